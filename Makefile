@@ -10,6 +10,7 @@ run: $(VENV)/.installed
 	$(BIN)/egressguard serve $(if $(POLICY),--policy "$(POLICY)") $(ARGS)
 
 test: $(VENV)/.installed-dev
+	$(BIN)/python tests/support/programs.py
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev

@@ -14,13 +14,13 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from egressguard.content.scanner import Scanner
+from egressguard.content.secrets.scanner import Scanner
 
 MB = 1024 * 1024
 _START_UP = """
 import time
 start = time.process_time()
-from egressguard.content.scanner import Scanner
+from egressguard.content.secrets.scanner import Scanner
 Scanner(b"key").scan(b"git status --short", "command")
 print(time.process_time() - start)
 """

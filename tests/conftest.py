@@ -2,11 +2,24 @@ import sys
 
 import pytest
 
+from tests.support import programs
+
+programs.extend_path()
+
 # These need the proxy, and so Python 3.12.
-collect_ignore = [] if sys.version_info >= (3, 12) else ["proxy", "sandbox", "docker", "console", "integrations"]
+_NEED_PROXY = ["proxy", "sandbox", "docker", "console", "integrations", "agents", "conversation", "mcp", "rollout"]
+collect_ignore = [] if sys.version_info >= (3, 12) else _NEED_PROXY
 
 
 @pytest.fixture(autouse=True)
 def _no_real_state(tmp_path_factory, monkeypatch):
     """No test reads or writes the state folder of the person who runs it."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "xdg-state"))
+
+
+def pytest_unconfigure(config):
+    """End the run by naming the packages that skipped tests need."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    reasons = [str(report.longrepr[2]) for report in reporter.stats.get("skipped", [])] if reporter else []
+    if packages := sorted({name for reason in reasons for name in reason.partition(programs.SKIP_PREFIX)[2].split()}):
+        reporter.write_line(f"Some tests were skipped. To run them, install: {' '.join(packages)}", yellow=True)

@@ -11,7 +11,7 @@ from re import _parser
 import pytest
 
 import egressguard
-from egressguard.content.escapes import unescape
+from egressguard.content.decoding.escapes import unescape
 
 PACKAGE = Path(egressguard.__file__).parent
 COMPOSED_IN = ("content", "shell", "policy", "tools", "destinations")

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from egressguard.content.guard import ContentGuard, Detector, default_policy, permissive_policy, strict_policy
-    from egressguard.decision import Action, Decision, Finding, Severity
+    from egressguard.contentguard import ContentGuard, Detector, default_policy, permissive_policy, strict_policy
+    from egressguard.core.decision import Action, Decision, Finding, Severity
     from egressguard.policy import Policy, PolicyError, Rule
     from egressguard.tools.call import GuardStats, PolicyViolation, ToolCall
     from egressguard.tools.guard import Guard
@@ -32,8 +32,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "content.guard": ("ContentGuard", "Detector", "default_policy", "permissive_policy", "strict_policy"),
-    "decision": ("Action", "Decision", "Finding", "Severity"),
+    "contentguard": ("ContentGuard", "Detector", "default_policy", "permissive_policy", "strict_policy"),
+    "core.decision": ("Action", "Decision", "Finding", "Severity"),
     "policy": ("Policy", "PolicyError", "Rule"),
     "tools.call": ("GuardStats", "PolicyViolation", "ToolCall"),
     "tools.guard": ("Guard",),

@@ -3,8 +3,8 @@
 import egressguard
 from egressguard import *  # noqa: F403
 from egressguard import Action, ContentGuard, Decision, Guard, Severity
-from egressguard.content import guard as _content
-from egressguard.content.guard import *  # noqa: F403
+from egressguard import contentguard as _content
+from egressguard.contentguard import *  # noqa: F403
 from egressguard.tools.guard import check_async, check_batch_async
 
 AgentGuard = ContentGuard

@@ -8,7 +8,7 @@ from egressguard.analysis.learn import draft_policy
 from egressguard.analysis.suggest import suggest
 from egressguard.audit.reader import read_records
 from egressguard.audit.writer import AuditLog
-from egressguard.decision import finding
+from egressguard.core.decision import finding
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy
 from tests.support.commands import egressguard

@@ -5,7 +5,7 @@ import yaml
 
 from egressguard import Guard, Policy
 from egressguard.audit.writer import AuditLog
-from egressguard.decision import finding
+from egressguard.core.decision import finding
 from tests.support.commands import egressguard
 from tests.support.records import write_decision
 

@@ -11,7 +11,7 @@ from egressguard.audit.chain import new_chain, seal
 from egressguard.audit.reader import RotatingLog, follow_batches, log_files, open_each, read_records
 from egressguard.audit.verify import verify
 from egressguard.audit.writer import AuditError, AuditLog, without_query_values
-from egressguard.sessions.state import Keys
+from egressguard.state.folder import Keys
 from tests.support.commands import egressguard
 from tests.support.records import write_decision
 

@@ -10,7 +10,7 @@ import pytest
 from egressguard.audit.display import timeline
 from egressguard.audit.reader import MAX_LINE_BYTES, RotatingLog, follow_batches
 from egressguard.audit.writer import AuditLog
-from egressguard.decision import finding
+from egressguard.core.decision import finding
 from tests.support.commands import egressguard
 from tests.support.records import write_decision
 

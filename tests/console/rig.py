@@ -19,6 +19,7 @@ from egressguard.audit.chain import new_chain, seal
 from egressguard.audit.writer import AuditLog
 from tests.support.origin import eventually
 from tests.support.processes import children
+from tests.support.programs import needs
 from tests.support.proxy import Proxy, clean_environment
 from tests.support.records import write_decision
 
@@ -75,8 +76,8 @@ class Console(Proxy):
 
 def start_chromium():
     """The system's browser and driver, with no way to anything but 127.0.0.1."""
+    needs("chromium", "chromedriver")
     browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert browser and driver, "install the packages chromium and chromium-driver"
     options = webdriver.ChromeOptions()
     options.binary_location = browser
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})

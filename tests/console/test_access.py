@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from egressguard.console.access import Access
 from egressguard.console.monitoring import Monitoring
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
 from tests.support.origin import eventually
 from tests.support.proxy import exchange

@@ -10,7 +10,7 @@ from egressguard.console.api import application
 from egressguard.console.board import Board
 from egressguard.console.sources import Sources
 from egressguard.proxy.settings import Settings
-from egressguard.sessions.state import Keys
+from egressguard.state.folder import Keys
 from tests.support.origin import eventually
 
 

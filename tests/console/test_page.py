@@ -10,7 +10,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
-from egressguard.decision import decide, finding
+from egressguard.core.decision import decide, finding
 from egressguard.sessions.reporter import Reporter
 from tests.console.rig import start_chromium
 from tests.support.origin import eventually

@@ -10,7 +10,7 @@ import pytest
 from egressguard.console import delivery
 from egressguard.console.delivery import MAX_QUEUED_MESSAGES, Courier, Endpoint
 from egressguard.console.webhook import blocks_message
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from tests.support.origin import Origin, OriginCa, eventually
 
 

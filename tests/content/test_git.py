@@ -4,9 +4,9 @@ import zlib
 
 import pytest
 
+from egressguard.content.decoding.git import PUSH_TYPE, read_push, refusal_report
 from egressguard.content.errors import TooLarge, Unreadable
-from egressguard.content.git import PUSH_TYPE, read_push, refusal_report
-from egressguard.content.scanner import Scanner
+from egressguard.content.secrets.scanner import Scanner
 from tests.support.tokens import fake
 
 SCANNER = Scanner(b"key")

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egressguard.content.codings import decode
+from egressguard.content.decoding.codings import decode
+from egressguard.content.decoding.layers import MAX_DEPTH, MAX_MATCHES
 from egressguard.content.errors import ContentError, TooLarge, Unreadable
-from egressguard.content.layers import MAX_DEPTH, MAX_MATCHES
-from egressguard.content.scanner import Scanner
+from egressguard.content.secrets.scanner import Scanner
 from tests.support.tokens import fake
 from tests.support.wrappings import FRAMINGS, PACKINGS, REQUESTS, grpc_frame, gzipped, reading, zipped
 

@@ -1,6 +1,6 @@
 import pytest
 
-from egressguard.content.pii import find_pii
+from egressguard.content.text.pii import find_pii
 
 # The card numbers are the networks' published test numbers.
 FOUND = [

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egressguard.content.errors import CannotRedact
-from egressguard.content.scanner import Scanner, has_marker, marker
+from egressguard.content.secrets.scanner import Scanner, has_marker, marker
 from tests.support.tokens import FAKED_KINDS, fake
 from tests.support.wrappings import FORM_DATA, REQUESTS, form_data, grpc_frame, gzipped, reading, tarred, zipped
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egressguard.content.errors import TooLarge, Unreadable
-from egressguard.content.scanner import Scanner
-from egressguard.content.stream import HOLD_BYTES
+from egressguard.content.secrets.scanner import Scanner
+from egressguard.content.secrets.stream import HOLD_BYTES
 from tests.support.tokens import fake
 from tests.support.wrappings import REQUESTS, gzipped, reading
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egressguard.content.scanner import Scanner
+from egressguard.content.secrets.scanner import Scanner
 from tests.support.tokens import FAKED_KINDS, fake
 from tests.support.wrappings import (
     ENCODINGS,

@@ -11,6 +11,7 @@ import yaml
 
 from egressguard.policy import Policy
 from egressguard.sandbox.environment import ProxyAddress, client_environment
+from tests.support.programs import unavailable
 from tests.support.proxy import POLICY, clean_environment
 
 ROOT = Path(__file__).parents[2]
@@ -25,10 +26,6 @@ AGENT = {
 }
 
 
-def unavailable(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-
-
 @pytest.fixture(scope="module")
 def compose():
     for program in (["docker-compose"], ["docker", "compose"]):
@@ -36,7 +33,7 @@ def compose():
         if version and version.stdout.startswith("Docker Compose"):  # Compose 1 calls itself docker-compose
             command = [*program, "--file", DOCKER / "compose.yaml", "config", "--format", "json"]
             return json.loads(subprocess.check_output(command, env=clean_environment()))
-    return unavailable("Docker Compose")
+    return unavailable("docker-compose")
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from egressguard.policy import Policy
-from egressguard.sessions.state import Runtime
-from egressguard.sessions.store import open_store
+from egressguard.state.folder import Runtime
+from egressguard.state.store import open_store
 from tests.support.commands import egressguard
 
 

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from egressguard.decision import Action
+from egressguard.core.decision import Action
 from egressguard.policy import Policy, PolicyError, Rule
 from egressguard.policy.presets import preset_names
 

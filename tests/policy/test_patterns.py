@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egressguard.decision import Action
+from egressguard.core.decision import Action
 from egressguard.destinations import parse_url
 from egressguard.policy import CommandResource, Policy, resolve_path
 from egressguard.policy.globs import path_glob, plain_glob, url_path_glob

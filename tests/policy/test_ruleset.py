@@ -2,7 +2,7 @@
 
 import pytest
 
-from egressguard.decision import decide
+from egressguard.core.decision import decide
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy
 

@@ -17,7 +17,7 @@ RULE = "X-Egressguard-Rule"
 SABOTAGED = """
 import os, signal, socket, sys, time
 from egressguard.cli import main
-from egressguard.content.scanner import Scanner
+from egressguard.content.secrets.scanner import Scanner
 from egressguard.proxy import network
 
 def scan_body(self, body, scan_body=Scanner.scan_body, **options):

@@ -1,6 +1,4 @@
 import json
-import os
-import shutil
 import subprocess
 import sys
 
@@ -8,6 +6,7 @@ import pytest
 import yaml
 
 from tests.support.origin import Origin, OriginCa
+from tests.support.programs import needs
 from tests.support.proxy import EGRESSGUARD, POLICY, RESOLVE, clean_environment
 
 
@@ -66,15 +65,6 @@ def origin(ca):
 
 
 @pytest.fixture
-def run(tmp_path, ca, needs):
+def run(tmp_path, ca):
     needs("bwrap", "curl")
     return Runner(tmp_path, ca)
-
-
-@pytest.fixture(scope="session")
-def needs():
-    def check(*programs):
-        if missing := [program for program in programs if not shutil.which(program)]:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")
-
-    return check

@@ -13,6 +13,7 @@ import pytest
 
 import egressguard
 from egressguard.sandbox import launcher
+from tests.support.programs import needs
 from tests.support.proxy import EGRESSGUARD
 from tests.support.tokens import fake
 
@@ -70,7 +71,7 @@ def reached(listeners):
 
 
 @pytest.mark.parametrize("program", [EGRESSGUARD, OLDER_KERNEL], ids=["this kernel", "without Landlock"])
-def test_without_root_the_proxy_is_the_only_socket_outside_in_reach(run, origin, listeners, needs, program):
+def test_without_root_the_proxy_is_the_only_socket_outside_in_reach(run, origin, listeners, program):
     attempts = {name: code for name, (_, code) in listeners.items()} | {
         "not root": "os.getuid() or open('')",
         "proxy": f"import urllib.request; urllib.request.urlopen('{origin.url()}')",

@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from tests.sandbox import clients
+from tests.support.programs import needs
 from tests.support.proxy import EGRESSGUARD, Proxy, clean_environment
 
 
@@ -24,7 +25,7 @@ def in_shell(proxy, script, *options, cwd=None):
     return subprocess.run(command, capture_output=True, text=True, env=clean_environment(), cwd=cwd, timeout=90)
 
 
-def test_real_clients_reach_an_allowed_server_under_their_session(proxy, origin, tmp_path, needs):
+def test_real_clients_reach_an_allowed_server_under_their_session(proxy, origin, tmp_path):
     needs("curl", "git", "npm")
     clients.add_routes(origin, tmp_path)
     script = clients.script(tmp_path, origin.url(""), everything=False)
@@ -61,7 +62,7 @@ def test_without_the_keys_a_session_is_a_label_and_a_role_is_an_error(proxy, ori
     assert not (tmp_path / "none").exists()
 
 
-def test_java_trusts_the_proxy_from_a_folder_with_quotes_and_spaces(proxy, needs):
+def test_java_trusts_the_proxy_from_a_folder_with_quotes_and_spaces(proxy):
     needs("java")
     result = in_shell(proxy, "java -XshowSettings:properties -version")
     assert f"javax.net.ssl.trustStore = {proxy.state}/truststore.p12\n" in result.stderr

@@ -8,11 +8,12 @@ import pytest
 import yaml
 
 from egressguard.sandbox.runner import Run
-from egressguard.sessions.state import Runtime
+from egressguard.state.folder import Runtime
 from tests.sandbox import clients
 from tests.support.commands import egressguard
 from tests.support.origin import eventually
 from tests.support.processes import children, living
+from tests.support.programs import needs
 from tests.support.proxy import EGRESSGUARD, Proxy
 from tests.support.tokens import fake
 
@@ -20,7 +21,7 @@ STATUS_ONLY = "-so /dev/null -w '%{http_code}\\n'"
 BOTH_WAYS = pytest.mark.parametrize("options", [[], ["--env-only"]], ids=["isolated", "env-only"])
 
 
-def test_real_clients_reach_a_server_and_a_raw_socket_does_not(run, origin, tmp_path, needs):
+def test_real_clients_reach_a_server_and_a_raw_socket_does_not(run, origin, tmp_path):
     needs("git", "npm", "javac")
     clients.add_routes(origin, tmp_path)
     raw = f"import socket; print('raw', socket.socket().connect_ex(('127.0.0.1', {origin.port})) != 0)"

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from egressguard.audit.writer import AuditError, AuditLog
-from egressguard.decision import decide, finding
-from egressguard.errors import UsageError
+from egressguard.core.decision import decide, finding
+from egressguard.core.errors import UsageError
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.identity import Identity
-from egressguard.sessions.store import MAX_APPROVALS_EACH, TooManyApprovals
+from egressguard.state.store import MAX_APPROVALS_EACH, TooManyApprovals
 from tests.support.commands import egressguard
 from tests.support.origin import eventually
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from egressguard.policy import Policy
 from egressguard.sessions.identity import NotIdentified, identify
-from egressguard.sessions.state import Keys
 from egressguard.sessions.tokens import issue_token, read_token
+from egressguard.state.folder import Keys
 from tests.support.commands import egressguard
 
 KEY = bytes(32)

@@ -14,8 +14,8 @@ from pathlib import Path
 import httpx
 import yaml
 
-from egressguard.sessions.state import Keys, Runtime
 from egressguard.sessions.tokens import issue_token
+from egressguard.state.folder import Keys, Runtime
 from tests.support.origin import OriginCa, eventually
 
 EGRESSGUARD = [sys.executable, "-m", "egressguard"]

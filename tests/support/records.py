@@ -1,6 +1,6 @@
 """Audit logs with made-up traffic."""
 
-from egressguard.decision import decide, finding
+from egressguard.core.decision import decide, finding
 
 
 def write_decision(

@@ -1,19 +1,15 @@
 """A real redis-server on loopback."""
 
-import os
-import shutil
 import socket
 import subprocess
 
-import pytest
-
 from tests.support.origin import eventually
+from tests.support.programs import needs
 
 
 class RedisServer:
     def __init__(self, folder):
-        if not shutil.which("redis-server"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+        needs("redis-server")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from egressguard import Action, Guard, Policy, ToolCall
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from tests.support.tokens import fake
 
 TOKEN = fake("github_token")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from egressguard.analysis.overlap import covers, examples, rivals, shared_call
-from egressguard.decision import BUILTIN_RULES, Action
+from egressguard.core.decision import BUILTIN_RULES, Action
 from egressguard.destinations import HostPattern, Url, registrable_domain
 from egressguard.policy import Policy, Rule, Ruleset, canonical_tools
 from egressguard.policy.ruleset import CompiledRule

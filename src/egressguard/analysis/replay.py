@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from egressguard.audit.reader import is_ip_address
-from egressguard.decision import BUILTIN_RULES, Action, Decision, Finding, decide, finding
+from egressguard.core.decision import BUILTIN_RULES, Action, Decision, Finding, decide, finding
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
 from egressguard.tools.call import ToolCall

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 from pydantic_core import from_json
 
 from egressguard.audit.chain import FORMAT_VERSION, RECORD_START
-from egressguard.decision import Action
-from egressguard.errors import UsageError
+from egressguard.core.decision import Action
+from egressguard.core.errors import UsageError
 
 Record = dict[str, Any]
 

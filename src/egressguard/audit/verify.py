@@ -8,7 +8,7 @@ from pathlib import Path
 
 from egressguard.audit.chain import Link, Seal, mac_of, read_seal
 from egressguard.audit.reader import Logs, Parser, RotatingLog, open_each, read_file
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 _ID = re.compile(rb'"id":"([0-9a-f]{1,32})"')
 

@@ -13,8 +13,8 @@ import structlog
 
 from egressguard.audit.chain import FORMAT_VERSION
 from egressguard.audit.files import SharedFile, Stream
-from egressguard.decision import Decision
-from egressguard.errors import UsageError
+from egressguard.core.decision import Decision
+from egressguard.core.errors import UsageError
 
 MAX_TEXT = 4096  # characters of one field
 MAX_FINDINGS = 50

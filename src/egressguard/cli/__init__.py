@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
 COMMANDS = {

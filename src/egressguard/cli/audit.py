@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from egressguard.analysis.lint import lint
 from egressguard.audit.display import printable
-from egressguard.decision import Action
+from egressguard.core.decision import Action
 from egressguard.policy import Policy
 
 _COLUMNS = ("where", "action", "tool", "resource", "description")

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import hashes
 from typer import Typer
 
 from egressguard.cli.options import KeysDir, State, StateDir
-from egressguard.errors import UsageError
-from egressguard.sessions import authority
+from egressguard.core.errors import UsageError
+from egressguard.state import ca as authority
 
 ca = Typer(help="Show and rotate the certificate authority.", add_completion=False, rich_markup_mode=None)
 

@@ -12,12 +12,12 @@ from typer import Argument, Exit, Option
 
 from egressguard.audit.display import printable
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir
-from egressguard.decision import Action, Decision, Severity, decide, finding
+from egressguard.core.decision import Action, Decision, Severity, decide, finding
+from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, is_address, parse_url
-from egressguard.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.policy.ruleset import PUSH_TOOL
-from egressguard.sessions.state import Keys
+from egressguard.state.folder import Keys
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
 from egressguard.tools.network import typed_host

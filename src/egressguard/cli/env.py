@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from typer import Option
 
 from egressguard.cli.options import KeysDir, State, StateDir, seconds
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.sandbox.environment import ProxyAddress, client_environment, new_session, write_trust_files
-from egressguard.sessions.state import Keys
 from egressguard.sessions.tokens import issue_token
+from egressguard.state.folder import Keys
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 

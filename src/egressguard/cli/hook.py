@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 _MAX_DEADLINE = 3600
 
@@ -59,7 +59,7 @@ def _seconds(text: str) -> float:
 
 def _claude_code(options: Namespace) -> dict[str, Any]:
     # Imported here, so that a broken installation blocks too.
-    from egressguard.content.search import is_plain
+    from egressguard.content.secrets.search import is_plain
 
     # The first scan compiles the patterns without the GIL, so it can overlap the other imports.
     threading.Thread(target=is_plain, args=(b"warm",)).start()

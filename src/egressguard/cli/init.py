@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from egressguard.analysis.yaml_text import quoted
 from egressguard.cli.output import OutputFile, write_new
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.policy.presets import TEMPLATES
 from egressguard.policy.schema import nearest

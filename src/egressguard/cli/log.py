@@ -23,9 +23,9 @@ from egressguard.audit.reader import (
 )
 from egressguard.cli.options import AsJson, Logs, State, StateDir, seconds
 from egressguard.cli.progress import reading_progress
-from egressguard.decision import Action
+from egressguard.core.decision import Action
+from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, parse_url
-from egressguard.errors import UsageError
 
 _Moment = Annotated[str | None, Option(metavar="TIME", help="An ISO 8601 time (UTC by default), or an age such as 2h.")]
 _LINES_PER_WRITE = 1000

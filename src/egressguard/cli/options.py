@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from egressguard.errors import UsageError
-from egressguard.sessions.state import Keys, Runtime, default_state_dir
+from egressguard.core.errors import UsageError
+from egressguard.state.folder import Keys, Runtime, default_state_dir
 
 if TYPE_CHECKING:
     from egressguard.audit import reader
     from egressguard.audit.writer import AuditLog
-    from egressguard.sessions.store import Store
+    from egressguard.state.store import Store
 
 StateDir = Annotated[Path | None, Option(metavar="DIR", help="The proxy's state. Default: your user's state folder.")]
 KeysDir = Annotated[Path | None, Option(metavar="DIR", help="The proxy's keys. Default: keys in the state folder.")]
@@ -76,7 +76,7 @@ class State:
         return oldest_first(given) if given else RotatingLog(self.log)
 
     def open_store(self) -> "Store":
-        from egressguard.sessions.store import open_store
+        from egressguard.state.store import open_store
 
         if not self.store_url and not self.folder.is_dir():
             raise UsageError(f"there is no state folder at {self.folder}; give the proxy's --state-dir")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 OutputFile = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="A new file. Default: print it.")]
 

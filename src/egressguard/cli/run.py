@@ -11,13 +11,13 @@ from typer import Argument, Option
 
 from egressguard.cli.options import State, seconds
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.environment import new_session, replace_file
 from egressguard.sandbox.runner import Run
 from egressguard.sandbox.summary import SessionLog, summarize
-from egressguard.sessions.state import default_state_dir
+from egressguard.state.folder import default_state_dir
 
 
 @with_serve_options

@@ -12,8 +12,8 @@ import typer
 
 from egressguard.audit.display import printable
 from egressguard.content.errors import ContentError
-from egressguard.content.scanner import DEFAULT_MAX_BYTES, Scanner
-from egressguard.errors import UsageError
+from egressguard.content.secrets.scanner import DEFAULT_MAX_BYTES, Scanner
+from egressguard.core.errors import UsageError
 
 
 def scan(

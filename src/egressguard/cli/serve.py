@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from egressguard.cli.options import KeysDir, StateDir, StoreUrl
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
-from egressguard.sessions.state import default_state_dir
+from egressguard.state.folder import default_state_dir
 
 _DEFAULTS = Settings(Path())
 _OPTIONS: dict[str, Any] = {

@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 from egressguard.audit.display import printable
 from egressguard.cli.options import KeysDir, State, StateDir, StoreUrl, operator, seconds
-from egressguard.errors import UsageError
-from egressguard.sessions.state import Keys
+from egressguard.core.errors import UsageError
 from egressguard.sessions.tokens import issue_token
+from egressguard.state.folder import Keys
 
 
 def token(

@@ -5,7 +5,7 @@ from typer import Exit
 from egressguard.audit import verify as checking
 from egressguard.audit.display import printable
 from egressguard.cli.options import KeysDir, Logs, State, StateDir
-from egressguard.sessions.state import Keys
+from egressguard.state.folder import Keys
 
 
 def verify(logs: Logs = None, state_dir: StateDir = None, keys_dir: KeysDir = None) -> None:

@@ -26,10 +26,10 @@ from egressguard.console.search import Filter, Page, decision_at, search
 from egressguard.console.sources import Sources
 from egressguard.console.summary import MAX_WINDOW_SECONDS, Summary
 from egressguard.console.tail import Position
-from egressguard.decision import Action
+from egressguard.core.decision import Action
+from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, normalize_host
-from egressguard.errors import UsageError
-from egressguard.sessions.store import StoreError
+from egressguard.state.store import StoreError
 
 MAX_PAGE = 500
 MAX_BODY_BYTES = 4096

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 MAX_QUEUED_MESSAGES = 100
 TIMEOUT_SECONDS = 5

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from egressguard.console.board import Board, Observer
 from egressguard.console.delivery import Endpoint
 from egressguard.console.tail import Bookmark, Tail
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
-from egressguard.sessions.state import Keys
+from egressguard.state.folder import Keys
 
 
 class Monitoring:

@@ -9,11 +9,11 @@ from cryptography import x509
 from egressguard.audit.writer import AuditLog
 from egressguard.console.board import Board
 from egressguard.console.tail import Tail
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
 from egressguard.sessions.approvals import Approval, Approvals
-from egressguard.sessions.state import Keys
-from egressguard.sessions.store import Store, StoreError, open_store
+from egressguard.state.folder import Keys
+from egressguard.state.store import Store, StoreError, open_store
 
 
 class Sources:

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from egressguard.console.tail import Position, Record, Tail, parse_record
-from egressguard.decision import Action
+from egressguard.core.decision import Action
 
 MAX_DECISIONS = 100_000
 MAX_WINDOW_SECONDS = 7 * 24 * 3600

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
 from egressguard.audit.reader import rotated_files
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 Record = dict[str, Any]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from egressguard.decision import Decision
+from egressguard.core.decision import Decision
 
 _running: ContextVar[Decision] = ContextVar("egressguard_decision")
 

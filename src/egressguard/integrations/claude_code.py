@@ -4,8 +4,8 @@ import json
 from typing import Any, BinaryIO
 
 from egressguard.analysis.lint import allows_a_local_tool
-from egressguard.decision import Action
-from egressguard.errors import UsageError
+from egressguard.core.decision import Action
+from egressguard.core.errors import UsageError
 from egressguard.integrations.calls import explain
 from egressguard.policy import Ruleset, canonical_tools
 from egressguard.tools.guard import Guard

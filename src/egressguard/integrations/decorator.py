@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Generator, Iter
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, TypeVar, cast
 
-from egressguard.decision import Decision
+from egressguard.core.decision import Decision
 from egressguard.integrations.calls import running
 from egressguard.tools.call import PolicyViolation
 from egressguard.tools.guard import Guard

@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
-from egressguard.decision import Action, Decision, Severity
+from egressguard.core.decision import Action, Decision, Severity
 from egressguard.integrations.calls import explain, running
 from egressguard.tools import call as tools
 from egressguard.tools.guard import Guard

@@ -19,7 +19,7 @@ from agents.tool_guardrails import (
     ToolOutputGuardrailData,
 )
 
-from egressguard.decision import Decision
+from egressguard.core.decision import Decision
 from egressguard.integrations.calls import explain, running
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 32

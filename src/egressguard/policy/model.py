@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import BaseModel, BeforeValidator, PrivateAttr, ValidationError, model_validator
 
-from egressguard.decision import Action
+from egressguard.core.decision import Action
 from egressguard.destinations import HostList, HostPattern
 from egressguard.policy import schema
 from egressguard.policy.document import Document, PolicyError, read_file

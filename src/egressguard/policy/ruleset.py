@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from egressguard.decision import Action, Finding, finding
+from egressguard.core.decision import Action, Finding, finding
 from egressguard.destinations import HostList, Url
-from egressguard.policy.hosts import HostRules
+from egressguard.policy.host_rules import HostRules
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 from egressguard.policy.presets import load_preset
 from egressguard.policy.resources import CommandResource, Resource

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.dataclasses import dataclass
 
-from egressguard.decision import BUILTIN_RULES, Action
+from egressguard.core.decision import BUILTIN_RULES, Action
 from egressguard.destinations import HostPattern
 from egressguard.policy.globs import regex
 from egressguard.policy.patterns import ResourcePattern, ToolPattern

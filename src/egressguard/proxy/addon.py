@@ -12,14 +12,14 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.proxy.mode_servers import ProxyConnectionHandler
 from mitmproxy.proxy.server import ConnectionHandler
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.proxy.client import Client
 from egressguard.proxy.recorder import describe, say
 from egressguard.proxy.server import announce_reload
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.setup import Setup
 from egressguard.proxy.worker import Worker
-from egressguard.sessions.state import default_state_dir
+from egressguard.state.folder import default_state_dir
 
 _OPTIONS = (
     "policy",

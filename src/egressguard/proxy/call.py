@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from egressguard.content.git import Push
-from egressguard.decision import Action, Decision, Finding, decide, new_id
+from egressguard.content.decoding.git import Push
+from egressguard.core.decision import Action, Decision, Finding, decide, new_id
 from egressguard.policy import Rule, Ruleset
 from egressguard.proxy.live_policy import Enforced
 from egressguard.sessions.identity import Identity

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from egressguard.decision import Action, Finding, finding
+from egressguard.core.decision import Action, Finding, finding
 from egressguard.destinations import is_address
 from egressguard.policy import Ruleset
 from egressguard.proxy.call import Call
@@ -17,8 +17,8 @@ from egressguard.proxy.network import OwnPorts, Resolver
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.endpoint import REPORT_HOST
 from egressguard.sessions.identity import Identity, NotIdentified, identify
-from egressguard.sessions.store import Store, StoreError
 from egressguard.sessions.tokens import issue_token
+from egressguard.state.store import Store, StoreError
 from egressguard.traffic.body import judge_body, unredacted
 from egressguard.traffic.evidence import evidence
 from egressguard.traffic.head import judge_head

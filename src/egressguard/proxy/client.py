@@ -15,7 +15,7 @@ from mitmproxy.proxy.layer import Layer
 from mitmproxy.proxy.layers import tls as tls_layers
 from OpenSSL import SSL
 
-from egressguard.decision import Finding, finding
+from egressguard.core.decision import Finding, finding
 from egressguard.destinations import normalize_host
 from egressguard.proxy.call import Call, Refused
 from egressguard.proxy.driver import Driver, Socket

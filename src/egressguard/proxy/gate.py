@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from egressguard.decision import Finding, finding
+from egressguard.core.decision import Finding, finding
 from egressguard.proxy.call import Call, Refused
 from egressguard.proxy.checks import Checks, parts
 from egressguard.proxy.live_policy import LivePolicy
 from egressguard.proxy.recorder import Recorder, describe, say
 from egressguard.sessions.endpoint import REPORT_HOST
 from egressguard.sessions.reports import ReportDesk
-from egressguard.sessions.store import StoreError, TooManyApprovals
+from egressguard.state.store import StoreError, TooManyApprovals
 from egressguard.traffic.body import unredacted
 from egressguard.traffic.head import judge_trailers
 from egressguard.traffic.request import Fields, Request

@@ -15,7 +15,7 @@ from mitmproxy.proxy.layers.http import _events as messages
 from mitmproxy.proxy.layers.http import _http1
 from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
 
-from egressguard.decision import Finding
+from egressguard.core.decision import Finding
 from egressguard.proxy.call import Refused
 from egressguard.proxy.intake import MAX_HEAD_BYTES, Malformed, head_too_large, read_connect, unreadable
 from egressguard.proxy.refusal import json_response, refusal

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
 
-from egressguard.decision import Finding, finding
+from egressguard.core.decision import Finding, finding
 from egressguard.destinations import BadDestination, Url, parse_url
 from egressguard.traffic.request import Fields, Request, header_map
 

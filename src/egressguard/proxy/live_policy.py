@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.traffic.secrets import Secrets
 

@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 
 import aiohappyeyeballs
 
+from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, HostList, is_address, normalize_host
-from egressguard.errors import UsageError
 
 RESOLVE_SECONDS = 10
 CONNECT_SECONDS = 15

@@ -4,7 +4,7 @@ import re
 
 from mitmproxy import http
 
-from egressguard.content.codings import decode
+from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import TooLarge, Unreadable
 from egressguard.proxy.network import authority
 from egressguard.traffic.credentials import Credential, insert_credentials

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from egressguard.audit.display import format_decision, printable
 from egressguard.audit.writer import AuditError, AuditLog
-from egressguard.decision import Decision, finding
+from egressguard.core.decision import Decision, finding
 from egressguard.proxy.call import Call
 
 _COMPLAINT_SECONDS = 10

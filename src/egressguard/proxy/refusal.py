@@ -9,8 +9,8 @@ from urllib.parse import quote
 from mitmproxy.http import Response
 
 from egressguard.audit.display import printable
-from egressguard.content.git import refusal_report
-from egressguard.decision import Decision
+from egressguard.content.decoding.git import refusal_report
+from egressguard.core.decision import Decision
 from egressguard.proxy.call import Call
 
 _STATUSES = {

@@ -15,14 +15,14 @@ from contextlib import suppress
 from typing import Protocol
 
 from egressguard.audit.writer import AuditError
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.proxy.network import authority
 from egressguard.proxy.recorder import Observer, say
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.setup import Setup, bind
 from egressguard.proxy.supervisor import Child, Supervisor
 from egressguard.proxy.worker import POLL_SECONDS, Worker
-from egressguard.sessions.state import default_state_dir
+from egressguard.state.folder import default_state_dir
 
 
 class Monitoring(Protocol):

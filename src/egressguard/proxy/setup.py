@@ -9,14 +9,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from egressguard.audit.writer import AuditLog
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.proxy.live_policy import LivePolicy
 from egressguard.proxy.network import Dialer, Resolver, authority
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.tls import Verification
-from egressguard.sessions.authority import Authority, ensure_authority
-from egressguard.sessions.state import Keys, Runtime
-from egressguard.sessions.store import open_store
+from egressguard.state.ca import Authority, ensure_authority
+from egressguard.state.folder import Keys, Runtime
+from egressguard.state.store import open_store
 
 _BACKLOG = 2048
 

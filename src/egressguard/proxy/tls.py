@@ -13,9 +13,9 @@ from mitmproxy.proxy import commands, layer
 from mitmproxy.proxy.layers.tls import ClientTLSLayer
 from OpenSSL import SSL
 
+from egressguard.core.errors import UsageError
 from egressguard.destinations import is_address
-from egressguard.errors import UsageError
-from egressguard.sessions.authority import Authority, system_roots
+from egressguard.state.ca import Authority, system_roots
 
 _CACHED_HOSTS = 1024
 _OPENSSL: Any = SSL._lib  # type: ignore[attr-defined]  # pyOpenSSL has no wrapper for checking a host name

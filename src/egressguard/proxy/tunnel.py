@@ -7,7 +7,7 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator, Layer
 from mitmproxy.proxy.layers.tls import parse_client_hello
 
-from egressguard.decision import finding
+from egressguard.core.decision import finding
 from egressguard.destinations import is_address
 from egressguard.proxy.call import Call, Refused
 from egressguard.proxy.driver import Abandoned, wait

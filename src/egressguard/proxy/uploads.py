@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from egressguard.content.errors import ContentError
-from egressguard.content.scanner import Hit
-from egressguard.decision import Finding, finding
+from egressguard.content.secrets.scanner import Hit
+from egressguard.core.decision import Finding, finding
 from egressguard.proxy.call import Call
 from egressguard.proxy.checks import parts
 from egressguard.proxy.gate import Gate

@@ -8,7 +8,7 @@ from wsproto.connection import Connection, ConnectionState, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Event, Message, Ping, Pong, TextMessage
 from wsproto.frame_protocol import CloseReason
 
-from egressguard.decision import Decision, finding
+from egressguard.core.decision import Decision, finding
 from egressguard.proxy.call import Call
 from egressguard.proxy.driver import wait
 from egressguard.proxy.gate import Gate

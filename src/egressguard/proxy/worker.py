@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from egressguard.decision import Finding, finding
-from egressguard.errors import UsageError
+from egressguard.core.decision import Finding, finding
+from egressguard.core.errors import UsageError
 from egressguard.proxy.call import Call, Refused
 from egressguard.proxy.checks import REVOKED, Checks
 from egressguard.proxy.client import Client
@@ -19,7 +19,7 @@ from egressguard.proxy.setup import Setup
 from egressguard.proxy.tls import Interception
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.reports import ReportDesk
-from egressguard.sessions.store import StoreError, open_store
+from egressguard.state.store import StoreError, open_store
 
 POLL_SECONDS = 0.2
 _EXPIRED = finding("identity_invalid", "the session's token has expired")

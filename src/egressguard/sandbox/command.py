@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.sandbox import launcher
 from egressguard.sandbox.mounts import Mounts
 from egressguard.sandbox.seccomp import build_filter

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 _CERTIFICATE = "ca.pem"
 BUNDLE = "bundle.pem"

@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 import egressguard
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 _PINS = "/dev/.pins"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.sandbox.processes import stop_with_parent
 
 _READY = b"\0"

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from egressguard.audit.reader import log_files
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox import processes
@@ -18,8 +18,8 @@ from egressguard.sandbox.command import Command
 from egressguard.sandbox.environment import ProxyAddress, client_environment, write_trust_files
 from egressguard.sandbox.mounts import Mounts, import_only_from_proxy_code, proxy_code
 from egressguard.sandbox.private_proxy import PrivateProxy
-from egressguard.sessions.state import Keys, Runtime, default_state_dir
 from egressguard.sessions.tokens import issue_token
+from egressguard.state.folder import Keys, Runtime, default_state_dir
 from egressguard.traffic.secrets import Secrets
 
 _STORE = "store.sqlite3"

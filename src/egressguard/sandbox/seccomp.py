@@ -5,7 +5,7 @@ import platform
 import struct
 from typing import NamedTuple
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 
 class _Calls(NamedTuple):

@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, without_query_values
-from egressguard.decision import Action, Decision
-from egressguard.errors import UsageError
+from egressguard.core.decision import Action, Decision
+from egressguard.core.errors import UsageError
 from egressguard.sessions.identity import Identity
-from egressguard.sessions.store import Store, StoreError, TooManyApprovals
+from egressguard.state.store import Store, StoreError, TooManyApprovals
 
 PENDING_SECONDS = 3600
 ONCE_SECONDS = 900  # how long a single approval waits for its retry

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from egressguard.decision import finding
+from egressguard.core.decision import finding
 from egressguard.policy import Policy
 from egressguard.sessions.tokens import MAX_LABEL_LENGTH, read_token
 

@@ -11,8 +11,8 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from egressguard.decision import Action, Decision
-from egressguard.errors import UsageError
+from egressguard.core.decision import Action, Decision
+from egressguard.core.errors import UsageError
 from egressguard.sessions.endpoint import DECISIONS_PATH, MAX_REPORT_BYTES, REPORT_HOST, REVIEWS_PATH
 
 _PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY")

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from egressguard.audit.writer import MAX_FINDINGS, AuditLog
-from egressguard.decision import Action, Decision, Finding, Severity
+from egressguard.core.decision import Action, Decision, Finding, Severity
 from egressguard.policy import Limits
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.endpoint import DECISIONS_PATH, MAX_REPORTS_PER_MINUTE, REVIEWS_PATH
 from egressguard.sessions.identity import Identity
-from egressguard.sessions.store import Store, TooManyApprovals
+from egressguard.state.store import Store, TooManyApprovals
 
 _Id = Annotated[str, Field(pattern=r"^[0-9a-f]{8,32}$")]
 _Mask = Callable[[str], str]

@@ -8,7 +8,7 @@ import time
 from functools import lru_cache
 from typing import NamedTuple
 
-from egressguard.errors import UsageError
+from egressguard.core.errors import UsageError
 
 MAX_LABEL_LENGTH = 256
 DEFAULT_TTL_SECONDS = 12 * 3600

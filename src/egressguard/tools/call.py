@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from egressguard.decision import Decision
+from egressguard.core.decision import Decision
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from egressguard.decision import Severity, finding
+from egressguard.core.decision import Severity, finding
 from egressguard.policy import CommandResource, resolve_path
 from egressguard.shell import UNKNOWN, Command, Dialect, Script, parse, parse_code
 from egressguard.shell.destinations import destinations

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from urllib.parse import unquote
 
-from egressguard.content.injection import find_injection
-from egressguard.content.scanner import Hit, has_marker
-from egressguard.decision import Action, Finding, finding
+from egressguard.content.secrets.scanner import Hit, has_marker
+from egressguard.content.text.injection import find_injection
+from egressguard.core.decision import Action, Finding, finding
 from egressguard.tools.arguments import Arguments
 from egressguard.tools.capabilities import Tool
 from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, Judgement

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from egressguard.decision import Finding, finding
+from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN, Command
 from egressguard.shell.model import locate
 from egressguard.shell.options import Options, words

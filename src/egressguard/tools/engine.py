@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from egressguard.decision import Action, Finding, Severity
+from egressguard.core.decision import Action, Finding, Severity
 from egressguard.policy import Resource, Rule, Ruleset
 from egressguard.shell import Deadline
 from egressguard.tools.memory import Memory

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 from egressguard.content.errors import ContentError
-from egressguard.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.decision import Action, Decision, Finding, decide, finding
 from egressguard.policy import Policy
 from egressguard.tools.arguments import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
 from egressguard.tools.call import GuardStats, PolicyViolation, SessionState, ToolCall

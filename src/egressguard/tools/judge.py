@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from egressguard.decision import Action, Finding, Severity, finding
+from egressguard.core.decision import Action, Finding, Severity, finding
 from egressguard.policy import Outcome, PathResource, Resource, resolve_path
 from egressguard.shell.destinations import Destination
 from egressguard.shell.model import locate

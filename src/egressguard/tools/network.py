@@ -2,8 +2,8 @@
 
 import re
 
-from egressguard.content.scanner import marker
-from egressguard.decision import Finding, finding
+from egressguard.content.secrets.scanner import marker
+from egressguard.core.decision import Finding, finding
 from egressguard.destinations import BadDestination, Url, parse_url
 from egressguard.shell import UNKNOWN
 from egressguard.shell.destinations import Destination

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from egressguard.decision import Action, Decision, finding
-from egressguard.errors import UsageError
+from egressguard.core.decision import Action, Decision, finding
+from egressguard.core.errors import UsageError
 from egressguard.tools.call import ToolCall
 from egressguard.tools.engine import Engine
 

@@ -6,7 +6,7 @@ import posixpath
 import re
 from typing import Self
 
-from egressguard.decision import Finding, finding
+from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN
 from egressguard.shell.options import words
 

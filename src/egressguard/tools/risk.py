@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from egressguard.decision import Finding, Severity
+from egressguard.core.decision import Finding, Severity
 from egressguard.shell import Command
 from egressguard.shell.options import words
 from egressguard.tools.destructive import DELETERS

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from egressguard.decision import Finding, finding
+from egressguard.core.decision import Finding, finding
 from egressguard.shell import Command
 from egressguard.shell.destinations import FETCHERS
 from egressguard.shell.options import Options, subcommand, words

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from egressguard.decision import Action, Finding, finding
+from egressguard.core.decision import Action, Finding, finding
 from egressguard.destinations import BadDestination, HostList, HostPattern, is_exfil_service
 from egressguard.policy import Policy, PolicyError, Resource
 

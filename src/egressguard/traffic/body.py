@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
-from egressguard.content.codings import decode
+from egressguard.content.decoding.codings import decode
+from egressguard.content.decoding.git import Push, read_push
 from egressguard.content.errors import CannotRedact, ContentError, TooLarge
-from egressguard.content.git import Push, read_push
-from egressguard.decision import BUILTIN_RULES, Action, Finding, finding
+from egressguard.core.decision import BUILTIN_RULES, Action, Finding, finding
 from egressguard.policy import Ruleset
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes
 
-from egressguard.decision import Finding, finding
+from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList
 from egressguard.traffic.request import Fields
 

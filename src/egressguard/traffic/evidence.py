@@ -2,7 +2,7 @@
 
 import re
 
-from egressguard.content.codings import decode
+from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import ContentError
 from egressguard.traffic.head import CREDENTIAL_NAME
 from egressguard.traffic.request import Request

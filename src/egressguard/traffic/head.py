@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from egressguard.content.errors import ContentError
-from egressguard.content.scanner import Hit, marker
-from egressguard.decision import Finding
+from egressguard.content.secrets.scanner import Hit, marker
+from egressguard.core.decision import Finding
 from egressguard.policy import Outcome, Ruleset
 from egressguard.traffic.body import unscannable
 from egressguard.traffic.credentials import foreign_credentials

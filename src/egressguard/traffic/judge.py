@@ -1,6 +1,6 @@
 """One request's decision, from everything that needs neither a socket nor a store."""
 
-from egressguard.decision import Decision, decide
+from egressguard.core.decision import Decision, decide
 from egressguard.policy import Ruleset
 from egressguard.traffic.body import judge_body, unredacted
 from egressguard.traffic.head import judge_head

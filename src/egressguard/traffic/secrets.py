@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Self, TypeVar
 
-from egressguard.content.kinds import home_hosts
-from egressguard.content.scanner import Hit, Scanner
-from egressguard.decision import Finding, finding
+from egressguard.content.secrets.kinds import home_hosts
+from egressguard.content.secrets.scanner import Hit, Scanner
+from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList
 from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.traffic import protected

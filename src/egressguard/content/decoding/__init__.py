@@ -1,0 +1,1 @@
+"""The wrappings that content comes in."""

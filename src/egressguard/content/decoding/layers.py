@@ -1,0 +1,114 @@
+"""What a search yields: secrets, and the decoded layers that hold them."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from egressguard.content.errors import CannotRedact, TooLarge
+from egressguard.core.decision import Severity
+
+MAX_DEPTH = 8
+MAX_LAYERS = 200_000
+MAX_CANDIDATES = 2_000_000
+MAX_MATCHES = 10_000
+_DECODED_PER_BYTE = 24
+_CPU_SECONDS, _CPU_SECONDS_PER_BYTE = 5.0, 0.5 / 1024 / 1024
+
+
+class Match(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    value: bytes  # the same in every wrapping, so that the fingerprint is too
+    severity: Severity = Severity.HIGH
+    protected: bool = False
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    replacement: bytes
+
+
+def apply(data: bytes, edits: Sequence[Edit]) -> bytes:
+    """`edits` are in order and don't overlap."""
+    pieces: list[bytes] = []
+    position = 0
+    for start, end, replacement in edits:
+        pieces += (data[position:start], replacement)
+        position = end
+    return b"".join([*pieces, data[position:]])
+
+
+@dataclass(slots=True, eq=False)
+class Layer:
+    """`data` is what the bytes from `start` to `end` of the enclosing layer decode to."""
+
+    start: int
+    end: int
+    data: bytes
+    place: str = ""  # a file or a part, for `where`
+
+    transparent = False  # whether each inner byte has a position outside
+
+    def outer(self, start: int, end: int) -> tuple[int, int]:
+        return self.start, self.end
+
+    def rewrite(self, edits: Sequence[Edit]) -> list[Edit]:
+        """The edits to the enclosing layer that make these edits to this one."""
+        return [Edit(self.start, self.end, self.encode(apply(self.data, edits)))]
+
+    def encode(self, data: bytes) -> bytes:
+        raise CannotRedact("it is inside an archive, which can't be redacted")
+
+
+@dataclass(slots=True)
+class Found:
+    matches: list[Match]
+    inner: list[tuple[Layer, "Found"]] = field(default_factory=list)
+    structured: bool = False  # the layers are the fields of a binary format, and keep it valid when rewritten
+
+
+class Budget:
+    """The work that one scan may do, so that its time stays in proportion to its input."""
+
+    __slots__ = ("_seconds", "_started", "candidates", "decoded", "layers", "matches", "unpacked")
+
+    def __init__(self, size: int, max_bytes: int) -> None:
+        self.unpacked = max_bytes
+        self.decoded = _DECODED_PER_BYTE * size + 4 * 1024 * 1024
+        self.layers, self.candidates, self.matches = MAX_LAYERS, MAX_CANDIDATES, MAX_MATCHES
+        self._seconds, self._started = _CPU_SECONDS + size * _CPU_SECONDS_PER_BYTE, 0.0
+
+    def unpack(self, size: int) -> None:
+        self.unpacked -= size
+        self._seconds += size * _CPU_SECONDS_PER_BYTE
+        self.decoded += _DECODED_PER_BYTE * size
+
+    def enter(self, size: int) -> None:
+        self.layers -= 1
+        self.decoded -= size
+        if not self.layers % 64:
+            self.check_time()
+        if self.layers < 0:
+            raise TooLarge(f"the content has more than {MAX_LAYERS} files and encoded parts")
+        if self.decoded < 0:
+            raise TooLarge(f"the content's encodings decode to more than {_DECODED_PER_BYTE} times its size")
+
+    def examine(self, count: int) -> None:
+        self.candidates -= count
+        if self.candidates < 0:
+            raise TooLarge("the content has too many places that resemble a secret or an encoding")
+
+    def check_time(self) -> None:
+        """A backstop for input built to be slow. The clock starts at the first check, to spare short scans."""
+        now = time.thread_time()
+        self._started = self._started or now
+        if now - self._started > self._seconds:
+            raise TooLarge("the content takes too long to scan")
+
+    def keep(self, count: int) -> None:
+        self.matches -= count
+        if self.matches < 0:
+            raise TooLarge(f"the content has more than {MAX_MATCHES} secrets")

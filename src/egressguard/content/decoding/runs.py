@@ -1,0 +1,117 @@
+"""Runs of base64 and hex, at any alignment and wrapped over lines."""
+
+import binascii
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from egressguard.content.decoding.escapes import reach, reach_back
+from egressguard.content.decoding.layers import Layer
+
+# The shortest built-in kind, of 20 bytes, gives this many letters and digits in a row. Few identifiers have as many.
+MIN_RUN = 26
+TRIGGERS = (
+    rb"[A-Za-z0-9]{%d}" % MIN_RUN,  # a bare repeat, which Hyperscan skips through far faster than any other form
+    # Compressed data may not, so these are the first characters of each format, shifted too for gzip and zstd.
+    rb"H4sI|[+-]LCA|fiwg[AI]|KLUv[/_]|i1L[/_]|otS[/_]9|UEsDB|QlpoO|Td6WFo|(?:^|[^A-Za-z]|\\n)e(?:J[w-z]|N[o-r])",
+)
+
+_CHARACTERS = re.compile(rb"[A-Za-z0-9+/_-]*+")
+_BREAK = rb"(?:\r?\n|(?:\\{1,8}r)?\\{1,8}n)[ \t]{0,32}"
+_NEXT_LINE = re.compile(_BREAK + rb"([A-Za-z0-9+/_-]++)")
+_PREVIOUS_LINE = re.compile(rb"[ \t]{0,32}(?:\n\r?|n\\{1,8}(?:r\\{1,8})?)([A-Za-z0-9+/_-]{59,77})")  # reversed
+_LINE_BREAK = re.compile(_BREAK)
+_PADDING = re.compile(rb"(?:(?:%s)?=){0,2}" % _BREAK)
+_USUAL_WIDTHS = (60, 64, 72, 76)
+_HEX = re.compile(rb"[0-9A-Fa-f]{16,}")
+_STANDARD = bytes.maketrans(b"-_", b"+/")
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+# PNG, JPEG, GIF, WebP or WAV, and PDF: the start is known, so one alignment is enough.
+_MEDIA = (b"iVBORw0KGg", b"/9j/", b"R0lGOD", b"UklGR", b"JVBERi0")
+# Formats that are only recognised at the start of a layer: zlib and UTF-16.
+_NEEDS_OWN_LAYER = re.compile(rb"e[JNAF]|78(?i:9c|da|01|5e)|//[4-7]|/v[89]|(?i:fffe|feff)")
+
+
+def run_region(data: bytes, position: int, floor: int) -> tuple[int, int]:
+    """The run that holds the character before `position`, with the lines that continue it."""
+    start, end = reach_back(_CHARACTERS, data, position, floor), reach(_CHARACTERS, data, position)
+    start += data[start - 1 : start + 1] in (b"\\n", b"\\r", b"\\t")
+    width, previous = end - start, 0
+    while width >= MIN_RUN and (width >= previous or width in _USUAL_WIDTHS):
+        line = _NEXT_LINE.match(data, end)
+        if not line or (not previous and width not in _USUAL_WIDTHS and len(line[1]) < MIN_RUN and width % 4):
+            break
+        previous, width, end = width, len(line[1]), line.end()
+    if end - start >= MIN_RUN and data[start - 1 : start] in b"\nn \t":
+        while line := _PREVIOUS_LINE.match(data[max(floor, start - 128) : start][::-1]):
+            start -= line.end()
+            start += data[start - 1 : start + 1] == b"\\n"
+    return start, reach(_PADDING, data, end)
+
+
+def characters(source: bytes) -> bytes:
+    """A run without its line breaks and padding, in the standard alphabet."""
+    if b"\\" in source:
+        source = _LINE_BREAK.sub(b"", source)
+    return source.translate(_STANDARD, b"\r\n\t =")
+
+
+def _from_base64(text: bytes) -> bytes:
+    return binascii.a2b_base64((text[:-1] if len(text) % 4 == 1 else text) + b"==")
+
+
+def _from_hex(text: bytes) -> bytes:
+    return binascii.a2b_hex(text[: len(text) & ~1])
+
+
+@dataclass(slots=True, eq=False)
+class Run(Layer):
+    source: bytes = b""
+    first: int = 0  # which of the run's characters this reading decodes
+    last: int = 0
+    is_hex: bool = False
+
+    def encode(self, data: bytes) -> bytes:
+        if self.is_hex:
+            text = binascii.b2a_hex(data).upper() if self.source.isupper() else binascii.b2a_hex(data)
+        else:
+            text = binascii.b2a_base64(data, newline=False)
+        old = characters(self.source)
+        text = old[: self.first] + text + old[self.last :]
+        if b"-" in self.source or b"_" in self.source:
+            text = text.translate(_URL_SAFE)
+        if not self.source.endswith(b"=") and len(old) % 4:
+            text = text.rstrip(b"=")
+        if line_break := _LINE_BREAK.search(self.source):
+            width = max(line_break.start(), MIN_RUN)
+            return line_break[0].join(text[index : index + width] for index in range(0, len(text), width))
+        return text
+
+
+def run_layers(data: bytes, start: int, end: int) -> Iterator[Run]:
+    source = data[start:end]
+    text = characters(source)
+    if text.startswith(_MEDIA):
+        yield Run(start, end, _from_base64(text), "", source, 0, len(text))
+        return
+    for digits in _HEX.finditer(text):
+        if len(digits[0]) * 64 < len(text) and len(digits[0]) < 32:
+            continue  # in a long run of base64, this is chance
+        for first in (digits.start(), digits.start() + 1):
+            last = digits.end() - (digits.end() - first) % 2
+            yield Run(start, end, _from_hex(text[first:last]), "", source, first, last, True)
+    for skipped in range(4):
+        yield Run(start, end, _from_base64(text[skipped:]), "", source, skipped, len(text))
+
+
+def is_small(data: bytes, start: int, end: int) -> bool:
+    return end - start < 4096 and not _NEEDS_OWN_LAYER.match(data, start)
+
+
+def all_readings(sources: Sequence[bytes]) -> bytes:
+    """Every reading of many small runs at once. It is nearly always clean, which saves a search for each."""
+    text = characters(b"AAAAAAAA".join(sources)) + b"AAAA"
+    readings = [_from_base64(text[skipped:]) for skipped in range(4)]
+    if digits := b"0000".join(_HEX.findall(text)):
+        readings += (_from_hex(digits), _from_hex(digits[1:]))
+    return b"\0".join(readings)

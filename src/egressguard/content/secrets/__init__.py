@@ -1,0 +1,1 @@
+"""The kinds of secret, and the search for them."""

@@ -1,0 +1,116 @@
+"""What a policy adds to the built-in kinds: protected values and its own patterns."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+from urllib.parse import quote_from_bytes, quote_plus
+
+from egressguard.content.decoding.layers import MAX_CANDIDATES, MAX_MATCHES, Budget, Match
+from egressguard.content.secrets.patterns import PatternSet, literal
+from egressguard.core.decision import Severity
+
+_ANCHOR_BYTES = 24
+_NEVER_ESCAPED = re.compile(rb"[ !#-\[\]-~]+")
+# Its base64 and hex are long and plain enough to be noticed as any other run is.
+_CONSPICUOUS = re.compile(rb"[\x00-=@-}]{20}")
+
+
+@dataclass(slots=True)
+class Leads:
+    matches: list[Match] = field(default_factory=list)
+    runs: list[int] = field(default_factory=list)  # positions inside base64 or hex too short to be noticed otherwise
+    unescape: bool = False  # whether even \n and \" could be hiding something
+
+
+def _encodings(value: bytes) -> Iterator[bytes]:
+    yield from (value.hex().encode(), value.hex().upper().encode())
+    for offset in range(3):
+        # Only the characters that the value alone determines.
+        first, last = -(-offset * 4 // 3), (offset + len(value)) * 4 // 3
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            yield encode(bytes(offset) + value)[first:last]
+
+
+def _encoded_spellings(value: bytes) -> set[bytes]:
+    if _CONSPICUOUS.search(value):
+        return set()
+    escaped = json.dumps(value.decode(errors="replace"))[1:-1].encode()
+    forms = {value, escaped, quote_from_bytes(value, "").encode(), quote_plus(value).encode()}
+    once = {text for form in forms for text in _encodings(form[:_ANCHOR_BYTES])}
+    return once | {text for form in once if len(form) < 20 for text in _encodings(form)}
+
+
+def _note(index: int, _start: int, end: int, _flags: int, seen: list[tuple[int, int]]) -> bool:
+    seen.append((index, end))
+    return len(seen) > MAX_CANDIDATES
+
+
+class Custom:
+    def __init__(self, patterns: Mapping[str, str], protected: Mapping[str, bytes]) -> None:
+        self._patterns = {name: _compile(name, regex) for name, regex in patterns.items()}
+        self.has_patterns = bool(patterns)
+        self.longest = max(map(len, protected.values()), default=0)
+        self._values: list[tuple[str, bytes, bytes]] = []  # label, value, and one way to write it
+        encoded: set[bytes] = set()
+        fragments: set[bytes] = set()
+        self._always_unescape = bool(patterns)
+        for value, label in {value: label for label, value in reversed(list(protected.items())) if value}.items():
+            unix = value.replace(b"\r\n", b"\n")
+            spellings = {value, value.replace(b" ", b"+"), unix, unix.replace(b"\n", b"\r\n")}
+            self._values += [(label, value, spelling) for spelling in sorted(spellings)]
+            encoded |= _encoded_spellings(value)
+            if not _NEVER_ESCAPED.fullmatch(value):
+                fragment = max(_NEVER_ESCAPED.findall(value), key=len, default=b"")[:_ANCHOR_BYTES]
+                self._always_unescape |= len(fragment) < 4
+                fragments |= {fragment} if len(fragment) >= 4 else set()
+        self._first_fragment = len(self._values) + len(encoded)
+        anchors = [*(spelling for _, _, spelling in self._values), *encoded, *fragments]
+        self._anchors = PatternSet([literal(text[:_ANCHOR_BYTES]) for text in anchors]) if anchors else None
+
+    def is_plain(self, data: bytes) -> bool:
+        seen: list[tuple[int, int]] = []
+        if self._anchors:
+            self._anchors.scan(data, _note, seen)
+        if seen or (self._always_unescape and b"\\" in data):
+            return False
+        return not any(pattern.search(data) for pattern in self._patterns.values())
+
+    def search(self, data: bytes, budget: Budget) -> Leads:
+        leads, seen = Leads(unescape=self._always_unescape), list[tuple[int, int]]()
+        if self._anchors:
+            self._anchors.scan(data, _note, seen)
+            budget.examine(len(seen))
+        for index, end in seen:
+            if index >= self._first_fragment:
+                leads.unescape = True
+            elif index >= len(self._values):
+                leads.runs.append(end)
+            else:
+                label, value, spelling = self._values[index]
+                start = end - min(len(spelling), _ANCHOR_BYTES)
+                if data.startswith(spelling, start):
+                    leads.matches.append(Match(start, start + len(spelling), label, value, Severity.CRITICAL, True))
+        for name, pattern in self._patterns.items():
+            found = list(islice(pattern.finditer(data), MAX_MATCHES + 1))
+            budget.keep(len(found) if len(found) > MAX_MATCHES else 0)
+            leads.matches += [Match(item.start(), item.end(), name, item[0]) for item in found if item[0]]
+        return leads
+
+
+def _compile(name: str, regex: str) -> Any:
+    """RE2 takes time in proportion to the text, whatever the pattern."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        pattern = re2.compile(regex.encode(), options)
+    except re2.error as error:
+        raise ValueError(f"the pattern {name} is not a valid RE2 expression: {error}") from None
+    if pattern.search(b""):
+        raise ValueError(f"the pattern {name} matches empty text")
+    return pattern

@@ -1,0 +1,70 @@
+"""Finds the built-in kinds in one layer of bytes."""
+
+import re
+from functools import cache
+
+from egressguard.content.decoding.layers import Match
+from egressguard.content.secrets.assignments import ASSIGNMENT_ANCHOR, SPACED_ANCHOR, assignment_at
+from egressguard.content.secrets.catalog import PREFIXED, Prefixed
+from egressguard.content.secrets.checks import is_key_material, is_placeholder, key_material
+from egressguard.content.secrets.urls import URL_ANCHOR, url_password_at
+
+# In the order of PREFIXED, so that an anchor's index names its kind.
+ANCHORS = (*(kind.prefix.encode() for kind in PREFIXED), URL_ANCHOR, ASSIGNMENT_ANCHOR, SPACED_ANCHOR)
+
+_LOOK_BEHIND = 64
+_BREAK_BEFORE = re.compile(rb"(?:[^A-Za-z0-9]|\\[nrtbf]|%[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\[[0-9;]*m|/bot)\Z")
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f-\xff]")
+_BLOB = re.compile(rb"(?=.*[a-z])(?=.*[A-Z].*[A-Z].*[A-Z].*[A-Z])(?:[A-Za-z0-9+/]{32}|[A-Za-z0-9_-]{32})")
+_ONE_ALPHABET = re.compile(rb"[A-Za-z0-9+/]+|[A-Za-z0-9_-]+")
+
+
+@cache
+def _compiled(index: int) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    kind = PREFIXED[index]
+    return re.compile(f"{kind.lead}(?:{kind.prefix})\\Z".encode()), re.compile(kind.rest.encode())
+
+
+def match_at(index: int, data: bytes, end: int) -> Match | None:
+    """The secret, if any, at the anchor that ends at `end`."""
+    if index >= len(PREFIXED):
+        return url_password_at(data, end) if index == len(PREFIXED) else assignment_at(data, end)
+    kind = PREFIXED[index]
+    opening, closing = _compiled(index)
+    if not (rest := closing.match(data, end)) or not (head := opening.search(data, max(0, end - _LOOK_BEHIND), end)):
+        return None
+    start, stop = rest.span("secret") if rest.lastgroup else (head.start(), rest.end())
+    value = data[start:stop]
+    if kind.proof and kind.proof(value):
+        return Match(start, stop, kind.id, value, kind.severity)
+    if kind.check and not kind.check(value):
+        return None
+    if kind.check is is_key_material:
+        return Match(start, stop, kind.id, key_material(value), kind.severity)
+    if is_placeholder(value if kind.lead else rest[0]) or not _stands_alone(kind, head[0], data, head.start(), stop):
+        return None
+    if _is_wording(rest[0]):
+        return None
+    return Match(start, stop, kind.id, value, kind.severity)
+
+
+def _is_wording(rest: bytes) -> bool:
+    """An identifier that happens to begin with a prefix."""
+    return (
+        len(rest) >= 16 and re.fullmatch(rb"(?:[a-z]{1,14}[_-])+[a-z]*|(?:[A-Z]?[a-z]{2,14}+)+[A-Z]?", rest) is not None
+    )
+
+
+def _stands_alone(kind: Prefixed, prefix: bytes, data: bytes, start: int, stop: int) -> bool:
+    before, after = data[max(0, start - 32) : start], data[stop : stop + 32]
+    if (
+        _BLOB.fullmatch(before)
+        and _BLOB.fullmatch(after)
+        and _ONE_ALPHABET.fullmatch(before + data[start:stop] + after)
+    ):
+        return False  # chance, in the middle of base64
+    if len(prefix) >= 8 or kind.id == "github_token":
+        return True
+    # Next to binary data, such as a length in a protobuf message, a letter doesn't continue a word.
+    opens = not before or _BREAK_BEFORE.search(before[-8:]) or _BINARY.search(before[-4:])
+    return bool(opens and (not after[:1].isalnum() or _BINARY.search(after[:4])))

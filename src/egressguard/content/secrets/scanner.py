@@ -1,0 +1,205 @@
+"""Finds secrets in a request's parts, and replaces them."""
+
+import hmac
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from egressguard.content.decoding.labels import host_readings
+from egressguard.content.decoding.layers import Budget, Found, Match, apply
+from egressguard.content.decoding.opaque import is_json, opaque_test
+from egressguard.content.errors import CannotRedact, ContentError
+from egressguard.content.secrets.bodies import Body, search_body
+from egressguard.content.secrets.custom import Custom
+from egressguard.content.secrets.kinds import GENERIC
+from egressguard.content.secrets.results import Located, edits_for, locate, require_editable
+from egressguard.content.secrets.search import Search, is_plain
+from egressguard.content.secrets.stream import HOLD_BYTES, StreamScanner
+from egressguard.core.decision import Severity
+
+DEFAULT_MAX_BYTES = 64 * 1024 * 1024
+_SHORT_BYTES = 256
+_REMEMBERED_VALUES, _REMEMBERED_BYTES = 1024, 2048
+_REDACTION_PASSES = 4
+_MARKER = re.compile(r"\[REDACTED:[^\s\[\]]{1,200}:[0-9a-f]{12}\]")
+_UNSAFE_IN_MARKER = re.compile(r"[^A-Za-z0-9_./:~-]")
+_CREDENTIAL_HEADER = re.compile("auth|token|key|secret|cookie|session", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A secret that was seen. It never holds the secret, though `where` may quote a name that does."""
+
+    kind: str
+    fingerprint: str
+    where: str = ""
+    severity: Severity = Severity.HIGH
+    protected: bool = False
+
+
+def marker(hit: Hit) -> str:
+    """Needs no escaping in JSON, whatever a protected value's label is."""
+    return f"[REDACTED:{_UNSAFE_IN_MARKER.sub('_', hit.kind)[-200:]}:{hit.fingerprint}]"
+
+
+def has_marker(text: str) -> bool:
+    return "[REDACTED:" in text and _MARKER.search(text) is not None
+
+
+class Scanner:
+    """Safe to share between threads. Every method but `mask` raises ContentError for content past a limit."""
+
+    def __init__(
+        self, key: bytes, patterns: Mapping[str, str] | None = None, protected: Mapping[str, bytes] | None = None
+    ) -> None:
+        self._key = key
+        self._custom = Custom(patterns or {}, protected or {}) if patterns or protected else None
+        self._clean_values: set[bytes] = set()  # a client sends the same headers with each request
+
+    def scan(self, data: bytes, where: str = "") -> list[Hit]:
+        """One hit for each distinct secret in each file or part."""
+        located = self._locate(data)
+        return self._hits(located, where) if located else []
+
+    def scan_host(self, host: str) -> list[Hit]:
+        if len(host) < 12:
+            return self.scan(host.encode(errors="replace"), "host") if self._custom else []
+        return self.scan(host_readings(host), "host")
+
+    def scan_header(self, name: str, value: bytes) -> list[Hit]:
+        if value in self._clean_values:
+            return []
+        located = self._locate(value)
+        if not located:
+            if len(self._clean_values) >= _REMEMBERED_VALUES:
+                self._clean_values.clear()
+            if len(value) <= _REMEMBERED_BYTES:
+                self._clean_values.add(value)
+            return []
+        if _CREDENTIAL_HEADER.search(name):  # `session_token=...` is just what a cookie looks like
+            located = [item for item in located if item.match.kind != GENERIC]
+        return self._hits(located, f"header {name}")
+
+    def scan_body(
+        self,
+        body: bytes,
+        *,
+        content_type: str = "",
+        content_encoding: str = "",
+        max_bytes: int = DEFAULT_MAX_BYTES,
+        opaque_paths: Collection[str] = (),
+    ) -> list[Hit]:
+        """`max_bytes` caps the decoded body, and again all that the archives in it unpack to."""
+        decoded = Body.decoded(body, content_encoding, max_bytes)
+        data = decoded.data
+        found = self._search_body(data, content_type, max_bytes)
+        located = locate(found, data) if found else []
+        if located and opaque_paths and (is_opaque := opaque_test(data, opaque_paths)):
+            located = [item for item in located if item.match.protected or not is_opaque(item.start, item.end)]
+        if decoded.asides:
+            located += self._locate(b"\0".join(decoded.asides), unpack=False)
+        return self._hits(located, "body")
+
+    def redact_body(
+        self,
+        body: bytes,
+        fingerprints: Collection[str],
+        *,
+        content_type: str = "",
+        content_encoding: str = "",
+        max_bytes: int = DEFAULT_MAX_BYTES,
+        opaque_paths: Collection[str] = (),
+    ) -> bytes:
+        """The body with those secrets replaced by their markers, in the same encodings. Raises CannotRedact."""
+
+        def replacement(match: Match) -> bytes | None:
+            hit = self._hit(match, "")
+            return marker(hit).encode() if hit.fingerprint in fingerprints else None
+
+        decoded = Body.decoded(body, content_encoding, max_bytes)
+        data = decoded.data
+        for _ in range(_REDACTION_PASSES):
+            found = self._search_body(data, content_type, max_bytes)
+            if not found or not (edits := edits_for(found, data, replacement, opaque_test(data, opaque_paths))):
+                break
+            require_editable(found, data, edits)
+            data = apply(data, edits)
+        else:
+            raise CannotRedact("the secret is still there after it was replaced")
+        if data is decoded.data and not decoded.asides:
+            return body
+        if data.lstrip()[:1] in (b"{", b"[") and not is_json(data) and is_json(decoded.data):
+            raise CannotRedact("a marker in its place would not be valid JSON")
+        return decoded.encoded(data)
+
+    def lines(self, data: bytes) -> list[tuple[int, Hit]]:
+        """Every secret in a file, with the line on which it or its wrapping starts."""
+        lines, line, position = [], 1, 0
+        for item in self._locate(data):
+            line, position = line + data.count(b"\n", position, item.start), item.start
+            lines.append((line, self._hit(item.match, ", ".join(item.places))))
+        return lines
+
+    def spans(self, text: str) -> list[tuple[int, int, Hit]]:
+        """In order and without overlaps. The span of a secret inside base64 or hex is the whole run."""
+        data = text.encode(errors="surrogatepass")
+        merged: list[Located] = []
+        for item in self._locate(data):
+            if merged and item.start < merged[-1].end:
+                last = merged.pop()
+                item = (item if item.match.protected else last)._replace(start=last.start, end=max(last.end, item.end))
+            merged.append(item)
+        spans, position, characters = [], 0, 0
+        for item in merged:
+            start = characters + _characters(data[position : item.start])
+            position, characters = item.end, start + _characters(data[item.start : item.end])
+            spans.append((start, characters, self._hit(item.match, "text")))
+        return spans
+
+    def mask(self, text: str) -> str:
+        """The text with a marker for each secret. Text that can't be scanned is withheld whole."""
+        try:
+            spans = self.spans(text)
+        except ContentError as error:
+            return f"(withheld: {error})"
+        pieces: list[str] = []
+        position = 0
+        for start, end, hit in spans:
+            pieces += (text[position:start], marker(hit))
+            position = end
+        return "".join([*pieces, text[position:]])
+
+    def stream(self, *, content_type: str = "", content_encoding: str = "") -> StreamScanner[Hit]:
+        if "x-git-receive-pack" in content_type.lower():
+            raise ContentError("a git push can't be scanned as a stream")
+
+        def scan(window: bytes, settled: int) -> list[Hit]:
+            # What starts near the end may be cut short, and the next window has it whole.
+            return self._hits([item for item in self._locate(window, unpack=False) if item.start < settled], "body")
+
+        hold = HOLD_BYTES + (4 * self._custom.longest if self._custom else 0)
+        return StreamScanner(scan, content_encoding, hold)
+
+    def _locate(self, data: bytes, *, unpack: bool = True) -> list[Located]:
+        if len(data) < _SHORT_BYTES and is_plain(data) and (not self._custom or self._custom.is_plain(data)):
+            return []
+        found = Search(self._custom, Budget(len(data), DEFAULT_MAX_BYTES)).run(data, unpack=unpack)
+        return locate(found, data) if found else []
+
+    def _search_body(self, data: bytes, content_type: str, max_bytes: int) -> Found | None:
+        return search_body(Search(self._custom, Budget(len(data), max_bytes)), data, content_type)
+
+    def _hits(self, located: Iterable[Located], where: str) -> list[Hit]:
+        distinct = {(item.match.value, item.places): item for item in located}.values()
+        return [self._hit(item.match, ", ".join([where, *(name[:200] for name in item.places)])) for item in distinct]
+
+    def _hit(self, match: Match, where: str) -> Hit:
+        fingerprint = hmac.digest(self._key, match.value, "sha256").hex()[:12]
+        return Hit(match.kind, fingerprint, where, match.severity, match.protected)
+
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+
+def _characters(data: bytes) -> int:
+    return len(data.translate(None, _CONTINUATION_BYTES))

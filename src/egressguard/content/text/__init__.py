@@ -1,0 +1,1 @@
+"""Prompt injection and personal data in text."""

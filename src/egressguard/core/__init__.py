@@ -1,0 +1,1 @@
+"""What every other package shares: decisions, findings, errors and the built-in rules."""

@@ -1,0 +1,1 @@
+"""What a protocol's bytes mean: bytes in, calls out, and no I/O."""

@@ -1,0 +1,1 @@
+"""What outlives a process: keys, the CA and the stores."""

@@ -1,0 +1,88 @@
+"""Counters, revocations and approvals, shared by every worker and proxy that uses one store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+
+from egressguard.core.decision import Finding, finding
+from egressguard.core.errors import UsageError
+from egressguard.policy import Limits
+
+FORMAT_VERSION = 1
+RATE_SECONDS = 60
+MAX_APPROVALS_EACH = 200
+MAX_APPROVALS = 5000
+
+
+class StoreError(UsageError):
+    """The store can't be used just now. A later call tries again."""
+
+
+class TooManyApprovals(Exception):
+    """The queue has no room for another approval of this session."""
+
+
+class Store(ABC):
+    remote: bool  # whether a call may wait on the network
+
+    def spend(self, key: str, limits: Limits, upload_bytes: int, requests: int) -> Finding | None:
+        """Count a request and its bytes, unless that would pass a limit. What is refused is not counted."""
+        if exceeded := self._spend(_encoded(key), limits, upload_bytes, requests):
+            message = f"this session has reached its limit of {getattr(limits, exceeded)} for {exceeded}"
+            return finding("limit_exceeded", message, f"limits.{exceeded}")
+        return None
+
+    def revoke(self, session: str) -> None:
+        self._revoke(_encoded(session))
+
+    def is_revoked(self, session: str) -> bool:
+        return self._are_revoked([_encoded(session)])[0]
+
+    def revoked_among(self, sessions: Collection[str]) -> set[str]:
+        answers = self._are_revoked([_encoded(session) for session in sessions]) if sessions else []
+        return {session for session, revoked in zip(sessions, answers, strict=True) if revoked}
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise StoreError unless the store answers and is of this format."""
+
+    @abstractmethod
+    def approval(self, slot: str) -> str | None:
+        """What the slot holds, unless that has expired."""
+
+    @abstractmethod
+    def approvals(self) -> list[str]: ...
+
+    @abstractmethod
+    def swap_approval(self, slot: str, old: str | None, new: str, owner: str, expires: float) -> bool:
+        """Fill the slot, if it still holds `old`. Raises TooManyApprovals."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int) -> str | None:
+        """The name of the limit that would be passed."""
+
+    @abstractmethod
+    def _revoke(self, session: bytes) -> None: ...
+
+    @abstractmethod
+    def _are_revoked(self, sessions: list[bytes]) -> list[bool]: ...
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="backslashreplace")
+
+
+def open_store(url: str | None, state_dir: Path) -> Store:
+    """Connects on first use, so that a worker can start while the store is down."""
+    if not url:
+        from egressguard.state.sqlite_store import SqliteStore
+
+        return SqliteStore(state_dir / "store.sqlite3")
+    if not url.startswith(("redis://", "rediss://", "unix://")):
+        raise UsageError("--store: expected redis://HOST:PORT/DB, rediss://... or unix://...; leave it out for SQLite")
+    from egressguard.state.redis_store import RedisStore
+
+    return RedisStore(url)
