@@ -4,14 +4,18 @@ BIN := $(VENV)/bin
 POLICY ?=
 ARGS ?=
 
-.PHONY: run test lint benchmark clean
+.PHONY: run test test-slow lint benchmark clean
 
 run: $(VENV)/.installed
 	$(BIN)/egressguard serve $(if $(POLICY),--policy "$(POLICY)") $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
-	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow" --ignore tests/agents $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python tests/support/programs.py
+	$(BIN)/pytest -n auto --dist loadfile -m slow --ignore tests/agents $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
