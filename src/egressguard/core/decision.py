@@ -1,62 +1,20 @@
-"""The vocabulary that every layer shares: actions, severities, findings and decisions."""
+"""The vocabulary that every layer shares: findings, and the decision that they come to."""
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
 
-if TYPE_CHECKING:
-    from egressguard.policy import Rule
+from egressguard.core.levels import Action, Severity
+from egressguard.core.rules import BUILTIN_RULES
 
-
-class _Ordered(StrEnum):
-    """Members compare in the order of their definition, and parse from any case."""
-
-    rank: int
-
-    def __init__(self, _value: str) -> None:
-        self.rank = len(type(self).__members__)
-
-    @classmethod
-    def _missing_(cls, value: object) -> Self | None:
-        return cls.__members__.get(value.strip().upper()) if isinstance(value, str) else None
-
-    def __lt__(self, other: str) -> bool:
-        return self.rank < type(self)(other).rank
-
-    def __le__(self, other: str) -> bool:
-        return self.rank <= type(self)(other).rank
-
-    def __gt__(self, other: str) -> bool:
-        return self.rank > type(self)(other).rank
-
-    def __ge__(self, other: str) -> bool:
-        return self.rank >= type(self)(other).rank
-
-
-class Action(_Ordered):
-    ALLOW = "allow"
-    WARN = "warn"
-    REDACT = "redact"
-    REVIEW = "review"
-    BLOCK = "block"
-    FLAG = "warn"
-    DENY = "block"
-
-
-class Severity(_Ordered):
-    INFO = "info"
-    LOW = "low"
-    MEDIUM = "medium"
-    HIGH = "high"
-    CRITICAL = "critical"
+__all__ = ["Action", "Decision", "Finding", "MatchedRule", "Severity", "decide", "finding", "new_id"]
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One thing that one rule saw. It never holds a raw secret."""
+    """One thing that one rule saw. It never holds a raw secret. `message` is for people; code reads the fields."""
 
     rule: str
     severity: Severity
@@ -65,75 +23,34 @@ class Finding:
     where: str = ""
     kind: str | None = None
     fingerprint: str | None = None
+    host: str | None = None  # set where it is not the call's own, as for a URL that a provider is told to fetch
+    address: str | None = None  # what the host resolved to
+    limit: str | None = None  # the key under `limits` that was reached
+    tool: str | None = None  # with `resource`, a further call that this one stands for, such as git.push of a ref
+    resource: str | None = None
 
     def to_dict(self) -> dict[str, str]:
-        fields = {
-            "rule": self.rule,
-            "severity": self.severity.value,
-            "action": self.action.value,
-            "message": self.message,
-            "where": self.where,
-            "kind": self.kind,
-            "fingerprint": self.fingerprint,
-        }
-        return {name: value for name, value in fields.items() if value is not None}
+        fields = {name: value for name in self.__slots__ if (value := getattr(self, name)) is not None}
+        return {**fields, "severity": self.severity.value, "action": self.action.value}
 
 
-class BuiltinRule(NamedTuple):
-    action: Action
-    severity: Severity
-    fixed: bool = False  # neither `rule_actions` nor monitor mode changes it
-
-
-BUILTIN_RULES: Mapping[str, BuiltinRule] = {
-    "egress_metadata_endpoint": BuiltinRule(Action.BLOCK, Severity.CRITICAL, fixed=True),
-    "egress_own_port": BuiltinRule(Action.BLOCK, Severity.HIGH, fixed=True),
-    "egress_private_address": BuiltinRule(Action.BLOCK, Severity.HIGH),
-    "egress_blocked_domain": BuiltinRule(Action.BLOCK, Severity.HIGH),
-    "egress_not_allowed": BuiltinRule(Action.BLOCK, Severity.MEDIUM),
-    "egress_exfil_service": BuiltinRule(Action.BLOCK, Severity.HIGH),
-    "egress_raw_ip": BuiltinRule(Action.WARN, Severity.MEDIUM),
-    "egress_name_mismatch": BuiltinRule(Action.BLOCK, Severity.HIGH, fixed=True),
-    "secret_in_egress": BuiltinRule(Action.REVIEW, Severity.HIGH),
-    "protected_value": BuiltinRule(Action.BLOCK, Severity.CRITICAL, fixed=True),
-    "foreign_credential": BuiltinRule(Action.BLOCK, Severity.HIGH),
-    "request_too_large": BuiltinRule(Action.BLOCK, Severity.MEDIUM, fixed=True),
-    "request_unreadable": BuiltinRule(Action.BLOCK, Severity.MEDIUM, fixed=True),
-    "internal_error": BuiltinRule(Action.BLOCK, Severity.HIGH, fixed=True),
-    "identity_required": BuiltinRule(Action.BLOCK, Severity.MEDIUM, fixed=True),
-    "identity_invalid": BuiltinRule(Action.BLOCK, Severity.HIGH, fixed=True),
-    "proxy_overloaded": BuiltinRule(Action.BLOCK, Severity.LOW, fixed=True),
-    "limit_exceeded": BuiltinRule(Action.BLOCK, Severity.MEDIUM),
-    "policy_rule": BuiltinRule(Action.BLOCK, Severity.MEDIUM),
-    "default_action": BuiltinRule(Action.BLOCK, Severity.MEDIUM),
-    "destructive_command": BuiltinRule(Action.BLOCK, Severity.CRITICAL),
-    "risky_command": BuiltinRule(Action.REVIEW, Severity.HIGH),
-    "persistence": BuiltinRule(Action.REVIEW, Severity.HIGH),
-    "credential_file": BuiltinRule(Action.BLOCK, Severity.CRITICAL),
-    "dotenv_file": BuiltinRule(Action.REVIEW, Severity.HIGH),
-    "tool_not_allowed": BuiltinRule(Action.BLOCK, Severity.MEDIUM),
-    "tool_denied": BuiltinRule(Action.BLOCK, Severity.HIGH),
-    "capability_action": BuiltinRule(Action.REVIEW, Severity.MEDIUM),
-    "command_unparsed": BuiltinRule(Action.REVIEW, Severity.MEDIUM),
-    "prompt_injection": BuiltinRule(Action.REVIEW, Severity.HIGH),
-    "session_tainted": BuiltinRule(Action.REVIEW, Severity.HIGH),
-    "secret_from_result": BuiltinRule(Action.BLOCK, Severity.CRITICAL),
-    "redaction_marker": BuiltinRule(Action.REVIEW, Severity.MEDIUM),
-}
-
-
-def finding(
-    rule: str,
-    message: str,
-    where: str = "",
-    *,
-    action: Action | None = None,
-    kind: str | None = None,
-    fingerprint: str | None = None,
-) -> Finding:
+def finding(rule: str, message: str, where: str = "", *, action: Action | None = None, **fields: str | None) -> Finding:
     """A finding of a built-in rule, with that rule's severity and, unless given, its default action."""
     builtin = BUILTIN_RULES[rule]
-    return Finding(rule, builtin.severity, action or builtin.action, message, where, kind, fingerprint)
+    return Finding(rule, builtin.severity, action or builtin.action, message, where, **fields)
+
+
+class MatchedRule(Protocol):
+    """The rule of a policy that decided a call."""
+
+    @property
+    def action(self) -> Action: ...
+    @property
+    def tool(self) -> str: ...
+    @property
+    def resource(self) -> str: ...
+    @property
+    def description(self) -> str: ...
 
 
 def new_id() -> str:
@@ -150,7 +67,7 @@ class Decision:
     action: Action
     reason: str = ""
     risk: Severity = Severity.LOW
-    rule: "Rule | None" = None
+    rule: MatchedRule | None = None
     rule_id: str | None = None
     findings: tuple[Finding, ...] = ()
     would_be: Action | None = None  # set in monitor mode, where enforcing would have done something else
@@ -220,7 +137,11 @@ class Decision:
 
 
 def decide(
-    findings: Iterable[Finding], *, risk: Severity = Severity.LOW, rule: "Rule | None" = None, monitor: bool = False
+    findings: Iterable[Finding],
+    *,
+    risk: Severity = Severity.LOW,
+    rule: MatchedRule | None = None,
+    monitor: bool = False,
 ) -> Decision:
     """The strictest finding decides, and the earliest among equals.
 

@@ -7,7 +7,8 @@ from urllib.parse import unquote
 from egressguard.content.decoding.codings import decode
 from egressguard.content.decoding.git import Push, read_push
 from egressguard.content.errors import CannotRedact, ContentError, TooLarge
-from egressguard.core.decision import BUILTIN_RULES, Action, Finding, finding
+from egressguard.core.decision import Action, Finding, finding
+from egressguard.core.rules import BUILTIN_RULES
 from egressguard.policy import Ruleset
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
