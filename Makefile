@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 POLICY ?=
 ARGS ?=
 
-.PHONY: run test test-slow lint benchmark clean
+.PHONY: run test test-slow test-agents lint benchmark clean
 
 run: $(VENV)/.installed
 	$(BIN)/egressguard serve $(if $(POLICY),--policy "$(POLICY)") $(ARGS)
@@ -17,6 +17,11 @@ test-slow: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
 	$(BIN)/pytest -n auto --dist loadfile -m slow --ignore tests/agents $(ARGS)
 
+test-agents: $(VENV)/.installed-dev
+	$(BIN)/python tests/support/programs.py
+	$(BIN)/python tests/agents/install.py
+	sh tests/support/loopback-only $(BIN)/pytest -n auto tests/agents $(ARGS)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,7 +31,7 @@ benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.proxy $(ARGS)
 
 clean:
-	rm -rf $(VENV) $(VENV)-3.11 dist
+	rm -rf $(VENV) $(VENV)-* dist
 
 $(BIN)/python:
 	@python=$$(PYTHON="$(PYTHON)" sh .ci/find-python 3.12) && echo "$$python -m venv $(VENV)" && "$$python" -m venv $(VENV)

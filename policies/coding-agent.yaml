@@ -3,19 +3,55 @@ description: Edits the project, runs commands, reads documentation and pushes br
 default_action: review
 
 # Keep the provider that you use. For package mirrors, see `egressguard run --learn`.
-presets: [anthropic, openai, github]
-allowed_domains: [docs.python.org, developer.mozilla.org]
+presets: [anthropic, openai, gemini, github]
+# Commands may name localhost. The proxy itself still refuses to go there, since it is not in private_hosts.
+allowed_domains: [docs.python.org, developer.mozilla.org, "localhost:*", "127.0.0.1:*", "0.0.0.0:*", "[::1]:*"]
 
-rules:
+# The agents' own machinery touches nothing by itself. What a subagent then does is judged call by call.
+capabilities:
+  &claude-subagents "regex:Agent|Task|Skill|Workflow|ListAgents|SendMessage|ReportFindings|ScheduleWakeup": []
+  &claude-lists "regex:Task(Create|Get|List|Output|Stop|Update)|TodoWrite|ToolSearch|BashOutput|KillShell": []
+  &claude-modes "regex:(Enter|Exit)(PlanMode|Worktree)|AskUserQuestion|StructuredOutput": []
+  &codex-subagents "regex:(spawn|wait|close|resume)_agent|send_input|list_agent_models": []
+  &codex-plans "regex:update_plan|(create|get|update)_goal|request_user_input|tool_search": []
+  &gemini-subagents "regex:invoke_agent|activate_skill|complete_task|list_background_processes|read_background_output": []
+  &gemini-plans "regex:write_todos|update_topic|(enter|exit)_plan_mode|ask_user|get_internal_docs": []
+  LSP: [read]
+
+rules: # the first match wins
   - {action: deny, tool: git.push, resource: refs/heads/main, description: Changes reach main by pull request}
   - {action: deny, tool: git.push, resource: refs/heads/master, description: Changes reach master by pull request}
-  - {action: review, tool: fs.write, resource: "./.git/**", description: Git runs its hooks and settings}
-  - {action: review, tool: fs.write, resource: "./.github/workflows/**", description: CI runs this with its secrets}
-  - {action: review, tool: fs.write, resource: "./.claude/**", description: These settings can switch the hook off}
-  - {action: review, tool: fs.write, resource: ./policy.yaml, description: "This file, under its usual name"}
+
+  # What launches commands later, or can switch a guard off.
+  - {action: allow, tool: "fs.*", resource: "./.git/*.lock", description: Left by a git that was killed}
+  - {action: allow, tool: "fs.*", resource: "~/.gemini/tmp/**", description: Gemini's plans and long outputs}
+  - {action: review, tool: &changes "regex:fs.(write|delete)", resource: "**/.git/**", description: Git runs its hooks and settings}
+  - {action: review, tool: *changes, resource: "**/.github/workflows/**", description: CI runs this with its secrets}
+  - {action: review, tool: *changes, resource: "**/{.mcp.json,.claude.json}", description: It starts MCP servers}
+  - {action: review, tool: *changes, resource: "**/.claude/{settings*,hooks/**,commands/**,skills/**,agents/**,plugins/**}", description: It can switch the hook off or launch commands}
+  - {action: review, tool: *changes, resource: "**/{.codex,.gemini,.agents}/**", description: An agent's settings can launch commands}
+  - {action: allow, tool: "fs.*", resource: "./.claude/worktrees/**", description: Claude Code's copies of the project}
+  - {action: review, tool: *changes, resource: "./.claude/**", description: Claude Code's settings}
+  - {action: review, tool: *changes, resource: ./policy.yaml, description: "This file, under its usual name"}
+
   - {action: allow, tool: "fs.*", resource: "./**", description: Work in the project}
   - {action: allow, tool: "fs.*", resource: "/tmp/**", description: Scratch files}
+  - {action: allow, tool: "fs.*", resource: "~/.claude/{plans,projects/*/memory}/**", description: Claude Code's notes}
+  - {action: allow, tool: fs.read, resource: "~/.claude/{projects,skills,plugins}/**", description: Long outputs and skills}
   - {action: allow, tool: fs.write, resource: /dev/null}
   - {action: allow, tool: shell, description: Any command that the built-in rules pass}
+  - {action: allow, tool: "regex:write_stdin|LSP"}
+  - {action: allow, tool: "regex:WebSearch|(google_)?web_search"}
   - {action: allow, tool: http.get, resource: "https://docs.python.org"}
   - {action: allow, tool: http.get, resource: "https://developer.mozilla.org"}
+  - {action: allow, tool: http.get, resource: "http://localhost:*"}
+  - {action: allow, tool: http.get, resource: "http://127.0.0.1:*"}
+  - {action: allow, tool: http.get, resource: "http://0.0.0.0:*"}
+  - {action: allow, tool: http.get, resource: "http://[::1]:*"}
+  - {action: allow, tool: *claude-subagents}
+  - {action: allow, tool: *claude-lists}
+  - {action: allow, tool: *claude-modes}
+  - {action: allow, tool: *codex-subagents}
+  - {action: allow, tool: *codex-plans}
+  - {action: allow, tool: *gemini-subagents}
+  - {action: allow, tool: *gemini-plans}

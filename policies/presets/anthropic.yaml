@@ -3,12 +3,9 @@ allowed_domains: [api.anthropic.com, claude.ai, claude.com, platform.claude.com]
 rules:
   - {action: review, tool: http.post, resource: "https://api.anthropic.com/v1/files/**", description: Upload a file}
   - {action: review, tool: http.post, resource: "https://api.anthropic.com/v1/skills/**", description: Upload a skill}
+  - {action: review, tool: http.post, resource: "https://api.anthropic.com/v1/organizations/plugin*/**", description: Upload a plugin}
   - {action: review, tool: http.post, resource: "https://claude.ai/**/upload*", description: Upload a file}
 secrets:
   redact_for: [api.anthropic.com]
-opaque_fields:
-  api.anthropic.com:
-    - messages.*.content.*.signature
-    - messages.*.content.*.data
-    - messages.*.content.*.content.*.encrypted_content
-    - messages.*.content.*.citations.*.encrypted_index
+fields:
+  - {hosts: [api.anthropic.com], formats: [anthropic]}

@@ -4,9 +4,8 @@ rules:
   - {action: review, tool: http, resource: "https://generativelanguage.googleapis.com/upload/**", description: Upload a file}
   - {action: review, tool: http.post, resource: "https://generativelanguage.googleapis.com/**/files", description: Upload a file}
 secrets:
-  redact_for: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com]
+  redact_for: &models [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com]
   allow:
     - {kind: jwt, to: [oauth2.googleapis.com]}
-opaque_fields:
-  generativelanguage.googleapis.com: [contents.*.parts.*.thoughtSignature, contents.*.parts.*.thought_signature]
-  cloudcode-pa.googleapis.com: [request.contents.*.parts.*.thoughtSignature]
+fields:
+  - {hosts: *models, formats: [gemini]}

@@ -1,17 +1,16 @@
 """Real git, through the running proxy, against `git http-backend`."""
 
-import os
 import random
 import subprocess
 
 import pytest
 
+from tests.support.git_server import SETTINGS, git_route
 from tests.support.proxy import clean_environment
 from tests.support.tokens import fake
 
 TOKEN = fake("github_token")
 SOURCE = "".join(f"setting_{number} = {number * 7919}\n" for number in range(300))
-SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 
 
 class Repositories:
@@ -21,7 +20,7 @@ class Repositories:
         self.root, self.bare, self.work = folder, folder / "app.git", folder / "work"
         self.url = origin.url("/app.git")
         self.env = clean_environment(https_proxy=proxy.url, GIT_SSL_CAINFO=str(proxy.ca_file), **SETTINGS)
-        origin.routes["/app.git"] = self._serve
+        origin.routes["/app.git"] = git_route(folder)
         for arguments in (["--bare", self.bare], [self.work]):
             self.git("init", "-b", "main", f"--object-format={object_format}", *arguments, cwd=folder)
         self.git("config", "http.receivepack", "true", cwd=self.bare)
@@ -55,27 +54,6 @@ class Repositories:
         assert (self.refs(), self.git("count-objects", "-v", cwd=self.bare).stdout) == before
         assert TOKEN not in result.stderr
         return result.stderr
-
-    def _serve(self, handler):
-        received = handler.received
-        path, _, query = received.path.partition("?")
-        env = {
-            **self.env,
-            **{f"HTTP_{name.upper().replace('-', '_')}": received.headers.get(name, "") for name in _PASSED},
-            "GIT_PROJECT_ROOT": str(self.root),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "REQUEST_METHOD": received.method,
-            "PATH_INFO": path,
-            "QUERY_STRING": query,
-            "CONTENT_TYPE": received.headers.get("Content-Type", ""),
-        }
-        output = subprocess.run(["git", "http-backend"], input=bytes(received.body), env=env, capture_output=True)
-        head, _, body = output.stdout.partition(b"\r\n\r\n")
-        headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
-        handler.reply(body, int(headers.pop("Status", "200")[:3]), headers)
-
-
-_PASSED = ("Content-Encoding", "Git-Protocol")
 
 
 @pytest.fixture

@@ -132,8 +132,8 @@ class Origin(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, ca: OriginCa | None = None, routes=None, address="127.0.0.1"):
-        super().__init__((address, 0), Handler)
+    def __init__(self, ca: OriginCa | None = None, routes=None, address="127.0.0.1", port=0):
+        super().__init__((address, port), Handler)
         self.port = self.server_address[1]
         self.routes = dict(routes or {})
         self.requests: list[Received] = []

@@ -83,7 +83,7 @@ class Proxy:
         """Replace the policy, and wait until the proxy has taken or rejected it."""
 
         def reloads():
-            return len(self.records("policy_loaded") + self.records("policy_rejected"))
+            return sum(len(self.records(f"policy_{what}")) for what in ("loaded", "rejected", "unchanged"))
 
         before = reloads()
         self.write_policy(policy)

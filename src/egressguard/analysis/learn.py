@@ -18,10 +18,13 @@ from egressguard.analysis.yaml_text import (
     origin_of,
     quoted,
     rule_line,
+    written_rule,
 )
 from egressguard.audit.display import printable
+from egressguard.core.decision import Action
 from egressguard.destinations import BadDestination, Url, is_address, is_public, normalize_host, parse_url
-from egressguard.policy import Policy, canonical_tools
+from egressguard.policy import Policy, Ruleset, canonical_tools
+from egressguard.policy.ruleset import CompiledRule
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
 from egressguard.tools.risk import DISCARDED
@@ -31,7 +34,6 @@ MAX_REMARKS = 1000
 _IN_FLIGHT = 10_000
 # It differs from run to run: a long number, a hash, a UUID, or an id such as msg_01Xy...
 _GENERATED = re.compile(r"[0-9]{6,}|(?=.*[0-9])(?:[0-9a-fA-F-]{16,}|[a-z]+[_-][0-9A-Za-z]{16,})")
-_CARRIED_OVER = {"blocked_domains", "private_hosts", "stream_uploads", "secrets", "credentials", "limits", "review"}
 
 
 @dataclass(slots=True)
@@ -60,7 +62,10 @@ class _Paths:
 
 
 class _Draft:
-    def __init__(self) -> None:
+    def __init__(self, base: Ruleset | None) -> None:
+        self._base = base
+        self.lacking: set[str] = set()  # hosts with a request that the base refuses
+        self.tools: set[str] = set()
         self.hosts: dict[str, set[str]] = {"allowed_domains": set(), "private_hosts": set(), "passthrough": set()}
         self.trees: dict[tuple[str, str], _Paths] = {}
         self.exact: set[tuple[str, str]] = set()
@@ -80,6 +85,8 @@ class _Draft:
         passed = record.get("action") not in ("review", "block")
         # That no rule matched is what a draft is made to change, and says nothing against the call.
         rules = {item.get("rule") for item in record.get("findings") or ()} - ({"default_action"} if passed else set())
+        if self._base and passed:
+            rules = set()  # the base's own rules will find the same again, and let it pass again
         cause = ", ".join(sorted(map(str, rules))) or (None if passed else str(record.get("rule")))
         try:
             url = parse_url(resource) if "shell" not in canonical_tools(tool) else None
@@ -89,14 +96,18 @@ class _Draft:
             cause = cause or "it can't be written as an exact pattern"
         if cause:
             self._remark(record, url, cause)
-        elif url:
+            return
+        self.tools.add(tool)
+        if url:
             self._take_request(str(record.get("id")), tool, url)
         else:
             self._take_call(record, tool, resource)
 
     def _take_request(self, id: str, tool: str, url: Url) -> None:
         entry = host_entry(url)
-        self.hosts["allowed_domains"].add(entry)
+        if not self._is_covered(tool, url):
+            self.hosts["allowed_domains"].add(entry)
+            self.lacking.add(url.host)
         if is_address(url.host) and not is_public(url.host):
             self.hosts["private_hosts"].add(entry)
         if len(self._forwarded) >= _IN_FLIGHT:
@@ -110,6 +121,14 @@ class _Draft:
             "*" if _GENERATED.fullmatch(segment) and number else segment for number, segment in enumerate(segments)
         ]
         self.trees.setdefault((origin_of(url), tool), _Paths()).add(segments[:64] + ["**"] * (len(segments) > 64))
+
+    def _is_covered(self, tool: str, url: Url) -> bool:
+        """Whether the base lists the host, and has a rule for the request or needs none."""
+        if self._base is None or not self._base.hosts.allowed.matches(url.host, url.port):
+            return False
+        outcome = self._base.judge_call(tool, url)
+        is_catch_all = outcome.rule is not None and CompiledRule(outcome.rule).refuses_every_request
+        return outcome.action < Action.REVIEW or (outcome.rule is not None and not is_catch_all)
 
     def _take_call(self, record: Mapping[str, Any], tool: str, resource: str) -> None:
         meanings = canonical_tools(tool)
@@ -155,33 +174,67 @@ class _Draft:
                 self.remarks.setdefault(("private_hosts", quoted(host_entry(url))), cause)
 
 
-def draft_policy(records: Iterable[Mapping[str, Any]], name: str = "learned", base: Policy | None = None) -> str:
-    """The draft's YAML. It keeps `base`'s secrets, credentials and limits, which traffic can't show."""
-    draft = _Draft()
+def draft_policy(
+    records: Iterable[Mapping[str, Any]], name: str = "learned", base: Policy | None = None, role: str | None = None
+) -> str:
+    """The draft's YAML. With a `base`, it is that policy and what the records need besides, for `role` if given."""
+    ruleset = base.ruleset(role) if base else None
+    draft = _Draft(ruleset)
     for record in records:
         draft.take(record)
-    kept = base.model_dump(mode="json", exclude_defaults=True, include=_CARRIED_OVER) if base else {}
-    draft.hosts["private_hosts"].update(kept.pop("private_hosts", ()))
-    for allowance in kept.get("secrets", {}).get("allow", ()):
-        allowance.pop("agents", None)  # the draft has no roles
-    sections = {key: [quoted(entry) for entry in sorted(entries)] for key, entries in draft.hosts.items()}
-    # The proxy can't read a passthrough, so a rule by path for such a host would not load.
-    tunnelled = {parse_url(entry, "https").host for entry in draft.hosts["passthrough"]}
-    trees = sorted(
-        ((top, tool), tree)
-        for (top, tool), tree in draft.trees.items()
-        if "://" not in top or parse_url(top).host not in tunnelled
-    )
-    sections["rules"] = [rule_line(tool, path) for (top, tool), tree in trees for path in tree.patterns(top)]
-    sections["rules"] += [rule_line(*call) for call in sorted(draft.exact)]
+    kept = base.model_dump(mode="json", exclude_defaults=True, exclude={"name", "description"}) if base else {}
+    default = "review" if kept.pop("default_action", None) == "review" else "deny"
+    # A role's hosts and rules stay its own.
+    owner = kept["agents"].pop(role) if role else kept
+    sections = {
+        key: sorted({*entries, *(owner if key == "allowed_domains" else kept).pop(key, ())})
+        for key, entries in draft.hosts.items()
+    }
+    if "allowed_tools" in kept:
+        sections["allowed_tools"] = sorted({*kept.pop("allowed_tools"), *draft.tools})
+    sections = {key: [quoted(entry) for entry in entries] for key, entries in sections.items()}
+    owner.pop("rules", None)
+    sections["rules"] = _rules(draft, ruleset)
     lines = [
         "# Drafted from recorded traffic. What had a finding is commented out: read it before you allow it.",
         f"name: {quoted(name)}",
-        "default_action: deny",
+        f"default_action: {default}",
     ]
+    own: list[str] = _as_lines(owner) if role else []
     for key, entries in sections.items():
         remarks = [(entry, cause) for (where, entry), cause in draft.remarks.items() if where == key]
         body = [f"  - {entry}" for entry in entries]
         body += [printable(f"  # - {entry}  # {cause}") for entry, cause in remarks if entry not in entries]
-        lines += [f"{key}:", *body] if body else []
-    return "\n".join(lines) + "\n" + (yaml.safe_dump(kept, sort_keys=False) if kept else "")
+        (own if role and key in ("allowed_domains", "rules") else lines).extend([f"{key}:", *body] if body else [])
+    if role:
+        others = _as_lines(kept.pop("agents"))
+        lines += ["agents:", *(f"  {line}" for line in others), f"  {quoted(role)}:", *(f"    {line}" for line in own)]
+    return "\n".join([*lines, *_as_lines(kept)]) + "\n"
+
+
+def _as_lines(keys: Mapping[str, Any]) -> list[str]:
+    return yaml.safe_dump(keys, sort_keys=False).splitlines() if keys else []
+
+
+def _rules(draft: _Draft, base: Ruleset | None) -> list[str]:
+    """The base's rules, with the new ones ahead of its catch-all and behind every other refusal that they could hide."""
+    # The proxy can't read a passthrough, so a rule by path for such a host would not load.
+    hosts = draft.lacking - {parse_url(entry, "https").host for entry in draft.hosts["passthrough"]}
+    trees = sorted(
+        (key, tree) for key, tree in draft.trees.items() if "://" not in key[0] or parse_url(key[0]).host in hosts
+    )
+    learned = [rule_line(tool, path) for (top, tool), tree in trees for path in tree.patterns(top)]
+    learned += [rule_line(*call) for call in sorted(draft.exact)]
+    if base is None:
+        return learned
+    everything = base.role_rules + base.shared_rules
+    own = base.role_rules if base.role else base.shared_rules[: len(base.policy.rules)]
+    cut = next((index for index, item in enumerate(own) if item.refuses_every_request), len(own))
+    hidden = [
+        item
+        for item in everything[cut:]
+        if learned and item.refuses and not item.refuses_every_request
+        if item.named_host is None or any(map(item.named_host.covers_host, hosts))
+    ]
+    before, after = ([written_rule(item.rule) for item in rules] for rules in (own[:cut] + hidden, own[cut:]))
+    return list(dict.fromkeys(before + learned + after))

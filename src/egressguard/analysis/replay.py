@@ -11,25 +11,32 @@ from egressguard.audit.reader import is_ip_address
 from egressguard.core.decision import BUILTIN_RULES, Action, Decision, Finding, decide, finding
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
+from egressguard.policy.ruleset import PUSH_TOOL
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
 
 Record = Mapping[str, Any]
 
 _IN_FLIGHT = 10_000
+_BY_HOST_ALONE = ("egress_not_allowed", "egress_blocked_domain", "egress_private_address")
+_TOOL_RULES = {
+    "destructive_command",
+    "risky_command",
+    "persistence",
+    "credential_file",
+    "dotenv_file",
+    "command_unparsed",
+}
 # These rest on a body, a header, a counter or a session's past, which the log does not hold. They stand as recorded.
-_AS_RECORDED = frozenset(
-    {name for name, rule in BUILTIN_RULES.items() if rule.fixed} - {"egress_metadata_endpoint"}
-    | {"secret_in_egress", "foreign_credential", "limit_exceeded"}
-    | {"prompt_injection", "session_tainted", "secret_from_result", "redaction_marker"}
-)
-_ADDRESS_IN_MESSAGE = re.compile(r"(?:resolves to|is at) ([0-9a-f.:]+),")
+_AS_RECORDED = frozenset(name for name, rule in BUILTIN_RULES.items() if not rule.replayable)
+_MASKED = re.compile(r"\[REDACTED:|…$|\(withheld")
 
 
 class Change(NamedTuple):
     record: Record
     before: Action
     after: Decision
+    doubt: str | None = None  # why the log can't tell whether it would really change
 
 
 class Replay:
@@ -87,9 +94,10 @@ class Replay:
         findings = list(ruleset.judge_http(str(record.get("tool")).removeprefix("http."), url).findings)
         addresses = [url.host] if is_address(url.host) else []
         for item in record.get("findings") or ():
-            named = _ADDRESS_IN_MESSAGE.findall(item["message"]) if item["where"] == "address" else []
-            addresses += filter(is_ip_address, named)
-            findings += ruleset.judge_push(item["where"]).findings if item["where"].startswith("refs/") else ()
+            addresses += filter(is_ip_address, [item.get("address")])
+            # The first release named a pushed ref only in `where`.
+            if tool := item.get("tool") or (PUSH_TOOL if item["where"].startswith("refs/") else None):
+                findings += ruleset.judge_named(tool, item.get("resource") or item["where"]).findings
         if self._policy.requires_identity and record.get("identity") != "token" and not self._role(record):
             findings.insert(0, finding("identity_required", "the policy requires a token or a listed source address"))
         return findings + ruleset.judge_addresses(url.host, url.port, addresses)
@@ -118,7 +126,41 @@ class Replay:
         before = Action(record.get("would_be") or record["action"])
         if record.get("approval"):
             before = Action.REVIEW
-        return Change(record, before, after) if after.action is not before else None
+        if self._hides_a_query(record, ruleset) and record.get("policy") != self._policy.hash:
+            return Change(record, before, after, "a rule looks at the query, whose values the log masks")
+        return Change(record, before, after, self._doubt(record, after)) if after.action is not before else None
+
+    def _doubt(self, record: Record, after: Decision) -> str | None:
+        """What else the decision may have rested on."""
+        findings, resource = record.get("findings") or (), str(record.get("resource") or "")
+        if record.get("policy") == self._policy.hash:
+            return "this very policy decided it, on more than the log holds"
+        if any(item["where"].startswith("header") and item["rule"] not in _AS_RECORDED for item in findings):
+            return "it was decided by a header, which the log does not hold"
+        if any(item["where"] == "address" and "address" not in item for item in findings):
+            return "the record does not hold the address"
+        if after.rule_id in _BY_HOST_ALONE:
+            return None
+        if _MASKED.search(resource):
+            return "part of the resource is masked"
+        rules = {item["rule"] for item in findings} - _AS_RECORDED - {item.rule for item in after.findings}
+        if record.get("source") != "proxy" and (rules & _TOOL_RULES) - self._policy.rule_actions.keys():
+            return "it was decided by arguments or a folder that the log does not hold"
+        return None
+
+    @staticmethod
+    def _hides_a_query(record: Record, ruleset: Ruleset) -> bool:
+        if "?" not in str(record.get("resource")) or not str(record.get("tool")).startswith("http."):
+            return False
+        return any(
+            item.binds_requests
+            and (
+                item.url.query is not None and item.url.host.covers_host(record.get("host") or "")
+                if item.url
+                else "=" in item.rule.resource
+            )
+            for item in ruleset.role_rules + ruleset.shared_rules
+        )
 
     def _role(self, record: Record) -> str | None:
         granted = record.get("identity") == "token" or record.get("source") == "library"

@@ -3,7 +3,9 @@
 import json
 import re
 
+from egressguard.core.decision import Action
 from egressguard.destinations import DEFAULT_PORTS, Url
+from egressguard.policy import Rule
 from egressguard.policy.patterns import ResourcePattern
 from egressguard.policy.url_patterns import readings
 
@@ -20,6 +22,12 @@ def rule_line(tool: str, resource: str) -> str:
     tool = "http.get" if tool.lower() == "http" else tool  # as a pattern, it would be every method
     name = tool if re.fullmatch(r"[A-Za-z]+[._][\w.]+|shell", tool, re.ASCII) else quoted(tool)
     return f"{{action: allow, tool: {name}, resource: {quoted(resource)}}}"
+
+
+def written_rule(rule: Rule) -> str:
+    action = "deny" if rule.action is Action.BLOCK else rule.action.value
+    description = f", description: {quoted(rule.description)}" if rule.description else ""
+    return f"{{action: {action}, tool: {quoted(rule.tool)}, resource: {quoted(rule.resource)}{description}}}"
 
 
 def host_entry(url: Url) -> str:

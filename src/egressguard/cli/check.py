@@ -105,9 +105,9 @@ def _push_as_the_proxy(ruleset: Ruleset, ref: str, secrets: Secrets) -> tuple[De
         raise UsageError("--resource is empty; name the ref to push, such as main or refs/tags/v1")
     ref = ref if ref.startswith("refs/") else f"refs/heads/{ref}"  # as git sends a branch
     steps, mask = [f"rules that name {PUSH_TOOL}, for {ref}"], secrets.scanner.mask
-    outcome = ruleset.judge_push(ref, steps)
+    outcome = ruleset.judge_named(PUSH_TOOL, ref, steps)
     findings = unredacted(ruleset.adjust(outcome.findings))
-    findings = [replace(item, message=mask(item.message), where=mask(item.where)) for item in findings]
+    findings = [item.masked(mask) for item in findings]
     findings = findings or [finding("policy_rule", f"no rule for {PUSH_TOOL} refuses the ref", action=Action.ALLOW)]
     decision = decide(findings, rule=outcome.rule, monitor=ruleset.monitor)
     return replace(decision, risk=Severity.MEDIUM), [mask(step) for step in steps]

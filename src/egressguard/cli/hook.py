@@ -8,6 +8,8 @@ import json
 import os
 import sys
 import threading
+import time
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,12 +18,13 @@ from typing import Any
 from egressguard.core.errors import UsageError
 
 _MAX_DEADLINE = 3600
+_SHARE_FOR_HOLDING = 0.75  # of the deadline; the rest is for recording a review that nobody answered
 
 
 def main(arguments: list[str]) -> None:
-    options = _parser().parse_args(arguments)
+    options, started = _parser().parse_args(arguments), time.monotonic()
     with _failing_closed(options.deadline), _starting_quickly():
-        reply = _claude_code(options)
+        reply = _claude_code(options, started)
         if "systemMessage" in reply:
             print(reply["systemMessage"], file=sys.stderr)
         if reply:
@@ -57,7 +60,7 @@ def _seconds(text: str) -> float:
     raise ArgumentTypeError(f"expected a number of seconds above 0 and up to {_MAX_DEADLINE}, not {text!r}")
 
 
-def _claude_code(options: Namespace) -> dict[str, Any]:
+def _claude_code(options: Namespace, started: float) -> dict[str, Any]:
     # Imported here, so that a broken installation blocks too.
     from egressguard.content.secrets.search import is_plain
 
@@ -72,13 +75,16 @@ def _claude_code(options: Namespace) -> dict[str, Any]:
         return {"systemMessage": f"egressguard: this hook answers only {EVENT}; move it there in your settings"}
     if options.audit_log and _is_standard_output(options.audit_log):
         raise UsageError("--audit-log can't be standard output, which carries the hook's answer")
-    guard = Guard(
-        options.policy,
-        agent=options.agent,
-        root=options.root or os.environ.get("CLAUDE_PROJECT_DIR") or event.get("cwd"),
-        audit_log=options.audit_log,
-        report=options.report.lower() not in ("0", "false", "f", "no", "n", "off"),
-    )
+    # Standard error can reach the model, and under `run` a protected variable is always unset.
+    with warnings.catch_warnings(action="ignore"):
+        guard = Guard(
+            options.policy,
+            agent=options.agent,
+            root=options.root or os.environ.get("CLAUDE_PROJECT_DIR") or event.get("cwd"),
+            audit_log=options.audit_log,
+            report=options.report.lower() not in ("0", "false", "f", "no", "n", "off"),
+        )
+    guard._oversight.hold_until = started + options.deadline * _SHARE_FOR_HOLDING
     return answer(event, guard)
 
 

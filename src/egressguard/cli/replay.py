@@ -21,10 +21,14 @@ def replay(
     state_dir: StateDir = None,
 ) -> None:
     """List the recorded decisions that a policy would change. Exits 1 if there are any."""
-    again, changed = Replay(Policy.from_file(file)), 0
-    for record, before, after in again.changes(read_records(State(state_dir).logs(logs))):
-        changed += 1
+    again, changed, unsure = Replay(Policy.from_file(file)), 0, 0
+    for record, before, after, doubt in again.changes(read_records(State(state_dir).logs(logs))):
         call = {name: record.get(name) for name in ("id", "ts", "session", "tool", "resource")}
+        if doubt:
+            unsure += 1
+            print(printable(f"can't tell  {call['tool']} {call['resource']}  [{call['id']}]  {doubt}"), file=sys.stderr)
+            continue
+        changed += 1
         if as_json:
             print(
                 json.dumps(
@@ -35,6 +39,7 @@ def replay(
             why = f"  {after.rule_id}: {after.reason}" if after.rule_id else ""
             print(printable(f"{before} -> {after.action}  {call['tool']} {call['resource']}  [{call['id']}]{why}"))
     skipped = f"; {again.skipped} had no request to judge" if again.skipped else ""
+    skipped += f"; can't tell for {unsure}" if unsure else ""
     print(f"{changed} of {again.judged} decision(s) would change{skipped}", file=sys.stderr)
     if changed:
         raise Exit(1)

@@ -57,7 +57,7 @@ def run(
     for line in summarize(log.records(), job.session, _log_command(settings, job.session)):
         print(line, file=sys.stderr)
     if learn:
-        _write_learned(learn, log, policy)
+        _write_learned(learn, log, policy, agent)
     sys.exit(status)
 
 
@@ -79,11 +79,11 @@ def _check_writable(path: Path) -> None:
         raise UsageError(f"--learn {path}: it exists already; choose another name, or remove it first")
 
 
-def _write_learned(path: Path, log: SessionLog, base: Policy) -> None:
+def _write_learned(path: Path, log: SessionLog, base: Policy, role: str | None) -> None:
     from egressguard.analysis.learn import draft_policy
 
     try:
-        replace_file(path, draft_policy(log.records(), name=path.stem, base=base).encode())
+        replace_file(path, draft_policy(log.records(), name=path.stem, base=base, role=role).encode())
     except OSError as error:
         raise UsageError(f"--learn {path}: {error.strerror}") from None
     print(f"egressguard: wrote {path}; read it, then use it with --policy", file=sys.stderr)

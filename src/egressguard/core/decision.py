@@ -1,8 +1,8 @@
 """The vocabulary that every layer shares: findings, and the decision that they come to."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
 
@@ -28,6 +28,13 @@ class Finding:
     limit: str | None = None  # the key under `limits` that was reached
     tool: str | None = None  # with `resource`, a further call that this one stands for, such as git.push of a ref
     resource: str | None = None
+
+    def masked(self, mask: Callable[[str], str]) -> "Finding":
+        """For a finding that quotes the traffic."""
+        quoted = {
+            name: mask(text) for name in ("message", "where", "host", "resource") if (text := getattr(self, name))
+        }
+        return replace(self, **quoted)  # type: ignore[arg-type]
 
     def to_dict(self) -> dict[str, str]:
         fields = {name: value for name in self.__slots__ if (value := getattr(self, name)) is not None}

@@ -19,6 +19,7 @@ _METADATA_ADDRESSES = frozenset(
             "fd20:ce::254",  # Google Cloud
             "168.63.129.16",  # Azure WireServer
             "100.100.100.200",  # Alibaba Cloud
+            "100.96.0.96",  # Volcano Engine
             "192.0.0.192",  # Oracle Cloud
             "fd00:c1::a9fe:a9fe",
             "169.254.0.23",  # Tencent Cloud
@@ -46,8 +47,10 @@ _METADATA_NAMES = frozenset(
 _METADATA_IN_NAME = re.compile(r"^instance-data\.[\w-]+\.compute\.internal$|(?:^|[.-])169[.-]254[.-]169[.-]254\.")
 # NAT64 (RFC 6052, RFC 8215) and the IPv4-compatible and translated forms keep an IPv4 address in their last bytes.
 _CARRY_IPV4 = [ip_network(text) for text in ("64:ff9b::/96", "64:ff9b:1::/48", "::/96", "::ffff:0:0:0/96")]
+_LOCAL_NAT64 = ip_network("64:ff9b:1::/48")
 _GLOBAL_UNICAST = ip_network("2000::/3")
-_PROTOCOL_ASSIGNMENTS = ip_network("192.0.0.0/24")  # older Pythons call part of it global
+# Which of these Python calls global depends on its release.
+_RESERVED = [ip_network(text) for text in ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "3fff::/20")]
 
 
 def effective_address(host: str) -> IPv4Address | IPv6Address:
@@ -60,19 +63,30 @@ def effective_address(host: str) -> IPv4Address | IPv6Address:
     return address
 
 
+def effective_addresses(host: str) -> list[IPv4Address | IPv6Address]:
+    """Each place where packets may end up. A local NAT64 prefix can have any of four lengths (RFC 6052 section 2.2)."""
+    address = ip_address(host)
+    if address not in _LOCAL_NAT64:
+        return [effective_address(host)]
+    packed = address.packed[:8] + address.packed[9:]
+    shorter = [IPv4Address(packed[start : start + 4]) for start in (6, 7, 8)]
+    return [effective_address(host), *(item for item in shorter if item.packed[0])]  # 0.0.0.0/8 leads nowhere
+
+
 @lru_cache(maxsize=4096)
 def is_public(host: str) -> bool:
     """Whether a normalised host is an address on the public internet."""
-    if not is_address(host):
-        return False
-    address = effective_address(host)
-    if address.version == 6 and address not in _GLOBAL_UNICAST:
-        return False
-    return address.is_global and not address.is_multicast and address not in _PROTOCOL_ASSIGNMENTS
+    return is_address(host) and all(
+        (address.version == 4 or address in _GLOBAL_UNICAST)
+        and address.is_global
+        and not address.is_multicast
+        and not any(address in network for network in _RESERVED)
+        for address in effective_addresses(host)
+    )
 
 
 @lru_cache(maxsize=4096)
 def is_metadata(host: str) -> bool:
     if is_address(host):
-        return effective_address(host) in _METADATA_ADDRESSES
+        return not _METADATA_ADDRESSES.isdisjoint(effective_addresses(host))
     return host in _METADATA_NAMES or bool(_METADATA_IN_NAME.search(host))

@@ -29,3 +29,12 @@ def running(decision: Decision) -> Iterator[None]:
 def explain(decision: Decision) -> str:
     outcome = "wants a person to approve" if decision.needs_review else "blocked"
     return f"egressguard {outcome} this call: {decision.reason} (rule {decision.rule_id}, decision {decision.id})"
+
+
+def explain_to_the_unattended(decision: Decision) -> str:
+    """Where the agent's own interface asks nobody."""
+    if not decision.needs_review:
+        return explain(decision)
+    if decision.approval:
+        return f"{explain(decision)}. It did not run. Try again once a person has approved {decision.approval}."
+    return f"{explain(decision)}. Nobody can be asked in this mode, so it did not run."

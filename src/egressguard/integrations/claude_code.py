@@ -4,22 +4,17 @@ import json
 from typing import Any, BinaryIO
 
 from egressguard.analysis.lint import allows_a_local_tool
-from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
-from egressguard.integrations.calls import explain
-from egressguard.policy import Ruleset, canonical_tools
+from egressguard.integrations.calls import explain, explain_to_the_unattended
+from egressguard.policy import canonical_tools
+from egressguard.tools.bookkeeping import is_bookkeeping
 from egressguard.tools.guard import Guard
 
 MAX_INPUT_BYTES = 32 << 20
 EVENT = "PreToolUse"
 
-# These touch only Claude Code's own plans and lists. A default of deny would otherwise stop it from planning.
-BOOKKEEPING_TOOLS = frozenset(
-    {
-        *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "ToolSearch", "BashOutput", "TodoWrite"),
-        *("TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskUpdate"),
-    }
-)
+# In any other permission_mode, a hook's "ask" reaches nobody, and in bypassPermissions the tool then runs.
+_MODES_THAT_ASK = (None, "default", "plan", "acceptEdits", "auto")
 _NO_LOCAL_TOOL = (
     "egressguard: this policy allows no local tool, so every file and shell call is denied. "
     "Add rules for shell, fs.read and fs.write, or start from `egressguard init NAME --template coding-agent`."
@@ -49,20 +44,16 @@ def answer(event: dict[str, Any], guard: Guard) -> dict[str, Any]:
         raise UsageError("the hook's input needs a tool_name and a tool_input object")
     ruleset = guard.policy.ruleset(guard.agent if guard.policy.agents else None)
     reply: dict[str, Any] = {} if allows_a_local_tool(ruleset) else {"systemMessage": _NO_LOCAL_TOOL}
-    if tool in BOOKKEEPING_TOOLS and not _objects_to(ruleset, tool):
+    if is_bookkeeping(ruleset, tool):
         return reply
     if event.get("cwd") and any(not name.startswith("http.") for name in canonical_tools(tool)):
         arguments = {**arguments, "cwd": event["cwd"]}  # an earlier `cd` moves where relative paths start
     decision = guard.scan_tool_call(tool, arguments, session=event.get("session_id"))
     if decision.denied:
+        asks = decision.needs_review and event.get("permission_mode") in _MODES_THAT_ASK
         reply["hookSpecificOutput"] = {
             "hookEventName": EVENT,
-            "permissionDecision": "ask" if decision.needs_review else "deny",
-            "permissionDecisionReason": explain(decision),
+            "permissionDecision": "ask" if asks else "deny",
+            "permissionDecisionReason": explain(decision) if asks else explain_to_the_unattended(decision),
         }
     return reply
-
-
-def _objects_to(ruleset: Ruleset, tool: str) -> bool:
-    outcome = ruleset.judge_call(tool, "")
-    return bool(ruleset.judge_tool_lists(tool)) or (outcome.rule is not None and outcome.action >= Action.REVIEW)

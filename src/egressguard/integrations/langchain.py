@@ -76,6 +76,8 @@ def guarded_tool_node(tools: Sequence[Any], guard: Guard, **options: Any) -> Run
 
 
 def _calls_in(state: Any, key: str) -> list[ToolCall]:
+    if isinstance(state, Mapping) and state.get("__type") == "tool_call_with_context":  # one call, by Send
+        return [state["tool_call"]]
     if isinstance(state, list) and state and isinstance(state[-1], dict) and state[-1].get("type") == "tool_call":
         return state
     messages = state if isinstance(state, list) else state[key] if isinstance(state, Mapping) else getattr(state, key)

@@ -44,12 +44,12 @@ class HostRules:
             if is_metadata(address):
                 if address != host:
                     message = f"the host resolves to {address}, a cloud metadata endpoint"
-                    findings.append(finding("egress_metadata_endpoint", message, "address"))
+                    findings.append(finding("egress_metadata_endpoint", message, "address", address=address))
                 continue
             if address != host and self._blocked.matches(address, port):
                 message = f"the host resolves to {address}, which is in blocked_domains"
-                findings.append(finding("egress_blocked_domain", message, "address"))
+                findings.append(finding("egress_blocked_domain", message, "address", address=address))
             if not (is_public(address) or self._private.matches(host, port) or self._private.matches(address, port)):
                 message = f"the host is at {address}, which is not public, and it is not in private_hosts"
-                findings.append(finding("egress_private_address", message, "address"))
+                findings.append(finding("egress_private_address", message, "address", address=address))
         return findings

@@ -2,12 +2,21 @@
 
 from functools import cache
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator
 
 from egressguard.policy.document import Document, read_file
-from egressguard.policy.schema import Host, ListOf, MapOf, Name, Rule, SecretsSection, Section
+from egressguard.policy.fields import FORMAT_FIELDS
+from egressguard.policy.schema import Host, ListOf, Rule, SecretsSection, Section, one_of
 
 _IN_WHEEL = Path(__file__).parents[1] / "policies"
 TEMPLATES = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "policies"
+
+
+class FormatsAt(Section):
+    hosts: ListOf[Host]
+    formats: ListOf[Annotated[str, BeforeValidator(one_of(*FORMAT_FIELDS))]]
 
 
 class Preset(Section):
@@ -15,7 +24,7 @@ class Preset(Section):
     allowed_domains: ListOf[Host]
     rules: ListOf[Rule] = []
     secrets: SecretsSection = SecretsSection()
-    opaque_fields: MapOf[Host, ListOf[Name]] = {}  # JSON paths of signatures and encrypted reasoning, by host
+    fields: ListOf[FormatsAt] = []  # whose signed and credential fields these hosts take
 
 
 @cache

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from egressguard.core.decision import Action, Finding, finding
 from egressguard.destinations import HostList, Url
+from egressguard.policy.fields import FORMAT_FIELDS, SpecialFields
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 from egressguard.policy.presets import load_preset
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from egressguard.policy.model import Policy
 
 PUSH_TOOL = "git.push"
+NAMED_ONLY = frozenset({PUSH_TOOL})  # calls that a request stands for, beside its method and URL
 Trace = list[str] | None
 
 _HTTP_TOOLS = tuple(f"http.{method}" for method in ("get", "head", "post", "put", "patch", "delete", "options"))
@@ -59,6 +61,12 @@ class CompiledRule:
         return self.tool.name.startswith("http.") or any(map(self.tool.matches_name, _HTTP_TOOLS))
 
     @property
+    def refuses_every_request(self) -> bool:
+        return (
+            self.refuses and self.rule.resource == "*" and not self.tool.resource and self.tool.name in ("*", "http.*")
+        )
+
+    @property
     def needs_the_request(self) -> bool:
         """Whether it tells requests to one host apart, by path or by method."""
         by_method = self.binds_requests and not self.tool.matches_name("http.connect")
@@ -88,7 +96,7 @@ class Ruleset:
             sections.append(preset.secrets)
         if is_open:
             self.role_rules, self.shared_rules = (
-                [item for item in rules if not (item.refuses and item.rule.resource == "*")]
+                [item for item in rules if not item.refuses_every_request]
                 for rules in (self.role_rules, self.shared_rules)
             )
         self.hosts = HostRules(allowed, policy.blocked_domains, policy.private_hosts, is_open)
@@ -105,7 +113,12 @@ class Ruleset:
         self._passthrough = HostList(policy.passthrough, all_ports=True)
         self._streamed = HostList(policy.stream_uploads, all_ports=True)
         self._redacted = HostList([host for section in sections for host in section.redact_for], all_ports=True)
-        self._opaque = [(HostList([h]), paths) for p in presets.values() for h, paths in p.opaque_fields.items()]
+        self._fields = [
+            (HostList(entry.hosts), FORMAT_FIELDS[name])
+            for preset in presets.values()
+            for entry in preset.fields
+            for name in entry.formats
+        ]
         self._allowances = [
             (entry, HostList(entry.to, all_ports=True))
             for section in sections
@@ -149,19 +162,24 @@ class Ruleset:
         first, *others = [self._judge_reading(tool, url, trace) for url in readings(resource)]
         return max([first, *others], key=lambda outcome: outcome.action) if others else first
 
-    def judge_push(self, ref: str, trace: Trace = None) -> Outcome:
-        """Only rules that name the tool count, so that a catch-all does not stop every push."""
-        pushed = CommandResource(ref, (ref.split("/", 2)[-1],))  # a refusing pattern may say main for refs/heads/main
-        if any(item.name != "*" and item.matches(PUSH_TOOL, pushed) for item in self._blocked_tools):
-            return Outcome((finding("tool_denied", f"pushing {ref} is in blocked_tools", ref),))
-        if outcome := self._first_match(PUSH_TOOL, pushed, trace, by_name_only=True):
-            named = [replace(item, message=f"pushing {ref} is {item.message}", where=ref) for item in outcome.findings]
+    def judge_named(self, tool: str, text: str, trace: Trace = None) -> Outcome:
+        """For one of NAMED_ONLY. Only rules that name the tool count, so that a catch-all does not stop every push."""
+        resource, what = CommandResource(text), f"{tool} {text}".strip()
+        if tool == PUSH_TOOL:
+            text = text if text.startswith("refs/") else f"refs/heads/{text}"  # as git sends a branch
+            # A refusing pattern may say main for refs/heads/main.
+            resource, what = CommandResource(text, (text.split("/", 2)[-1],)), f"pushing {text}"
+        call: dict[str, Any] = {"where": text, "tool": tool, "resource": text}
+        if any(item.name != "*" and item.matches(tool, resource) for item in self._blocked_tools):
+            return Outcome((finding("tool_denied", f"{what} is in blocked_tools", **call),))
+        if outcome := self._first_match(tool, resource, trace, by_name_only=True):
+            named = [replace(item, message=f"{what} is {item.message}", **call) for item in outcome.findings]
             return Outcome(tuple(named), outcome.rule)
         if any(
-            item.rule.action is Action.ALLOW and item.tool.name != "*" and item.tool.matches_name(PUSH_TOOL)
+            item.rule.action is Action.ALLOW and item.tool.name != "*" and item.tool.matches_name(tool)
             for item in self.role_rules + self.shared_rules
         ):
-            return Outcome((finding("policy_rule", f"rules allow pushing some refs, and {ref} is not one", ref),))
+            return Outcome((finding("policy_rule", f"allow rules name {tool}, and none matches {text}", **call),))
         return Outcome(())
 
     def judge_tool_lists(self, tool: str, resources: Sequence[Resource] = ()) -> list[Finding]:
@@ -196,8 +214,9 @@ class Ruleset:
     def streams_uploads(self, host: str, port: int) -> bool:
         return self._streamed.matches(host, port)
 
-    def opaque_paths(self, host: str) -> tuple[str, ...]:
-        return tuple(path for hosts, paths in self._opaque if hosts.matches(host) for path in paths)
+    def special_fields(self, host: str) -> SpecialFields:
+        known = [fields for hosts, fields in self._fields if hosts.matches(host)]
+        return SpecialFields(*(sum(paths, ()) for paths in zip(*known, strict=True)))
 
     def allows_secret(self, kind: str, fingerprint: str, host: str, port: int | None) -> bool:
         return any(

@@ -10,7 +10,8 @@ _NAMES = {
     """,
     "fs.read": """
         read read_file read_files read_many_files read_text_file file_read view view_file open_file notebook_read
-        glob grep ls list_dir list_directory list_files file_search search_files search_file_content
+        glob grep ls list_dir list_directory list_files file_search search_files search_file_content grep_search
+        grep_files view_image
     """,
     "fs.write": """
         write write_file write_to_file file_write create_file append_file save_file edit edit_file multi_edit
@@ -38,4 +39,6 @@ _MEANINGS |= {_key(meanings[0]): meanings for meanings in TOOL_NAMES if len(mean
 
 def canonical_tools(name: str) -> tuple[str, ...]:
     """Our names for a tool, whatever its case and separators: `WebFetch` is ("http.get",). Empty if it is unknown."""
+    if name == "Monitor":  # Claude Code's, which runs a command. In any other spelling the word says too little.
+        return ("shell",)
     return (name.lower(),) if name[:5].lower() == "http." else _MEANINGS.get(_key(name), ())

@@ -4,15 +4,19 @@ import asyncio
 import os
 import signal
 import sys
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.proxy.mode_servers import ProxyConnectionHandler
+from mitmproxy.proxy.mode_specs import ProxyMode
 from mitmproxy.proxy.server import ConnectionHandler
+from mitmproxy.proxy.server_hooks import ClientConnectedHook
 
 from egressguard.core.errors import UsageError
+from egressguard.destinations import normalize_host
 from egressguard.proxy.client import Client
 from egressguard.proxy.recorder import describe, say
 from egressguard.proxy.server import announce_reload
@@ -39,6 +43,7 @@ _UNSAFE_OPTIONS = (
     "emudhra",
     "emudhra_old",
     "ignore_hosts",
+    "proxyauth",  # Proxy-Authorization carries our sessions; the policy's identity.require does this job
     "ssl_insecure",
     "stream_large_bodies",
     "tcp_hosts",
@@ -60,6 +65,9 @@ class _Takeover:
         transport = cast(asyncio.Transport, writer.transport)
         transport.pause_reading()
         client = Client(await asyncio.shield(self._worker))
+        await ctx.master.addons.handle_lifecycle(ClientConnectedHook(handler.client))  # block_private and the like
+        if handler.client.error or not (_serves_other_machines() or _is_local(handler.client.peername[0])):
+            transport.abort()
         if transport.is_closing():
             return
         transport.set_protocol(client.front)
@@ -104,6 +112,21 @@ class EgressGuard:
                 _stop("the addon must be loaded at start, with `mitmdump -s`")
             _refuse_unsafe_options()
             _takeover = _Takeover()
+
+    def configure(self, _changed: set[str]) -> None:
+        _refuse_unsafe_options()
+        if not ctx.options.listen_host:  # mitmproxy's default is every address
+            ctx.options.update(listen_host="127.0.0.1")
+
+
+def _serves_other_machines() -> bool:
+    """Only if asked to. A listener may be bound before `configure` has changed the default."""
+    hosts = [ProxyMode.parse(mode).listen_host(ctx.options.listen_host) for mode in ctx.options.mode]
+    return any(host not in ("", "127.0.0.1") for host in hosts)
+
+
+def _is_local(address: str) -> bool:
+    return ip_address(normalize_host(address.partition("%")[0])).is_loopback
 
 
 def _refuse_unsafe_options() -> None:

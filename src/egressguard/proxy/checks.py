@@ -20,7 +20,7 @@ from egressguard.sessions.identity import Identity, NotIdentified, identify
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.store import Store, StoreError
 from egressguard.traffic.body import judge_body, unredacted
-from egressguard.traffic.evidence import evidence
+from egressguard.traffic.evidence import content_digest, evidence
 from egressguard.traffic.head import judge_head
 from egressguard.traffic.request import Request
 
@@ -120,6 +120,7 @@ class Checks:
         """Ask for an approval, and wait for it as long as the policy says."""
         request, _, identity = parts(call)
         shown = await self.in_scan_thread(evidence, request, call.resource, call.enforced.secrets)
+        content = await self.in_scan_thread(content_digest, request, call.enforced.secrets)
         hold_seconds = call.enforced.policy.review.hold_seconds
         deadline = time.monotonic() + hold_seconds
         decision = call.verdict()
@@ -138,6 +139,7 @@ class Checks:
                 resource=call.resource,
                 destination=f"{call.host}:{request.url.port}",
                 evidence=shown,
+                content=content,
                 hold_seconds=hold_seconds,
             )
         )

@@ -52,7 +52,8 @@ class LivePolicy:
         self._learning = learning
         self.error: str | None = None
         self._policy_file = FileWatch([path] if path else [])
-        self._load()
+        self.current = self._load()
+        self.was_unchanged = False  # whether the last reload read what was in force already
 
     def changed(self) -> bool:
         return any([self._policy_file.changed(), self._value_files.changed()])  # poll both
@@ -60,15 +61,18 @@ class LivePolicy:
     def reload(self) -> None:
         """Apply the file, or keep the last good policy and set `error`."""
         try:
-            self._load()
-            self.error = None
+            loaded, known = self._load(), self.current
         except UsageError as error:
-            self.error = str(error)
+            self.error, self.was_unchanged = str(error), False
+            return
+        is_same = loaded.policy.source == known.policy.source and loaded.secrets.are_those_of(known.secrets)
+        self.current = known if is_same else loaded
+        self.error, self.was_unchanged = None, is_same and not self.error
 
-    def _load(self) -> None:
+    def _load(self) -> Enforced:
         policy = Policy.from_file(self._path) if self._path else Policy.builtin()
         if self._learning:
             policy = policy.opened()
         secrets = Secrets.load(policy, self._key, strict=True)
         self._value_files = FileWatch(secrets.withheld_files)
-        self.current = Enforced(policy, secrets)
+        return Enforced(policy, secrets)

@@ -11,46 +11,10 @@ from mitmproxy.http import Response
 from egressguard.audit.display import printable
 from egressguard.content.decoding.git import refusal_report
 from egressguard.core.decision import Decision
+from egressguard.core.rules import builtin_rule
+from egressguard.protocols.providers import error_fields, provider_of
 from egressguard.proxy.call import Call
 
-_STATUSES = {
-    "request_unreadable": 400,
-    "identity_required": 407,
-    "identity_invalid": 407,
-    "request_too_large": 413,
-    "internal_error": 500,
-    "proxy_overloaded": 503,
-}
-# RFC 9209 section 2.3
-_PROXY_ERRORS = {
-    "egress_metadata_endpoint": "destination_ip_prohibited",
-    "egress_private_address": "destination_ip_prohibited",
-    "egress_own_port": "proxy_loop_detected",
-    "request_unreadable": "http_request_error",
-    "internal_error": "proxy_internal_error",
-    "proxy_overloaded": "connection_limit_reached",
-}
-_REMEDIES = {
-    "egress_metadata_endpoint": "Nothing: no policy opens a cloud metadata endpoint.",
-    "egress_own_port": "Nothing: no policy opens the proxy's own ports.",
-    "egress_private_address": "Add the host to private_hosts in the policy, if it is meant to be at a private address.",
-    "egress_blocked_domain": "Take the host out of blocked_domains in the policy.",
-    "egress_not_allowed": "Add the host to allowed_domains in the policy, with its port unless that is 80 or 443.",
-    "egress_exfil_service": "Name the host in allowed_domains in the policy.",
-    "egress_raw_ip": "Use the host's name, or change egress_raw_ip under rule_actions in the policy.",
-    "egress_name_mismatch": "Use one host name in the CONNECT, the TLS handshake and the Host header.",
-    "secret_in_egress": "Take the secret out, or list its fingerprint and this host under secrets.allow in the policy.",
-    "protected_value": "Take the value out: the policy says that it may never leave.",
-    "foreign_credential": "Send the placeholder, or set allow_other on this host's entry under credentials.",
-    "request_too_large": "Send less, raise limits.max_body_bytes, or list the host under stream_uploads in the policy.",
-    "request_unreadable": "Send well-formed HTTP, encoded with gzip, deflate, br or zstd if at all.",
-    "identity_required": "Put a token from `egressguard token` in the proxy URL: http://SESSION:TOKEN@HOST:PORT.",
-    "identity_invalid": "Issue a token for a new session with `egressguard token`.",
-    "limit_exceeded": "Raise the value under limits in the policy.",
-    "proxy_overloaded": "Retry shortly, or raise --max-buffered-bytes or --max-client-connections.",
-    "internal_error": "Look for the cause in the proxy's standard error.",
-}
-_RULE_REMEDY = "Add an allow rule for this request to the policy, ahead of any rule that denies it."
 _GRPC_STATUSES = {400: 13, 413: 8, 429: 8, 500: 13, 502: 14, 503: 14, 504: 14}
 _GRPC_PERMISSION_DENIED = 7
 
@@ -68,11 +32,11 @@ def summary(decision: Decision) -> str:
 def refusal(call: Call, *, tunnelled: bool) -> Response:
     decision = call.decision or call.verdict()
     rule = decision.rule_id or "internal_error"
-    status = _STATUSES.get(rule, 403)
+    status = builtin_rule(rule).status
     headers = {
         "X-Egressguard-Rule": rule,
         "X-Egressguard-Decision": decision.id,
-        "Proxy-Status": f"egressguard; error={_PROXY_ERRORS.get(rule, 'http_request_denied')}",
+        "Proxy-Status": f"egressguard; error={builtin_rule(rule).proxy_error}",
     }
     if rule == "limit_exceeded" and any(item.where.endswith("requests_per_minute") for item in decision.findings):
         status, headers["Retry-After"] = 429, "60"
@@ -82,7 +46,7 @@ def refusal(call: Call, *, tunnelled: bool) -> Response:
         status = 403  # inside a tunnel the client would take a 407 for the origin's
     elif status == 407:
         headers["Proxy-Authenticate"] = 'Basic realm="egressguard"'
-    remedy = _REMEDIES.get(rule, _RULE_REMEDY)
+    remedy = builtin_rule(rule).remedy
     if decision.approval:
         headers["X-Egressguard-Approval"] = decision.approval
         if decision.needs_review:
@@ -122,6 +86,9 @@ def _answer(call: Call, status: int, headers: dict[str, str], lines: list[str], 
     if call.request and call.request.is_grpc:
         response = Response.make(status, b"", {"Content-Type": "application/grpc"})
         headers |= grpc_status(status, fields["error"])
+    elif call.request and (provider := provider_of(call.request.url.host, call.request.url.path, values)):
+        message = ". ".join(filter(None, (fields["error"], fields.get("remedy"))))
+        response = json_response(status, fields | error_fields(provider, status, fields.get("rule", ""), message))
     elif "json" in values.get("accept", "").lower():
         response = json_response(status, fields)
     else:

@@ -55,7 +55,8 @@ def announce_reload(setup: Setup) -> None:
     if setup.policy.error:
         say(f"keeping the last good policy: {setup.policy.error}")
     elif not setup.settings.quiet:
-        say(f"reloaded the policy {policy.name} ({policy.hash[:12]})")
+        named = f"the policy {policy.name} ({policy.hash[:12]})"
+        say(f"{named} is unchanged" if setup.policy.was_unchanged else f"reloaded {named}")
 
 
 class _Server:

@@ -77,7 +77,9 @@ class Worker:
         if policy.error:
             self._recorder.event("policy_rejected", policy=policy.current.policy.hash, error=policy.error)
         else:
-            self._recorder.event("policy_loaded", policy=policy.current.policy.hash)
+            self._recorder.event(
+                "policy_unchanged" if policy.was_unchanged else "policy_loaded", policy=policy.current.policy.hash
+            )
         self._show_policy()
         for client, call in self._calls():
             if call.decision and call.enforced is not policy.current:

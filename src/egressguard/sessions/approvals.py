@@ -76,17 +76,18 @@ class Approvals:
         resource: str,
         destination: str,
         evidence: str,
+        content: str = "",
         hold_seconds: float = 0,
     ) -> Approval:
         """The approval for this call, which retries share. If it comes back approved, it has been spent on this call.
 
-        Raises TooManyApprovals.
+        `content` is a digest of all that the call would send or do. Raises TooManyApprovals.
         """
         asked = [item for item in decision.findings if item.action is Action.REVIEW]
         causes = sorted({(item.rule, item.fingerprint or item.message) for item in asked})
         grant = _digest(identity.key, identity.role, destination, causes)
+        subject, now = _digest(grant, identity.session, tool, content or (resource, evidence)), time.time()
         resource = without_query_values(resource)
-        subject, now = _digest(grant, tool, resource), time.time()
         slot = subject[:_SLOT_LENGTH]
         if granted := self._read(grant)[1]:
             known = self._read(slot)[1]

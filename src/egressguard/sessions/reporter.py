@@ -61,12 +61,13 @@ class Reporter:
         resource: str,
         host: str | None = None,
         evidence: str = "",
+        content: str = "",
         agent: str | None = None,
         hold_seconds: float = 0,
     ) -> Decision:
         """Queue the decision, and wait up to `hold_seconds`. Unanswered, it stays a review with the approval's id."""
         deadline = time.monotonic() + hold_seconds
-        call = {"tool": tool, "resource": resource, "host": host, "evidence": evidence}
+        call = {"tool": tool, "resource": resource, "host": host, "evidence": evidence, "content": content}
         while True:
             left = max(0, deadline - time.monotonic())
             answer = self._post(REVIEWS_PATH, decision, agent, hold_seconds=left, **call)

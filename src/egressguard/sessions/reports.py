@@ -34,6 +34,7 @@ class _Report(BaseModel):
     host: str | None = None
     policy: _Id | None = None
     evidence: str = ""
+    content: str = ""
     hold_seconds: Annotated[float, Field(ge=0, le=3600)] = 0
 
 
@@ -84,6 +85,7 @@ class ReportDesk:
                 # The agent words all of this, so it must never come to equal a proxied request's destination.
                 destination=f"tool {tool}: {host or resource}",
                 evidence=mask(report.evidence)[:8000],
+                content=report.content and f"{resource} {report.content}",
                 hold_seconds=report.hold_seconds,
             )
         except TooManyApprovals:

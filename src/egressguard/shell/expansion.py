@@ -11,6 +11,8 @@ from egressguard.shell.reader import Reader, output_of
 _PLAIN_WORD = re.compile(r"[^\\'\"$`{<>\s]*")
 _BLANKS = re.compile(r"[ \t\n]+")
 _USUAL_VALUES = {"HOME": ["~"], "USERPROFILE": ["~"], "IFS": [" "], "XDG_CONFIG_HOME": ["~/.config"]}
+# A CI job's scratch files. GITHUB_ENV and GITHUB_PATH are left out, since they choose what later steps run.
+_USUAL_VALUES |= {name: [f"/tmp/{name}"] for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "RUNNER_TEMP")}
 
 _MAX_ALTERNATIVES = 256
 _SHARED = r"""

@@ -16,6 +16,7 @@ from egressguard.shell.wrappers import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS
 class FileAccess(NamedTuple):
     path: str
     writes: bool = False
+    deletes: bool = False
 
 
 # Their arguments are text, or commands that are judged on their own.
@@ -68,10 +69,15 @@ _NOT_FILES = {program: _NEVER_FILES | words(text) for program, text in _SHORT_TE
 _GIT_ONLY_NAMES = words("check-ignore check-attr ls-files status rm reset restore update-index branch tag config clean")
 
 _COPIERS = words("cp mv install ln rsync scp copy move xcopy copy-item move-item cpi mi")
-_WRITERS = words("""
-    tee sponge truncate vi vim nvim nano emacs ed patch notepad rm unlink shred del erase remove-item ri
+_MOVERS = words("mv move move-item mi")
+_REMOVERS = words("rm rmdir unlink shred del erase remove-item ri")
+_WRITERS = _REMOVERS | words("""
+    tee sponge truncate vi vim nvim nano emacs ed patch notepad
     set-content add-content out-file new-item tee-object clear-content ac ni
 """)
+_PATCHED_FILE = re.compile(
+    r"^(?:[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.MULTILINE
+)
 _OUTPUT_OPTIONS = {
     "curl": ("-o", "--output"),
     "wget": ("-O", "--output-document", "-P", "--directory-prefix"),
@@ -88,6 +94,11 @@ _POWERSHELL_TEXT = words("-value -pattern -inputobject -body -exclude -encoding 
 _WINDOWS_PROGRAM = re.compile(
     r"[a-z]+-(?:content|item|file|object|string|archive|webrequest|restmethod)|sls|iwr|irm|ac"
 )
+
+
+def patched_files(patch: str) -> list[str]:
+    """For a unified diff, or the format of Codex's apply_patch."""
+    return [path.strip() for path in _PATCHED_FILE.findall(patch) if path != "/dev/null"]
 
 
 def holds_only_text(command: Command) -> bool:
@@ -130,9 +141,9 @@ def files(command: Command) -> list[FileAccess]:
     if command.code:
         found += [FileAccess(*access) for access in files_in(command.code)]
     if command.dialect != "bash":
-        found = [FileAccess(path.replace("\\", "/"), writes) for path, writes in found]
+        found = [access._replace(path=access.path.replace("\\", "/")) for access in found]
     if command.folder:
-        return [FileAccess(locate(path, command.folder), writes) for path, writes in found if path]
+        return [access._replace(path=locate(access.path, command.folder)) for access in found if access.path]
     return [access for access in found if access.path]
 
 
@@ -146,6 +157,11 @@ def _named(command: Command) -> Iterator[FileAccess]:
     if command.dialect == "powershell" and (call := _FILE_METHOD.search(command.written)):
         texts = [inner.stdin or inner.argv[0] for inner in command.substitutions if inner.argv]
         yield from (FileAccess(text, call[1].lower() != "read") for text in texts[:1])
+    if program in ("apply_patch", "applypatch"):
+        yield from (
+            FileAccess(path, True) for text in [command.stdin or "", *arguments] for path in patched_files(text)
+        )
+        return
     if program == "getent":
         yield from (FileAccess(f"/etc/{database}") for database in Options(arguments, ("-s",)).operands[:1])
         return
@@ -167,7 +183,7 @@ def _named(command: Command) -> Iterator[FileAccess]:
             continue
         if match and program == "curl" and word[match.start(1) - 1] == "=":
             continue  # a form's value; curl reads a file only after @ or <
-        yield FileAccess(match[1], word.startswith("of=")) if match else FileAccess(word, writes)
+        yield FileAccess(match[1], word.startswith("of=")) if match else FileAccess(word, writes, program in _REMOVERS)
         if program in ("git", "docker", "kubectl") and ":" in word and "://" not in word:
             yield FileAccess(word.partition(":")[2])  # HEAD:.env, or a container's file
     for path in _outputs(program, arguments):
@@ -228,5 +244,5 @@ def _copied(command: Command, named: list[str]) -> Iterator[FileAccess]:
         return  # starting a settings file from its template shows no secret
     yield FileAccess(target, True)
     for source in sources:
-        yield FileAccess(source)
+        yield FileAccess(source, deletes=command.program in _MOVERS)
         yield FileAccess(posixpath.join(target, posixpath.basename(source.rstrip("/"))), True)

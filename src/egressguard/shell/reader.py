@@ -163,6 +163,11 @@ def output_of(command: Command) -> str | None:
         return template.replace("\\n", "\n")
     if program in ("cat", "tee") and (program == "tee" or not arguments):
         return command.stdin
+    if program == "mktemp":
+        options = Options(arguments, ("-p", "--suffix"))
+        in_folder = options.has("-p", "-t", "--tmpdir") or not options.operands
+        folder = next(iter(options.values("-p", "--tmpdir")), "/tmp") if in_folder else command.folder
+        return locate(next(iter(options.operands), "tmp.XXXXXXXXXX"), folder)
     if program == "pwd":
         return command.folder or "."
     if program in ("which", "realpath", "readlink", "command"):

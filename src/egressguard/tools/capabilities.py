@@ -108,6 +108,8 @@ def _inferred(canonical: tuple[str, ...], parts: set[str]) -> set[str]:
         found |= _BY_CANONICAL.get(meaning) or {"network", *(["read"] if reads else [])}
     if canonical:
         return found
+    if "stdin" in parts:  # what is typed there may reach a shell
+        return {"exec"}
     found = {capability for capability, clues in _WORDS.items() if not clues.isdisjoint(parts)}
     if (
         "read" in found

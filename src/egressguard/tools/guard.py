@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, Self
 
 from egressguard.content.errors import ContentError
@@ -244,15 +245,19 @@ class Guard:
 
     def _shown(self, judgement: Judgement, tool: Tool | None, arguments: Arguments | None, decision: Decision) -> Shown:
         host = next((host for host, _ in judgement.hosts if host), None)
-        evidence = ""
+        evidence = content = ""
         if decision.needs_review and arguments:
             lines = [f"{item.key}: {item.text}" if item.key else item.text for item in arguments.fields]
             evidence = self._mask(judgement, "\n".join(lines))[:_SHOWN_CHARACTERS]
+            content = sha256(
+                ascii(sorted(arguments.fields, key=lambda item: (item.parent, item.key))).encode()
+            ).hexdigest()
         return Shown(
             self._engine.secrets.label(tool.name) if tool else "(unreadable)",
             self._mask(judgement, judgement.resource),
             host and self._mask(judgement, host),
             evidence,
+            content,
         )
 
 

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from egressguard.core.decision import Action, Finding, Severity, finding
-from egressguard.policy import Outcome, PathResource, Resource, resolve_path
+from egressguard.policy import Outcome, PathResource, Resource, Ruleset, resolve_path
+from egressguard.policy.ruleset import NAMED_ONLY
 from egressguard.shell.destinations import Destination
 from egressguard.shell.model import locate
 from egressguard.tools.arguments import Arguments
@@ -116,27 +117,37 @@ def _judge_tool_lists(engine: Engine, judgement: Judgement, tool: Tool, *, has_r
     findings = [] if has_requests and not own else ruleset.judge_tool_lists(tool.name, own)
     others = [(name, resource) for name, resource in judgement.subjects if name != tool.name] + judgement.side_effects
     for name, resource in others:
-        findings += [item for item in ruleset.judge_tool_lists(name, [resource]) if item.rule == "tool_denied"]
+        is_named = name in NAMED_ONLY
+        listed = (
+            ruleset.judge_named(name, str(resource)).findings
+            if is_named
+            else ruleset.judge_tool_lists(name, [resource])
+        )
+        findings += [item for item in listed if item.rule == "tool_denied"]
     return findings + (engine.tool_policy.judge_tool(tool.name, own + judgement.urls) if engine.tool_policy else [])
 
 
+def _judge_by_rules(ruleset: Ruleset, tool: str, resource: Resource, trace: list[str] | None = None) -> Outcome:
+    if tool.lower() not in NAMED_ONLY:
+        return ruleset.judge_call(tool, resource, trace)
+    outcome = ruleset.judge_named(tool.lower(), str(resource).strip(), trace)
+    passes = finding("policy_rule", f"no rule for {tool} refuses it", action=Action.ALLOW)
+    return outcome if outcome.findings else Outcome((passes,))
+
+
 def _judge_rules(engine: Engine, judgement: Judgement) -> None:
-    if not (engine.ruleset.role_rules or engine.ruleset.shared_rules or judgement.trace is not None):
-        if judgement.subjects:  # the default is the same for them all
-            judgement.findings += engine.ruleset.judge_call(*judgement.subjects[0]).findings
-        return
     outcomes: list[Outcome] = []
     for name, resource in judgement.subjects:
         if judgement.trace is not None:
             judgement.note(f"rules for {name} {resource}")
-        outcome = engine.ruleset.judge_call(name, resource, judgement.trace)
+        outcome = _judge_by_rules(engine.ruleset, name, resource, judgement.trace)
         if len(judgement.subjects) > 1 and outcome.findings[0].action is not Action.ALLOW:
             part = f"{name} {resource}"
             named = [replace(item, message=f"{item.message} (for {part})") for item in outcome.findings]
             outcome = Outcome(tuple(named), outcome.rule)
         outcomes.append(outcome)
     for name, resource in judgement.side_effects:
-        outcome = engine.ruleset.judge_call(name, resource)
+        outcome = _judge_by_rules(engine.ruleset, name, resource)
         # A rule for every tool has had its say on the call itself.
         if outcome.rule and outcome.rule.tool != "*" and outcome.action is not Action.ALLOW:
             judgement.note(f"as {name} {resource}, it is {outcome.findings[0].message}")

@@ -1,6 +1,8 @@
 """Where a Guard's decisions go: its own audit log, the proxy, and whoever answers reviews."""
 
+import math
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -25,6 +27,7 @@ class Shown:
     resource: str
     host: str | None
     evidence: str = ""
+    content: str = ""  # a digest of the whole call, which is all that an answer given once covers
 
 
 def failed(decision: Decision, cause: str) -> Decision:
@@ -45,6 +48,7 @@ class Oversight:
         if on_review is not None and not callable(on_review):
             raise TypeError("on_review must be a function of a decision and a call")
         self._engine, self._agent, self._on_review = engine, agent, on_review
+        self.hold_until = math.inf  # on the monotonic clock, for a caller that has a deadline of its own
         self._log: AuditLog | None = None
         self._reporter: Reporter | None = None
         # Imported only when they are used, since a hook's process pays for every import.
@@ -74,8 +78,11 @@ class Oversight:
                 tool=shown.tool,
                 resource=shown.resource,
                 evidence=shown.evidence,
+                content=shown.content,
                 agent=self._agent,
-                hold_seconds=self._engine.ruleset.policy.review.hold_seconds,
+                hold_seconds=max(
+                    0, min(self._engine.ruleset.policy.review.hold_seconds, self.hold_until - time.monotonic())
+                ),
             )
         except UsageError as error:
             return failed(decision, str(error))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from egressguard.content.errors import TooLarge
+from egressguard.shell.operands import patched_files
 from egressguard.shell.options import words
 from egressguard.shell.reader import MAX_CHARACTERS
 from egressguard.tools.arguments import COMMAND_KEYS, Arguments, Field
@@ -28,7 +29,7 @@ _LONGEST_NAME = 8192
 _ENCODED_DATA = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]+")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://\S")
 _FILE_URL = re.compile(r"(?i)file:(?://(?:localhost)?)?(?:/(?=[a-z]:))?([^?#]*)")
-_PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.M)
+_URL_IN_TEXT = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,31}://\S+")
 
 
 @dataclass(slots=True)
@@ -95,9 +96,12 @@ def find_targets(tool: Tool, arguments: Arguments) -> Targets:
     if tool.is_shell and not targets.commands:
         targets.commands, targets.possible_commands = targets.possible_commands, []
     if tool.takes_path and not targets.paths:
-        targets.paths = targets.possible_paths or (["."] if tool.canonical == ("fs.read",) else [])
+        named = [path for path in targets.possible_paths if path not in arguments.named({"include_pattern"})]
+        targets.paths = named or (["."] if tool.canonical == ("fs.read",) else [])
     if tool.http_method and not targets.urls:
-        targets.urls, targets.possible_urls = targets.possible_urls, []
+        # Gemini's web_fetch takes its URLs inside a prompt.
+        prompted = [url.rstrip(".,;:!?)") for text in arguments.named({"prompt"}) for url in _URL_IN_TEXT.findall(text)]
+        targets.urls, targets.possible_urls = targets.possible_urls + prompted, []
     if not (targets.commands or targets.paths or targets.urls or targets.texts):
         only = arguments.fields[0] if len(arguments.fields) == 1 else Field("", "")
         targets.texts, targets.is_content = [only.text], only.key.rpartition("_")[2] in _PROSE_KEYS
@@ -109,7 +113,7 @@ def _add_resource(targets: Targets, tool: Tool, text: str) -> None:
     if tool.is_shell:
         targets.commands.append(text)
     elif tool.name.lower() == "apply_patch" and "\n" in text:
-        targets.paths += _PATCHED_FILE.findall(text)
+        targets.paths += patched_files(text)
     elif tool.takes_path or _FILE_URL.match(text):
         targets.add_path(text)
     elif tool.http_method or (tool.takes_url and not tool.searches) or (_URL.match(text) and " " not in text.strip()):
@@ -134,7 +138,7 @@ def _add_named(targets: Targets, tool: Tool, item: Field) -> None:
     key, text = item.key, item.text
     last = key.rpartition("_")[2]
     runs = "exec" in tool.capabilities
-    if key in _FOLDER_KEYS:
+    if key in _FOLDER_KEYS or (tool.is_shell and key in ("dir_path", "directory")):
         targets.folder = text
     elif tool.runs_code and not tool.is_shell and (key in _CODE_KEYS or key in COMMAND_KEYS):
         targets.code.append(text)
@@ -147,11 +151,13 @@ def _add_named(targets: Targets, tool: Tool, item: Field) -> None:
     elif runs and key in ("sql", "query", "statement"):
         targets.sql.append(text)
     elif key in ("patch", "diff", "input") and "write" in tool.capabilities and "\n" in text:
-        targets.paths += [path for path in _PATCHED_FILE.findall(text) if path != "/dev/null"]
+        targets.paths += patched_files(text)
     elif key == "pattern" and tool.name.lower() == "glob":
         # A glob lists names only, but it can look outside its folder.
         if text.startswith(("/", "~", "..")):
             targets.paths.append(re.split(r"[*?\[{]", text)[0])
+    elif key == "include_pattern" and tool.takes_path:
+        targets.possible_paths.append(text)
     elif item.parent in ("body", "json", "data", "payload", "params") and tool.http_method:
         return
     elif last in _URL_KEYS and not _FILE_URL.match(text):

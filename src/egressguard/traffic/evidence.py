@@ -1,15 +1,19 @@
 """What a reviewer is shown of a request."""
 
 import re
+from contextlib import suppress
 
 from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import ContentError
-from egressguard.traffic.head import CREDENTIAL_NAME
+from egressguard.traffic.head import CREDENTIAL_NAME, METHOD_OVERRIDES
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
 _SHOWN_CHARACTERS = 2000
 _SEARCHED_BYTES = 1024 * 1024
+_BOUNDARY = re.compile(r'multipart/.*?\bboundary="?([^";]+)', re.IGNORECASE)
+# These say what is done, or to what. Others, such as a retry's count or a signature, change between attempts.
+_MEANINGFUL_HEADERS = (*METHOD_OVERRIDES, "x-amz-target", "x-amz-copy-source", "soapaction", "destination")
 _PARAMETER = re.compile(r"(?<=[?&])([^?&=]*)=[^&]*")
 
 
@@ -23,6 +27,22 @@ def evidence(request: Request, resource: str, secrets: Secrets) -> str:
     ]
     head = secrets.scanner.mask("\n".join(lines))[:_SHOWN_CHARACTERS]
     return f"{head}\n\n{_excerpt(request, secrets)}".rstrip()
+
+
+def content_digest(request: Request, secrets: Secrets) -> str:
+    """What tells this request from another, and stays the same when a client sends it again."""
+    body, content_type = request.body, request.content_type
+    with suppress(ContentError):
+        body = decode(body, request.content_encoding, secrets.max_body_bytes)  # gzip's header has a time in it
+    if boundary := _BOUNDARY.match(content_type):
+        content_type = content_type.replace(boundary[1], "")
+        pieces = body.split(b"--" + boundary[1].encode("latin-1"))
+    else:
+        pieces = [body]
+    meaning = [request.method, str(request.url), content_type, *map(request.values.get, _MEANINGFUL_HEADERS)]
+    if not body:
+        meaning.append(request.values.get("content-length", "0"))  # all that is known of a body that will stream
+    return secrets.scanner.digest(ascii(meaning).encode(), *pieces)
 
 
 def _without_credential(parameter: re.Match[str]) -> str:

@@ -15,7 +15,7 @@ from egressguard.traffic.secrets import Secrets
 # A header or query parameter of such a name is where a credential belongs.
 CREDENTIAL_NAME = re.compile(r"auth|token|key|secret|credential|cookie|session|sig|jwt|assertion|protocol", re.I)
 # Many servers act on these in place of the request's own method.
-_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 # What a signature names but can't be forged from; any S3-compatible host needs them.
 _AWS_SIGNER_KINDS = frozenset({"aws_access_key_id", "aws_session_token"})
 _WITHHELD = "(withheld)"
@@ -27,10 +27,12 @@ def judge_head(request: Request, ruleset: Ruleset, secrets: Secrets) -> tuple[Ou
     tunnelled = request.method == "CONNECT"
     outcome = ruleset.judge_tunnel(url.host, url.port) if tunnelled else ruleset.judge_http(request.method, url)
     findings = list(outcome.findings)
-    for header in _METHOD_OVERRIDES:
+    for header in METHOD_OVERRIDES:
         if method := request.values.get(header):
             overridden = ruleset.judge_http(secrets.label(method), url)  # a finding may quote the method
-            findings += [item for item in overridden.findings if item not in findings]
+            findings += [
+                replace(item, where=f"header {header}") for item in overridden.findings if item not in findings
+            ]
 
     try:
         host_hits = secrets.scanner.scan_host(request.typed_host or url.host)

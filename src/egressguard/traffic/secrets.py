@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Self, TypeVar
 
-from egressguard.content.secrets.kinds import home_hosts
+from egressguard.content.secrets.kinds import GENERIC, home_hosts
 from egressguard.content.secrets.scanner import Hit, Scanner
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList
@@ -20,6 +20,11 @@ _Source = TypeVar("_Source", str, Path)
 @cache
 def _home(kind: str) -> HostList:
     return HostList(home_hosts(kind), all_ports=True)
+
+
+def is_issued_by(kind: str, host: str) -> bool:
+    """Whether a secret of this kind could be that host's own. Many issuers' tokens are JWTs, or have no mark at all."""
+    return kind in (GENERIC, "jwt") or ("*" not in home_hosts(kind) and _home(kind).matches(host))
 
 
 class Secrets:
@@ -47,6 +52,9 @@ class Secrets:
         if strict and secrets.warnings:
             raise PolicyError(secrets.warnings[0])
         return secrets
+
+    def are_those_of(self, other: "Secrets") -> bool:
+        return self._values == other._values
 
     def label(self, text: str) -> str:
         """Mask a short text that recurs in every record, such as a session's name."""

@@ -62,6 +62,11 @@ def locate(found: Found, data: bytes) -> list[Located]:
         if free or match.protected:
             member = tar_member(data, start)
             kept[start, match.value] = item._replace(places=(member, *item.places)) if member else item
+    # One secret has one kind, also where it is bare in one place and assigned to a name in another.
+    kinds = {item.match.value: item.match for item in kept.values() if item.match.kind != GENERIC}
+    for key, item in kept.items():
+        if item.match.kind == GENERIC and (known := kinds.get(item.match.value)):
+            kept[key] = item._replace(match=item.match._replace(kind=known.kind, severity=known.severity))
     return sorted(kept.values(), key=lambda item: (item.start, -item.end))
 
 

@@ -4,6 +4,7 @@ import hmac
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from hashlib import sha256
 
 from egressguard.content.decoding.labels import host_readings
 from egressguard.content.decoding.layers import Budget, Found, Match, apply
@@ -66,7 +67,7 @@ class Scanner:
             return self.scan(host.encode(errors="replace"), "host") if self._custom else []
         return self.scan(host_readings(host), "host")
 
-    def scan_header(self, name: str, value: bytes) -> list[Hit]:
+    def scan_header(self, name: str, value: bytes, where: str = "") -> list[Hit]:
         if value in self._clean_values:
             return []
         located = self._locate(value)
@@ -78,7 +79,7 @@ class Scanner:
             return []
         if _CREDENTIAL_HEADER.search(name):  # `session_token=...` is just what a cookie looks like
             located = [item for item in located if item.match.kind != GENERIC]
-        return self._hits(located, f"header {name}")
+        return self._hits(located, where or f"header {name}")
 
     def scan_body(
         self,
@@ -114,12 +115,16 @@ class Scanner:
 
         def replacement(match: Match) -> bytes | None:
             hit = self._hit(match, "")
-            return marker(hit).encode() if hit.fingerprint in fingerprints else None
+            return markers.setdefault(match.value, marker(hit).encode()) if hit.fingerprint in fingerprints else None
 
         decoded = Body.decoded(body, content_encoding, max_bytes)
         data = decoded.data
+        markers: dict[bytes, bytes] = {}
         for _ in range(_REDACTION_PASSES):
             found = self._search_body(data, content_type, max_bytes)
+            # Of two readings of a secret, the marker names the one that was reported.
+            for item in locate(found, data) if found else ():
+                replacement(item.match)
             if not found or not (edits := edits_for(found, data, replacement, opaque_test(data, opaque_paths))):
                 break
             require_editable(found, data, edits)
@@ -131,6 +136,10 @@ class Scanner:
         if data.lstrip()[:1] in (b"{", b"[") and not is_json(data) and is_json(decoded.data):
             raise CannotRedact("a marker in its place would not be valid JSON")
         return decoded.encoded(data)
+
+    def digest(self, *parts: bytes) -> str:
+        """Tells contents apart, and gives nobody without the key a way to check a guess at one."""
+        return hmac.digest(self._key, b"".join(sha256(part).digest() for part in parts), "sha256").hex()
 
     def lines(self, data: bytes) -> list[tuple[int, Hit]]:
         """Every secret in a file, with the line on which it or its wrapping starts."""

@@ -1,0 +1,147 @@
+"""A model's reply in each provider's format. A part of a reply is text, or a Call."""
+
+import json
+import uuid
+from typing import NamedTuple
+
+INPUT_TOKENS, OUTPUT_TOKENS = 120, 30
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: dict | str  # text for a tool that takes free-form input
+
+
+def _id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex[:24]}"
+
+
+def _pieces(text, size=12):
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def _calls(parts):
+    return [part for part in parts if isinstance(part, Call)]
+
+
+def sse(events, *, named=True):
+    """Each event as the bytes that carry it."""
+    names = [f"event: {item['type']}\n" if named else "" for item in events]
+    return [f"{name}data: {json.dumps(item)}\n\n".encode() for name, item in zip(names, events, strict=True)]
+
+
+def anthropic_message(parts, model="claude-test"):
+    content = [
+        {"type": "tool_use", "id": _id("toolu"), "name": part.name, "input": part.arguments}
+        if isinstance(part, Call)
+        else {"type": "text", "text": part}
+        for part in parts
+    ]
+    return {
+        "id": _id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": content,
+        "stop_reason": "tool_use" if _calls(parts) else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }
+
+
+def anthropic_events(parts, model="claude-test"):
+    message = anthropic_message(parts, model)
+    opening = {**message, "content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 1}}
+    events = [{"type": "message_start", "message": opening}]
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            start, deltas = {**block, "text": ""}, [{"type": "text_delta", "text": p} for p in _pieces(block["text"])]
+        else:
+            start = {**block, "input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in _pieces(json.dumps(block["input"]))]
+        events.append({"type": "content_block_start", "index": index, "content_block": start})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    events.append({"type": "message_delta", "delta": ending, "usage": {"output_tokens": OUTPUT_TOKENS}})
+    return [*events, {"type": "message_stop"}]
+
+
+def _response_item(part):
+    if not isinstance(part, Call):
+        content = [{"type": "output_text", "text": part, "annotations": []}]
+        return {"type": "message", "id": _id("msg"), "role": "assistant", "status": "completed", "content": content}
+    item = {"call_id": _id("call"), "name": part.name, "status": "completed"}
+    if isinstance(part.arguments, str):
+        return {"type": "custom_tool_call", "id": _id("ctc"), **item, "input": part.arguments}
+    return {"type": "function_call", "id": _id("fc"), **item, "arguments": json.dumps(part.arguments)}
+
+
+def openai_response(parts, model="gpt-test"):
+    return {
+        "id": _id("resp"),
+        "object": "response",
+        "created_at": 1,
+        "model": model,
+        "status": "completed",
+        "output": [_response_item(part) for part in parts],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": INPUT_TOKENS,
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens": OUTPUT_TOKENS,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+        },
+    }
+
+
+def openai_response_events(parts, model="gpt-test"):
+    response = openai_response(parts, model)
+    opening = {**response, "status": "in_progress", "output": [], "usage": None}
+    events = [{"type": "response.created", "response": opening}]
+    for index, item in enumerate(response["output"]):
+        place = {"output_index": index, "item_id": item["id"]}
+        field = {"message": "content", "function_call": "arguments", "custom_tool_call": "input"}[item["type"]]
+        empty = {**item, "status": "in_progress", field: type(item[field])()}
+        events.append({"type": "response.output_item.added", "output_index": index, "item": empty})
+        if field == "content":
+            place["content_index"], [part] = 0, item["content"]
+            events.append({"type": "response.content_part.added", **place, "part": {**part, "text": ""}})
+            events += [
+                {"type": "response.output_text.delta", **place, "delta": p, "logprobs": []}
+                for p in _pieces(part["text"])
+            ]
+            events.append({"type": "response.output_text.done", **place, "text": part["text"], "logprobs": []})
+            events.append({"type": "response.content_part.done", **place, "part": part})
+        else:
+            stem = f"response.{item['type']}_{field}"
+            events += [{"type": f"{stem}.delta", **place, "delta": piece} for piece in _pieces(item[field])]
+            events.append({"type": f"{stem}.done", **place, field: item[field]})
+        events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    events.append({"type": "response.completed", "response": response})
+    return [{**event, "sequence_number": number} for number, event in enumerate(events)]
+
+
+def gemini_response(parts, model="gemini-test", *, last=True):
+    written = [
+        {"functionCall": {"name": part.name, "args": part.arguments}} if isinstance(part, Call) else {"text": part}
+        for part in parts
+    ]
+    candidate = {
+        "content": {"role": "model", "parts": written},
+        "index": 0,
+        **({"finishReason": "STOP"} if last else {}),
+    }
+    usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS if last else 1}
+    return {
+        "candidates": [candidate],
+        "usageMetadata": {**usage, "totalTokenCount": sum(usage.values())},
+        "modelVersion": model,
+    }
+
+
+def gemini_events(parts, model="gemini-test"):
+    return [gemini_response([part], model, last=number == len(parts)) for number, part in enumerate(parts, 1)]
