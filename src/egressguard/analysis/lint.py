@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from egressguard.analysis.overlap import covers, examples, rivals, shared_call
-from egressguard.core.decision import BUILTIN_RULES, Action
+from egressguard.analysis.overlap import covers, examples, is_exception_to, rivals, shared_call
+from egressguard.core.decision import Action
+from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern, Url, registrable_domain
 from egressguard.policy import Policy, Rule, Ruleset, canonical_tools
 from egressguard.policy.ruleset import CompiledRule
@@ -57,7 +58,7 @@ def _hidden(rules: list[CompiledRule], own: int) -> Iterator[Problem]:
             continue
         # An allow that lies wholly within a later deny is an exception that its author meant.
         for other in earlier if rule.refuses and index < own else ():
-            call = None if other.refuses or covers(rule, other) else shared_call(other, rule)
+            call = None if other.refuses or is_exception_to(other, rule) else shared_call(other, rule)
             if call and next(item for item in earlier if item.matches(*call)) is other:
                 message = f"`{rule}` is hidden in part: {other.label} (`{other}`) comes first and allows some of it"
                 yield Problem("shadowed", rule.label, message)

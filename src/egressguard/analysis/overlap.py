@@ -74,6 +74,12 @@ def covers(first: CompiledRule, second: CompiledRule) -> bool:
     return bool(calls) and all(first.matches(*call) for call in calls)
 
 
+def is_exception_to(first: CompiledRule, second: CompiledRule) -> bool:
+    """Whether `first` lies wholly within `second`, for the tools that both name."""
+    calls = [call for call in examples(first) if second.tool.matches_name(call[0])]
+    return bool(calls) and all(second.matches(*call) for call in calls)
+
+
 def shared_call(first: CompiledRule, second: CompiledRule) -> Call | None:
     """A call that both match, if one is found."""
     candidates = [*examples(first), *examples(second)]

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from egressguard.audit.reader import is_ip_address
-from egressguard.core.decision import BUILTIN_RULES, Action, Decision, Finding, decide, finding
+from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
 from egressguard.policy.ruleset import PUSH_TOOL

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from egressguard.analysis.yaml_text import host_entry, is_literal, is_literal_path, origin_of, quoted, rule_line
-from egressguard.core.decision import BUILTIN_RULES
+from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, parse_url
 
 _EXPLANATIONS = {

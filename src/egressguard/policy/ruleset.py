@@ -179,8 +179,12 @@ class Ruleset:
             item.rule.action is Action.ALLOW and item.tool.name != "*" and item.tool.matches_name(tool)
             for item in self.role_rules + self.shared_rules
         ):
-            return Outcome((finding("policy_rule", f"allow rules name {tool}, and none matches {text}", **call),))
+            some = "pushing some refs" if tool == PUSH_TOOL else f"some calls of {tool}"
+            return Outcome((finding("policy_rule", f"rules allow {some}, and {text} is not one", **call),))
         return Outcome(())
+
+    def judge_push(self, ref: str) -> Outcome:
+        return self.judge_named(PUSH_TOOL, ref)
 
     def judge_tool_lists(self, tool: str, resources: Sequence[Resource] = ()) -> list[Finding]:
         """Any blocked resource refuses the call, and every one must be allowed."""

@@ -9,7 +9,8 @@ from typing import Annotated, Any, NoReturn, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.dataclasses import dataclass
 
-from egressguard.core.decision import BUILTIN_RULES, Action
+from egressguard.core.decision import Action
+from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern
 from egressguard.policy.globs import regex
 from egressguard.policy.patterns import ResourcePattern, ToolPattern

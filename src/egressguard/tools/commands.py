@@ -10,7 +10,7 @@ from egressguard.shell import UNKNOWN, Command, Dialect, Script, parse, parse_co
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
 from egressguard.shell.operands import files
-from egressguard.shell.options import words
+from egressguard.shell.options import Options, words
 from egressguard.tools.capabilities import Tool
 from egressguard.tools.destructive import can_destroy, judge_destruction
 from egressguard.tools.engine import Engine, Judgement

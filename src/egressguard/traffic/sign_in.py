@@ -24,7 +24,7 @@ _FIELD = (
     rb"(?i:(?:refresh|access|id|subject|actor|web_?identity)_?token|token|(?:client_?)?assertion|client_?secret"
     rb"|(?:device_?)?code|code_?verifier)"
 )
-_CREDENTIAL = re.compile(rb'("%s"\s*:\s*")(?:[^"\\]|\\.)*+|((?:^|&)%s=)[^&\s]*' % (_FIELD, _FIELD))
+_CREDENTIAL = re.compile(rb'("%s"\s*:\s*")(?>[^"\\]|\\.)*+|((?:^|&)%s=)[^&\s]*' % (_FIELD, _FIELD))
 
 
 @cache
