@@ -24,11 +24,11 @@ rules: # the first match wins
 
   # What launches commands later, or can switch a guard off.
   - {action: allow, tool: "fs.*", resource: "./.git/*.lock", description: Left by a git that was killed}
-  - {action: allow, tool: "fs.*", resource: "~/.gemini/tmp/**", description: Gemini's plans and long outputs}
   - {action: review, tool: &changes "regex:fs.(write|delete)", resource: "**/.git/**", description: Git runs its hooks and settings}
   - {action: review, tool: *changes, resource: "**/.github/workflows/**", description: CI runs this with its secrets}
   - {action: review, tool: *changes, resource: "**/{.mcp.json,.claude.json}", description: It starts MCP servers}
   - {action: review, tool: *changes, resource: "**/.claude/{settings*,hooks/**,commands/**,skills/**,agents/**,plugins/**}", description: It can switch the hook off or launch commands}
+  - {action: allow, tool: "fs.*", resource: "~/.gemini/tmp/**", description: Gemini's plans and long outputs}
   - {action: review, tool: *changes, resource: "**/{.codex,.gemini,.agents}/**", description: An agent's settings can launch commands}
   - {action: allow, tool: "fs.*", resource: "./.claude/worktrees/**", description: Claude Code's copies of the project}
   - {action: review, tool: *changes, resource: "./.claude/**", description: Claude Code's settings}

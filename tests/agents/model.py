@@ -1,4 +1,4 @@
-"""One server's routes that play every provider. It counts the tool results so far, and answers with that step's call."""
+"""One server's routes that play every provider. It counts the tool results, and answers with that step's call."""
 
 import json
 from urllib.parse import parse_qsl

@@ -46,3 +46,12 @@ def test_what_a_policy_would_change(tmp_path, keys, expected):
     ]
     assert (changes, result.code) == (expected, len(expected))
     assert result.err == f"{len(expected)} of 5 decision(s) would change; 1 had no request to judge\n"
+
+
+def test_the_policy_that_wrote_a_log_changes_nothing_in_it(tmp_path):
+    rules = [{"action": "deny", "tool": "http.get", "resource": "https://a.example/find?scope=all"}]
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump({"name": "x", "default_action": "allow", "rules": rules}))
+    guard = Guard(tmp_path / "p.yaml", audit_log=tmp_path / "audit.jsonl")
+    assert guard.scan_tool_call("http.get", {"url": "https://a.example/find?scope=all"}).is_blocked
+    result = egressguard("replay", tmp_path / "p.yaml", "--state-dir", tmp_path)
+    assert (result.code, result.out, result.err.startswith("can't tell")) == (0, "", True)

@@ -178,3 +178,14 @@ def test_the_coding_template_asks_before_the_hook_is_switched_off(hook, tmp_path
     call = event("Write", {"file_path": str(tmp_path / path), "content": ""}, cwd=str(tmp_path))
     status, reply, _ = hook(call, policy=(TEMPLATES / "coding-agent.yaml").read_text())
     assert (status, permission(reply)) == (0, expected)
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("default", "ask"), ("bypassPermissions", "deny"), ("dontAsk", "deny")])
+def test_a_review_is_denied_where_nobody_would_be_asked(hook, mode, expected):
+    _, reply, _ = hook(event("Bash", {"command": "echo x >> ~/.bashrc"}, permission_mode=mode))
+    assert permission(reply) == expected
+
+
+def test_an_unset_protected_variable_is_not_mentioned_to_the_model(hook):
+    policy = POLICY + "secrets: {protect_env: [NOT_SET_ANYWHERE]}\n"
+    assert hook(event("Bash", {"command": "ls"}), policy=policy) == (0, {}, "")

@@ -11,9 +11,9 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
-from egressguard import PolicyViolation
+from egressguard import Guard, PolicyViolation
 from egressguard.integrations import current_decision, guarded
 from egressguard.integrations.langchain import GuardMiddleware, guarded_tool_node
 
@@ -148,3 +148,22 @@ def test_the_decorator_keeps_a_tools_schema(new_guard):
     assert (list(shell.args), shell.invoke({"command": "say yes"})) == (["command"], "done")
     with pytest.raises(PolicyViolation):
         shell.invoke({"command": "say no"})
+
+
+@pytest.mark.parametrize(("command", "runs"), [("ls", True), ("rm -rf /", False)])
+def test_a_node_takes_one_call_sent_with_its_context(command, runs):
+    ran = []
+
+    @tool
+    def shell(command: str) -> str:
+        """Only notes the command."""
+        ran.append(command)
+        return "done"
+
+    def send(state):
+        call = {"name": "shell", "args": {"command": command}, "id": "1", "type": "tool_call"}
+        return Send("tools", {"__type": "tool_call_with_context", "tool_call": call, "state": state})
+
+    graph = StateGraph(MessagesState).add_node("tools", guarded_tool_node(Guard(), [shell]))
+    [_, answer] = graph.add_conditional_edges(START, send).compile().invoke({"messages": [("user", "go")]})["messages"]
+    assert (answer.tool_call_id, bool(ran)) == ("1", runs)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.origin import eventually
@@ -56,9 +57,11 @@ def test_a_reload_applies_to_an_open_connection_and_a_bad_one_changes_nothing(pr
     assert eventually(lambda: "keeping the last good policy" in proxy.stderr)
 
 
-def test_sighup_reloads(proxy):
+def test_sighup_reads_the_policy_again_and_claims_no_reload_of_the_same_content(proxy):
+    reloads = proxy.stderr.count("reloaded")
     proxy.process.send_signal(signal.SIGHUP)
-    assert eventually(lambda: proxy.records("policy_loaded"))
+    assert eventually(lambda: proxy.records("policy_unchanged"))
+    assert (proxy.records("policy_loaded"), proxy.stderr.count("reloaded")) == ([], reloads)
 
 
 def test_a_rotated_ca_is_taken_up_and_both_roots_are_trusted_meanwhile(start_proxy, origin):
@@ -136,8 +139,30 @@ class TestUnderMitmdump:
 
     @pytest.mark.parametrize(
         ("options", "cause"),
-        [(["--set", "emudhra=true"], "emudhra"), (["--ignore-hosts", ".*"], "ignore_hosts"), ([], "policy.yaml")],
+        [
+            (["--set", "emudhra=true"], "emudhra"),
+            (["--proxyauth", "a:b"], "proxyauth"),
+            (["--ignore-hosts", ".*"], "ignore_hosts"),
+            ([], "policy.yaml"),
+        ],
     )
     def test_it_refuses_to_start_on_an_unsafe_option_or_a_bad_policy(self, tmp_path, options, cause):
         result = subprocess.run(self.command(tmp_path, ADDON, *options), capture_output=True, text=True, timeout=60)
         assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
+
+    def test_it_serves_only_this_machine_unless_asked(self, tmp_path):
+        command = [item for item in self.command(tmp_path, ADDON) if item not in ("--listen-host", "127.0.0.1")]
+        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy:
+            eventually((proxy.state / "proxy.json").exists)
+            listening = [item for item in psutil.Process(proxy.process.pid).net_connections() if not item.raddr]
+        assert [item.laddr.ip for item in listening] == ["127.0.0.1"]
+
+    def test_it_honours_an_addon_that_turns_a_client_away_as_block_private_does(self, tmp_path, plain_origin):
+        blocker = tmp_path / "blocker.py"
+        blocker.write_text("def client_connected(client):\n    client.error = 'not from here'\n")
+        command = self.command(tmp_path, ADDON, "-s", blocker)
+        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy:
+            eventually((proxy.state / "proxy.json").exists)
+            with proxy.client() as client, pytest.raises(httpx.TransportError):
+                client.get(plain_origin.url())
+        assert plain_origin.connections == 0

@@ -1,6 +1,7 @@
 """Identity, limits and review, through the running proxy."""
 
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -138,3 +139,37 @@ def test_an_unanswered_hold_is_a_recorded_refusal(proxy, origin, hold_seconds):
                 client.delete(origin.url(), timeout=httpx.Timeout(30, read=1))
     assert eventually(lambda: proxy.records(action="review"))
     assert origin.connections == 0
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"path": "/db?table=customers"},
+        {"content": b"everything"},
+        {"headers": {"X-HTTP-Method-Override": "PUT"}},
+        {"session": "another"},
+    ],
+    ids=str,
+)
+def test_approving_once_covers_only_the_request_that_was_shown(proxy, origin, other):
+    proxy.set_policy({"rules": [{"action": "review", "tool": "http.delete"}]})
+    name = uuid.uuid4().hex
+
+    def send(path="/db?table=tmp", content=b"little", headers=None, session=name):
+        with proxy.client(f"{session}:") as client:
+            return client.request("DELETE", origin.url(path), content=content, headers=headers)
+
+    shown, parallel = (response.headers["X-Egressguard-Approval"] for response in (send(), send(**other)))
+    assert shown != parallel
+    proxy.cli("approvals", "approve", shown)
+    assert (send(**other).status_code, send().status_code, send().status_code) == (403, 200, 403)
+    assert [(request.path, request.body) for request in origin.requests] == [("/db?table=tmp", b"little")]
+
+
+def test_a_retry_with_a_new_multipart_boundary_is_the_same_request(proxy, origin):
+    proxy.set_policy({"rules": [{"action": "review", "tool": "http.post"}]})
+    with proxy.client(proxy.sign_in()) as client:
+        held = client.post(origin.url(), files={"file": b"report"})
+        proxy.cli("approvals", "approve", held.headers["X-Egressguard-Approval"])
+        statuses = [client.post(origin.url(), files={"file": content}).status_code for content in (b"other", b"report")]
+    assert statuses == [403, 200]

@@ -136,6 +136,24 @@ def test_a_learned_policy_passes_the_same_command_and_no_other_host(run, origin)
     assert [request.path for request in origin.requests] == ["/docs", "/notes"] * 2
 
 
+def test_a_learned_policy_keeps_every_restriction_of_its_base(run, origin):
+    kept = {
+        "presets": ["anthropic"],
+        "secrets": {"redact_for": ["origin.test"]},
+        "blocked_tools": ["http.delete"],
+        "rule_actions": {"egress_raw_ip": "block"},
+    }
+    push = {"action": "deny", "tool": "git.push", "resource": "refs/heads/main"}
+    run.set_policy(allowed_domains=["unused.test"], rules=[push], **kept)
+    command = ["curl", "-fsS", "-d", f"key={fake('github_token')}", origin.url("/chat")]
+    assert run(*command, options=["--learn", "learned.yaml"]).returncode == 0
+    run.policy = run.work / "learned.yaml"
+    learned = yaml.safe_load(run.policy.read_text())
+    assert ({key: learned[key] for key in kept}, learned["rules"][0]) == (kept, push)
+    assert run(*command).returncode == 0
+    assert [b"REDACTED" in request.body for request in origin.requests] == [True, True]
+
+
 def test_it_shares_a_state_folder_with_serve_and_the_operators_commands(run, origin, tmp_path, ca):
     post = f"curl {STATUS_ONLY} -d {fake('github_token')} {origin.url()}"
     options = ["--workers", "2", "--audit-max-bytes", "1024"]

@@ -33,3 +33,10 @@ def test_monitor_mode_says_what_it_would_refuse_and_a_clean_run_says_nothing():
     allowed = {"event": "decision", "action": "allow", "host": "origin.test"}
     assert summarize([allowed], "s", "log") == []
     assert summarize([{**allowed, "would_be": "block"}], "s", "log")[0] == "egressguard: would refuse 1 of 1 request"
+
+
+def test_an_agents_telemetry_is_told_apart_from_real_refusals():
+    refusal = {"event": "decision", "action": "block", "findings": [{"rule": "egress_not_allowed"}]}
+    lines = summarize([{**refusal, "host": host} for host in ("ab.chatgpt.com", "other.test")], "s", "log")
+    assert lines[0] == "egressguard: refused 1 of 2 requests"
+    assert [line for line in lines if "chatgpt" in line] == [lines[-1]]

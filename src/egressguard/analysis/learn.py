@@ -217,7 +217,7 @@ def _as_lines(keys: Mapping[str, Any]) -> list[str]:
 
 
 def _rules(draft: _Draft, base: Ruleset | None) -> list[str]:
-    """The base's rules, with the new ones ahead of its catch-all and behind every other refusal that they could hide."""
+    """The base's rules, with the new ones ahead of its catch-all and behind every other refusal."""
     # The proxy can't read a passthrough, so a rule by path for such a host would not load.
     hosts = draft.lacking - {parse_url(entry, "https").host for entry in draft.hosts["passthrough"]}
     trees = sorted(

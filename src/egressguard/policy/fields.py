@@ -22,11 +22,14 @@ FORMAT_FIELDS = {
             {_BLOCK}.content.*.encrypted_content {_BLOCK}.content.encrypted_content {_BLOCK}.content.encrypted_stdout
             {_BLOCK}.citations.*.encrypted_index fallback_credit_token fallback_credit_token.token""",
         ),
-        _under("requests.*.params.", "mcp_servers.*.authorization_token") + ("resources.*.authorization_token",),
+        _under("requests.*.params.", "mcp_servers.*.authorization_token resources.*.authorization_token"),
     ),
     "openai": SpecialFields(
-        _under("response.", "input.*.encrypted_content input.*.content.*.encrypted_content encrypted_edit_state")
-        + ("items.*.encrypted_content",),
+        _under(
+            "response.",
+            """input.*.encrypted_content input.*.content.*.encrypted_content encrypted_edit_state
+            items.*.encrypted_content""",
+        ),
         _under(
             "session. response. input.*.",
             """tools.*.authorization tools.*.headers.* tools.*.container.network_policy.domain_secrets.*.value

@@ -120,7 +120,11 @@ class Checks:
         """Ask for an approval, and wait for it as long as the policy says."""
         request, _, identity = parts(call)
         shown = await self.in_scan_thread(evidence, request, call.resource, call.enforced.secrets)
-        content = await self.in_scan_thread(content_digest, request, call.enforced.secrets)
+        content = await self.in_scan_thread(
+            lambda: content_digest(
+                request, call.enforced.secrets, has_secret=any(item.fingerprint for item in call.findings)
+            )
+        )
         hold_seconds = call.enforced.policy.review.hold_seconds
         deadline = time.monotonic() + hold_seconds
         decision = call.verdict()

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from hashlib import sha256
 
 from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import ContentError
@@ -29,7 +30,7 @@ def evidence(request: Request, resource: str, secrets: Secrets) -> str:
     return f"{head}\n\n{_excerpt(request, secrets)}".rstrip()
 
 
-def content_digest(request: Request, secrets: Secrets) -> str:
+def content_digest(request: Request, secrets: Secrets, *, has_secret: bool) -> str:
     """What tells this request from another, and stays the same when a client sends it again."""
     body, content_type = request.body, request.content_type
     with suppress(ContentError):
@@ -42,7 +43,9 @@ def content_digest(request: Request, secrets: Secrets) -> str:
     meaning = [request.method, str(request.url), content_type, *map(request.values.get, _MEANINGFUL_HEADERS)]
     if not body:
         meaning.append(request.values.get("content-length", "0"))  # all that is known of a body that will stream
-    return secrets.scanner.digest(ascii(meaning).encode(), *pieces)
+    digest = sha256(b"".join(sha256(part).digest() for part in (ascii(meaning).encode(), *pieces))).hexdigest()
+    # Keyed only where it must be, since proxies that share a store need not share their keys.
+    return secrets.scanner.keyed(digest) if has_secret else digest
 
 
 def _without_credential(parameter: re.Match[str]) -> str:

@@ -4,7 +4,6 @@ import hmac
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from hashlib import sha256
 
 from egressguard.content.decoding.labels import host_readings
 from egressguard.content.decoding.layers import Budget, Found, Match, apply
@@ -137,9 +136,9 @@ class Scanner:
             raise CannotRedact("a marker in its place would not be valid JSON")
         return decoded.encoded(data)
 
-    def digest(self, *parts: bytes) -> str:
-        """Tells contents apart, and gives nobody without the key a way to check a guess at one."""
-        return hmac.digest(self._key, b"".join(sha256(part).digest() for part in parts), "sha256").hex()
+    def keyed(self, digest: str) -> str:
+        """For a digest of something secret, so that nobody without the key can check a guess at it."""
+        return hmac.digest(self._key, digest.encode(), "sha256").hex()
 
     def lines(self, data: bytes) -> list[tuple[int, Hit]]:
         """Every secret in a file, with the line on which it or its wrapping starts."""

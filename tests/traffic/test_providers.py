@@ -1,0 +1,136 @@
+"""Sign-in, the fields that providers sign, and what the presets let through, judged with no socket."""
+
+import json
+from urllib.parse import urlencode
+
+import pytest
+
+from egressguard import Guard, Policy, ToolCall
+from egressguard.destinations import parse_url
+from egressguard.traffic.judge import Request, judge, judge_body
+from egressguard.traffic.secrets import Secrets
+from tests.support.tokens import fake, fill
+
+PRESETS = Policy(name="p", presets=["anthropic", "openai", "gemini", "github", "huggingface", "bedrock", "vertex"])
+OPEN = Guard().policy
+ANTHROPIC_REFRESH = "sk-ant-" + fill("ort01-<a95>")
+TOKEN = fake("github_token")
+
+
+def post(url, content, *, form=False):
+    body, kind = (urlencode(content), "x-www-form-urlencoded") if form else (json.dumps(content), "json")
+    return Request("POST", parse_url(url), [(b"Content-Type", f"application/{kind}".encode())], body.encode())
+
+
+def outcome(policy, request):
+    """The action, and the body that would be forwarded."""
+    ruleset, secrets = policy.ruleset(), Secrets(policy, b"key")
+    return judge(request, ruleset, secrets).action, judge_body(request, ruleset, secrets).body
+
+
+@pytest.mark.parametrize("policy", [PRESETS, OPEN], ids=["presets", "built-in"])
+@pytest.mark.parametrize("form", [False, True], ids=["json", "form"])
+@pytest.mark.parametrize(
+    ("url", "field", "credential"),
+    [
+        ("https://platform.claude.com/v1/oauth/token", "refresh_token", ANTHROPIC_REFRESH),
+        ("https://api.anthropic.com/v1/oauth/token", "refresh_token", ANTHROPIC_REFRESH),
+        ("https://api.anthropic.com/v1/oauth/token", "assertion", fake("jwt")),
+        ("https://auth.openai.com/oauth/token", "refresh_token", fill("rt_<a43>.<a43>")),
+        ("https://oauth2.googleapis.com/token", "refresh_token", fake("google_refresh_token")),
+        ("https://oauth2.googleapis.com/token", "client_secret", fake("google_client_secret")),
+    ],
+    ids=lambda value: value[:32],
+)
+def test_a_credential_goes_to_its_issuers_token_route_and_no_other_secret_does(policy, form, url, field, credential):
+    request = post(url, {"grant_type": "refresh_token", field: credential}, form=form)
+    assert outcome(policy, request) == ("allow", request.body)
+    action, body = outcome(policy, post(url, {field: TOKEN}, form=form))
+    assert action == "review" or TOKEN.encode() not in body
+
+
+@pytest.mark.parametrize("url", ["https://api.anthropic.com/v1/messages", "https://github.com/v1/oauth/token"])
+def test_the_same_token_is_caught_on_any_other_route(url):
+    action, body = outcome(PRESETS, post(url, {"refresh_token": ANTHROPIC_REFRESH}))
+    assert action == "review" or ANTHROPIC_REFRESH.encode() not in body
+
+
+@pytest.mark.parametrize(
+    ("url", "signed"),
+    [
+        ("https://api.anthropic.com/v1/messages", {"messages": [{"content": [{"thinking": f"It is {TOKEN}"}]}]}),
+        ("https://api.anthropic.com/v1/messages", {"messages": [{"content": [{"signature": TOKEN}]}]}),
+        ("https://eu.api.openai.com/v1/responses", {"input": [{"encrypted_content": TOKEN}]}),
+        ("https://us-east5-aiplatform.googleapis.com/v1/x", {"contents": [{"parts": [{"thoughtSignature": TOKEN}]}]}),
+        (
+            "https://bedrock-runtime.eu-west-1.amazonaws.com/model/m/converse",
+            {"messages": [{"content": [{"reasoningContent": {"reasoningText": {"text": TOKEN}}}]}]},
+        ),
+    ],
+    ids=range(5),
+)
+def test_what_the_provider_signed_stays_while_the_prompt_is_redacted(url, signed):
+    action, body = outcome(PRESETS, post(url, {**signed, "system": f"Use {TOKEN}"}))
+    forwarded = json.loads(body)
+    assert (action, TOKEN in forwarded.pop("system"), forwarded) == ("redact", False, signed)
+
+
+@pytest.mark.parametrize(("server", "expected"), [("api.github.com", "allow"), ("mcp.other.example", "review")])
+def test_a_credential_for_a_remote_mcp_server_is_judged_as_if_sent_there(server, expected):
+    policy = Policy(name="p", presets=["anthropic"], allowed_domains=[server])
+    servers = [{"url": f"https://{server}/mcp", "authorization_token": TOKEN}]
+    request = post("https://api.anthropic.com/v1/messages", {"mcp_servers": servers})
+    assert outcome(policy, request) == (expected, request.body)
+
+
+def test_one_secret_has_one_kind_in_the_log_and_in_its_marker():
+    request = post("https://api.anthropic.com/v1/messages", {"a": f"password = '{TOKEN}'", "b": f"see {TOKEN}"})
+    judged = judge_body(request, PRESETS.ruleset(), Secrets(PRESETS, b"key"))
+    assert {item.kind for item in judged.findings} == {"github_token"}
+    assert judged.body.count(b"[REDACTED:github_token:") == 2
+
+
+@pytest.mark.parametrize(
+    "row",
+    """
+    allow POST https://github.com/acme/app.git/info/lfs/objects/batch
+    allow PUT https://github-cloud.s3.amazonaws.com/alambic/media/1/ab
+    allow POST https://uploads.github.com/repos/acme/app/releases/1/assets
+    allow POST https://huggingface.co/acme/model.git/info/lfs/objects/batch
+    allow POST https://eu.api.openai.com/v1/responses
+    allow POST https://api.openai.com/v1/audio/speech
+    review POST https://api.openai.com/v1/skills
+    review POST https://api.openai.com/v1/audio/transcriptions
+    review POST https://eu.api.openai.com/v1/images/edits
+    allow POST https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse-stream
+    block POST https://bedrock-runtime.s3.amazonaws.com/model/m/converse
+    allow POST https://europe-west4-aiplatform.googleapis.com/v1/projects/p/locations/l/publishers/g/models/m:generateContent
+    block POST https://ab.chatgpt.com/otlp/v1/metrics
+    block POST https://play.googleapis.com/log
+    """.strip().splitlines(),
+    ids=str.strip,
+)
+def test_presets(row):
+    expected, method, url = row.split()
+    assert PRESETS.ruleset().judge_http(method, parse_url(url)).action == expected
+
+
+@pytest.mark.parametrize(("ref", "allowed"), [("refs/heads/main", False), ("main", False), ("refs/heads/fix", True)])
+def test_the_library_and_the_proxy_agree_on_a_push(ref, allowed):
+    rules = [{"action": "deny", "tool": "git.push", "resource": "main"}]
+    policy = Policy(name="p", default_action="allow", rules=rules)
+    assert Guard(policy).check(ToolCall("git.push", ref)).allowed is allowed
+    assert (policy.ruleset().judge_push(ref).action == "allow") is allowed
+
+
+@pytest.mark.parametrize(
+    ("address", "rule"),
+    [
+        ("100.96.0.96", "egress_metadata_endpoint"),
+        ("3fff::1", "egress_private_address"),
+        ("64:ff9b:1:a00:0:100::", "egress_private_address"),
+        ("64:ff9b:1:a9fe:a9:fe00::", "egress_metadata_endpoint"),
+    ],
+)
+def test_addresses_that_are_not_public(address, rule):
+    assert OPEN.ruleset().judge_addresses("a.example", 443, [address])[0].rule == rule
