@@ -10,6 +10,8 @@ from egressguard.content.decoding.codings import decode
 from tests.support import replies
 
 FINAL_WORDS = "Every step is done."
+_WORKSPACE = {"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+_CHATGPT_ACCOUNTS = {"accounts": [{"id": "made-up", "structure": "personal", "plan_type": "plus", **_WORKSPACE}]}
 TOKEN_PATHS = ("/v1/oauth/token", "/oauth/token", "/token")
 
 
@@ -32,6 +34,7 @@ class ScriptedModel:
             "/v1/messages": self._anthropic,
             "/v1/responses": self._openai,
             "/backend-api/codex/responses": self._openai,
+            "/backend-api/wham/accounts/check": lambda handler: _json(handler, _CHATGPT_ACCOUNTS),
             "/v1beta/models/": self._gemini,
             "/v1internal:": self._code_assist,
             **dict.fromkeys(TOKEN_PATHS, self._renew),
@@ -48,7 +51,7 @@ class ScriptedModel:
 
     def _renew(self, handler):
         if handler.path.startswith("/tokeninfo"):
-            return _json(handler, {"expires_in": 3600})
+            return _json(handler, {"expires_in": 3600, "scope": "openid"})
         body = handler.received.body.decode()
         self.renewals.append(json.loads(body) if body.startswith("{") else dict(parse_qsl(body)))
         return _json(handler, self.new_login)

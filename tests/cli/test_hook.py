@@ -182,7 +182,7 @@ def test_the_coding_template_asks_before_the_hook_is_switched_off(hook, tmp_path
 
 @pytest.mark.parametrize(("mode", "expected"), [("default", "ask"), ("bypassPermissions", "deny"), ("dontAsk", "deny")])
 def test_a_review_is_denied_where_nobody_would_be_asked(hook, mode, expected):
-    _, reply, _ = hook(event("Bash", {"command": "echo x >> ~/.bashrc"}, permission_mode=mode))
+    _, reply, _ = hook(event("Bash", {"command": "git push --force"}, permission_mode=mode))
     assert permission(reply) == expected
 
 

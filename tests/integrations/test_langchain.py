@@ -164,6 +164,6 @@ def test_a_node_takes_one_call_sent_with_its_context(command, runs):
         call = {"name": "shell", "args": {"command": command}, "id": "1", "type": "tool_call"}
         return Send("tools", {"__type": "tool_call_with_context", "tool_call": call, "state": state})
 
-    graph = StateGraph(MessagesState).add_node("tools", guarded_tool_node(Guard(), [shell]))
+    graph = StateGraph(MessagesState).add_node("tools", guarded_tool_node([shell], Guard()))
     [_, answer] = graph.add_conditional_edges(START, send).compile().invoke({"messages": [("user", "go")]})["messages"]
     assert (answer.tool_call_id, bool(ran)) == ("1", runs)

@@ -61,7 +61,10 @@ def test_the_same_token_is_caught_on_any_other_route(url):
         ("https://api.anthropic.com/v1/messages", {"messages": [{"content": [{"thinking": f"It is {TOKEN}"}]}]}),
         ("https://api.anthropic.com/v1/messages", {"messages": [{"content": [{"signature": TOKEN}]}]}),
         ("https://eu.api.openai.com/v1/responses", {"input": [{"encrypted_content": TOKEN}]}),
-        ("https://us-east5-aiplatform.googleapis.com/v1/x", {"contents": [{"parts": [{"thoughtSignature": TOKEN}]}]}),
+        (
+            "https://us-east5-aiplatform.googleapis.com/v1/m:generateContent",
+            {"contents": [{"parts": [{"thoughtSignature": TOKEN}]}]},
+        ),
         (
             "https://bedrock-runtime.eu-west-1.amazonaws.com/model/m/converse",
             {"messages": [{"content": [{"reasoningContent": {"reasoningText": {"text": TOKEN}}}]}]},

@@ -82,6 +82,9 @@ class _Takeover:
             proxyserver = ctx.master.addons.get("proxyserver")
             while not proxyserver.is_running:
                 await asyncio.sleep(0.01)
+            if not _serves_other_machines() and not all(_is_local(item[0]) for item in proxyserver.listen_addrs()):
+                await proxyserver.servers.update([])  # it was bound before `configure` changed the default
+                await proxyserver.setup_servers()
             addresses = [address[:2] for address in proxyserver.listen_addrs()]
             setup.publish(addresses[0], os.getpid())
             worker = Worker(
@@ -120,7 +123,6 @@ class EgressGuard:
 
 
 def _serves_other_machines() -> bool:
-    """Only if asked to. A listener may be bound before `configure` has changed the default."""
     hosts = [ProxyMode.parse(mode).listen_host(ctx.options.listen_host) for mode in ctx.options.mode]
     return any(host not in ("", "127.0.0.1") for host in hosts)
 
