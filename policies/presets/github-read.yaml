@@ -6,6 +6,7 @@ allowed_domains:
   - raw.githubusercontent.com
   - release-assets.githubusercontent.com
   - objects.githubusercontent.com
+shared_domains:
   - github-cloud.githubusercontent.com
   - media.githubusercontent.com
   - lfs.github.com

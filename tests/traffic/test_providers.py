@@ -137,3 +137,10 @@ def test_the_library_and_the_proxy_agree_on_a_push(ref, allowed):
 )
 def test_addresses_that_are_not_public(address, rule):
     assert OPEN.ruleset().judge_addresses("a.example", 443, [address])[0].rule == rule
+
+
+@pytest.mark.parametrize(("listed", "expected"), [([], "block"), (["*.googleapis.com"], "allow")])
+def test_a_preset_does_not_narrow_a_shared_host_that_the_policy_lists(listed, expected):
+    ruleset = Policy(name="p", presets=["gemini"], allowed_domains=listed).ruleset()
+    assert ruleset.judge_http("GET", parse_url("https://www.googleapis.com/oauth2/v2/userinfo")).action == "allow"
+    assert ruleset.judge_http("GET", parse_url("https://www.googleapis.com/drive/v3/files")).action == expected

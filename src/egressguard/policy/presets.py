@@ -21,6 +21,7 @@ class FormatsAt(Section):
 
 class Preset(Section):
     description: str
+    shared_domains: list[str] = []  # serve other uses too, so the rules narrow one only if the policy does not list it
     allowed_domains: ListOf[Host]
     rules: ListOf[Rule] = []
     secrets: SecretsSection = SecretsSection()

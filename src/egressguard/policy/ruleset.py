@@ -89,10 +89,13 @@ class Ruleset:
         self.role_rules = _compile(own.rules, f"role {role}, ") if own else []
         self.shared_rules = _compile(policy.rules)
         allowed = [*policy.allowed_domains, *(own.allowed_domains if own else ())]
-        sections = [policy.secrets]
+        sections, listed, yielding = [policy.secrets], HostList(allowed), set()
         for name, preset in presets.items():
-            self.shared_rules += _compile(preset.rules, f"preset {name}, ")
-            allowed += preset.allowed_domains
+            rules = _compile(preset.rules, f"preset {name}, ")
+            kept_whole = set(filter(listed.matches, preset.shared_domains))
+            yielding.update(item for item in rules if item.named_host and item.named_host.host in kept_whole)
+            self.shared_rules += rules
+            allowed += preset.allowed_domains + preset.shared_domains
             sections.append(preset.secrets)
         if is_open:
             self.role_rules, self.shared_rules = (
@@ -106,7 +109,7 @@ class Ruleset:
         self._narrowing = [
             item
             for item in self.role_rules + self.shared_rules
-            if item.rule.action is Action.ALLOW and item.named_host and not is_open
+            if item.rule.action is Action.ALLOW and item.named_host and not is_open and item not in yielding
         ]
         self._allowed_tools = [ToolPattern(text, refuses=False) for text in policy.allowed_tools if not is_open]
         self._blocked_tools = [ToolPattern(text, refuses=True) for text in policy.blocked_tools]
