@@ -89,7 +89,8 @@ class Ruleset:
         self.role_rules = _compile(own.rules, f"role {role}, ") if own else []
         self.shared_rules = _compile(policy.rules)
         allowed = [*policy.allowed_domains, *(own.allowed_domains if own else ())]
-        sections, listed, yielding = [policy.secrets], HostList(allowed), set()
+        sections, listed = [policy.secrets], HostList(allowed)
+        yielding: set[CompiledRule] = set()
         for name, preset in presets.items():
             rules = _compile(preset.rules, f"preset {name}, ")
             kept_whole = set(filter(listed.matches, preset.shared_domains))
