@@ -8,14 +8,14 @@ from collections import Counter
 import pytest
 from starlette.testclient import TestClient
 
+from egressguard.audit import search as search_module
+from egressguard.audit.search import Filter, decision_at, search
+from egressguard.audit.tail import Position, Tail
 from egressguard.audit.writer import AuditLog
-from egressguard.console import search as search_module
 from egressguard.console import summary as summary_module
 from egressguard.console.api import application
-from egressguard.console.search import Filter, decision_at, search
 from egressguard.console.sources import Sources
 from egressguard.console.summary import Summary
-from egressguard.console.tail import Position, Tail
 from egressguard.proxy.settings import Settings
 from tests.console.rig import write_long_log
 from tests.support.records import write_decision

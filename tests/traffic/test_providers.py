@@ -1,13 +1,15 @@
 """Sign-in, the fields that providers sign, and what the presets let through, judged with no socket."""
 
 import json
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
 
 from egressguard import Guard, Policy, ToolCall
 from egressguard.destinations import parse_url
-from egressguard.traffic.judge import Request, judge, judge_body
+from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 from tests.support.tokens import fake, fill
 
@@ -19,13 +21,20 @@ TOKEN = fake("github_token")
 
 def post(url, content, *, form=False):
     body, kind = (urlencode(content), "x-www-form-urlencoded") if form else (json.dumps(content), "json")
-    return Request("POST", parse_url(url), [(b"Content-Type", f"application/{kind}".encode())], body.encode())
+    head = Request("POST", parse_url(url), [(b"Content-Type", f"application/{kind}".encode())])
+    return SimpleNamespace(head=head, body=body.encode())
+
+
+def judge(policy, request):
+    """The decision, and the body that would be forwarded."""
+    judging = Judging(request.head, policy.ruleset(), Secrets(policy, b"key")).head()
+    forwarded = judging.body(request.body)
+    return judging.decision(), forwarded
 
 
 def outcome(policy, request):
-    """The action, and the body that would be forwarded."""
-    ruleset, secrets = policy.ruleset(), Secrets(policy, b"key")
-    return judge(request, ruleset, secrets).action, judge_body(request, ruleset, secrets).body
+    decision, forwarded = judge(policy, request)
+    return decision.action, forwarded
 
 
 @pytest.mark.parametrize("policy", [PRESETS, OPEN], ids=["presets", "built-in"])
@@ -88,9 +97,9 @@ def test_a_credential_for_a_remote_mcp_server_is_judged_as_if_sent_there(server,
 
 def test_one_secret_has_one_kind_in_the_log_and_in_its_marker():
     request = post("https://api.anthropic.com/v1/messages", {"a": f"password = '{TOKEN}'", "b": f"see {TOKEN}"})
-    judged = judge_body(request, PRESETS.ruleset(), Secrets(PRESETS, b"key"))
-    assert {item.kind for item in judged.findings} == {"github_token"}
-    assert judged.body.count(b"[REDACTED:github_token:") == 2
+    decision, body = judge(PRESETS, request)
+    assert {item.kind for item in decision.findings} == {"github_token"}
+    assert body.count(b"[REDACTED:github_token:") == 2
 
 
 @pytest.mark.parametrize(

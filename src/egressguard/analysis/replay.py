@@ -15,6 +15,9 @@ from egressguard.policy import Policy, Ruleset, canonical_tools
 from egressguard.policy.ruleset import PUSH_TOOL
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
+from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.request import Request
+from egressguard.traffic.secrets import Secrets
 
 Record = Mapping[str, Any]
 
@@ -45,7 +48,7 @@ class Replay:
 
     def __init__(self, policy: Policy) -> None:
         self.judged = self.skipped = 0
-        self._policy = policy
+        self._policy, self._secrets = policy, Secrets(policy, b"")
         self._guards: dict[str | None, Guard] = {}
         self._forwarded: dict[str, tuple[Record, Url, list[Finding]]] = {}
 
@@ -91,17 +94,19 @@ class Replay:
         return change
 
     def _judge_request(self, record: Record, url: Url) -> list[Finding]:
-        ruleset = self._ruleset(record)
-        findings = list(ruleset.judge_http(str(record.get("tool")).removeprefix("http."), url).findings)
+        method = str(record.get("tool")).removeprefix("http.").upper()
+        judging = Judging(Request(method, url), self._ruleset(record), self._secrets).head()
         addresses = [url.host] if is_address(url.host) else []
         for item in record.get("findings") or ():
             addresses += filter(is_ip_address, [item.get("address")])
             # The first release named a pushed ref only in `where`.
             if tool := item.get("tool") or (PUSH_TOOL if item["where"].startswith("refs/") else None):
-                findings += ruleset.judge_named(tool, item.get("resource") or item["where"]).findings
+                judging.named(tool, item.get("resource") or item["where"])
+        judging.addresses(addresses)
+        findings = [item for item in judging.seen if item.rule not in _AS_RECORDED]
         if self._policy.requires_identity and record.get("identity") != "token" and not self._role(record):
             findings.insert(0, finding("identity_required", "the policy requires a token or a listed source address"))
-        return findings + ruleset.judge_addresses(url.host, url.port, addresses)
+        return findings
 
     def _kept(self, record: Record, url: Url | None) -> list[Finding]:
         ruleset, kept = self._ruleset(record), []

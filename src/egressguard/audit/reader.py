@@ -236,6 +236,14 @@ def read_records(logs: Logs) -> Iterator[Record]:
     parse.warn()
 
 
+def parse_record(line: bytes) -> Record:
+    """The line's record, or an empty one if it is damaged: `verify` is what reports damage."""
+    with suppress(UsageError):
+        if (record := Parser()(line)) and _is_sound(record):
+            return record
+    return {}
+
+
 def _is_sound(record: Record) -> bool:
     if record.get("event") == "completed":
         return record.get("address") is None or is_ip_address(record["address"])

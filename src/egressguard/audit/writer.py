@@ -4,17 +4,15 @@ import json
 import os
 import re
 import socket
-import threading
-from datetime import UTC, datetime
-from pathlib import Path
+import time
+from functools import lru_cache
 from typing import Any
 
-import structlog
-
 from egressguard.audit.chain import FORMAT_VERSION
-from egressguard.audit.files import SharedFile, Stream
+from egressguard.audit.sinks import open_sink
 from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
+from egressguard.core.locks import ForkSafeLock
 
 MAX_TEXT = 4096  # characters of one field
 MAX_FINDINGS = 50
@@ -28,7 +26,7 @@ _URL_IN_A_COMMAND = re.compile(
 )
 _PARAMETER = re.compile(r"([^&=]{0,64}=)?[^&]+")
 _PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class AuditError(UsageError, OSError):
@@ -58,23 +56,14 @@ def bounded(value: Any) -> Any:
     return (value if len(value) <= MAX_TEXT else f"{value[:MAX_TEXT]}…").encode(errors="backslashreplace").decode()
 
 
-def _stamp(_logger: Any, _method: str, fields: Any) -> dict[str, Any]:
-    now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    record = {"v": FORMAT_VERSION, "ts": now, "event": fields["event"]}
-    record.update((name, bounded(value)) for name, value in fields.items())
-    return record
+@lru_cache(maxsize=2)
+def _whole_seconds(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
-class _Sink:
-    def __init__(self, target: SharedFile | Stream, name: str) -> None:
-        self.target, self._name, self._lock = target, name, threading.Lock()
-
-    def msg(self, line: str) -> None:
-        try:
-            with self._lock:
-                self.target.append(line.encode())
-        except OSError as error:
-            raise _unwritable(self._name, error) from None
+def timestamp() -> str:
+    seconds, milliseconds = divmod(int(time.time() * 1000), 1000)
+    return f"{_whole_seconds(seconds)}.{milliseconds:03}Z"
 
 
 class AuditLog:
@@ -88,22 +77,15 @@ class AuditLog:
         max_bytes: int | None = None,
         keep: int | None = None,
         node: str | None = None,
+        patience: float = 10,
     ) -> None:
-        self._node = node or socket.gethostname()
-        file = Path(path).expanduser().absolute()
-        target: SharedFile | Stream
+        """`patience` is how many seconds a record waits for a lock or a reader before it counts as unwritable."""
+        self._node, self._name, self._lock = node or socket.gethostname(), str(path), ForkSafeLock()
+        self._patience, self._is_failing = patience, False
         try:
-            if path in ("-", "/dev/stdout"):
-                target = Stream(os.dup(1), key)
-            elif file.exists() and not file.is_file():
-                target = Stream(os.open(file, os.O_WRONLY | os.O_NONBLOCK), key)
-            else:
-                target = SharedFile(file, key, max_bytes, keep)
+            self._sink = open_sink(path, key, max_bytes, keep)
         except OSError as error:
-            raise _unwritable(str(path), error) from None
-        self._sink = _Sink(target, str(path))
-        render = structlog.processors.JSONRenderer(lambda record, **_options: _encode(record))
-        self._log = structlog.BoundLogger(self._sink, [_stamp, render], {})
+            raise _unwritable(self._name, error) from None
 
     def decision(
         self,
@@ -122,40 +104,58 @@ class AuditLog:
         **extra: Any,
     ) -> None:
         """The caller has masked secrets in what it passes. Query values are masked here."""
-        self._log.msg(
-            "decision",
-            id=decision.id,
-            source=source,
-            node=self._node,
-            client=client,
-            identity=identity,
-            session=session,
-            agent=agent,
-            tool_call=tool_call,
-            tool=tool,
-            resource=without_query_values(resource[: 2 * MAX_TEXT]),
-            host=host,
-            action=decision.action,
-            would_be=decision.would_be,
-            rule=decision.rule_id,
-            reason=decision.reason,
-            findings=[
-                {name: bounded(value[:512]) for name, value in item.to_dict().items()}
-                for item in decision.findings[:MAX_FINDINGS]
-            ],
-            approval=decision.approval,
-            policy=policy,
-            **extra,
+        findings = [
+            {name: bounded(value[:512]) for name, value in item.to_dict().items()}
+            for item in decision.findings[:MAX_FINDINGS]
+        ]
+        self._write(
+            {
+                "v": FORMAT_VERSION,
+                "ts": timestamp(),
+                "event": "decision",
+                "id": decision.id,
+                "source": source,
+                "node": self._node,
+                "client": client,
+                "identity": identity,
+                "session": session,
+                "agent": agent,
+                "tool_call": tool_call,
+                "tool": tool,
+                "resource": without_query_values(resource[: 2 * MAX_TEXT]),
+                "host": host,
+                "action": decision.action,
+                "would_be": decision.would_be,
+                "rule": decision.rule_id,
+                "reason": decision.reason,
+                "findings": findings,
+                "approval": decision.approval,
+                "policy": policy,
+                **extra,
+            }
         )
 
     def completed(self, id: str, **outcome: Any) -> None:
-        self._log.msg("completed", id=id, **outcome)
+        self._write({"v": FORMAT_VERSION, "ts": timestamp(), "event": "completed", "id": id, **outcome})
 
     def event(self, name: str, **fields: Any) -> None:
-        self._log.msg(name, **{"node": self._node, **fields})
+        self._write({"v": FORMAT_VERSION, "ts": timestamp(), "event": name, "node": self._node, **fields})
 
     def close(self) -> None:
-        self._sink.target.close()
+        self._sink.close()
+
+    def _write(self, record: dict[str, Any]) -> None:
+        line = _encode(record)
+        if len(line) > MAX_TEXT or "\\ud" in line:  # only then can a field be too long, or not valid Unicode
+            line = _encode({name: bounded(value) for name, value in record.items()})
+        with self._lock:
+            try:
+                # Once one record has waited in vain the next ones don't, so an outage stalls the caller only once.
+                self._sink.append(line.encode(), 0 if self._is_failing else self._patience)
+            except OSError as error:
+                self._is_failing = isinstance(error, TimeoutError)
+                raise _unwritable(self._name, error) from None
+            self._is_failing = False
 
 
 def _unwritable(name: str, error: OSError) -> AuditError:

@@ -22,8 +22,7 @@ from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
 from egressguard.tools.network import typed_host
 from egressguard.tools.risk import overall_risk, request_risk
-from egressguard.traffic.body import unredacted
-from egressguard.traffic.head import judge_head
+from egressguard.traffic.pipeline import Judging
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
@@ -106,7 +105,7 @@ def _push_as_the_proxy(ruleset: Ruleset, ref: str, secrets: Secrets) -> tuple[De
     ref = ref if ref.startswith("refs/") else f"refs/heads/{ref}"  # as git sends a branch
     steps, mask = [f"rules that name {PUSH_TOOL}, for {ref}"], secrets.scanner.mask
     outcome = ruleset.judge_named(PUSH_TOOL, ref, steps)
-    findings = unredacted(ruleset.adjust(outcome.findings))
+    findings = ruleset.weigh(outcome.findings)
     findings = [item.masked(mask) for item in findings]
     findings = findings or [finding("policy_rule", f"no rule for {PUSH_TOOL} refuses the ref", action=Action.ALLOW)]
     decision = decide(findings, rule=outcome.rule, monitor=ruleset.monitor)
@@ -120,16 +119,15 @@ def _as_the_proxy(ruleset: Ruleset, method: str, text: str, secrets: Secrets) ->
         url = parse_url(text, "https")
     except BadDestination as error:
         return decide([finding("request_unreadable", str(error), "URL")])
-    outcome, _, _ = judge_head(Request(method, url, typed_host=typed_host(text) or None), ruleset, secrets)
-    findings = unredacted(outcome.findings)
+    judging = Judging(Request(method, url, typed_host=typed_host(text) or None), ruleset, secrets)
     if is_address(url.host):
-        findings[:0] = ruleset.adjust(ruleset.judge_addresses(url.host, url.port, [url.host]))
+        judging.addresses([url.host])
+    judging.head()
     if 0 in (limits.max_requests, limits.requests_per_minute):
-        findings += ruleset.adjust([finding("limit_exceeded", "limits allows no request")])
+        judging.seen.append(finding("limit_exceeded", "limits allows no request"))
     if f".{url.host}".endswith(".localhost"):  # RFC 6761 fixes what these names resolve to
-        findings += ruleset.adjust(ruleset.judge_addresses(url.host, url.port, ["127.0.0.1"]))
-    decision = decide(findings, rule=outcome.rule, monitor=ruleset.monitor)
-    return replace(decision, risk=overall_risk(request_risk(method), findings))
+        judging.addresses(["127.0.0.1"])
+    return replace(judging.decision(), risk=overall_risk(request_risk(method), judging.findings))
 
 
 def _finish(decision: Decision, steps: list[str] | None, as_json: bool) -> None:

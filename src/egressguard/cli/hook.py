@@ -94,9 +94,6 @@ def _is_standard_output(path: str) -> bool:
 
 @contextmanager
 def _starting_quickly() -> Iterator[None]:
-    # structlog imports these if it can, for console output that the hook never makes. None makes an import fail.
-    hidden = {name: None for name in ("rich", "attr") if name not in sys.modules}
-    sys.modules.update(hidden)  # type: ignore[arg-type]
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them reads every installed package's metadata
     gc.disable()  # nearly all that this process makes is modules, so there is no garbage to find
     try:
@@ -104,8 +101,6 @@ def _starting_quickly() -> Iterator[None]:
     finally:
         gc.freeze()  # or the collection at exit would walk them all
         gc.enable()
-        for name in hidden:
-            del sys.modules[name]
 
 
 @contextmanager

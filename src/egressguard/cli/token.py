@@ -1,6 +1,7 @@
 """`egressguard token` and `egressguard revoke`."""
 
 import sys
+import time
 from contextlib import closing
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from egressguard.cli.options import KeysDir, State, StateDir, StoreUrl, operator
 from egressguard.core.errors import UsageError
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys
+from egressguard.state.store import REVOCATION_CACHE_SECONDS
 
 
 def token(
@@ -44,6 +46,7 @@ def revoke(
     state = State(state_dir, keys_dir, store)
     with closing(state.open_store()) as shared:
         shared.revoke(session)  # first, because a log that is full must not keep a session alive
+    time.sleep(REVOCATION_CACHE_SECONDS)  # so that it holds for every worker once this command has returned
     print(f"revoked {printable(session)}")
     with closing(state.open_audit_log()) as audit:
         audit.event("session_revoked", session=session, by=operator())

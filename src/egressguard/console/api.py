@@ -18,14 +18,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from egressguard.analysis.suggest import suggest
+from egressguard.audit.search import Filter, Page, decision_at, search
+from egressguard.audit.tail import Position
 from egressguard.audit.writer import AuditError
 from egressguard.console.access import problem
 from egressguard.console.delivery import Courier
 from egressguard.console.metrics import Metrics
-from egressguard.console.search import Filter, Page, decision_at, search
 from egressguard.console.sources import Sources
 from egressguard.console.summary import MAX_WINDOW_SECONDS, Summary
-from egressguard.console.tail import Position
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, normalize_host

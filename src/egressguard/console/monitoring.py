@@ -6,9 +6,9 @@ import socket
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from egressguard.audit.tail import Bookmark, Tail
 from egressguard.console.board import Board, Observer
 from egressguard.console.delivery import Endpoint
-from egressguard.console.tail import Bookmark, Tail
 from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
 from egressguard.state.folder import Keys
@@ -53,9 +53,12 @@ class Monitoring:
         sources = Sources(self._settings, self._keys, self._log, self._board)
         process.run(sources, self._listener, self._name, self._webhook, self._announced)
 
-    def close(self) -> None:
+    def stop_listening(self) -> None:
         if self._listener:
             self._listener.close()
+
+    def close(self) -> None:
+        self.stop_listening()
         self._board.close()
 
 

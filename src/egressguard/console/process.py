@@ -8,11 +8,11 @@ import threading
 
 import uvicorn
 
+from egressguard.audit.tail import Bookmark
 from egressguard.console.access import Access
 from egressguard.console.api import application
 from egressguard.console.delivery import Courier, Endpoint
 from egressguard.console.sources import Sources
-from egressguard.console.tail import Bookmark
 from egressguard.console.webhook import Announcer
 
 MAX_CONNECTIONS = 256

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from cryptography import x509
 
+from egressguard.audit.tail import Tail
 from egressguard.audit.writer import AuditLog
 from egressguard.console.board import Board
-from egressguard.console.tail import Tail
 from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
 from egressguard.sessions.approvals import Approval, Approvals

@@ -7,7 +7,8 @@ from collections import Counter, deque
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from egressguard.console.tail import Position, Record, Tail, parse_record
+from egressguard.audit.reader import Record, parse_record
+from egressguard.audit.tail import Position, Tail
 from egressguard.core.decision import Action
 
 MAX_DECISIONS = 100_000

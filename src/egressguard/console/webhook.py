@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from egressguard.audit.display import printable
+from egressguard.audit.search import Filter, search
+from egressguard.audit.tail import Bookmark, Tail
 from egressguard.console.delivery import Courier
-from egressguard.console.search import Filter, search
 from egressguard.console.sources import Sources
-from egressguard.console.tail import Bookmark, Tail
 
 POLL_SECONDS = 0.5
 MAX_LINES = 10

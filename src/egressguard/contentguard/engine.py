@@ -1,7 +1,6 @@
 """ContentGuard: runs detectors over a value, and asks a policy what to do about their results."""
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from enum import StrEnum
@@ -27,6 +26,7 @@ from egressguard.contentguard.records import (
 )
 from egressguard.contentguard.severity_policy import ContentPolicy, SeverityPolicy, default_policy
 from egressguard.core.decision import Action, Decision, Severity, finding
+from egressguard.core.locks import ForkSafeLock
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 _Callback = Callable[[SecurityEvent], object]
@@ -54,7 +54,7 @@ class ContentGuard:
         self.fail_behavior = _choose(FailBehavior, "fail_behavior", fail_behavior)
         self.security_mode = _choose(SecurityMode, "security_mode", security_mode)
         self.execution_strategy = _choose(ExecutionStrategy, "execution_strategy", execution_strategy)
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._detectors: dict[str, Detector] = {}
         self._disabled: set[str] = set()
         self._log = EventLog()

@@ -1,12 +1,12 @@
 """Keeps a guard's latest events and hands each to the callbacks."""
 
 import inspect
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 
 from egressguard.contentguard.records import EventType, SecurityEvent
 from egressguard.core.decision import Severity, new_id
+from egressguard.core.locks import ForkSafeLock
 
 MAX_EVENTS = 10_000
 
@@ -15,7 +15,7 @@ class EventLog:
     def __init__(self) -> None:
         self.events: list[SecurityEvent] = []
         self._callbacks: list[Callable[[SecurityEvent], object]] = []
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def subscribe(self, callback: Callable[[SecurityEvent], object]) -> None:
         if not callable(callback):

@@ -47,6 +47,16 @@ def finding(rule: str, message: str, where: str = "", *, action: Action | None =
     return Finding(rule, builtin.severity, action or builtin.action, message, where, **fields)
 
 
+def unredacted(findings: Iterable[Finding]) -> list[Finding]:
+    """Where nothing can be redacted, a rule that `rule_actions` set to redact acts as it does by default."""
+    return [
+        replace(item, action=max(BUILTIN_RULES[item.rule].action, Action.REVIEW))
+        if item.action is Action.REDACT
+        else item
+        for item in findings
+    ]
+
+
 class MatchedRule(Protocol):
     """The rule of a policy that decided a call."""
 
@@ -149,6 +159,7 @@ def decide(
     risk: Severity = Severity.LOW,
     rule: MatchedRule | None = None,
     monitor: bool = False,
+    id: str | None = None,
 ) -> Decision:
     """The strictest finding decides, and the earliest among equals.
 
@@ -157,7 +168,7 @@ def decide(
     findings = tuple(findings)
     deciding = max(findings, key=lambda item: item.action.rank, default=None)
     if deciding is None:
-        return Decision(Action.ALLOW, "no rule objects", risk, rule)
+        return Decision(Action.ALLOW, "no rule objects", risk, rule, id=id or new_id())
     reported = tuple(item for item in findings if item.action is not Action.ALLOW)
     for item in reported:
         risk = max(risk, item.severity)
@@ -170,4 +181,10 @@ def decide(
             action, would_be = applied, action
         if enforced and would_be is None:
             deciding = enforced
-    return Decision(action, deciding.message, risk, rule, deciding.rule, reported, would_be)
+    return Decision(action, deciding.message, risk, rule, deciding.rule, reported, would_be, id or new_id())
+
+
+def failed(decision: Decision, cause: str) -> Decision:
+    fault = finding("internal_error", cause)
+    findings = (fault, *decision.findings)
+    return replace(decision, action=Action.BLOCK, reason=cause, rule_id=fault.rule, findings=findings, would_be=None)

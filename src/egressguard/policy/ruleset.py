@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from egressguard.core.decision import Action, Finding, finding
-from egressguard.destinations import HostList, Url
+from egressguard.core.decision import Action, Finding, finding, unredacted
+from egressguard.destinations import HostList, HostPattern, Url
 from egressguard.policy.fields import FORMAT_FIELDS, SpecialFields
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 from egressguard.policy.presets import load_preset
 from egressguard.policy.resources import CommandResource, Resource
+from egressguard.policy.rule_index import RuleIndex
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import canonical_tools
 from egressguard.policy.url_patterns import readings
@@ -72,6 +73,10 @@ class CompiledRule:
         by_method = self.binds_requests and not self.tool.matches_name("http.connect")
         return by_method or bool(self.url and (self.url.path or self.url.query is not None))
 
+    def only_host(self) -> HostPattern | None:
+        pattern = self.resource
+        return pattern.url.host if pattern.url and (pattern.has_scheme or not self.refuses) else None
+
     def matches(self, tool: str, resource: Resource) -> bool:
         return self.tool.matches(tool, resource) and self.resource.matches(resource)
 
@@ -107,11 +112,13 @@ class Ruleset:
         default = Action.ALLOW if is_open else policy.default_action
         message = f"{_VERBS[default]} by default_action, since no rule matches"
         self._default = Outcome((finding("default_action", message, action=default),))
-        self._narrowing = [
+        narrowing = [
             item
             for item in self.role_rules + self.shared_rules
             if item.rule.action is Action.ALLOW and item.named_host and not is_open and item not in yielding
         ]
+        self._narrowing = RuleIndex(narrowing, lambda item: item.named_host)
+        self._indexes = [RuleIndex(rules, CompiledRule.only_host) for rules in (self.role_rules, self.shared_rules)]
         self._allowed_tools = [ToolPattern(text, refuses=False) for text in policy.allowed_tools if not is_open]
         self._blocked_tools = [ToolPattern(text, refuses=True) for text in policy.blocked_tools]
         self._passthrough = HostList(policy.passthrough, all_ports=True)
@@ -213,6 +220,10 @@ class Ruleset:
             if actions.get(item.rule) is not Action.ALLOW
         ]
 
+    def weigh(self, findings: Iterable[Finding]) -> list[Finding]:
+        """`adjust`, for findings in a place where nothing can be redacted."""
+        return unredacted(self.adjust(findings)) if self.policy.rule_actions else list(findings)
+
     def is_passthrough(self, host: str, port: int) -> bool:
         return self._passthrough.matches(host, port)
 
@@ -240,7 +251,9 @@ class Ruleset:
             return outcome
         if not any(name.startswith("http.") for name in canonical_tools(tool)):
             return self._fall_back(trace)
-        if any(item.named_host and item.named_host.covers_host(url.host) for item in self._narrowing):
+        if any(
+            item.named_host and item.named_host.covers_host(url.host) for item in self._narrowing.for_host(url.host)
+        ):
             result = finding("policy_rule", f"allow rules name {url.host}, and none of them matches this request")
         elif self.hosts.allowed.matches(url.host, url.port):
             result = finding("policy_rule", f"{url.host} is in allowed_domains", action=Action.ALLOW)
@@ -252,7 +265,10 @@ class Ruleset:
 
     def _first_match(self, tool: str, resource: Resource, trace: Trace, by_name_only: bool = False) -> Outcome | None:
         found = []
-        for rules in (self.role_rules, self.shared_rules):
+        lists = [self.role_rules, self.shared_rules]
+        if trace is None and isinstance(resource, Url):
+            lists = [index.for_host(resource.host) for index in self._indexes]
+        for rules in lists:
             for item in rules:
                 matched = not (by_name_only and item.tool.name == "*") and item.matches(tool, resource)
                 if trace is not None:

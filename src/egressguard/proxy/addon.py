@@ -3,25 +3,23 @@
 import asyncio
 import os
 import signal
-import sys
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
-from mitmproxy import ctx
+from mitmproxy import connection, ctx
 from mitmproxy.addonmanager import Loader
-from mitmproxy.proxy.mode_servers import ProxyConnectionHandler
 from mitmproxy.proxy.mode_specs import ProxyMode
-from mitmproxy.proxy.server import ConnectionHandler
-from mitmproxy.proxy.server_hooks import ClientConnectedHook
 
 from egressguard.core.errors import UsageError
 from egressguard.destinations import normalize_host
-from egressguard.proxy.client import Client
-from egressguard.proxy.recorder import describe, say
+from egressguard.gate.recorder import describe, say
+from egressguard.proxy.flows import FlowViewer
 from egressguard.proxy.server import announce_reload
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.setup import Setup
+from egressguard.proxy.wire.link import Link
+from egressguard.proxy.wire.takeover import take_over
 from egressguard.proxy.worker import Worker
 from egressguard.state.folder import default_state_dir
 
@@ -54,26 +52,26 @@ _UNSAFE_OPTIONS = (
 class _Takeover:
     """Lives as long as the process, so that a broken edit or a deleted script leaves the proxy enforcing."""
 
+    name = "egressguard"
+
     def __init__(self) -> None:
         self._worker: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         self._starting = asyncio.create_task(self._run())
-        # This is looked up for each connection. The listener may have bound its own callback before the script loads.
-        ProxyConnectionHandler.handle_client = lambda handler: self._handle(handler)  # type: ignore[method-assign, assignment]
 
-    async def _handle(self, handler: ConnectionHandler) -> None:
-        writer = cast(asyncio.StreamWriter, handler.transports[handler.client].writer)
-        transport = cast(asyncio.Transport, writer.transport)
-        transport.pause_reading()
-        client = Client(await asyncio.shield(self._worker))
-        await ctx.master.addons.handle_lifecycle(ClientConnectedHook(handler.client))  # block_private and the like
-        if handler.client.error or not (_serves_other_machines() or _is_local(handler.client.peername[0])):
-            transport.abort()
-        if transport.is_closing():
+    async def client_connected(self, client: connection.Client) -> None:
+        """Addons ahead of this one, such as that for block_private, have had their say."""
+        if client.error or not (_serves_other_machines() or _is_local(client.peername[0])):
+            client.error = client.error or "egressguard serves only this machine"
             return
-        transport.set_protocol(client.front)
-        transport.resume_reading()
-        client.front.connection_made(transport)
-        await client.closed
+        # Set first, so that mitmproxy forwards nothing itself, whatever becomes of the rest.
+        client.error = "served by egressguard"
+        await take_over(ctx.master, client, self._accept)
+
+    def configure(self, _changed: set[str]) -> None:
+        _refuse_unsafe_options()
+
+    async def _accept(self) -> Link:
+        return (await asyncio.shield(self._worker)).accept()
 
     async def _run(self) -> None:
         await asyncio.sleep(0)  # mitmproxy applies `--set` only once the script has loaded
@@ -87,9 +85,7 @@ class _Takeover:
                 await proxyserver.setup_servers()
             addresses = [address[:2] for address in proxyserver.listen_addrs()]
             setup.publish(addresses[0], os.getpid())
-            worker = Worker(
-                setup, addresses, on_reload=lambda: announce_reload(setup), show_decisions=sys.stdout.isatty()
-            )
+            worker = Worker(setup, addresses, on_reload=lambda: announce_reload(setup), viewer=FlowViewer(ctx.master))
         except UsageError as error:
             _stop(str(error))
         except Exception as error:
@@ -115,9 +111,9 @@ class EgressGuard:
                 _stop("the addon must be loaded at start, with `mitmdump -s`")
             _refuse_unsafe_options()
             _takeover = _Takeover()
+            ctx.master.addons.add(_takeover)
 
     def configure(self, _changed: set[str]) -> None:
-        _refuse_unsafe_options()
         if not ctx.options.listen_host:  # mitmproxy's default is every address
             ctx.options.update(listen_host="127.0.0.1")
 

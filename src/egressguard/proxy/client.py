@@ -1,171 +1,202 @@
 """One client's connection to the proxy, from accept to close."""
 
-import asyncio
-import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass, replace
 
-from mitmproxy import connection
-from mitmproxy.proxy import commands, events
-from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layer import Layer
-from mitmproxy.proxy.layers import tls as tls_layers
 from OpenSSL import SSL
 
 from egressguard.core.decision import Finding, finding
-from egressguard.destinations import normalize_host
-from egressguard.proxy.call import Call, Refused
-from egressguard.proxy.driver import Driver, Socket
-from egressguard.proxy.intake import Malformed, Tunnel, read_authority, unreadable
-from egressguard.proxy.network import CONNECT_SECONDS
-from egressguard.proxy.router import Router
-from egressguard.proxy.signals import Interrupt, Origin
-from egressguard.proxy.tunnel import TunnelOpening
-from egressguard.traffic.request import Request
+from egressguard.destinations import is_address, normalize_host
+from egressguard.gate.answers import json_answer, refusal_answer
+from egressguard.gate.calls import Arrival, Refusal, Refused
+from egressguard.gate.gate import Gate, failure
+from egressguard.protocols.http import RequestHead, ResponseHead
+from egressguard.proxy.errand import Errand, Failed, Left
+from egressguard.proxy.exchange import Exchange, send_answer
+from egressguard.proxy.intake import Malformed, Tunnel, read_authority, read_connect, read_request, unreadable
+from egressguard.proxy.origins import Origins
+from egressguard.proxy.relay import Relay
+from egressguard.proxy.wire.handshake import Established, Handshake, TlsFailure, server_name
+from egressguard.proxy.wire.heads import MAX_REQUEST_HEAD_BYTES
+from egressguard.proxy.wire.http1 import Http1FromClient
+from egressguard.proxy.wire.http2 import Http2FromClient
+from egressguard.proxy.wire.link import Link, Receiver
+from egressguard.proxy.wire.stream import RawStream, Stream
+from egressguard.proxy.wire.tls import Interception
 
-if TYPE_CHECKING:
-    from egressguard.proxy.worker import Worker
-
-# The only options that mitmproxy's layers read here. None of the user's reach them.
-_OPTIONS: Any = SimpleNamespace(validate_inbound_headers=True, normalize_outbound_headers=True, http2_ping_keepalive=0)
 _OPENING_SECONDS = 30  # for a new connection or tunnel to bring its first request
 _LINGER_SECONDS = 30  # for a client to finish an upload that was answered early
 _DAY_SECONDS = 24 * 3600
+_TLS_HANDSHAKE = 0x16
 
 
-class Client(Driver):
-    def __init__(self, worker: "Worker") -> None:
-        super().__init__()
-        self.gate = worker.gate
+@dataclass(slots=True)
+class Services:
+    """What a worker's clients share."""
+
+    gate: Gate
+    origins: Origins
+    interception: Interception
+    is_draining: bool = False
+
+
+class Client(Receiver):
+    """It is its link's receiver only at the start of a tunnel, until it can tell what comes through."""
+
+    def __init__(self, services: Services, on_open: Callable[["Client"], None]) -> None:
+        self.link = Link(lambda error: self._reject(failure(error)), lambda: self._opened(on_open))
         self.address = ""
-        self.tunnel: Tunnel | None = None
-        self.calls: set[Call] = set()
-        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._worker = worker
-        self._over_limit = False
+        self.errands: set[Errand] = set()
+        self.overload: Finding | None = None  # why its first request is to be refused
+        self.has_spoken = False
+        self._services, self._gate = services, services.gate
+        self._tunnel: Tunnel | None = None
+        self._opening = b""
         self._opening_until: float | None = time.monotonic() + _OPENING_SECONDS
         self._linger_until = float("inf")
-        self._origin_tls: dict[str, SSL.Connection] = {}
-        peer = connection.Client(peername=("", 0), sockname=("", 0))
-        self._context = Context(peer, _OPTIONS)
-        self.front = Socket(self, peer)
 
     @property
     def is_last_request(self) -> bool:
-        return self._over_limit or self._worker.draining
+        return self.overload is not None or self._services.is_draining
 
     @property
     def is_idle(self) -> bool:
-        return not self.calls and not self.front.transport.get_write_buffer_size()
+        return not self.errands and (self.link.transport.is_closing() or not self.link.unsent_bytes)
 
-    def begin(self, labels: Mapping[str, str], request: Request | None, faults: Sequence[Finding]) -> Call:
-        self._opening_until = None
-        if self._over_limit:
-            message = f"this client has its limit of {self._worker.settings.max_client_connections} connections open"
-            self.gate.refuse(self.gate.begin(self.address, labels, request, [finding("proxy_overloaded", message)]))
-        call = self.gate.begin(self.address, labels, request, faults)
-        self.calls.add(call)
-        return call
+    def on_request(self, stream: Stream, head: RequestHead) -> None:
+        self._opening_until, self.has_spoken = None, True
+        if self._tunnel is None and head.method == b"CONNECT" and stream.is_complete and not stream.bytes_received:
+            self._connect(stream, head)
+        elif self._tunnel is None and not head.authority and head.target == b"/healthz":
+            send_answer(
+                stream, json_answer(200, {"status": "ok"}, {"Connection": "close"}), is_head=head.method == b"HEAD"
+            )
+            stream.release()
+        else:
+            arrival = self._unless_overloaded(read_request(self.address, head, self._tunnel))
+            tunnelled = self._tunnel is not None
+            Exchange(
+                self._gate, self._services.origins, arrival, self.errands, stream, head, tunnelled=tunnelled
+            ).start()
 
-    def finish(self, call: Call, error: str | None) -> None:
-        self.calls.discard(call)
-        self.gate.finish(call, error)
-
-    def reject(self, cause: Finding) -> Call:
-        """Record something that never became a request."""
-        self._opening_until = None
-        labels, request = (self.tunnel.labels, self.tunnel.as_request()) if self.tunnel else ({}, None)
-        try:
-            return self.gate.record_refusal(self.gate.begin(self.address, labels, request, [cause]))
-        except Refused as refused:
-            return refused.call
+    def on_malformed(self, cause: Finding, stream: Stream | None) -> None:
+        refusal = self._reject(cause)
+        if stream:
+            self._answer(stream, refusal)
 
     def linger(self) -> None:
         self._linger_until = min(self._linger_until, time.monotonic() + _LINGER_SECONDS)
 
-    def open_tunnel(self, tunnel: Tunnel, received: bytes) -> None:
-        self.tunnel = tunnel
-        self._opening_until = time.monotonic() + _OPENING_SECONDS
-        self.close_servers()
-        self._context.layers.clear()
-        self.switch(TunnelOpening(self._context, self, tunnel), received)
+    def enter(self, tunnel: Tunnel, early: bytes) -> None:
+        """From here on, the connection carries what is meant for that host."""
+        self._tunnel, self._opening_until = tunnel, time.monotonic() + _OPENING_SECONDS
+        self.link.receiver = self
+        if early:
+            self.received(early)
 
-    def switch(self, layer: Layer, received: bytes = b"") -> None:
-        """Replace the whole stack, so that what is inside a tunnel doesn't pass through the outer HTTP layer."""
-        self.layer = layer
-        self.feed(events.Start())
-        if received:
-            self.feed(events.DataReceived(self.front.connection, received))
+    def received(self, data: bytes) -> None:
+        assert self._tunnel
+        tunnel, opening = self._tunnel, self._opening + data
+        self._opening = b""
+        if opening[0] != _TLS_HANDSHAKE:
+            Http1FromClient(self.link, self).received(opening)
+            return
+        # Reading the hello twice has a cost, so only a host that may be relayed pays it.
+        if self._gate.policy.current.policy.ruleset().is_passthrough(tunnel.host, tunnel.port):
+            with suppress(ValueError):  # the handshake reports it
+                is_whole, sni = server_name(opening)
+                if is_whole:
+                    self._relay(tunnel, opening, sni)
+                    return
+                if len(opening) <= MAX_REQUEST_HEAD_BYTES:
+                    self._opening = opening
+                    return
+        Handshake(self.link, self._certify, self._secured, with_client=True).received(opening)
 
-    def interrupt(self, call: Call, refusal: Call | None = None, cause: str = "") -> None:
-        self.feed(Interrupt(call, refusal, cause))
+    def leave(self) -> None:
+        for errand in list(self.errands):
+            errand.interrupt(Left())
+        self._services.origins.client_left(self.link)
 
     def enforce_deadlines(self, now: float, idle_seconds: float) -> None:
-        for server in list(self.servers.values()):
-            if cast(Origin, server.connection).is_stuck_in_handshake(CONNECT_SECONDS):
-                server.connection.error = f"the TLS handshake timed out after {CONNECT_SECONDS} seconds"
-                server.reset()
+        link = self.link
         if self._opening_until is not None and now > self._opening_until:
             self._opening_until = None
-            if self.tunnel and not self.front.connection.tls_established:
-                self.reject(unreadable("neither HTTP nor TLS came through the tunnel"))
-            if not self.front.connection.tls_established:
-                self.front.reset()
-        elif now > self._linger_until:
-            self.front.reset()
-        elif now - self.last_activity > idle_seconds and not self.is_waiting_for_gate:
-            if not self.calls:
-                (self.front.close if self.is_idle else self.front.reset)()
-            for call in list(self.calls):
-                self.interrupt(call, cause=f"timed out after {idle_seconds:g} seconds of silence")
+            if self._tunnel and not link.tls:
+                self._reject(unreadable("neither HTTP nor TLS came through the tunnel"))
+            if not link.tls:
+                link.reset()
+        elif now > self._linger_until and not link.unsent_bytes:
+            link.close()
+        elif any(errand.call and errand.call.progress.waits for errand in self.errands):
+            link.last_activity = now
+        elif now - link.last_activity > idle_seconds:
+            if not self.errands:
+                (link.close if self.is_idle else link.reset)()
+            for errand in list(self.errands):
+                errand.interrupt(
+                    Failed(f"timed out after {idle_seconds:g} seconds of silence", "connection_read_timeout")
+                )
 
-    @property
-    def is_waiting_for_gate(self) -> bool:
-        return bool(self._tasks)
+    def _opened(self, on_open: Callable[["Client"], None]) -> None:
+        peer = self.link.transport.get_extra_info("peername")
+        self.address = normalize_host(peer[0].partition("%")[0]) if peer else ""
+        Http1FromClient(self.link, self)
+        on_open(self)
 
-    def attach(self, opened: Socket) -> None:
-        super().attach(opened)
-        if opened is self.front:
-            peer = opened.transport.get_extra_info("peername")
-            self.address = normalize_host(peer[0].partition("%")[0]) if peer else ""
-            self._over_limit = not self._worker.welcome(self)
-            self.switch(Router(self._context, self))
-            if self._over_limit:
-                self.linger()
+    def _connect(self, stream: Stream, head: RequestHead) -> None:
+        try:
+            tunnel = read_connect(head)
+            self._gate.admit_connect(Arrival(self.address, tunnel.labels, tunnel.as_request()))
+        except Malformed as error:
+            self.on_malformed(unreadable(str(error)), stream)
+        except Refused as refused:
+            self._answer(stream, refused.refusal)  # git answers a 407 on the same connection
+        else:
+            stream.send_head(ResponseHead(b"HTTP/1.1", [], 200, b"Connection established"), has_body=False)
+            self.enter(tunnel, stream.upgrade().take().lstrip(b"\r\n"))
 
-    def detach(self, closed: Socket) -> None:
-        super().detach(closed)
-        origin = closed.connection
-        if closed is self.front:
-            for call in list(self.calls):
-                self.finish(call, "the client left")
-            self._worker.farewell(self)
-            self.closed.set_result(None)
-        elif (tls := self._origin_tls.pop(origin.id, None)) and origin.tls_established and isinstance(origin, Origin):
-            self._worker.verification.keep_session(*origin.target, tls)
+    def _certify(self, sni: str | None) -> SSL.Connection:
+        assert self._tunnel
+        host = self._tunnel.host
+        with suppress(Malformed):
+            # The name that the client will check. If it isn't the tunnel's, each request is told so.
+            host = read_authority((sni or "").encode()).host
+        return self._services.interception.accept(host, int(time.time() // _DAY_SECONDS))
 
-    async def dial(self, server: connection.Server) -> socket.socket:
-        origin = cast(Origin, server)
-        connected, origin.dialled = await self._worker.dialer.dial(origin.addresses, origin.target[1])
-        origin.dialled_at = time.monotonic()
-        return connected
+    def _secured(self, outcome: Established | TlsFailure) -> None:
+        if isinstance(outcome, TlsFailure) or self._tunnel is None:
+            self._reject(unreadable("the client's TLS handshake failed; it may not trust the proxy's CA"))
+            return
+        self._tunnel = replace(self._tunnel, is_tls=True, sni=outcome.sni)
+        connection = (Http2FromClient if outcome.is_http2 else Http1FromClient)(self.link, self)
+        if outcome.early:
+            connection.received(outcome.early)
 
-    def hook(self, hook: commands.StartHook) -> None:
-        if isinstance(hook, tls_layers.TlsStartServerHook):
-            origin = cast(Origin, hook.data.conn)
-            tls = self._worker.verification.connect(*origin.target, origin.alpn_offers)
-            hook.data.ssl_conn = self._origin_tls[origin.id] = tls
-        elif isinstance(hook, tls_layers.TlsStartClientHook) and self.tunnel:
-            host = self.tunnel.host
-            with suppress(Malformed):
-                # The name that the client will check. If it isn't the tunnel's, each request is told so.
-                host = read_authority((hook.data.conn.sni or "").encode()).host
-            hook.data.ssl_conn = self._worker.interception.accept(host, int(time.time() // _DAY_SECONDS))
-        elif isinstance(hook, tls_layers.TlsFailedClientHook):
-            self.reject(unreadable("the client's TLS handshake failed; it may not trust the proxy's CA"))
+    def _relay(self, tunnel: Tunnel, early: bytes, sni: str | None) -> None:
+        self._opening_until, named = None, None
+        with suppress(Malformed):
+            named = read_authority(sni.encode()).host if sni else None
+        # RFC 6066 section 3: an address is not sent as a server name.
+        agree = named == tunnel.host or (sni is None and is_address(tunnel.host))
+        cause = "a passthrough host's TLS server name must be the host of its CONNECT"
+        faults = [] if agree else [finding("egress_name_mismatch", cause, "host")]
+        arrival = self._unless_overloaded(Arrival(self.address, tunnel.labels, tunnel.as_request(), faults))
+        stream = RawStream(self.link, early, stays_half_open=True)
+        Relay(self._gate, self._services.origins, arrival, self.errands, stream).start()
 
-    def crashed(self, error: Exception) -> None:
-        self.reject(self.gate.failure(error))
+    def _unless_overloaded(self, arrival: Arrival) -> Arrival:
+        return arrival._replace(faults=[self.overload]) if self.overload else arrival
+
+    def _reject(self, cause: Finding) -> Refusal:
+        """Record something that never became a request."""
+        self._opening_until, tunnel = None, self._tunnel
+        return self._gate.reject(
+            Arrival(self.address, tunnel.labels if tunnel else {}, tunnel.as_request() if tunnel else None, [cause])
+        )
+
+    def _answer(self, stream: Stream, refusal: Refusal) -> None:
+        send_answer(stream, refusal_answer(refusal, tunnelled=self._tunnel is not None))
+        stream.release()

@@ -1,274 +1,279 @@
-"""One request and its response. It stands in for mitmproxy's HttpStream, which forwards unless a hook objects.
-
-Here the only way to the origin is `_forward`, and the only way there is a normal return from the gate.
-"""
+"""One request and its response. The only way to an origin is with the Pass that the gate returns."""
 
 import asyncio
-from typing import TYPE_CHECKING
-
-from mitmproxy import http
-from mitmproxy.proxy import commands, events
-from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http import SendHttp
-from mitmproxy.proxy.layers.http import _events as messages
+from collections.abc import Sequence
+from contextlib import suppress
+from io import BytesIO
 
 from egressguard.content.errors import ContentError
-from egressguard.proxy.call import Call, Refused
-from egressguard.proxy.checks import parts
-from egressguard.proxy.downstream import Downstream
-from egressguard.proxy.driver import Abandoned, wait
-from egressguard.proxy.intake import read_request, split_labels, unreadable, valid_fields
+from egressguard.core.rules import builtin_rule
+from egressguard.gate.answers import failure_answer, json_answer, refusal_answer, summary
+from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
+from egressguard.gate.gate import Gate
+from egressguard.gate.inspector import Inspector, Upload
+from egressguard.gate.uploads import ScannedUpload
+from egressguard.protocols.http import Answer, Body, Fields, RequestHead, ResponseHead
+from egressguard.proxy.errand import Errand, Failed, Left
+from egressguard.proxy.intake import split_labels, unreadable, valid_fields
+from egressguard.proxy.origins import Origins
 from egressguard.proxy.outgoing import for_origin
-from egressguard.proxy.refusal import json_response
-from egressguard.proxy.signals import GetOrigin, Interrupt, Origin, Unprocessed
-from egressguard.proxy.tls import connection_failure
-from egressguard.proxy.uploads import GrpcUpload, ScannedUpload, too_large
+from egressguard.proxy.websocket import WebSocketRelay
+from egressguard.proxy.wire.stream import BadFraming, Broken, Stream, Unprocessed
 from egressguard.sessions.endpoint import MAX_REPORT_BYTES, REPORT_HOST
-from egressguard.traffic.body import is_push
-from egressguard.traffic.echo import EchoMask
-from egressguard.traffic.request import Fields
-
-if TYPE_CHECKING:
-    from egressguard.proxy.router import Router
+from egressguard.traffic.body import too_large
 
 # A refused request's body is still read up to this size, so that the record has all of its findings.
 _REPORTED_BODY_BYTES = 64 * 1024
-_QUEUED_BYTES = 256 * 1024
-# Encrypting a large body in one go would hold up every other connection.
-_SLICE_BYTES = 1024 * 1024
-# A gRPC call that ends within this time is judged whole, before its origin hears of it.
-_UNARY_GRPC_SECONDS = 0.05
+_SLICE_BYTES = 1024 * 1024  # encrypting a large body in one go would hold up every other connection
 _IDEMPOTENT = ("GET", "HEAD", "OPTIONS")
-_IN_ORDER = (
-    messages.RequestHeaders,
-    messages.RequestData,
-    messages.RequestTrailers,
-    messages.RequestEndOfMessage,
-    events.CommandCompleted,
-)
 
 
-class Exchange(Downstream):
-    def __init__(self, context: Context, stream_id: int, router: "Router") -> None:
-        super().__init__(context, stream_id, router)
-        self._message: http.Request
-        self._chunks: list[bytes] = []
-        self._size = 0
-        self._trailers: Fields = ()
-        self._upload: GrpcUpload | ScannedUpload | None = None
-        self._queued_bytes = 0
-        self._may_retry = False
-        self._unsent = memoryview(b"")
+def send_answer(stream: Stream, answer: Answer, *, is_head: bool = False) -> None:
+    body = b"" if is_head else answer.body
+    stream.send_head(answer.head, has_body=bool(body))
+    stream.send(body)
+    stream.send_end()
 
-    @property
-    def is_behind(self) -> bool:
-        return self._paused is not None and self._queued_bytes > _QUEUED_BYTES
 
-    def handle_event(self, event: events.Event) -> CommandGenerator[None]:
-        """The request's pieces keep their order across waits; everything else acts at once."""
-        if not isinstance(event, _IN_ORDER):
-            return self._guarded(self._react(event))
-        if self._paused is None:
-            self._queued_bytes = 0
-        elif isinstance(event, messages.RequestData):
-            self._queued_bytes += len(event.data)
-            if self.is_behind and not self.client.multiplexed:
-                self.client.pause_while(self.context.client, lambda: self.is_behind)
-        return super().handle_event(event)
+class _ToClient:
+    """The end of a chain of inspectors."""
 
-    def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
-        return self._guarded(self._advance(event))
+    def __init__(self, stream: Stream, head: ResponseHead, origin: Stream) -> None:
+        self._stream, self._head, self._origin = stream, head, origin
+        self.has_started = False
+        self.trailers: Fields = ()
 
-    def _guarded(self, steps: CommandGenerator[None]) -> CommandGenerator[None]:
-        if self.over:
+    async def start(self) -> None:
+        self.has_started = True
+        self._stream.send_head(self._head, has_body=self._head.has_body)
+
+    async def write(self, data: bytes) -> None:
+        self._stream.send(data)
+        # A stated length's last byte ends the response for the client, so it waits until the exchange is on record.
+        if not (self._origin.is_complete and self._head.get(b"content-length")):
+            self._stream.flush()
+            if not self._stream.keeps_up:
+                await self._stream.drain()
+
+    async def end(self, trailers: Fields) -> None:
+        self.trailers = trailers
+
+
+class Exchange(Errand):
+    def __init__(
+        self,
+        gate: Gate,
+        origins: Origins,
+        arrival: Arrival,
+        errands: set[Errand],
+        client: Stream,
+        head: RequestHead,
+        *,
+        tunnelled: bool,
+    ) -> None:
+        super().__init__(gate, arrival, errands)
+        self._origins, self._client, self._head, self._tunnelled = origins, client, head, tunnelled
+        self._origin: Stream | None = None
+        self._to_client: _ToClient | None = None
+        self._websocket: WebSocketRelay | None = None
+        self._body = b""  # what is cleared to leave, until the origin answers
+        self._unsent: memoryview | None = None  # the rest of a whole body, while it goes out in slices
+        self._is_handed_back = False
+
+    async def serve(self, call: Call) -> None:
+        self._client.on_failure = self._client_failed
+        if self._client.error:
+            self._client_failed(self._client.error)
+        upload = await self._receive(call)
+        if call.request.url.host == REPORT_HOST and upload is None:
+            answer = json_answer(*await self._gate.report(call, self._body))
+            self.finish()
+            send_answer(self._client, answer)
+            return
+        if upload is None:
+            passed, self._body = await self._gate.admit(call, self._body, self._trailers(call))
+        else:
+            passed, _ = await self._gate.admit(call, b"")
+            self._body = await upload.feed(self._body)
+        try:
+            origin, response = await self._ask(passed, upload)
+            await self._relay(call, origin, response)
+        except Broken as error:
+            self._is_handed_back = isinstance(error, Unprocessed) and self._to_client is None
+            raise Failed(str(error), "connection_terminated") from None
+        except ContentError as error:
+            raise Failed(f"its response can't be inspected: {error}", "http_response_content_coding") from None
+
+    async def _receive(self, call: Call) -> Upload | None:
+        """Buffer the body. If it has to go on before it ends, this returns what will clear it."""
+        values, is_report = call.request.values, call.request.url.host == REPORT_HOST
+        if self._client.is_complete and not self._client.bytes_received:
+            return None
+        limit = MAX_REPORT_BYTES if is_report else call.enforced.secrets.max_body_bytes
+        declared = int(values.get("content-length", -1))
+        expects = values.get("expect", "").lower() == "100-continue" and self._head.version != b"HTTP/1.0"
+        if (expects or not 0 <= declared <= _REPORTED_BODY_BYTES) and call.verdict().is_blocked:
+            self._gate.refuse(call)
+        upload = self._oversized(call, limit) if declared > limit else None
+        if expects:
+            self._client.send_head(ResponseHead(b"HTTP/1.1", [], 100, b"Continue"), has_body=False)
+            self._client.flush()
+        must_be_whole = any(inspector.needs_whole_body for inspector in call.inspectors)
+        streamer = next((item for item in call.inspectors if item.streams_after and not must_be_whole), None)
+        with BytesIO() as buffer:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(streamer.streams_after if streamer else None):
+                    while upload is None and (data := await self._from_client()):
+                        buffer.write(data)
+                        upload = self._oversized(call, limit) if buffer.tell() > limit else None
+                        self._gate.buffer(call, min(buffer.tell(), limit))
+                    streamer = None
+            self._body = buffer.getvalue()
+        return streamer.upload() if streamer else upload
+
+    def _oversized(self, call: Call, limit: int) -> Upload:
+        url = call.request.url
+        must_be_whole = url.host == REPORT_HOST or any(inspector.needs_whole_body for inspector in call.inspectors)
+        if must_be_whole or not call.judging.ruleset.streams_uploads(url.host, url.port):
+            self._gate.refuse(call, too_large("body", limit))
+        return ScannedUpload(self._gate, call)
+
+    async def _from_client(self) -> bytes:
+        try:
+            return await self._client.read()
+        except Broken:
+            raise Left from None
+
+    def _trailers(self, call: Call) -> Fields:
+        trailers = split_labels(self._client.trailers)[0] if self._client.trailers else ()
+        if trailers and not valid_fields(trailers):
+            self._gate.refuse(call, unreadable("a trailer has a line break or a NUL in it"))
+        return trailers
+
+    async def _ask(self, passed: Pass, upload: Upload | None) -> tuple[Stream, ResponseHead]:
+        call, fresh = passed.call, False
+        trailers = self._trailers(call)
+        is_whole = upload is None and not trailers
+        repeatable = is_whole and not self._body and call.request.method in _IDEMPOTENT
+        size = len(self._body) if upload is None and (is_whole or "content-length" in call.request.values) else None
+        while True:
+            route, origin = await self._origins.open(passed, self._client.link, repeatable=repeatable, fresh=fresh)
+            self._origin = origin
+            head = for_origin(self._head, call, size, http2=origin.is_http2)
+            origin.send_head(
+                head, has_body=not is_whole or bool(self._body) or "transfer-encoding" in call.request.values
+            )
+            if upload is None and len(self._body) <= _SLICE_BYTES:
+                origin.send(self._body)
+                origin.send_end(trailers)
+                call.progress.bytes_sent = len(self._body)
+            else:
+                self.beside(self._send_gradually(call, origin, upload))
+            try:
+                return origin, await origin.response()
+            except Broken:
+                if fresh or upload or not route.turned_out_stale(repeatable=repeatable):
+                    raise
+            if self._helper:
+                self._helper.cancel()
+            origin.release()
+            fresh, call.progress.bytes_sent = True, 0
+
+    async def _send_gradually(self, call: Call, origin: Stream, upload: Upload | None) -> None:
+        async def send(data: bytes) -> None:
+            for start in range(0, len(data) or 1, _SLICE_BYTES):
+                origin.send(piece := data[start : start + _SLICE_BYTES])
+                origin.flush()
+                call.progress.bytes_sent += len(piece)
+                self._unsent = None if upload else memoryview(data)[start + _SLICE_BYTES :]
+                self._client.link.last_activity = origin.link.last_activity
+                await (asyncio.sleep(0) if origin.keeps_up else origin.drain())
+
+        await send(self._body)
+        if upload:
+            self._body = b""
+            while data := await self._from_client():
+                await send(await upload.feed(data))
+            rest = await upload.finish()
+            await self._gate.admit_part(call, trailers=self._trailers(call))
+            await send(rest)
+        self._unsent = None
+        origin.send_end(self._trailers(call))
+
+    async def _relay(self, call: Call, origin: Stream, head: ResponseHead) -> None:
+        client = self._client
+        if head.status == 101 and not (call.request.is_websocket and client.is_complete and not client.is_http2):
+            raise Failed("the origin switched to a protocol that can't be checked", "http_upgrade_failed")
+        call.progress.status = head.status
+        if self._helper is None or self._helper.done():
+            self._body = b""
+            self._gate.budget.release(call)
+        onward: Body
+        onward = last = self._to_client = _ToClient(client, head, origin)
+        for inspector in reversed(call.inspectors):
+            onward = inspector.response(head, onward)
+        await onward.start()
+        if head.status == 101:
+            self._websocket = WebSocketRelay(self._gate, call, client.upgrade(), origin.upgrade())
+            self.beside(self._websocket.from_client())
+            await self._websocket.from_origin()
             return
         try:
-            yield from steps
-            return
-        except Abandoned:
-            return
-        except Refused as refused:
-            call = refused.call
-        except Exception as error:
-            cause = self.gate.failure(error)
-            call = self.gate.record_refusal(self.call, cause) if self.call else self.client.reject(cause)
-        if not self.over:
-            yield from self.refuse(call)
-
-    def _advance(self, event: events.Event) -> CommandGenerator[None]:
-        call = self.call
-        if isinstance(event, messages.RequestHeaders):
-            yield from self._begin(event.request, has_body=not event.end_stream)
-        elif call is None:
-            raise ValueError("a request's body came before its head")
-        elif isinstance(event, messages.RequestData):
-            yield from self._take(call, event.data)
-        elif isinstance(event, messages.RequestTrailers):
-            self._trailers = split_labels(event.trailers.fields)[0]
-            if not valid_fields(self._trailers):
-                self.gate.refuse(call, unreadable("a trailer has a line break or a NUL in it"))
-        elif isinstance(event, messages.RequestEndOfMessage):
-            yield from self._complete(call)
-        elif isinstance(event, messages.ResponseProtocolError):
-            yield from self._forward(call, b"", reuse=False)
-        elif isinstance(event, events.Wakeup) and not self.request_read and self._upload is None:
-            yield from self._start_streaming(call, GrpcUpload(self.gate, call))
-
-    def _react(self, event: events.Event) -> CommandGenerator[None]:
-        call = self.call
-        if call is None:
-            return
-        if isinstance(event, Interrupt):
-            if event.refusal:
-                raise Refused(event.refusal)
-            if call.decision is None:
-                self.gate.refuse(call, unreadable(event.cause))
-            yield from self.fail(call, event.cause, "connection_read_timeout")
-        elif isinstance(event, messages.RequestProtocolError):
-            if not self.request_read and self.context.client.connected and not self.client.multiplexed:
-                self.gate.refuse(call, unreadable("the body's framing is not valid"))
-            yield from self.cut(None if self.websocket else "the client left")
-        elif isinstance(event, Unprocessed) and self.response is None:
-            yield from self.hand_back(event)
-        elif isinstance(event, messages.ResponseProtocolError):
-            if self._may_retry and self.response is None:
-                # The origin closed a kept-alive connection just as we used it (RFC 9112 section 9.3.1).
-                yield from super().handle_event(event)
+            if onward is last:
+                await origin.relay_to(client)
             else:
-                # Past the colon, mitmproxy quotes the origin's bytes.
-                yield from self.fail(call, event.message.partition(":")[0], "connection_terminated")
-        else:
-            if isinstance(event, messages.ResponseEndOfMessage) and self._unsent and not self.turned_down:
-                yield from self._send_last(bytes(self._unsent))  # an origin may accept a body before it reads it
-            try:
-                yield from self.relay(call, event)
-            except ContentError as error:
-                yield from self.fail(call, f"its response can't be masked: {error}", "http_response_content_coding")
+                if not origin.has_data:
+                    client.flush()
+                while data := await origin.read():
+                    await onward.write(data)
+        finally:
+            call.progress.bytes_received = origin.bytes_received
+        await onward.end(origin.trailers)
+        if self._unsent is not None and head.status < 300:  # an origin may accept a body before it reads it
+            call.progress.bytes_sent += len(self._unsent)
+            origin.send(bytes(self._unsent))
+            origin.send_end(self._trailers(call))
+        self.finish()
+        client.send_end(last.trailers)
 
-    def _begin(self, message: http.Request, *, has_body: bool) -> CommandGenerator[None]:
-        self._message = message
-        self.is_head = message.data.method == b"HEAD"
-        self.request_read = not has_body
-        connection = self.context.client
-        request, labels, faults = read_request(message, self.client.tunnel, connection.sni, tls=connection.tls)
-        call = self.call = self.client.begin(labels, request, faults)
-        if request is None or faults or call.identity is None:
-            self.gate.refuse(call)
-        if not has_body:
-            return
-        declared = request.values.get("content-length")
-        expects = request.values.get("expect", "").lower() == "100-continue" and not message.is_http10
-        if (expects or declared is None or int(declared) > _REPORTED_BODY_BYTES) and call.verdict().is_blocked:
-            self.gate.refuse(call)
-        oversized = int(declared or 0) > self._max_body_bytes(call)
-        if oversized:
-            self._require_streaming(call)
-        if expects:
-            proceed = http.Response(b"HTTP/1.1", 100, b"Continue", http.Headers(), b"", None, 0, 0)
-            yield self.to_client(messages.ResponseHeaders(self.stream_id, proceed))
-        if oversized:
-            yield from self._start_streaming(call, ScannedUpload(self.gate, call))
-        elif request.is_grpc and self.client.multiplexed and declared is None and not is_push(request):
-            yield commands.RequestWakeup(_UNARY_GRPC_SECONDS)
-
-    def _take(self, call: Call, data: bytes) -> CommandGenerator[None]:
-        if self.websocket:
-            yield from self.websocket.from_client(data)
-            if self.websocket.is_over and not self.over:
-                yield from self.cut(None)
-        elif self._upload:
-            yield from self.data_to_origin((yield from wait(self._upload.feed(data))))
+    def _client_failed(self, error: Broken) -> None:
+        if isinstance(error, BadFraming) and self.call:
+            self.interrupt(Refused(self._gate.record_refusal(self.call, unreadable(str(error)))))
         else:
-            self._chunks.append(data)
-            self._size += len(data)
-            if self._size > self._max_body_bytes(call):
-                self._require_streaming(call)
-                yield from self._start_streaming(call, ScannedUpload(self.gate, call))
+            self.interrupt(Left())
+
+    def tell(self, outcome: Refusal | Failed | Left, inspectors: Sequence[Inspector]) -> None:
+        client, is_head = self._client, self._head.method == b"HEAD"
+        if isinstance(outcome, Left) or self._is_handed_back:
+            client.abort(unprocessed=self._is_handed_back)
+        elif not (self._to_client and self._to_client.has_started):
+            send_answer(client, self._answer(outcome, inspectors), is_head=is_head)
+        else:
+            rule = (outcome.decision.rule_id or "") if isinstance(outcome, Refusal) else ""
+            message = summary(outcome.decision) if isinstance(outcome, Refusal) else f"egressguard: {outcome.cause}"
+            status = builtin_rule(rule).status if rule else 502
+            ending = next(filter(None, (item.last_words(status, rule, message) for item in inspectors)), None)
+            if self._websocket:
+                self._websocket.close(rule, message, ending[0] if ending else b"")
+            elif ending:
+                client.send(ending[0])
+                client.send_end(ending[1])
             else:
-                self.gate.buffer(call, self._size)
+                client.abort()
 
-    def _complete(self, call: Call) -> CommandGenerator[None]:
-        self.request_read = True
-        if self.websocket:
-            yield from self.cut(None)
-        elif self._upload:
-            rest = yield from wait(self._upload.finish())
-            yield from wait(self.gate.admit_part(call, trailers=self._trailers))
-            yield from self._send_ending(rest)
-        elif parts(call)[0].url.host == REPORT_HOST:
-            status, content = yield from wait(self.gate.report(call, self._buffered_body()))
-            yield from self.answer(json_response(status, content))
-        else:
-            body = yield from wait(self.gate.admit(call, self._buffered_body(), self._trailers))
-            yield from self._forward(call, body)
+    def _answer(self, outcome: Refusal | Failed, inspectors: Sequence[Inspector]) -> Answer:
+        if isinstance(outcome, Failed):
+            assert self.call  # only a call can fail
+            return failure_answer(self.call, outcome.cause, outcome.error_type)
+        answer = refusal_answer(outcome, tunnelled=self._tunnelled)
+        for inspector in inspectors:
+            answer = inspector.refusal(outcome.decision, answer)
+        return answer
 
-    def _max_body_bytes(self, call: Call) -> int:
-        return MAX_REPORT_BYTES if call.host == REPORT_HOST else call.enforced.secrets.max_body_bytes
-
-    def _require_streaming(self, call: Call) -> None:
-        request, ruleset, _ = parts(call)
-        # A push's refs and objects can be judged only whole.
-        if (
-            not ruleset.streams_uploads(request.url.host, request.url.port)
-            or is_push(request)
-            or call.host == REPORT_HOST
-        ):
-            self.gate.refuse(call, too_large("body", self._max_body_bytes(call)))
-
-    def _buffered_body(self) -> bytes:
-        chunks, self._chunks = self._chunks, []
-        return b"".join(chunks)
-
-    def _start_streaming(self, call: Call, upload: GrpcUpload | ScannedUpload) -> CommandGenerator[None]:
-        self._upload = upload
-        yield from wait(self.gate.admit(call, b""))
-        cleared = yield from wait(upload.feed(self._buffered_body()))
-        yield from self._forward(call, None)
-        yield from self.data_to_origin(cleared)
-
-    def _forward(self, call: Call, body: bytes | None, *, reuse: bool = True) -> CommandGenerator[None]:
-        """Send the head, and the body unless it streams."""
-        if self.over or call.decision is None or call.decision.denied:
-            raise Abandoned
-        if call.unreachable:
-            timed_out = isinstance(call.unreachable, TimeoutError)
-            yield from self.fail(call, str(call.unreachable), "dns_timeout" if timed_out else "dns_error")
-            return
-        request = parts(call)[0]
-        url = request.url
-        origin: Origin
-        origin, error = yield GetOrigin(url.host, url.port, call.addresses, tls=url.scheme == "https", reuse=reuse)
-        if self.over:
-            return
-        if error:
-            yield from self.fail(call, *connection_failure(error))
-            return
-        self.origin, call.address = origin, origin.dialled
-        whole = body is not None and not self._trailers
-        self._may_retry = origin.exchanges > 0 and whole and not body and request.method in _IDEMPOTENT
-        origin.exchanges += 1
-        credentials = call.enforced.secrets.credentials_for(url.host, url.port)
-        self.mask = EchoMask(credential.value for credential in credentials) if credentials else None
-        size = len(body) if body is not None and (whole or "content-length" in request.values) else None
-        head = for_origin(self._message, request, credentials, size, http2=origin.alpn == b"h2")
-        yield SendHttp(messages.RequestHeaders(self.stream_id, head, end_stream=whole and not body), origin)
-        if body is not None:
-            yield from self._send_ending(body)
-
-    def _send_ending(self, data: bytes) -> CommandGenerator[None]:
-        rest = memoryview(data)
-        while len(rest) > _SLICE_BYTES and not self.over:
-            yield from self.data_to_origin(bytes(rest[:_SLICE_BYTES]))
-            rest = self._unsent = rest[_SLICE_BYTES:]
-            yield from wait(asyncio.sleep(0))
-        yield from self._send_last(data[len(data) - len(rest) :])
-
-    def _send_last(self, data: bytes) -> CommandGenerator[None]:
-        self._unsent = memoryview(b"")
-        yield from self.data_to_origin(data)
-        if self.origin and not self.over:
-            if self._trailers:
-                yield SendHttp(messages.RequestTrailers(self.stream_id, http.Headers(self._trailers)), self.origin)
-            self.request_sent = True
-            yield SendHttp(messages.RequestEndOfMessage(self.stream_id), self.origin)
+    def release(self) -> None:
+        self._body, self._unsent = b"", None
+        if self._websocket:
+            self._websocket.release()
+        if self._origin:
+            self._origin.release()
+        self._client.release()

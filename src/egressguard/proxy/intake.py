@@ -1,4 +1,4 @@
-"""Reads a mitmproxy request into plain values, and notes what is wrong with it as HTTP."""
+"""Reads a request's head into plain values, and notes what is wrong with it as HTTP."""
 
 import re
 from collections.abc import Mapping
@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from mitmproxy import http
-from mitmproxy.net.http.validate import validate_headers
-
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import BadDestination, Url, parse_url
-from egressguard.traffic.request import Fields, Request, header_map
-
-MAX_HEAD_BYTES = 64 * 1024
+from egressguard.gate.calls import Arrival
+from egressguard.protocols.http import Fields, RequestHead
+from egressguard.traffic.request import Request, header_map
 
 _LABEL_HEADERS = frozenset({b"x-agent-session", b"x-agent-name", b"x-agent-tool-call"})
 _METHOD = re.compile(rb"[A-Za-z][A-Za-z_-]{0,31}")
 _TARGET = re.compile(rb"\*|/[^\x00-\x20\x7f#]*")
 _AUTHORITY = re.compile(rb"(\[[0-9A-Fa-f:.]+\]|[^\x00-\x20\x7f/?#@\\:%\[\]]+)(?::(\d{1,5})?)?")
+_FIELD_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
 _LINE_BREAK = re.compile(rb"[\x00\r\n]")
 
 
@@ -40,23 +38,15 @@ class Tunnel:
     port: int
     typed_host: str
     labels: Mapping[str, str]
+    is_tls: bool = False
+    sni: str | None = None
 
     def as_request(self) -> Request:
         return Request("CONNECT", Url("https", self.host, self.port, "", ""), typed_host=self.typed_host)
 
 
-class Intake(NamedTuple):
-    request: Request | None
-    labels: Mapping[str, str]
-    faults: list[Finding]
-
-
 def unreadable(message: str) -> Finding:
     return finding("request_unreadable", message, "request")
-
-
-def head_too_large() -> Finding:
-    return finding("request_too_large", f"the header block is larger than {MAX_HEAD_BYTES} bytes", "headers")
 
 
 @lru_cache(maxsize=1024)
@@ -84,46 +74,47 @@ def split_labels(fields: Fields) -> tuple[Fields, dict[str, str]]:
     return forwarded, header_map(labels)
 
 
-def read_connect(message: http.Request) -> Tunnel:
-    host, port, typed_host = read_authority(message.data.authority)
+def read_connect(head: RequestHead) -> Tunnel:
+    host, port, typed_host = read_authority(head.authority)
     if port is None:
         raise Malformed("a CONNECT needs a port")
-    return Tunnel(host, port, typed_host, split_labels(message.headers.fields)[1])
+    return Tunnel(host, port, typed_host, split_labels(head.fields)[1])
 
 
-def read_request(message: http.Request, tunnel: Tunnel | None, sni: str | None, *, tls: bool) -> Intake:
-    fields, labels = split_labels(message.headers.fields)
-    if tunnel:
+def read_request(client: str, head: RequestHead, tunnel: Tunnel | None) -> Arrival:
+    fields, labels = split_labels(head.fields)
+    if tunnel and tunnel.labels:
         labels = {**tunnel.labels, **labels}
         if "proxy-authorization" in tunnel.labels:
             labels["proxy-authorization"] = tunnel.labels["proxy-authorization"]
-    data = message.data
     try:
-        if not _METHOD.fullmatch(data.method) or data.method.upper() == b"CONNECT":
+        if not _METHOD.fullmatch(head.method) or head.method.upper() == b"CONNECT":
             raise Malformed("the method is not valid here")
-        if not _TARGET.fullmatch(data.path):
+        if not _TARGET.fullmatch(head.target):
             raise Malformed("the request target is not a valid path")
         hosts = [value for name, value in fields if name.lower() == b"host"]
-        names = [read_authority(name) for name in (data.authority, *hosts, (sni or "").encode()) if name]
-        scheme, target = _destination(data.scheme, names, tunnel, tls=tls)
+        sni = tunnel.sni.encode() if tunnel and tunnel.sni else b""
+        names = [read_authority(name) for name in (head.authority, *hosts, sni) if name]
+        scheme, target = _destination(head.scheme, names, tunnel)
     except Malformed as error:
-        return Intake(tunnel.as_request() if tunnel else None, labels, [unreadable(str(error))])
-    path, _, query = data.path.decode(errors="surrogateescape").partition("?")
+        return Arrival(client, labels, tunnel.as_request() if tunnel else None, [unreadable(str(error))])
+    path, _, query = head.target.decode(errors="surrogateescape").partition("?")
     url = Url(scheme, target.host, target.port or (443 if scheme == "https" else 80), path, query)
-    faults = _header_faults(message)
+    request = Request(head.method.decode(), url, fields, typed_host=target.typed_host)
+    faults = _http2_faults(request) if head.is_http2 else []
     if len(hosts) > 1 or any(name.host != url.host or name.port not in (None, url.port) for name in names):
         cause = "the CONNECT or URL, the TLS server name and a single Host header must all name the same host and port"
         faults.append(finding("egress_name_mismatch", cause, "host"))
-    return Intake(Request(data.method.decode(), url, fields, typed_host=target.typed_host), labels, faults)
+    return Arrival(client, labels, request, faults, head.is_http2)
 
 
 def valid_fields(fields: Fields) -> bool:
-    return not _LINE_BREAK.search(b"".join([part for field in fields for part in field]))
+    return all(_FIELD_NAME.fullmatch(name) and not _LINE_BREAK.search(value) for name, value in fields)
 
 
-def _destination(scheme: bytes, names: list[Authority], tunnel: Tunnel | None, *, tls: bool) -> tuple[str, Authority]:
+def _destination(scheme: bytes, names: list[Authority], tunnel: Tunnel | None) -> tuple[str, Authority]:
     if tunnel:
-        return "https" if tls else "http", Authority(tunnel.host, tunnel.port, tunnel.typed_host)
+        return "https" if tunnel.is_tls else "http", Authority(tunnel.host, tunnel.port, tunnel.typed_host)
     if scheme not in (b"", b"http", b"https"):
         raise Malformed("only http and https URLs can be proxied")
     if not names:
@@ -131,13 +122,12 @@ def _destination(scheme: bytes, names: list[Authority], tunnel: Tunnel | None, *
     return scheme.decode() or "http", names[0]
 
 
-def _header_faults(message: http.Request) -> list[Finding]:
-    try:
-        validate_headers(message)
-    except ValueError:
-        return [unreadable("a header name is not valid, or Content-Length and Transfer-Encoding are ambiguous")]
-    if not valid_fields(message.headers.fields):
-        return [unreadable("a header has a line break or a NUL in it")]
-    if message.headers.get("transfer-encoding", "chunked").lower() != "chunked":
-        return [unreadable("chunked is the only transfer coding that can be checked")]
+def _http2_faults(request: Request) -> list[Finding]:
+    """What HTTP/1's own syntax would have refused. The request may go on as HTTP/1."""
+    if not valid_fields(request.headers):
+        return [unreadable("a header's name is not valid, or its value has a line break or a NUL in it")]
+    if "transfer-encoding" in request.values or not re.fullmatch(
+        "[0-9]{1,18}", request.values.get("content-length", "0")
+    ):
+        return [unreadable("Content-Length and Transfer-Encoding are ambiguous or not valid")]
     return []

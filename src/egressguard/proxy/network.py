@@ -6,9 +6,12 @@ import ipaddress
 import os
 import socket
 import sys
+import threading
 import time
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Awaitable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 import aiohappyeyeballs
@@ -22,6 +25,7 @@ _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305 section 5
 _KEEPALIVE_SECONDS = 60
 _CACHE_SECONDS = 30
 _CACHE_NAMES = 4096
+_LOOKUPS_EACH, _LOOKUPS = 256, 2048
 _MAX_PARENT_HEAD_BYTES = 64 * 1024
 
 
@@ -32,21 +36,19 @@ def authority(host: str, port: int) -> str:
 class Resolver:
     def __init__(self, static: Iterable[str] = ()) -> None:
         self._static = [_static_entry(entry) for entry in static]
+        self._known = lru_cache(_CACHE_NAMES)(self._without_dns)
         self._cache: dict[str, tuple[float, asyncio.Future[tuple[str, ...]]]] = {}
-        # Its own threads, so that a dead DNS server can't hold up scanning.
-        self._threads = ThreadPoolExecutor(32, "resolve")
+        self._under_way: Counter[Hashable] = Counter()
 
-    async def resolve(self, host: str) -> tuple[str, ...]:
+    async def resolve(self, host: str, owner: Hashable = None) -> tuple[str, ...]:
         """The host's addresses. Raises OSError with a message for the client."""
-        if is_address(host):
-            return (host,)
-        if static := [address for names, addresses in self._static if names.matches(host) for address in addresses]:
-            return tuple(dict.fromkeys(static))
+        if (known := self._known(host)) is not None:
+            return known
         expires, lookup = self._cache.get(host, (0, None))
         if lookup is None or expires < time.monotonic():
+            lookup = self._start(host, owner)
             if len(self._cache) >= _CACHE_NAMES:
                 del self._cache[next(iter(self._cache))]
-            lookup = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, host)
             self._cache[host] = (time.monotonic() + _CACHE_SECONDS, lookup)
         if not lookup.done():
             await asyncio.wait([lookup], timeout=RESOLVE_SECONDS)
@@ -56,6 +58,34 @@ class Resolver:
             self._cache.pop(host, None)
             raise OSError("the name does not resolve")
         return lookup.result()
+
+    def _without_dns(self, host: str) -> tuple[str, ...] | None:
+        if is_address(host):
+            return (host,)
+        return (
+            tuple({address: None for names, addresses in self._static if names.matches(host) for address in addresses})
+            or None
+        )
+
+    def _start(self, host: str, owner: Hashable) -> asyncio.Future[tuple[str, ...]]:
+        """A thread of its own, since a lookup can't be interrupted, and those behind it in a pool would wait."""
+
+        def look_up() -> None:
+            addresses = _look_up(host)
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(finish, addresses)
+
+        def finish(addresses: tuple[str, ...]) -> None:
+            self._under_way -= Counter([owner])
+            lookup.set_result(addresses)
+
+        if self._under_way[owner] >= _LOOKUPS_EACH or self._under_way.total() >= _LOOKUPS:
+            raise OSError("too many DNS lookups are waiting for an answer")
+        loop = asyncio.get_running_loop()
+        lookup: asyncio.Future[tuple[str, ...]] = loop.create_future()
+        threading.Thread(target=look_up, daemon=True).start()
+        self._under_way[owner] += 1
+        return lookup
 
 
 def _look_up(host: str) -> tuple[str, ...]:
@@ -78,13 +108,16 @@ def _static_entry(entry: str) -> tuple[HostList, list[str]]:
     return names, addresses
 
 
-class OwnPorts:
-    """The proxy's listener and console, which an agent must not reach through the proxy."""
+class Surroundings:
+    """The network as the gate sees it. `bound` are the proxy's listener and console, which no agent may reach."""
 
-    def __init__(self, bound: Iterable[tuple[str, int]]) -> None:
-        self._bound = list(bound)
+    def __init__(self, resolver: Resolver, bound: Iterable[tuple[str, int]]) -> None:
+        self._resolver, self._bound = resolver, list(bound)
 
-    def includes(self, address: str, port: int) -> bool:
+    def resolve(self, host: str, owner: Hashable) -> Awaitable[tuple[str, ...]]:
+        return self._resolver.resolve(host, owner)
+
+    def is_own_port(self, address: str, port: int) -> bool:
         return any(port == own_port and _reaches(address, own) for own, own_port in self._bound)
 
 

@@ -14,15 +14,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+import uvloop
+
 from egressguard.audit.writer import AuditError
 from egressguard.core.errors import UsageError
+from egressguard.gate.recorder import Observer, say
 from egressguard.proxy.network import authority
-from egressguard.proxy.recorder import Observer, say
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.setup import Setup, bind
 from egressguard.proxy.supervisor import Child, Supervisor
 from egressguard.proxy.worker import POLL_SECONDS, Worker
 from egressguard.state.folder import default_state_dir
+
+_SWITCH_SECONDS = 0.0005  # the loop waits this long for a scanning thread after each of its system calls
 
 
 class Monitoring(Protocol):
@@ -33,6 +37,7 @@ class Monitoring(Protocol):
     @property
     def own_addresses(self) -> Sequence[tuple[str, int]]: ...
     def run(self) -> None: ...
+    def stop_listening(self) -> None: ...
     def observer(self) -> Observer: ...
     def worker_exited(self, pid: int) -> None: ...
 
@@ -75,7 +80,7 @@ class _Server:
         self._setup.publish(self._address, self._pid)
         gc.freeze()  # what start-up made lives for good, so collections need not visit it, nor workers copy it
         if self._settings.workers == 1 and self._monitoring is None:
-            asyncio.run(self._work(alone=True))
+            uvloop.run(self._work(alone=True))
             return
         children = [Child("a worker", self._run_child_worker) for _ in range(self._settings.workers)]
         if self._monitoring:
@@ -94,14 +99,13 @@ class _Server:
             on_reload=self._reloaded if alone else None,
             show_decisions=sys.stdout.isatty() and not self._settings.quiet and self._settings.audit_log != "-",
         )
+        sys.setswitchinterval(_SWITCH_SECONDS)
         loop = asyncio.get_running_loop()
         stop, hurry = asyncio.Event(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT) if alone else (signal.SIGTERM,):
             loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
         loop.add_signal_handler(signal.SIGHUP, worker.reload)
-        # asyncio accepts `backlog` connections in one go, which would starve the other workers; the queue stays long.
-        server = await loop.create_server(worker.accept, sock=self._listener, backlog=128 if alone else 1)
-        self._listener.listen(socket.SOMAXCONN)
+        server = await loop.create_server(worker.accept, sock=self._listener, backlog=socket.SOMAXCONN)
         upkeep = asyncio.create_task(worker.keep_up())
         if alone:
             self._ready()
@@ -111,8 +115,10 @@ class _Server:
         upkeep.cancel()
 
     def _run_child_worker(self) -> None:
+        if self._monitoring:
+            self._monitoring.stop_listening()  # or a draining worker would keep the console's port from a restart
         self._follow_parent()
-        asyncio.run(self._work(alone=False))
+        uvloop.run(self._work(alone=False))
 
     def _run_console(self) -> None:
         self._listener.close()
@@ -132,9 +138,12 @@ class _Server:
 
     def _poll(self, hangup: bool) -> None:
         # The supervisor keeps up too, so that a new worker inherits the last good policy.
-        if self._setup.policy.changed() or hangup:
-            self._setup.policy.reload()
-            self._reloaded()
+        policy = self._setup.policy
+        if (is_news := policy.changed() or hangup) or policy.is_due_a_retry:
+            last_error = policy.error
+            policy.apply(policy.read())
+            if is_news or policy.error != last_error:
+                self._reloaded()
 
     def _reloaded(self) -> None:
         announce_reload(self._setup)

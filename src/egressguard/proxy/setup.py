@@ -10,15 +10,16 @@ from urllib.parse import urlsplit
 
 from egressguard.audit.writer import AuditLog
 from egressguard.core.errors import UsageError
-from egressguard.proxy.live_policy import LivePolicy
+from egressguard.gate.live_policy import LivePolicy
 from egressguard.proxy.network import Dialer, Resolver, authority
 from egressguard.proxy.settings import Settings
-from egressguard.proxy.tls import Verification
+from egressguard.proxy.wire.tls import Verification
 from egressguard.state.ca import Authority, ensure_authority
 from egressguard.state.folder import Keys, Runtime
 from egressguard.state.store import open_store
 
 _BACKLOG = 2048
+_LOG_PATIENCE_SECONDS = 1  # the event loop waits for this long, once in an outage
 
 
 @dataclass(slots=True)
@@ -64,7 +65,13 @@ class Setup:
 
     def open_audit_log(self) -> AuditLog:
         settings = self.settings
-        return AuditLog(self.audit_path, self.keys.audit, max_bytes=settings.audit_max_bytes, keep=settings.audit_keep)
+        return AuditLog(
+            self.audit_path,
+            self.keys.audit,
+            max_bytes=settings.audit_max_bytes,
+            keep=settings.audit_keep,
+            patience=_LOG_PATIENCE_SECONDS,
+        )
 
     def load_authority(self) -> Authority:
         return ensure_authority(self.settings.state_dir, self.keys_dir, self.settings.ca_cert, self.settings.ca_key)

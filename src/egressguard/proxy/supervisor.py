@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from egressguard.proxy.recorder import say
+from egressguard.gate.recorder import say
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _RESTART_SECONDS = 1  # between starts of one child, so that a crash loop stays cheap

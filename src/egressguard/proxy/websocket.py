@@ -1,119 +1,134 @@
-"""Relays a WebSocket. Whatever the client sends is checked first: messages, pings, pongs and close reasons."""
+"""A WebSocket after its handshake. No extension is negotiated, so a message's size on the wire is its real size."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from mitmproxy.proxy.layer import CommandGenerator
-from wsproto.connection import Connection, ConnectionState, ConnectionType
+from wsproto import ConnectionType
+from wsproto.connection import Connection, ConnectionState
 from wsproto.events import BytesMessage, CloseConnection, Event, Message, Ping, Pong, TextMessage
 from wsproto.frame_protocol import CloseReason
 
-from egressguard.core.decision import Decision, finding
-from egressguard.proxy.call import Call
-from egressguard.proxy.driver import wait
-from egressguard.proxy.gate import Gate
-from egressguard.proxy.refusal import summary
-from egressguard.proxy.uploads import too_large
-from egressguard.traffic.echo import EchoMask
+from egressguard.core.decision import finding
+from egressguard.gate.calls import Call
+from egressguard.gate.gate import Gate
+from egressguard.protocols.http import Body, Fields
+from egressguard.proxy.wire.stream import Broken, RawStream
+from egressguard.traffic.body import too_large
 
-Send = Callable[[bytes], CommandGenerator[None]]
-_CAN_SEND = (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING)
-
-
-def _payload(message: Message) -> bytes:  # type: ignore[type-arg]
-    return message.data.encode() if isinstance(message.data, str) else bytes(message.data)
+_CAN_CLOSE = (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING)
+_FRAMES_A_TURN = 64  # before other connections get one
+_CLOSE_CODES = {"": CloseReason.GOING_AWAY, "request_too_large": CloseReason.MESSAGE_TOO_BIG}
 
 
-def _like(message: Event, payload: bytes) -> Event:
-    return TextMessage(payload.decode()) if isinstance(message, TextMessage) else BytesMessage(payload)
+class _Side:
+    """As a Body, it sends each write as a message of the kind that it was last told."""
+
+    def __init__(self, stream: RawStream, role: ConnectionType) -> None:
+        self.stream, self.protocol = stream, Connection(role)
+        self.is_text = True
+        self.bytes_sent = 0
+
+    async def events(self) -> AsyncIterator[Event]:
+        try:
+            while self.protocol.state is not ConnectionState.CLOSED and (data := await self.stream.read()):
+                self.protocol.receive_data(data)
+                for count, event in enumerate(self.protocol.events(), 1):
+                    yield event
+                    if not count % _FRAMES_A_TURN:
+                        await asyncio.sleep(0)
+        except Broken:
+            return
+
+    def send(self, event: Event) -> None:
+        state = self.protocol.state
+        if state in _CAN_CLOSE if isinstance(event, CloseConnection) else state is ConnectionState.OPEN:
+            self.stream.send(data := self.protocol.send(event))
+            self.bytes_sent += len(data)
+
+    async def start(self) -> None:
+        pass
+
+    async def write(self, data: bytes) -> None:
+        self.send(TextMessage(data.decode()) if self.is_text else BytesMessage(data))
+        await self.stream.drain()
+
+    async def end(self, trailers: Fields) -> None:
+        pass
 
 
 class WebSocketRelay:
-    """No extension is negotiated, so a message's size on the wire is its real size."""
+    def __init__(self, gate: Gate, call: Call, client: RawStream, origin: RawStream) -> None:
+        self._gate, self._call = gate, call
+        self._client, self._origin = _Side(client, ConnectionType.SERVER), _Side(origin, ConnectionType.CLIENT)
 
-    def __init__(self, gate: Gate, call: Call, mask: EchoMask | None, to_client: Send, to_origin: Send) -> None:
-        self._gate = gate
-        self._call = call
-        self._mask = mask
-        self._to_client, self._to_origin = to_client, to_origin
-        self._client, self._origin = Connection(ConnectionType.SERVER), Connection(ConnectionType.CLIENT)
-        self._outbound, self._inbound = bytearray(), bytearray()
-
-    @property
-    def is_over(self) -> bool:
-        return self._client.state is ConnectionState.CLOSED or self._origin.state is ConnectionState.CLOSED
-
-    def from_client(self, data: bytes) -> CommandGenerator[None]:
-        self._client.receive_data(data)
-        for event in self._client.events():
+    async def from_client(self) -> None:
+        gate, call, origin, message = self._gate, self._call, self._origin, bytearray()
+        async for event in self._client.events():
             if isinstance(event, Message):
-                yield from self._message_from_client(event)
+                self._gather(message, event, "WebSocket message")
+                gate.buffer(call, len(message))
+                if event.message_finished:
+                    payload, message = await self._clear(bytes(message)), bytearray()
+                    for inspector in call.inspectors:
+                        payload = await inspector.sending(payload)
+                    origin.is_text = isinstance(event, TextMessage)
+                    await origin.write(payload)
+                    gate.budget.release(call)
             elif isinstance(event, Ping | Pong):
-                cleared = yield from self._clear(bytes(event.payload))
-                yield from self._send_to_origin(replace(event, payload=cleared[:125]))
+                origin.send(replace(event, payload=(await self._clear(bytes(event.payload)))[:125]))
+                await origin.stream.drain()
             elif isinstance(event, CloseConnection):
-                if self._client.state is ConnectionState.OPEN:  # wsproto reports a parse error as a close
-                    self._gate.refuse(self._call, finding("request_unreadable", "a WebSocket frame is not valid"))
-                reason = yield from self._clear((event.reason or "").encode())
-                yield from self._send_to_origin(CloseConnection(event.code, reason.decode() or None))
-                return
+                if self._client.protocol.state is ConnectionState.OPEN:  # wsproto reports a parse error as a close
+                    gate.refuse(call, finding("request_unreadable", "a WebSocket frame is not valid"))
+                origin.send(
+                    CloseConnection(event.code, (await self._clear((event.reason or "").encode())).decode() or None)
+                )
+            call.progress.bytes_sent = origin.bytes_sent
+        origin.stream.ended()  # so that the other direction ends too
 
-    def from_origin(self, data: bytes) -> CommandGenerator[None]:
-        self._origin.receive_data(data)
-        for event in self._origin.events():
-            for shown in self._masked(event, self._mask) if self._mask else [event]:
-                yield from self._send_to_client(shown)
-            if isinstance(event, CloseConnection):
-                return
+    async def from_origin(self) -> None:
+        call, client, message = self._call, self._client, bytearray()
+        onward: Body = client
+        for inspector in reversed(call.inspectors):
+            onward = inspector.messages(onward)
+        async for event in self._origin.events():
+            call.progress.bytes_received = self._origin.stream.bytes_received
+            if isinstance(event, Message) and onward is not client:
+                self._gather(message, event, "origin's WebSocket message")
+                if event.message_finished:
+                    client.is_text, payload, message = isinstance(event, TextMessage), bytes(message), bytearray()
+                    await onward.write(payload)
+                continue
+            if isinstance(event, Ping | Pong):
+                event = replace(event, payload=self._aside(bytes(event.payload)))
+            elif isinstance(event, CloseConnection):
+                event = replace(event, reason=self._aside((event.reason or "").encode()).decode() or None)
+            client.send(event)
+            await client.stream.drain()
 
-    def close_for(self, decision: Decision) -> CommandGenerator[None]:
-        too_big = decision.rule_id == "request_too_large"
-        code = CloseReason.MESSAGE_TOO_BIG if too_big else CloseReason.POLICY_VIOLATION
-        yield from self._send_to_client(CloseConnection(code, summary(decision)))
-        yield from self._send_to_origin(CloseConnection(CloseReason.GOING_AWAY))
+    def close(self, rule: str, reason: str, last_message: bytes) -> None:
+        """`rule` is empty where no rule is the cause."""
+        if last_message:
+            self._client.send(TextMessage(last_message.decode()))
+        self._client.send(
+            CloseConnection(_CLOSE_CODES.get(rule, CloseReason.POLICY_VIOLATION), reason if rule else None)
+        )
+        self._origin.send(CloseConnection(CloseReason.GOING_AWAY))
 
-    def go_away(self) -> CommandGenerator[None]:
-        yield from self._send_to_client(CloseConnection(CloseReason.GOING_AWAY))
-        yield from self._send_to_origin(CloseConnection(CloseReason.GOING_AWAY))
+    def release(self) -> None:
+        self._client.stream.abort()
+        self._origin.stream.abort()
 
-    def _message_from_client(self, piece: Message) -> CommandGenerator[None]:  # type: ignore[type-arg]
-        self._outbound += _payload(piece)
-        limit = self._call.enforced.secrets.max_body_bytes
-        if len(self._outbound) > limit:
-            self._gate.refuse(self._call, too_large("WebSocket message", limit))
-        self._gate.buffer(self._call, len(self._outbound))
-        if piece.message_finished:
-            payload, self._outbound = bytes(self._outbound), bytearray()
-            cleared = yield from self._clear(payload)
-            yield from self._send_to_origin(_like(piece, cleared))
-            self._gate.buffer(self._call, 0)
+    def _gather(self, message: bytearray, piece: Message, what: str) -> None:  # type: ignore[type-arg]
+        message += piece.data.encode() if isinstance(piece.data, str) else piece.data
+        if len(message) > (limit := self._call.enforced.secrets.max_body_bytes):
+            self._gate.refuse(self._call, too_large(what, limit))
 
-    def _clear(self, payload: bytes) -> CommandGenerator[bytes]:
-        return (yield from wait(self._gate.admit_part(self._call, payload, is_message=True))) if payload else b""
+    async def _clear(self, payload: bytes) -> bytes:
+        return await self._gate.admit_part(self._call, payload, is_message=True) if payload else b""
 
-    def _masked(self, event: Event, mask: EchoMask) -> list[Event]:
-        if isinstance(event, Ping | Pong):
-            return [replace(event, payload=mask.whole(bytes(event.payload)))]
-        if isinstance(event, CloseConnection):
-            return [replace(event, reason=mask.whole((event.reason or "").encode()).decode() or None)]
-        if not isinstance(event, Message):
-            return []
-        self._inbound += _payload(event)
-        if len(self._inbound) > (limit := self._call.enforced.secrets.max_body_bytes):
-            self._gate.refuse(self._call, too_large("origin's WebSocket message", limit))
-        if not event.message_finished:
-            return []
-        payload, self._inbound = bytes(self._inbound), bytearray()
-        return [_like(event, mask.whole(payload))]
-
-    def _send_to_client(self, event: Event) -> CommandGenerator[None]:
-        if _accepts(self._client, event):
-            yield from self._to_client(self._client.send(event))
-
-    def _send_to_origin(self, event: Event) -> CommandGenerator[None]:
-        if _accepts(self._origin, event):
-            yield from self._to_origin(self._origin.send(event))
-
-
-def _accepts(side: Connection, event: Event) -> bool:
-    return side.state in _CAN_SEND if isinstance(event, CloseConnection) else side.state is ConnectionState.OPEN
+    def _aside(self, payload: bytes) -> bytes:
+        for inspector in self._call.inspectors:
+            payload = inspector.aside(payload)
+        return payload

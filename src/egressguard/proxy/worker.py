@@ -2,26 +2,35 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from egressguard.core.decision import Finding, finding
+from egressguard.core.decision import finding
 from egressguard.core.errors import UsageError
-from egressguard.proxy.call import Call, Refused
-from egressguard.proxy.checks import REVOKED, Checks
-from egressguard.proxy.client import Client
-from egressguard.proxy.gate import Gate
-from egressguard.proxy.live_policy import FileWatch
-from egressguard.proxy.network import OwnPorts
-from egressguard.proxy.recorder import Observer, Recorder, describe, say
+from egressguard.gate.budget import STALL_SECONDS, BodyBudget
+from egressguard.gate.callers import Callers
+from egressguard.gate.calls import Call, Refused
+from egressguard.gate.gate import REVOKED, Gate
+from egressguard.gate.inspectors import INSPECTORS
+from egressguard.gate.live_policy import FileWatch
+from egressguard.gate.recorder import Observer, Recorder, Viewer, describe, say
+from egressguard.gate.reviews import Reviews
+from egressguard.gate.scanning import Scans
+from egressguard.gate.shared import Shared
+from egressguard.proxy.client import Client, Services
+from egressguard.proxy.clients import Clients, room_for_clients
+from egressguard.proxy.errand import Errand, Failed
+from egressguard.proxy.network import Surroundings
+from egressguard.proxy.origins import Origins
 from egressguard.proxy.setup import Setup
-from egressguard.proxy.tls import Interception
+from egressguard.proxy.wire.link import Link
+from egressguard.proxy.wire.tls import Interception
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.reports import ReportDesk
 from egressguard.state.store import StoreError, open_store
 
 POLL_SECONDS = 0.2
+_MAX_IDLE_ORIGINS = 256
 _EXPIRED = finding("identity_invalid", "the session's token has expired")
 
 
@@ -33,95 +42,83 @@ class Worker:
         observer: Observer | None = None,
         *,
         on_reload: Callable[[], None] | None = None,
+        viewer: Viewer | None = None,
         show_decisions: bool = False,
     ) -> None:
-        self.settings = settings = setup.settings
-        self.dialer, self.verification = setup.dialer, setup.verification
-        self.interception = Interception(setup.load_authority())
-        self.draining = False
-        self.clients: set[Client] = set()
-        self._setup = setup
-        self._on_reload = on_reload
-        self._connections_by_address: Counter[str] = Counter()
-        self._authority_files = FileWatch(self.interception.authority.watch)
-        self._recorder = Recorder(setup.open_audit_log(), observer, show=show_decisions)
-        store = open_store(settings.store, settings.state_dir)
-        approvals = Approvals(store, self._recorder.audit)
-        checks = Checks(
-            setup.keys.token, store, approvals, setup.resolver, OwnPorts(own_ports), settings.default_session
+        self._settings = settings = setup.settings
+        self._setup, self._on_reload = setup, on_reload
+        self._recorder = recorder = Recorder(setup.open_audit_log(), observer, viewer, show=show_decisions)
+        shared = Shared(open_store(settings.store, settings.state_dir))
+        approvals = Approvals(shared.store, recorder.audit)
+        self._gate = Gate(
+            setup.policy,
+            Callers(setup.keys.token, settings.default_session),
+            Surroundings(setup.resolver, own_ports),
+            shared,
+            Reviews(approvals, shared),
+            recorder,
+            ReportDesk(recorder.audit, approvals, shared.store),
+            BodyBudget(settings.max_buffered_bytes),
+            Scans(),
+            INSPECTORS,
         )
-        reports = ReportDesk(self._recorder.audit, approvals, store)
-        self.gate = Gate(setup.policy, checks, self._recorder, reports, settings.max_buffered_bytes)
+        max_idle = min(_MAX_IDLE_ORIGINS, room_for_clients() // 4)
+        origins = Origins(
+            setup.dialer,
+            setup.verification,
+            max_idle,
+            lambda error: say(f"an origin's connection failed: {describe(error)}"),
+        )
+        self._services = Services(self._gate, origins, Interception(setup.load_authority()))
+        self._clients = Clients(settings.max_client_connections, observer.connections if observer else None)
+        self._authority_files = FileWatch(self._services.interception.authority.watch)
+        self._is_reload_asked = False
         self._show_policy()
 
-    def accept(self) -> asyncio.Protocol:
-        return Client(self).front
-
-    def welcome(self, client: Client) -> bool:
-        """Count a new connection. False if its address has too many already."""
-        self.clients.add(client)
-        self._count(client, +1)
-        return self._connections_by_address[client.address] <= self.settings.max_client_connections
-
-    def farewell(self, client: Client) -> None:
-        self.clients.remove(client)
-        self._count(client, -1)
+    def accept(self) -> Link:
+        return Client(self._services, self._clients.welcome).link
 
     async def keep_up(self) -> None:
-        """Run until cancelled. The store has a loop of its own, so that a slow one delays no reload."""
-        await asyncio.gather(self._repeat(self._watch_files_and_clocks), self._repeat(self._watch_sessions))
+        """Run until cancelled. Each has its own loop, so that a slow store or a long policy delays nothing else."""
+        steps = (self._watch_policy, self._watch_clocks, self._watch_sessions)
+        await asyncio.gather(self._gate.reviews.watch(), *map(self._repeat, steps))
 
     def reload(self) -> None:
-        policy = self._setup.policy
-        policy.reload()
-        if policy.error:
-            self._recorder.event("policy_rejected", policy=policy.current.policy.hash, error=policy.error)
-        else:
-            self._recorder.event(
-                "policy_unchanged" if policy.was_unchanged else "policy_loaded", policy=policy.current.policy.hash
-            )
-        self._show_policy()
-        for client, call in self._calls():
-            if call.decision and call.enforced is not policy.current:
-                try:
-                    self.gate.reconsider(call)
-                except Refused as refused:
-                    client.interrupt(call, refused.call)
-        if self._on_reload:
-            self._on_reload()
+        self._is_reload_asked = True
 
     async def drain(self, hurry: asyncio.Event) -> None:
         """Let requests in flight finish, for as long as the settings allow, and cut what is left."""
-        self.draining = True
-        deadline = time.monotonic() + self.settings.drain_seconds
+        self._services.is_draining = True
+        deadline = time.monotonic() + self._settings.drain_seconds
         while True:
             await asyncio.sleep(0.02)  # first, so that a connection just accepted can bring its request
-            for client in list(self.clients):
+            for client in self._clients:
                 if client.is_idle:
-                    client.front.close()
-            if all(client.is_idle for client in self.clients) or hurry.is_set() or time.monotonic() > deadline:
+                    client.link.close()
+            if all(client.is_idle for client in self._clients) or hurry.is_set() or time.monotonic() > deadline:
                 break
-        for client, call in self._calls():
-            client.interrupt(call, cause="the proxy is shutting down")
-        for client in list(self.clients):
-            client.front.transport.abort()
+        for errand, _ in self._calls():
+            errand.interrupt(Failed("the proxy is shutting down", "proxy_internal_response"))
+        await asyncio.sleep(0.02)
+        for client in self._clients:
+            client.link.transport.abort()
+        self._services.origins.close_idle(0)
         await asyncio.sleep(0)
+        self._recorder.report_repeats(everything=True)
         self._recorder.audit.close()
 
-    def _count(self, client: Client, change: int) -> None:
-        self._connections_by_address[client.address] += change
-        if not self._connections_by_address[client.address]:
-            del self._connections_by_address[client.address]
-        if self._recorder.observer:
-            self._recorder.observer.connections(change)
-
-    def _calls(self) -> list[tuple[Client, Call]]:
-        return [(client, call) for client in self.clients for call in client.calls]
+    def _calls(self) -> list[tuple[Errand, Call]]:
+        return [
+            (errand, errand.call)
+            for client in self._clients
+            for errand in client.errands
+            if errand.call and not errand.is_ending
+        ]
 
     def _show_policy(self) -> None:
         if self._recorder.observer:
             live = self._setup.policy
-            self._recorder.observer.policy(live.current.policy.source, live.current.policy.hash, live.error)
+            self._recorder.observer.policy(live.current.policy.source, live.current.hash, live.error)
 
     async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -131,27 +128,55 @@ class Worker:
             except Exception as error:  # one failure must not end reloads and revocations for good
                 say(f"upkeep failed: {describe(error)}")
 
-    async def _watch_files_and_clocks(self) -> None:
-        if self._setup.policy.changed():
-            self.reload()
+    async def _watch_policy(self) -> None:
+        policy = self._setup.policy
+        is_news, self._is_reload_asked = policy.changed() or self._is_reload_asked, False
+        if not (is_news or policy.is_due_a_retry):
+            return
+        last_error = policy.error
+        policy.apply(await asyncio.to_thread(policy.read))
+        if not is_news and policy.error == last_error:
+            return
+        if policy.error:
+            self._recorder.event("policy_rejected", policy=policy.current.hash, error=policy.error)
+        else:
+            self._recorder.event(
+                "policy_unchanged" if policy.was_unchanged else "policy_loaded", policy=policy.current.hash
+            )
+        self._show_policy()
+        for errand, call in self._calls():
+            try:
+                if call.is_on_record:
+                    self._gate.reconsider(call)
+            except Refused as refused:
+                errand.interrupt(refused)
+        if self._on_reload:
+            self._on_reload()
+
+    async def _watch_clocks(self) -> None:
         if self._authority_files.changed():
             try:
-                self.interception = Interception(self._setup.load_authority())
+                self._services.interception = Interception(self._setup.load_authority())
             except UsageError as error:
                 say(f"keeping the CA in use: {error}")
+        idle_seconds = self._settings.idle_timeout
+        for errand, call in self._calls():
+            if stall := self._gate.budget.stall(call, min(STALL_SECONDS, idle_seconds)):
+                errand.interrupt(Refused(self._gate.record_refusal(call, stall)))
         now = time.monotonic()
-        for client in list(self.clients):
-            client.enforce_deadlines(now, self.settings.idle_timeout)
+        for client in self._clients:
+            client.enforce_deadlines(now, idle_seconds)
+        self._services.origins.close_idle()
+        self._recorder.report_repeats()
 
     async def _watch_sessions(self) -> None:
-        sessions = {call.identity.session for _, call in self._calls() if call.identity and call.identity.session}
+        sessions = {call.identity.session for _, call in self._calls() if call.identity.session}
         revoked: set[str] = set()
         if sessions:
             with suppress(StoreError):  # what is under way goes on; new requests are refused
-                revoked = await self.gate.checks.in_store_thread(self.gate.checks.store.revoked_among, sessions)
-        for client, call in self._calls():
-            cause: Finding | None = REVOKED if call.identity and call.identity.session in revoked else None
-            if call.identity and call.identity.expires and call.identity.expires < time.time():
-                cause = cause or _EXPIRED
-            if cause and not call.finished:
-                client.interrupt(call, self.gate.record_refusal(call, cause))
+                revoked = await self._gate.shared.revoked_among(sessions)
+        for errand, call in self._calls():
+            has_expired = call.identity.expires is not None and call.identity.expires < time.time()
+            if call.identity.session in revoked or has_expired:
+                cause = REVOKED if call.identity.session in revoked else _EXPIRED
+                errand.interrupt(Refused(self._gate.record_refusal(call, cause)))

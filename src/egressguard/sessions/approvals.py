@@ -23,7 +23,9 @@ Scope = Literal["once", "session"] | int  # or a number of seconds
 _SLOT_LENGTH = 12
 _POLL_NOTE_SECONDS = 1  # how often a held call's polling is written down
 _GONE_SECONDS = 3  # a call that stops polling has left, or its worker has died
-_INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled")
+_INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled", "holder")
+_ANSWERS = "answers"
+_MAX_ANSWERS_LISTED = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,7 @@ class Approval:
     session_ends: float | None
     answering: bool = False
     polled: float = 0  # when a held call last asked for the answer
+    holder: str = ""  # the worker that holds the call, and vouches for all of its holds at once in place of polling
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name not in _INTERNAL}
@@ -78,6 +81,7 @@ class Approvals:
         evidence: str,
         content: str = "",
         hold_seconds: float = 0,
+        holder: str = "",
     ) -> Approval:
         """The approval for this call, which retries share. If it comes back approved, it has been spent on this call.
 
@@ -117,6 +121,7 @@ class Approvals:
             grant=grant,
             session_ends=identity.expires,
             polled=now,
+            holder=holder,
         )
         while True:
             stored, known = self._read(slot)
@@ -127,7 +132,11 @@ class Approvals:
                     return fresh
                 continue
             if known.state == "pending" and hold_seconds and not known.answering:
-                self._swap(slot, stored, replace(known, held_until=fresh.held_until, expires=fresh.expires, polled=now))
+                self._swap(
+                    slot,
+                    stored,
+                    replace(known, held_until=fresh.held_until, expires=fresh.expires, polled=now, holder=holder),
+                )
             claimed = self.claim(known.id, fresh)
             if claimed.state not in ("used", "expired"):
                 return claimed
@@ -145,7 +154,7 @@ class Approvals:
                 known = replace(last_seen, state="expired")
             now = time.time()
             is_held = known.state == "pending" and not known.answering and now < last_seen.held_until
-            if is_held and now - known.polled >= _POLL_NOTE_SECONDS:
+            if is_held and not known.holder and now - known.polled >= _POLL_NOTE_SECONDS:
                 self._swap(slot, stored, replace(known, polled=now))
             return known if known.state == "denied" else self._read(known.grant)[1] or known
 
@@ -154,7 +163,28 @@ class Approvals:
         known = [Approval(**json.loads(document)) for document in self._store.approvals()]
         granted = {item.grant for item in known if item.state == "approved" and item.scope != "once"}
         waiting = [item for item in known if item.state == "pending" and item.grant not in granted]
-        return sorted(map(_as_it_stands, waiting), key=lambda item: item.created)
+        holders = list({item.holder for item in waiting if item.holder})
+        notes = self._store.notes([f"holder:{holder}" for holder in holders])
+        alive = {holder for holder, note in zip(holders, notes, strict=True) if note}
+        return sorted(
+            (item if item.holder in alive else _as_it_stands(item) for item in waiting), key=lambda item: item.created
+        )
+
+    def keep_holding(self, holder: str) -> None:
+        self._store.set_notes({f"holder:{holder}": "alive"}, _GONE_SECONDS)
+
+    def stop_holding(self, id: str) -> None:
+        stored, known = self._read(id[:_SLOT_LENGTH])
+        if known and known.id == id and known.state == "pending" and not known.answering:
+            self._swap(id[:_SLOT_LENGTH], stored, replace(known, held_until=min(known.held_until, time.time())))
+
+    def answers_since(self, seen: int | None) -> tuple[int, set[str] | None]:
+        """How many answers were ever given, and the grants of those past the first `seen`, if they can be told."""
+        count = int(self._store.note(_ANSWERS) or 0)
+        if seen is None or not 0 <= count - seen <= _MAX_ANSWERS_LISTED:
+            return count, None
+        grants = self._store.notes([f"{_ANSWERS}:{number + 1}" for number in range(seen, count)])
+        return count, set(filter(None, grants)) if all(grants) else None
 
     def answer(self, id: str, approve: bool, scope: Scope = "once", by: str = "") -> Approval:
         slot = id[:_SLOT_LENGTH]
@@ -183,6 +213,7 @@ class Approvals:
                 final = answered = _answered(known, approve, "once")
         if not self._swap(slot, _document(taken), final):
             raise StoreError(f"the store lost the approval {id} while it was being answered")
+        self._store.set_notes({f"{_ANSWERS}:{self._store.add(_ANSWERS, 1)}": known.grant}, 60)
         return answered
 
     def _record(self, answered: Approval, by: str) -> None:

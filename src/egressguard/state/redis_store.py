@@ -3,8 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -28,6 +28,7 @@ from egressguard.state.store import (
 _TIMEOUT_SECONDS = 2
 _PREFIX = b"egressguard:"
 _REVOKED, _APPROVALS = _PREFIX + b"revoked", _PREFIX + b"approvals"
+_NOTE = f"{_PREFIX.decode()}note:"
 
 # Both scripts use the server's clock, since the proxies' clocks may differ. A limit of -1 is no limit.
 _NOW = "local time = redis.call('TIME'); local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"
@@ -39,6 +40,7 @@ if requests > 0 and max_requests >= 0 and (used[1] or 0) + requests > max_reques
 if bytes > 0 and max_bytes >= 0 and (used[2] or 0) + bytes > max_bytes then return 'max_upload_bytes' end
 if requests > 0 and rate >= 0 then
     redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now - {RATE_SECONDS * 1000})
+    redis.call('ZREMRANGEBYSCORE', KEYS[2], now + 1, '+inf')
     if redis.call('ZCARD', KEYS[2]) >= rate then return 'requests_per_minute' end
     redis.call('ZADD', KEYS[2], now, ARGV[6])
     redis.call('EXPIRE', KEYS[2], {RATE_SECONDS})
@@ -62,8 +64,6 @@ return 'done'
 
 
 class RedisStore(Store):
-    remote = True
-
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
@@ -113,6 +113,28 @@ class RedisStore(Store):
             raise TooManyApprovals
         return result == "done"
 
+    def notes(self, keys: Sequence[str]) -> list[str | None]:
+        with self._redis() as client:
+            return list(client.mget([_NOTE + key for key in keys])) if keys else []
+
+    def notes_under(self, prefix: str) -> dict[str, str]:
+        with self._redis() as client:
+            keys = [key.removeprefix(_NOTE) for key in client.scan_iter(f"{_NOTE}{prefix}*", count=5000)]
+        return {key: value for key, value in zip(keys, self.notes(keys), strict=True) if value is not None}
+
+    def set_notes(self, notes: Mapping[str, str | None], seconds: float) -> None:
+        with self._redis() as client, client.pipeline(transaction=False) as batch:
+            for key, value in notes.items():
+                if value is None:
+                    batch.delete(_NOTE + key)
+                else:
+                    batch.set(_NOTE + key, value, px=max(1, round(seconds * 1000)))
+            batch.execute()
+
+    def add(self, key: str, amount: int) -> int:
+        with self._redis() as client:
+            return int(client.incrby(_NOTE + key, amount))
+
     def close(self) -> None:
         self._client.close()
 
@@ -147,6 +169,8 @@ class RedisStore(Store):
             yield self._client
         except redis.RedisError as error:
             self._is_checked = False
+            # After a failover the same name leads to another server, and only a new connection gets there.
+            self._client.connection_pool.disconnect(inuse_connections=False)
             hint = "; give --store with its password" if isinstance(error, redis.AuthenticationError) else ""
             raise StoreError(f"the store {self._name} can't be used: {error}{hint}") from None
 
@@ -154,7 +178,9 @@ class RedisStore(Store):
         self._client.set(_PREFIX + b"format", FORMAT_VERSION, nx=True)
         if (version := self._client.get(_PREFIX + b"format")) != str(FORMAT_VERSION):
             raise redis.DataError(f"its format is {version}, and this release reads {FORMAT_VERSION}; upgrade")
-        memory = self._client.info("memory")
+        memory = {}
+        with suppress(redis.ResponseError):  # a managed service's user may lack INFO
+            memory = self._client.info("memory")
         if memory.get("maxmemory") and memory.get("maxmemory_policy", "noeviction") != "noeviction":
             raise redis.DataError("it may evict keys, which would reset counters; set maxmemory-policy to noeviction")
 

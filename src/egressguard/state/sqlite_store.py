@@ -1,10 +1,11 @@
 """The store for one machine."""
 
+import math
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,14 +31,14 @@ _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS approvals (
         slot TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL, document TEXT NOT NULL
     );
+    CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, expires REAL NOT NULL, value TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS notes_by_expiry ON notes (expires);
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
 
 
 class SqliteStore(Store):
-    remote = False
-
     def __init__(self, path: Path) -> None:
         self._path = str(path)
         self._lock = threading.Lock()
@@ -69,6 +70,32 @@ class SqliteStore(Store):
             database.execute("REPLACE INTO approvals VALUES (?, ?, ?, ?)", [slot, owner, expires, new])
             return True
 
+    def notes(self, keys: Sequence[str]) -> list[str | None]:
+        query = "SELECT value FROM notes WHERE key = ? AND expires > ?"
+        with self._database() as database:
+            found = [database.execute(query, [key, time.time()]).fetchall() for key in keys]
+        return [rows[0][0] if rows else None for rows in found]
+
+    def notes_under(self, prefix: str) -> dict[str, str]:
+        query = "SELECT key, value FROM notes WHERE key >= ? AND key < ? AND expires > ?"
+        with self._database() as database:
+            return dict(database.execute(query, [prefix, f"{prefix}\x7f", time.time()]))
+
+    def set_notes(self, notes: Mapping[str, str | None], seconds: float) -> None:
+        now = time.time()
+        rows = [(key, 0 if value is None else now + seconds, value or "") for key, value in notes.items()]
+        with self._transaction() as database:
+            database.executemany("REPLACE INTO notes VALUES (?, ?, ?)", rows)
+            database.execute("DELETE FROM notes WHERE expires <= ?", [now])
+
+    def add(self, key: str, amount: int) -> int:
+        with self._transaction() as database:
+            total = amount + sum(
+                int(row[0]) for row in database.execute("SELECT value FROM notes WHERE key = ?", [key])
+            )
+            database.execute("REPLACE INTO notes VALUES (?, ?, ?)", [key, math.inf, str(total)])
+            return total
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
@@ -90,7 +117,8 @@ class SqliteStore(Store):
                 return "max_upload_bytes"
             if requests and limits.requests_per_minute is not None:
                 now = time.time()
-                database.execute("DELETE FROM recent WHERE at <= ?", [now - RATE_SECONDS])
+                # A time in the future is from before the clock was set back.
+                database.execute("DELETE FROM recent WHERE at <= ? OR at > ?", [now - RATE_SECONDS, now])
                 [recent] = database.execute("SELECT count(*) FROM recent WHERE key = ?", [key]).fetchone()
                 if recent >= limits.requests_per_minute:
                     return "requests_per_minute"
@@ -114,12 +142,15 @@ class SqliteStore(Store):
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                yield self._connect()
-            except (sqlite3.Error, OSError) as error:
-                self.close()
-                raise StoreError(f"the store {self._path} can't be used: {getattr(error, 'strerror', error)}") from None
+        if not self._lock.acquire(timeout=_BUSY_SECONDS):
+            raise StoreError(f"the store {self._path} can't be used: database is locked")
+        try:
+            yield self._connect()
+        except (sqlite3.Error, OSError) as error:
+            self.close()
+            raise StoreError(f"the store {self._path} can't be used: {getattr(error, 'strerror', error)}") from None
+        finally:
+            self._lock.release()
 
     def _connect(self) -> sqlite3.Connection:
         # In a file that was replaced, this connection would miss what other processes write.
@@ -134,7 +165,8 @@ class SqliteStore(Store):
         [version] = database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise sqlite3.DatabaseError(f"its format is {version}, and this release reads {FORMAT_VERSION}; upgrade")
-        if version == 0:
+        # The table of notes is an addition that the format's older readers ignore.
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'notes'").fetchall():
             with suppress(sqlite3.OperationalError):  # this does not wait for another process that is doing the same
                 database.execute("PRAGMA journal_mode = WAL")
             database.executescript(_SCHEMA)

@@ -1,7 +1,7 @@
 """Counters, revocations and approvals, shared by every worker and proxy that uses one store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from egressguard.core.decision import Finding, finding
@@ -10,6 +10,7 @@ from egressguard.policy import Limits
 
 FORMAT_VERSION = 1
 RATE_SECONDS = 60
+REVOCATION_CACHE_SECONDS = 0.3  # how long a worker trusts that a session was not revoked
 MAX_APPROVALS_EACH = 200
 MAX_APPROVALS = 5000
 
@@ -23,13 +24,13 @@ class TooManyApprovals(Exception):
 
 
 class Store(ABC):
-    remote: bool  # whether a call may wait on the network
+    """Any call may wait, on the network or on another process's lock."""
 
     def spend(self, key: str, limits: Limits, upload_bytes: int, requests: int) -> Finding | None:
         """Count a request and its bytes, unless that would pass a limit. What is refused is not counted."""
         if exceeded := self._spend(_encoded(key), limits, upload_bytes, requests):
             message = f"this session has reached its limit of {getattr(limits, exceeded)} for {exceeded}"
-            return finding("limit_exceeded", message, f"limits.{exceeded}")
+            return finding("limit_exceeded", message, f"limits.{exceeded}", limit=exceeded)
         return None
 
     def revoke(self, session: str) -> None:
@@ -41,6 +42,24 @@ class Store(ABC):
     def revoked_among(self, sessions: Collection[str]) -> set[str]:
         answers = self._are_revoked([_encoded(session) for session in sessions]) if sessions else []
         return {session for session, revoked in zip(sessions, answers, strict=True) if revoked}
+
+    def note(self, key: str) -> str | None:
+        return self.notes([key])[0]
+
+    @abstractmethod
+    def notes(self, keys: Sequence[str]) -> list[str | None]:
+        """Small facts that expire, such as a session's taint. Keys are ASCII."""
+
+    @abstractmethod
+    def notes_under(self, prefix: str) -> dict[str, str]: ...
+
+    @abstractmethod
+    def set_notes(self, notes: Mapping[str, str | None], seconds: float) -> None:
+        """None removes a note."""
+
+    @abstractmethod
+    def add(self, key: str, amount: int) -> int:
+        """Add to a note that is a number and never expires. Returns the sum."""
 
     @abstractmethod
     def check(self) -> None:

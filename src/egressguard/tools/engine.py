@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from egressguard.core.decision import Action, Finding, Severity
+from egressguard.core.decision import Finding, Severity
 from egressguard.policy import Resource, Rule, Ruleset
 from egressguard.shell import Deadline
 from egressguard.tools.memory import Memory
@@ -45,13 +45,6 @@ class Judgement:
     secret_hosts: dict[str, str] = field(default_factory=dict)  # a host that spells a secret, and its marker
     subjects: list[tuple[str, Resource]] = field(default_factory=list)  # each tool and resource for the ordered rules
     side_effects: list[tuple[str, Resource]] = field(default_factory=list)  # those that rules can only refuse
-
-    @property
-    def only_allows(self) -> bool:
-        for item in self.findings:
-            if item.action is not Action.ALLOW:
-                return False
-        return bool(self.findings) and not (self.notices or self.secret_hosts)
 
     def note(self, step: str) -> None:
         if self.trace is not None:

@@ -1,7 +1,6 @@
 """The library's front door."""
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any, Self
 
 from egressguard.content.errors import ContentError
 from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.locks import ForkSafeLock
 from egressguard.policy import Policy
 from egressguard.tools.arguments import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
 from egressguard.tools.call import GuardStats, PolicyViolation, SessionState, ToolCall
@@ -22,7 +22,7 @@ from egressguard.tools.memory import Memory
 from egressguard.tools.oversight import OnReview, Oversight, Shown
 from egressguard.tools.risk import overall_risk
 from egressguard.tools.tool_policy import ToolPolicy
-from egressguard.traffic.body import unredacted, unscannable
+from egressguard.traffic.body import unscannable
 from egressguard.traffic.secrets import Secrets
 
 _MAX_NAME_LENGTH = 256
@@ -62,7 +62,7 @@ class Guard:
         self._engine = Engine(ruleset, secrets, tool_policy, os.path.realpath(root or os.getcwd()), Memory())
         self._oversight = Oversight(self._engine, agent, audit_log, report, on_review)
         self._tool: Callable[[str], Tool] = lru_cache(1024)(lambda name: describe(name, merged))
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._calls = self._executions = 0
 
     def check(self, call: ToolCall, *, session: str | None = None, raise_on_deny: bool = False) -> Decision:
@@ -221,12 +221,7 @@ class Guard:
 
     def _decide(self, judgement: Judgement) -> Decision:
         ruleset = self._engine.ruleset
-        if judgement.only_allows:  # nothing to adjust, mask or weigh
-            first = judgement.findings[0]
-            return Decision(
-                Action.ALLOW, first.message, judgement.risk, judgement.rule, first.rule, session=judgement.session
-            )
-        findings = list(dict.fromkeys([*unredacted(ruleset.adjust(judgement.findings)), *judgement.notices]))
+        findings = list(dict.fromkeys([*ruleset.weigh(judgement.findings), *judgement.notices]))
         if len(findings) > _MAX_FINDINGS:
             findings = sorted(findings, key=lambda item: item.action.rank, reverse=True)[:_MAX_FINDINGS]
         findings = [

@@ -15,7 +15,7 @@ from egressguard.tools.engine import Engine, Judgement
 from egressguard.tools.network import judge_destination, judge_url
 from egressguard.tools.places import Place, judge_file
 from egressguard.tools.risky import destroys_data
-from egressguard.tools.targets import find_targets, only_command
+from egressguard.tools.targets import find_targets
 
 _MAX_PATH_LENGTH = 4096
 
@@ -27,12 +27,7 @@ def judge_call(engine: Engine, judgement: Judgement, tool: Tool, arguments: Argu
         judgement.note(f"tool {tool.name}: {kind or 'declared harmless'}{'; remote' * tool.is_remote}")
     if tool.acts and not (tool.is_shell or tool.http_method):
         judgement.raise_risk(Severity.HIGH if tool.deletes else Severity.MEDIUM)
-    requests = []
-    if line := only_command(tool, arguments):
-        judgement.resource = line
-        judge_command_line(engine, judgement, tool, line, "")
-    else:
-        requests = _judge_arguments(engine, judgement, tool, arguments)
+    requests = _judge_arguments(engine, judgement, tool, arguments)
     if tool.acts or tool.is_remote:
         judge_contents(engine, judgement, tool, arguments, requests)
         judge_taint(engine, judgement)

@@ -1,7 +1,8 @@
 """What each session has seen, in bounded space. Running out of space can add a refusal, and never lose one."""
 
-import threading
 from hashlib import blake2b
+
+from egressguard.core.locks import ForkSafeLock
 
 MAX_EXACT_FACTS = 100_000
 
@@ -16,7 +17,7 @@ class Memory:
         self._max_exact = max_exact
         self._exact: set[bytes] = set()
         self._filter: bytearray | None = None
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self.is_empty = True
 
     def add(self, session: str | None, fact: str) -> None:

@@ -11,7 +11,7 @@ from egressguard.tools.arguments import Arguments
 from egressguard.tools.capabilities import Tool
 from egressguard.tools.engine import Engine, Judgement
 from egressguard.tools.risk import request_risk
-from egressguard.traffic.head import judge_head
+from egressguard.traffic.pipeline import Judging
 from egressguard.traffic.request import Request
 
 _AUTHORITY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://|//)?(?:([^/?#]*)@)?([^/?#:]*)")
@@ -126,18 +126,12 @@ def _request(method: str, url: Url, text: str, arguments: Arguments) -> Request:
 
 def _judge_request(engine: Engine, judgement: Judgement, tool: Tool, request: Request) -> None:
     ruleset, url = engine.ruleset, request.url
-    outcome, _, shown_host = judge_head(request, ruleset, engine.secrets)
-    findings, rule = list(outcome.findings), outcome.rule
-    if request.method != "CONNECT" and (judgement.trace is not None or not tool.name.lower().startswith("http.")):
-        # Rules may use the framework's own name for the tool, which the proxy never sees.
-        by_method = ruleset.adjust(ruleset.judge_http(request.method, url).findings)
-        by_name = ruleset.judge_http(request.method, url, judgement.trace, tool=tool.name)
-        findings[: len(by_method)], rule = by_name.findings, by_name.rule
+    judging = Judging(request, ruleset, engine.secrets).head(tool.name, judgement.trace)
     if request.method != tool.http_method:
         judgement.findings += [f for f in ruleset.judge_tool_lists(tool.name, [url]) if f.rule == "tool_denied"]
-    if shown_host != url.host:
-        judgement.secret_hosts[url.host] = shown_host
+    if judging.host != url.host:
+        judgement.secret_hosts[url.host] = judging.host
     judgement.hosts.append((url.host, url.port))
-    judgement.findings += _with_tool_policy(engine, findings, url.host, url.port)
-    judgement.rule = judgement.rule or rule
+    judgement.findings += _with_tool_policy(engine, judging.seen, url.host, url.port)
+    judgement.rule = judgement.rule or judging.rule
     judgement.raise_risk(request_risk(request.method))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from egressguard.core.decision import Action, Decision, finding
+from egressguard.core.decision import Action, Decision, failed
 from egressguard.core.errors import UsageError
 from egressguard.tools.call import ToolCall
 from egressguard.tools.engine import Engine
@@ -28,12 +28,6 @@ class Shown:
     host: str | None
     evidence: str = ""
     content: str = ""  # a digest of the whole call, which is all that an answer given once covers
-
-
-def failed(decision: Decision, cause: str) -> Decision:
-    fault = finding("internal_error", cause)
-    findings = (fault, *decision.findings)
-    return replace(decision, action=Action.BLOCK, reason=cause, rule_id=fault.rule, findings=findings, would_be=None)
 
 
 class Oversight:

@@ -65,15 +65,6 @@ class Targets:
         self.paths.append(unquote(match[1]) if match else text)
 
 
-def only_command(tool: Tool, arguments: Arguments) -> str | None:
-    """The command line of a shell's call that holds nothing else, which needs no search for targets."""
-    if tool.is_shell and len(arguments.fields) == 1:
-        key, text, _ = arguments.fields[0]
-        if key in ("", "cmd", "command") and len(text) <= MAX_CHARACTERS and text.strip():
-            return text
-    return None
-
-
 def find_targets(tool: Tool, arguments: Arguments) -> Targets:
     """A field without a key is the call's resource."""
     targets = Targets()

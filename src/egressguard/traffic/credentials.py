@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList
-from egressguard.traffic.request import Fields
+from egressguard.protocols.http import Fields
 
 # Headers and query parameters that name the account of a request. Cookies are left out: load balancers set them.
 _ACCOUNT_FIELD = re.compile(

@@ -18,21 +18,22 @@ _MEANINGFUL_HEADERS = (*METHOD_OVERRIDES, "x-amz-target", "x-amz-copy-source", "
 _PARAMETER = re.compile(r"(?<=[?&])([^?&=]*)=[^&]*")
 
 
-def evidence(request: Request, resource: str, secrets: Secrets) -> str:
+def shown_headers(request: Request) -> list[tuple[str, str]]:
+    """Without the values of those that hold credentials. The rest is still to be masked."""
+    return [(name, "(hidden)" if CREDENTIAL_NAME.search(name) else value) for name, value in request.values.items()]
+
+
+def evidence(request: Request, body: bytes, resource: str, secrets: Secrets) -> str:
     """The request line, the headers and the telling part of the body, with secrets masked."""
     lines = [f"{request.method} {_PARAMETER.sub(_without_credential, resource)}"]
-    lines += [
-        f"{name}: {'(hidden)' if CREDENTIAL_NAME.search(name) else value}"
-        for name, value in request.values.items()
-        if name != "host"
-    ]
+    lines += [f"{name}: {value}" for name, value in shown_headers(request) if name != "host"]
     head = secrets.scanner.mask("\n".join(lines))[:_SHOWN_CHARACTERS]
-    return f"{head}\n\n{_excerpt(request, secrets)}".rstrip()
+    return f"{head}\n\n{_excerpt(request, body, secrets)}".rstrip()
 
 
-def content_digest(request: Request, secrets: Secrets, *, has_secret: bool) -> str:
+def content_digest(request: Request, body: bytes, secrets: Secrets, *, has_secret: bool) -> str:
     """What tells this request from another, and stays the same when a client sends it again."""
-    body, content_type = request.body, request.content_type
+    content_type = request.content_type
     with suppress(ContentError):
         body = decode(body, request.content_encoding, secrets.max_body_bytes)  # gzip's header has a time in it
     if boundary := _BOUNDARY.match(content_type):
@@ -52,9 +53,9 @@ def _without_credential(parameter: re.Match[str]) -> str:
     return f"{parameter[1]}=(hidden)" if CREDENTIAL_NAME.search(parameter[1]) else parameter[0]
 
 
-def _excerpt(request: Request, secrets: Secrets) -> str:
+def _excerpt(request: Request, body: bytes, secrets: Secrets) -> str:
     try:
-        body = decode(request.body, request.content_encoding, secrets.max_body_bytes) if request.body else b""
+        body = decode(body, request.content_encoding, secrets.max_body_bytes) if body else b""
     except ContentError as error:
         return f"({error})"
     text = body[:_SEARCHED_BYTES].decode(errors="replace")

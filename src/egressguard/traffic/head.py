@@ -7,9 +7,10 @@ from egressguard.content.errors import ContentError
 from egressguard.content.secrets.scanner import Hit, marker
 from egressguard.core.decision import Finding
 from egressguard.policy import Outcome, Ruleset
+from egressguard.protocols.http import Fields
 from egressguard.traffic.body import unscannable
 from egressguard.traffic.credentials import foreign_credentials
-from egressguard.traffic.request import Fields, Request
+from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
 # A header or query parameter of such a name is where a credential belongs.
@@ -21,11 +22,17 @@ _AWS_SIGNER_KINDS = frozenset({"aws_access_key_id", "aws_session_token"})
 _WITHHELD = "(withheld)"
 
 
-def judge_head(request: Request, ruleset: Ruleset, secrets: Secrets) -> tuple[Outcome, str, str]:
+def judge_head(
+    request: Request, ruleset: Ruleset, secrets: Secrets, tool: str | None, trace: list[str] | None
+) -> tuple[Outcome, str, str]:
     """The outcome, with the URL and the host as they may be logged."""
     url = request.url
     tunnelled = request.method == "CONNECT"
-    outcome = ruleset.judge_tunnel(url.host, url.port) if tunnelled else ruleset.judge_http(request.method, url)
+    outcome = (
+        ruleset.judge_tunnel(url.host, url.port)
+        if tunnelled
+        else ruleset.judge_http(request.method, url, trace, tool=tool)
+    )
     findings = list(outcome.findings)
     for header in METHOD_OVERRIDES:
         if method := request.values.get(header):
@@ -62,7 +69,7 @@ def judge_head(request: Request, ruleset: Ruleset, secrets: Secrets) -> tuple[Ou
     findings += secrets.findings(presented, ruleset, url.host, url.port, as_credential=True)
     for item in foreign_credentials(request.headers, url.query, secrets.credentials_for(url.host, url.port)):
         findings.append(replace(item, where=secrets.label(item.where)))
-    return Outcome(tuple(ruleset.adjust(findings)), outcome.rule), resource, host
+    return Outcome(tuple(findings), outcome.rule), resource, host
 
 
 def judge_trailers(trailers: Fields, request: Request, ruleset: Ruleset, secrets: Secrets) -> list[Finding]:
@@ -71,7 +78,7 @@ def judge_trailers(trailers: Fields, request: Request, ruleset: Ruleset, secrets
     except ContentError as error:
         return [unscannable(error, "trailers")]
     hits = [replace(hit, where="trailers") for hit in plain + presented]
-    return ruleset.adjust(secrets.findings(hits, ruleset, request.url.host, request.url.port))
+    return secrets.findings(hits, ruleset, request.url.host, request.url.port)
 
 
 def field_hits(fields: Fields, secrets: Secrets) -> tuple[list[Hit], list[Hit]]:

@@ -1,14 +1,13 @@
 """A request as plain values, whichever transport carried it."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from egressguard.destinations import Url
+from egressguard.protocols.http import Fields
 
-Fields = Sequence[tuple[bytes, bytes]]
-
-GRPC_PREFIX_BYTES = 5  # a message's compression flag and length
+PUSH_TYPE = "application/x-git-receive-pack-request"
 
 _SIGNATURE_HEADERS = frozenset(
     {"content-digest", "content-md5", "digest", "repr-digest", "signature", "x-hub-signature", "x-hub-signature-256"}
@@ -30,7 +29,6 @@ class Request:
     method: str
     url: Url
     headers: Fields = ()
-    body: bytes = b""
     typed_host: str | None = None  # as the client spelled it: normalising loses the case that a secret needs
     values: dict[str, str] = field(init=False)
 
@@ -48,6 +46,16 @@ class Request:
     @property
     def is_grpc(self) -> bool:
         return self.content_type.startswith("application/grpc")
+
+    @property
+    def is_websocket(self) -> bool:
+        return self.method == "GET" and self.values.get("upgrade", "").lower() == "websocket"
+
+    @property
+    def is_push(self) -> bool:
+        # Either sign is enough, since servers differ in which of the two they insist on.
+        by_path = self.method.upper() == "POST" and unquote(self.url.path).rstrip("/").endswith("/git-receive-pack")
+        return by_path or self.content_type.lower().startswith(PUSH_TYPE)
 
     @property
     def is_aws_signed(self) -> bool:

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from threading import Event
 from typing import NamedTuple
 
 from egressguard.content.errors import CannotRedact, TooLarge
@@ -14,6 +16,8 @@ MAX_CANDIDATES = 2_000_000
 MAX_MATCHES = 10_000
 _DECODED_PER_BYTE = 24
 _CPU_SECONDS, _CPU_SECONDS_PER_BYTE = 5.0, 0.5 / 1024 / 1024
+
+abandoned: ContextVar[Event] = ContextVar("abandoned", default=Event())  # noqa: B039  (set once nobody waits for a scan)
 
 
 class Match(NamedTuple):
@@ -103,6 +107,8 @@ class Budget:
 
     def check_time(self) -> None:
         """A backstop for input built to be slow. The clock starts at the first check, to spare short scans."""
+        if abandoned.get().is_set():
+            raise TooLarge("the scan was abandoned")
         now = time.thread_time()
         self._started = self._started or now
         if now - self._started > self._seconds:

@@ -6,6 +6,8 @@ from typing import Any
 
 import hyperscan
 
+from egressguard.core.locks import ForkSafeLock
+
 # Takes the pattern's index, 0, the match's end, 0 and the context. A true result stops the scan.
 OnMatch = Callable[[int, int, int, int, Any], bool | None]
 
@@ -20,7 +22,7 @@ class PatternSet:
     def __init__(self, expressions: Sequence[bytes]) -> None:
         self._expressions = expressions
         self._database: Any = None
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._local = threading.local()
 
     def scan(self, data: bytes | memoryview, on_match: OnMatch, context: object) -> None:

@@ -1,22 +1,18 @@
 """Reads the audit log from its end, so that the work does not depend on its size."""
 
 import hashlib
-import json
 import mmap
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
-from egressguard.audit.reader import rotated_files
+from egressguard.audit.reader import MAX_LINE_BYTES, rotated_files
 from egressguard.core.errors import UsageError
 
-Record = dict[str, Any]
-
 _BLOCK_BYTES = 128 * 1024
-_MAX_LINE_BYTES = 4 * 1024 * 1024
 
 
 class Position(NamedTuple):
@@ -64,18 +60,6 @@ class Block(NamedTuple):
             yield Position(self.start.file, offset), line
 
 
-def parse_record(line: bytes) -> Record:
-    """The line's record, or an empty one if it is damaged: `verify` is what reports damage."""
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return {}
-    if not isinstance(record, dict):
-        return {}
-    findings = record.get("findings") or []
-    return record if isinstance(findings, list) and all(isinstance(item, dict) for item in findings) else {}
-
-
 class Tail:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -84,7 +68,7 @@ class Tail:
         """Just past the last whole line, or None while there is none."""
         for name, file in self._newest_first():
             size = os.fstat(file.fileno()).st_size
-            for length in (4096, _MAX_LINE_BYTES):
+            for length in (4096, MAX_LINE_BYTES):
                 start = max(0, size - length)
                 if past_newline := os.pread(file.fileno(), size - start, start).rfind(b"\n") + 1:
                     return Position(name, start + past_newline)
@@ -126,13 +110,13 @@ class Tail:
 
 
 def _name(file: BinaryIO) -> str | None:
-    first = file.readline(_MAX_LINE_BYTES)
+    first = file.readline(MAX_LINE_BYTES)
     return hashlib.blake2b(first, digest_size=8).hexdigest() if first.endswith(b"\n") else None
 
 
 def _blocks(name: str, file: BinaryIO, floor: int, end: int) -> Iterator[Block]:
     while end > floor:
-        for length in (_BLOCK_BYTES, _MAX_LINE_BYTES):
+        for length in (_BLOCK_BYTES, MAX_LINE_BYTES):
             start = max(floor, end - length)
             data = os.pread(file.fileno(), end - start, start)
             partial = 0 if start == floor else data.find(b"\n", 0, -1) + 1

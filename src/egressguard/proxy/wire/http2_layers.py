@@ -1,10 +1,9 @@
 """mitmproxy's HTTP/2 connections, with back-pressure: a stream gets more window only while its data moves on."""
 
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import h2.events
 import h2.exceptions
@@ -15,24 +14,26 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import _http2
 from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
-from mitmproxy.proxy.layers.http._events import RequestHeaders, RequestProtocolError
+from mitmproxy.proxy.layers.http._events import ErrorCode, RequestHeaders, RequestProtocolError, ResponseProtocolError
 
-from egressguard.proxy.driver import WakeWhen
-from egressguard.proxy.intake import unreadable
-from egressguard.proxy.signals import Origin, Unprocessed
-
-if TYPE_CHECKING:
-    from egressguard.proxy.client import Client
+from egressguard.core.decision import finding
+from egressguard.proxy.wire.http1 import Listener
 
 _WINDOW_BYTES = 1024 * 1024
 _STREAMS_BEFORE_PRUNING = 512
 _HIGHEST_STREAM_ID = 2**31 - 1
 
 
-class _Credit(WakeWhen):
-    def __init__(self, stream_id: int, condition: Callable[[], bool]) -> None:
-        super().__init__(condition)
-        self.stream_id = stream_id
+class NotTaken(ResponseProtocolError):
+    def __init__(self, stream_id: int) -> None:
+        super().__init__(stream_id, "the origin did not take the request", ErrorCode.GENERIC_SERVER_ERROR)
+
+
+@dataclass
+class Consumed(events.Event):
+    """All that has come on a stream has moved on, so its peer may send more."""
+
+    stream_id: int
 
 
 @dataclass
@@ -41,12 +42,9 @@ class _Retiring(h2.events.Event):
 
 
 class FlowControlled(_http2.Http2Connection):
-    def control_flow(self, has_room: Callable[[int], bool]) -> None:
-        """`has_room` takes the stream id that the client uses."""
-        self._has_room = has_room
+    def control_flow(self) -> None:
         self._owed: Counter[int] = Counter()
         self._owed_on_connection = 0
-        self._waiting: set[int] = set()
         self.h2_conn.local_settings.initial_window_size = _WINDOW_BYTES
         self.h2_conn.local_settings.acknowledge()
         self.h2_conn.acknowledge_received_data = self._note_received  # type: ignore[method-assign, assignment]
@@ -59,9 +57,11 @@ class FlowControlled(_http2.Http2Connection):
         return [], [_Retiring(frame.last_stream_id)]
 
     def has_backlog(self, stream_id: int) -> bool:
-        return bool(self.h2_conn.stream_buffers.get(stream_id))
+        return bool(self.h2_conn.stream_buffers.get(self._id_on_the_wire(stream_id))) and not self.is_closed(
+            self._id_on_the_wire(stream_id)
+        )
 
-    def _client_stream_id(self, stream_id: int) -> int:
+    def _id_on_the_wire(self, stream_id: int) -> int:
         return stream_id
 
     def _forget(self, stream_id: int) -> None:
@@ -76,28 +76,22 @@ class FlowControlled(_http2.Http2Connection):
         self._owed_on_connection += size
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
-        if isinstance(event, events.Wakeup) and isinstance(event.command, _Credit):
-            self._waiting.discard(event.command.stream_id)
-            yield from self._grant(self._owed.pop(event.command.stream_id, 0), event.command.stream_id)
+        if isinstance(event, Consumed):
+            stream_id = self._id_on_the_wire(event.stream_id)
+            if self._owed[stream_id] >= _WINDOW_BYTES // 2:
+                yield from self._grant(self._owed.pop(stream_id), stream_id)
             return
         yield from super()._handle_event(event)
         if isinstance(event, events.DataReceived):
-            yield from self._ask_for_credit()
+            if self._owed_on_connection > _WINDOW_BYTES:
+                owed, self._owed_on_connection = self._owed_on_connection, 0
+                yield from self._grant(owed, None)
             if len(known := self._known_streams()) > _STREAMS_BEFORE_PRUNING:
                 for stream_id in filter(self.is_closed, known):
                     self._forget(stream_id)
 
-    def _ask_for_credit(self) -> CommandGenerator[None]:
-        if self._owed_on_connection > _WINDOW_BYTES:
-            owed, self._owed_on_connection = self._owed_on_connection, 0
-            yield from self._grant(owed, None)
-        for stream_id, owed in list(self._owed.items()):
-            if owed >= _WINDOW_BYTES // 2 and stream_id not in self._waiting:
-                self._waiting.add(stream_id)
-                yield _Credit(stream_id, self._room_for(self._client_stream_id(stream_id)))
-
-    def _room_for(self, stream_id: int) -> Callable[[], bool]:
-        return lambda: self._has_room(stream_id)
+    def done(self, _: events.Event) -> CommandGenerator[None]:
+        yield from ()
 
     def _grant(self, size: int, stream_id: int | None) -> CommandGenerator[None]:
         if size and (stream_id is None or not self.is_closed(stream_id)):
@@ -106,48 +100,51 @@ class FlowControlled(_http2.Http2Connection):
             yield commands.SendData(self.conn, self.h2_conn.data_to_send())
 
 
-class Http2FromClient(FlowControlled, _http2.Http2Server):
-    def __init__(self, context: Context, client: "Client", has_room: Callable[[int], bool]) -> None:
+class FromClientLayer(FlowControlled, _http2.Http2Server):
+    def __init__(self, context: Context, listener: Listener) -> None:
         super().__init__(context)
-        self._client = client
+        self._listener = listener
         self._said_goodbye = False
-        self.control_flow(has_room)
+        self.control_flow()
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
         if isinstance(event, _Retiring):
             return False
-        if isinstance(event, h2.events.RequestReceived) and self._client.is_last_request and not self._said_goodbye:
+        if isinstance(event, h2.events.RequestReceived) and self._listener.is_last_request and not self._said_goodbye:
             self._said_goodbye = True
             goodbye = GoAwayFrame(last_stream_id=_HIGHEST_STREAM_ID).serialize()
             yield commands.SendData(self.conn, self.h2_conn.data_to_send() + goodbye)
         return (yield from super().handle_h2_event(event))
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
-        if not isinstance(event, Unprocessed):
+        if not isinstance(event, NotTaken):
             yield from super()._handle_event(event)
         elif not self.is_closed(event.stream_id):
             self.h2_conn.reset_stream(event.stream_id, ErrorCodes.REFUSED_STREAM)
             yield commands.SendData(self.conn, self.h2_conn.data_to_send())
 
     def protocol_error(self, message: str, *code: Any) -> CommandGenerator[None]:
-        self._client.reject(unreadable("the client broke the HTTP/2 protocol"))
+        self._listener.on_malformed(
+            finding("request_unreadable", "the client broke the HTTP/2 protocol", "request"), None
+        )
         return super().protocol_error("not valid HTTP/2", *code)
 
 
-class Http2ToOrigin(FlowControlled, _http2.Http2Client):
+class ToOriginLayer(FlowControlled, _http2.Http2Client):
     provisional_max_concurrency = 1  # until the origin's settings say how many streams it takes
 
-    def __init__(self, context: Context, has_room: Callable[[int], bool]) -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self.is_retiring = False  # it finishes the requests that it has, and takes no more
         self._unsent: list[int] = []  # requests that waited for a free stream, and will now get none
-        self.control_flow(has_room)
+        self.control_flow()
 
     def has_backlog(self, stream_id: int) -> bool:
-        return stream_id in self.stream_queue or super().has_backlog(self.our_stream_id.get(stream_id, 0))
+        return stream_id in self.stream_queue or super().has_backlog(stream_id)
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
         if isinstance(event, _Retiring):
-            cast(Origin, self.conn).retiring = True
+            self.is_retiring = True
             self._unsent += self.stream_queue
             self.stream_queue.clear()
             refused = [stream_id for stream_id in self.streams if stream_id > event.last_stream_id]
@@ -157,7 +154,7 @@ class Http2ToOrigin(FlowControlled, _http2.Http2Client):
             return (yield from super().handle_h2_event(event))
         for stream_id in refused:
             del self.streams[stream_id]
-            yield ReceiveHttp(Unprocessed(stream_id))
+            yield ReceiveHttp(NotTaken(stream_id))
         return False
 
     def close_connection(self, msg: str) -> CommandGenerator[None]:
@@ -165,8 +162,8 @@ class Http2ToOrigin(FlowControlled, _http2.Http2Client):
         self.stream_queue.clear()
         return super().close_connection(msg)
 
-    def _client_stream_id(self, stream_id: int) -> int:
-        return self.their_stream_id.get(stream_id, 0)
+    def _id_on_the_wire(self, stream_id: int) -> int:
+        return self.our_stream_id.get(stream_id, 0)
 
     def _known_streams(self) -> list[int]:
         return list(self.their_stream_id)
@@ -185,4 +182,4 @@ class Http2ToOrigin(FlowControlled, _http2.Http2Client):
                 return
         yield from super()._handle_event(event)
         while self._unsent:
-            yield ReceiveHttp(Unprocessed(self._unsent.pop(0)))
+            yield ReceiveHttp(NotTaken(self._unsent.pop(0)))

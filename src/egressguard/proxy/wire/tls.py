@@ -1,7 +1,6 @@
 """OpenSSL connections for both sides, from contexts that are built once."""
 
 import ipaddress
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -9,8 +8,6 @@ from typing import Any, cast
 
 from cryptography import x509
 from mitmproxy import certs
-from mitmproxy.proxy import commands, layer
-from mitmproxy.proxy.layers.tls import ClientTLSLayer
 from OpenSSL import SSL
 
 from egressguard.core.errors import UsageError
@@ -96,36 +93,13 @@ class Verification:
         connection.set_connect_state()
         return connection
 
-    def keep_session(self, host: str, port: int, connection: SSL.Connection) -> None:
-        """Call as a verified connection ends, so that the next one to this origin can resume it."""
-        # OpenSSL discards the session of a connection that is freed without a shutdown.
+    def spare_session(self, connection: SSL.Connection) -> None:
+        """OpenSSL discards the session of a connection that is freed without a shutdown."""
         connection.set_shutdown(SSL.SENT_SHUTDOWN | SSL.RECEIVED_SHUTDOWN)
+
+    def keep_session(self, host: str, port: int, connection: SSL.Connection) -> None:
+        """Call for a verified connection, so that the next one to this origin can resume it."""
         if session := connection.get_session():
             if len(self._sessions) >= _CACHED_HOSTS:
                 del self._sessions[next(iter(self._sessions))]
             self._sessions[host, port] = session
-
-
-def connection_failure(error: str) -> tuple[str, str]:
-    """The cause and its RFC 9209 type. mitmproxy's own words quote Python objects, and options that we don't have."""
-    if error.startswith("Certificate"):
-        return error, "tls_certificate_error"
-    if "TLS version" in error:
-        return "the TLS handshake failed: the origin offers neither TLS 1.2 nor 1.3", "tls_protocol_error"
-    if error.startswith("OpenSSL"):
-        reasons = re.findall(r"'([^']+)'\)", error)
-        return f"the TLS handshake failed: {', '.join(reasons) or 'no reason was given'}", "tls_protocol_error"
-    return error, "destination_unavailable"
-
-
-class ClientTls(ClientTLSLayer):
-    def send_close(self, command: commands.CloseConnection) -> layer.CommandGenerator[None]:
-        # Without close_notify, clients take a body that ends with the connection for a truncated one.
-        if self.conn.tls_established and self.conn.state:
-            try:
-                self.tls.shutdown()
-            except SSL.Error:
-                pass  # the client has broken the session already
-            else:
-                yield from self.tls_interact()
-        yield from super().send_close(command)

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from egressguard.console.tail import Position, Record, Tail, parse_record
+from egressguard.audit.reader import Record, parse_record
+from egressguard.audit.tail import Position, Tail
 
 MAX_SEARCHED_BYTES = 16 * 1024 * 1024
 MAX_PARSED_RECORDS = 5000

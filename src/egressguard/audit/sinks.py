@@ -2,14 +2,47 @@
 
 import fcntl
 import os
+import re
 import select
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from egressguard.audit.chain import FORMAT_VERSION, RECORD_START, Link, new_chain, read_seal, seal
 from egressguard.audit.reader import newest_rotation, rotated_files
 
 _TAIL_BYTES = (8 * 1024, 1024 * 1024)
+
+
+class Sink(Protocol):
+    def append(self, record: bytes, patience: float) -> None:
+        """Seal a record into the chain and write it. Raises OSError, and TimeoutError after `patience` seconds."""
+
+    def close(self) -> None: ...
+
+
+def open_sink(path: str | os.PathLike[str], key: bytes | None, max_bytes: int | None, keep: int | None) -> Sink:
+    file = Path(path).expanduser().absolute()
+    if path in ("-", "/dev/stdout"):
+        return Stream(os.dup(1), key)
+    if file.exists() and not file.is_file():
+        return Stream(os.open(file, os.O_WRONLY | os.O_NONBLOCK), key)
+    return SharedFile(file, key, max_bytes, keep)
+
+
+def _take(lock: Callable[[int, int], None], descriptor: int, patience: float) -> None:
+    """The kernel's own wait has no time limit."""
+    pause, waited = 0.00005, 0.0
+    while True:
+        try:
+            return lock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            if waited >= patience:
+                raise TimeoutError("another process keeps it locked") from None
+        time.sleep(pause)
+        waited, pause = waited + pause, min(2 * pause, 0.002)
 
 
 class SharedFile:
@@ -26,13 +59,13 @@ class SharedFile:
             self.close()
             raise OSError(f"it holds something other than an audit log of format {FORMAT_VERSION}")
 
-    def append(self, record: bytes) -> None:
+    def append(self, record: bytes, patience: float) -> None:
         try:
-            size = self._lock()
+            size = self._lock(patience)
             rotating = self._max_bytes is not None and size >= self._max_bytes
             if rotating:
                 self._rotate()
-                size = self._lock()
+                size = self._lock(patience)
             if size != self._size or not size:
                 size = self._catch_up(size)
             line, link = seal(record, self._link, self._key, first_in_file=not size)
@@ -58,16 +91,17 @@ class SharedFile:
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
         self._inode, self._pid, self._size = os.fstat(self._descriptor).st_ino, os.getpid(), -1
 
-    def _lock(self) -> int:
+    def _lock(self, patience: float) -> int:
         """Lock the file that now has the log's name, and give its size."""
         if self._descriptor < 0 or self._pid != os.getpid():  # a forked child would share its parent's lock
             self._open()
         while True:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            _take(fcntl.flock, self._descriptor, patience)
             with suppress(FileNotFoundError):
                 status = os.stat(self._path)
                 if status.st_ino == self._inode:
                     return status.st_size
+            self._carry_on_from(self._descriptor)  # others may have added to it before it was renamed
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
             self._open()
 
@@ -88,12 +122,21 @@ class SharedFile:
                 return self._catch_up(size - len(unfinished))
             self._link = link or new_chain()
             return size + (os.write(self._descriptor, b"\n") if unfinished else 0)
-        for newest in rotated_files(Path(self._path))[-1:]:
-            with newest.open("rb") as file:
-                link = _read_end(file.fileno(), os.fstat(file.fileno()).st_size)[0]
-            if link and (link.chain != self._link.chain or link.seq > self._link.seq):
-                self._link = link
+        # An idle writer may have missed a whole file, which logrotate names in its own way.
+        path = Path(self._path)
+        with suppress(OSError):
+            others = [
+                item for item in path.parent.iterdir() if re.fullmatch(r"[.-][\d-]+", item.name.removeprefix(path.name))
+            ]
+            for newest in sorted(others, key=lambda item: (item.stat().st_mtime_ns, item.name))[-1:]:
+                with newest.open("rb") as file:
+                    self._carry_on_from(file.fileno())
         return 0
+
+    def _carry_on_from(self, descriptor: int) -> None:
+        link = _read_end(descriptor, os.fstat(descriptor).st_size)[0]
+        if link and (link.chain != self._link.chain or link.seq > self._link.seq):
+            self._link = link
 
     def _write(self, line: bytes, size: int) -> None:
         try:
@@ -120,26 +163,37 @@ class Stream:
 
     def __init__(self, descriptor: int, key: bytes | None) -> None:
         self._descriptor, self._key, self._link = descriptor, key, new_chain()
+        self._unfinished = b""  # the rest of a line whose reader stalled in the middle
 
-    def append(self, record: bytes) -> None:
-        line, link = seal(record, self._link, self._key, first_in_file=False)
-        self._set_lock(fcntl.LOCK_EX)
+    def append(self, record: bytes, patience: float) -> None:
         try:
-            while line:
-                try:
-                    line = line[os.write(self._descriptor, line) :]
-                except BlockingIOError:
-                    select.select([], [self._descriptor], [])
+            # A pipe splits long writes. Unlike flock, this lock also holds between processes that share a descriptor.
+            _take(fcntl.lockf, self._descriptor, patience)
+        except TimeoutError:
+            raise
+        except OSError:
+            pass  # not every kind of file takes a lock
+        try:
+            self._finish_line(patience)
+            self._wait_for_room(patience)
+            self._unfinished, self._link = seal(record, self._link, self._key, first_in_file=False)
+            self._finish_line(patience)
         finally:
-            self._set_lock(fcntl.LOCK_UN)
-        self._link = link
+            with suppress(OSError):
+                fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
         self._descriptor = -1
 
-    def _set_lock(self, operation: int) -> None:
-        # A pipe splits long writes. Unlike flock, this lock also holds between processes that share a descriptor.
-        with suppress(OSError):  # not every kind of file takes one
-            fcntl.lockf(self._descriptor, operation)
+    def _finish_line(self, patience: float) -> None:
+        # The descriptor is shared, so it can't be made non-blocking. Where there is room, this much never blocks.
+        while self._unfinished:
+            self._wait_for_room(patience)
+            with suppress(BlockingIOError):
+                self._unfinished = self._unfinished[os.write(self._descriptor, self._unfinished[: select.PIPE_BUF]) :]
+
+    def _wait_for_room(self, patience: float) -> None:
+        if not select.select([], [self._descriptor], [], patience)[1]:
+            raise TimeoutError("its reader has stalled")

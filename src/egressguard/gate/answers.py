@@ -6,21 +6,27 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
-from mitmproxy.http import Response
-
 from egressguard.audit.display import printable
-from egressguard.content.decoding.git import refusal_report
 from egressguard.core.decision import Decision
 from egressguard.core.rules import builtin_rule
+from egressguard.gate.calls import Call, Refusal
+from egressguard.protocols.http import Answer, ResponseHead
 from egressguard.protocols.providers import error_fields, provider_of
-from egressguard.proxy.call import Call
+from egressguard.traffic.request import Request
 
 _GRPC_STATUSES = {400: 13, 413: 8, 429: 8, 500: 13, 502: 14, 503: 14, 504: 14}
 _GRPC_PERMISSION_DENIED = 7
 
 
-def json_response(status: int, content: Mapping[str, Any]) -> Response:
-    return Response.make(status, json.dumps(content) + "\n", {"Content-Type": "application/json"})
+def make_answer(status: int, body: bytes, headers: Mapping[str, str]) -> Answer:
+    fields = [(name.encode(), value.encode()) for name, value in {**headers, "Content-Length": str(len(body))}.items()]
+    return Answer(ResponseHead(b"HTTP/1.1", fields, status, HTTPStatus(status).phrase.encode(), bool(body)), body)
+
+
+def json_answer(status: int, content: Mapping[str, Any], headers: Mapping[str, str] | None = None) -> Answer:
+    return make_answer(
+        status, f"{json.dumps(content)}\n".encode(), {"Content-Type": "application/json", **(headers or {})}
+    )
 
 
 def summary(decision: Decision) -> str:
@@ -29,8 +35,8 @@ def summary(decision: Decision) -> str:
     return printable(f"egressguard {decision.rule_id}: {decision.reason}{approval}")
 
 
-def refusal(call: Call, *, tunnelled: bool) -> Response:
-    decision = call.decision or call.verdict()
+def refusal_answer(refusal: Refusal, *, tunnelled: bool) -> Answer:
+    decision, request, what = refusal
     rule = decision.rule_id or "internal_error"
     status = builtin_rule(rule).status
     headers = {
@@ -38,7 +44,7 @@ def refusal(call: Call, *, tunnelled: bool) -> Response:
         "X-Egressguard-Decision": decision.id,
         "Proxy-Status": f"egressguard; error={builtin_rule(rule).proxy_error}",
     }
-    if rule == "limit_exceeded" and any(item.where.endswith("requests_per_minute") for item in decision.findings):
+    if rule == "limit_exceeded" and any(item.limit == "requests_per_minute" for item in decision.findings):
         status, headers["Retry-After"] = 429, "60"
     elif status == 503:
         headers["Retry-After"] = "1"
@@ -51,11 +57,8 @@ def refusal(call: Call, *, tunnelled: bool) -> Response:
         headers["X-Egressguard-Approval"] = decision.approval
         if decision.needs_review:
             remedy = f"Run `egressguard approvals approve {decision.approval}`, then retry. Or: {remedy}"
-    if call.push is not None and call.push.refs:
-        # git shows no body of a failed push, only a report in its own protocol, and that needs a 200.
-        headers["Content-Type"] = "application/x-git-receive-pack-result"
-        return Response.make(200, refusal_report(call.push, summary(decision)), headers)
-    what = f"{call.tool.removeprefix('http.').upper()} {call.resource.partition('?')[0]}" if call.request else ""
+        elif status == 503:
+            remedy = f"{remedy} The approval {decision.approval} still waits, and will cover the retry."
     lines = [
         f"egressguard refused {what or 'this request'}",
         f"Rule: {rule}",
@@ -65,15 +68,15 @@ def refusal(call: Call, *, tunnelled: bool) -> Response:
         f"Decision: {decision.id}",
     ]
     fields = {**decision.to_dict(), "request": what, "remedy": remedy, "approval": decision.approval}
-    return _answer(call, status, headers, lines, {"error": summary(decision), **fields})
+    return _answer(request, status, headers, lines, {"error": summary(decision), **fields})
 
 
-def unreachable(call: Call, cause: str, error_type: str) -> Response:
+def failure_answer(call: Call, cause: str, error_type: str) -> Answer:
     """For a request that was allowed, and that the origin did not answer."""
     status = 504 if "timed out" in cause else 502
     headers = {"X-Egressguard-Decision": call.id, "Proxy-Status": f"egressguard; error={error_type}"}
-    line = f"egressguard allowed this request, but got no answer from {call.host}: {cause}"
-    return _answer(call, status, headers, [line], {"error": line, "id": call.id})
+    line = f"egressguard allowed this request, but got no answer from {call.judging.host}: {cause}"
+    return _answer(call.request, status, headers, [line], {"error": line, "id": call.id})
 
 
 def grpc_status(status: int, message: str) -> dict[str, str]:
@@ -81,19 +84,19 @@ def grpc_status(status: int, message: str) -> dict[str, str]:
     return {"grpc-status": str(code), "grpc-message": quote(message[:1000], safe=" :;,()/")}
 
 
-def _answer(call: Call, status: int, headers: dict[str, str], lines: list[str], fields: dict[str, Any]) -> Response:
-    values = call.request.values if call.request else {}
-    if call.request and call.request.is_grpc:
-        response = Response.make(status, b"", {"Content-Type": "application/grpc"})
-        headers |= grpc_status(status, fields["error"])
-    elif call.request and (provider := provider_of(call.request.url.host, call.request.url.path, values)):
+def _answer(
+    request: Request | None, status: int, headers: dict[str, str], lines: list[str], fields: dict[str, Any]
+) -> Answer:
+    values = request.values if request else {}
+    headers |= {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+    if request and request.is_grpc:
+        return make_answer(
+            status, b"", {"Content-Type": "application/grpc", **headers, **grpc_status(status, fields["error"])}
+        )
+    if request and (provider := provider_of(request.url.host, request.url.path, values)):
         message = ". ".join(filter(None, (fields["error"], fields.get("remedy"))))
-        response = json_response(status, fields | error_fields(provider, status, fields.get("rule", ""), message))
-    elif "json" in values.get("accept", "").lower():
-        response = json_response(status, fields)
-    else:
-        text = "".join(f"{printable(line)}\n" for line in lines)
-        response = Response.make(status, text.encode(errors="replace"), {"Content-Type": "text/plain; charset=utf-8"})
-    response.headers.update({**headers, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"})
-    response.reason = HTTPStatus(status).phrase
-    return response
+        return json_answer(status, fields | error_fields(provider, status, fields.get("rule", ""), message), headers)
+    if "json" in values.get("accept", "").lower():
+        return json_answer(status, fields, headers)
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    return make_answer(status, text.encode(errors="replace"), {"Content-Type": "text/plain; charset=utf-8", **headers})

@@ -1,0 +1,332 @@
+"""The one order of checks for every transport. A method returns only if what it was given may be forwarded."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, Protocol
+
+from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.destinations import is_address
+from egressguard.gate.budget import BodyBudget
+from egressguard.gate.callers import Callers
+from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
+from egressguard.gate.inspector import Inspector
+from egressguard.gate.live_policy import Enforced, LivePolicy
+from egressguard.gate.recorder import Recorder, describe, fields_of, record_fields, say
+from egressguard.gate.reviews import Reviews
+from egressguard.gate.scanning import Scans
+from egressguard.gate.shared import Shared
+from egressguard.protocols.http import Fields
+from egressguard.sessions.endpoint import REPORT_HOST
+from egressguard.sessions.identity import Identity, NotIdentified
+from egressguard.sessions.reports import ReportDesk
+from egressguard.state.store import StoreError, TooManyApprovals
+from egressguard.traffic.evidence import content_digest, evidence
+from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.request import Request
+
+REVOKED = finding("identity_invalid", "this session was revoked")
+_ABANDONED = finding("request_unreadable", "the connection ended before the request was complete and checked")
+
+
+class Network(Protocol):
+    def resolve(self, host: str, owner: Hashable) -> Awaitable[tuple[str, ...]]: ...
+    def is_own_port(self, address: str, port: int) -> bool: ...
+
+
+def failure(error: BaseException) -> Finding:
+    """The finding for an error that ended a check."""
+    if isinstance(error, TooManyApprovals):
+        return finding("proxy_overloaded", "too many approvals are waiting for an answer")
+    if isinstance(error, StoreError):
+        return finding("internal_error", "the store of limits and approvals can't be reached")
+    say(f"a check failed, and the request was refused: {describe(error)}")
+    return finding("internal_error", f"a check failed with {describe(error)}")
+
+
+@dataclass(slots=True)
+class Gate:
+    """A method may raise anything. Its caller then has no Pass, and hands the error to `record_refusal`."""
+
+    policy: LivePolicy
+    callers: Callers
+    network: Network
+    shared: Shared
+    reviews: Reviews
+    recorder: Recorder
+    reports: ReportDesk
+    budget: BodyBudget
+    scans: Scans
+    inspectors: Sequence[Callable[["Gate", Call], Inspector | None]]
+
+    def begin(self, arrival: Arrival) -> Call:
+        """Judge a request's head. Nothing is on record yet, unless the request is unreadable or its caller unknown."""
+        enforced = self.policy.current
+        identity, judging, causes = self._judge_head(arrival, enforced)
+        if identity is None or judging is None or arrival.faults:
+            raise Refused(self._turn_away(arrival, enforced, identity, judging, causes))
+        call = Call(arrival, enforced, identity, judging)
+        call.inspectors = [inspector for make in self.inspectors if (inspector := make(self, call))]
+        return call
+
+    def reject(self, arrival: Arrival) -> Refusal:
+        """Record something that never became a call."""
+        enforced = self.policy.current
+        return self._turn_away(arrival, enforced, *self._judge_head(arrival, enforced))
+
+    def admit_connect(self, arrival: Arrival) -> None:
+        """Only identity is refused at a CONNECT, because clients don't show the body of its answer."""
+        try:
+            self.callers.identify(arrival, self.policy.current.policy)
+        except NotIdentified:
+            raise Refused(self.reject(arrival)) from None
+
+    async def admit(self, call: Call, body: bytes, trailers: Fields = ()) -> tuple[Pass, bytes]:
+        """Run every check and record the decision. The bytes are the body to forward."""
+        if call.request.url.host == REPORT_HOST:  # its head is not judged, since it never leaves
+            self.refuse(call, finding("request_unreadable", "a report must be sent whole"))
+        self.budget.arrived(call)
+        charged: list[Finding] | None = None
+        while True:
+            if call.enforced is not self.policy.current:
+                self._judge_again(call)
+                call.inspectors = [inspector for make in self.inspectors if (inspector := make(self, call))]
+            await self._check_revocation(call)
+            cleared = await self._check_content(call, body, trailers)
+            if call.enforced is not self.policy.current:  # it was replaced during a scan or a hold
+                continue
+            charged = await self._charge(call, len(body), requests=1) if charged is None else charged
+            await self._settle_more(call, body, charged)
+            passed, found = await self._resolve(call)
+            await self._settle_more(call, body, found)
+            for inspector in call.inspectors:
+                cleared = await inspector.sending(cleared)
+            if call.enforced is self.policy.current:  # a reload reaches only calls that are on record
+                self._record_pass(call)
+                call.addresses = passed.addresses
+                return passed, cleared
+
+    async def admit_part(
+        self,
+        whole: Call,
+        body: bytes = b"",
+        *,
+        trailers: Fields = (),
+        findings: Sequence[Finding] = (),
+        size: int | None = None,
+        is_message: bool = False,
+    ) -> bytes:
+        """Check more of an admitted request: a message, frames, or trailers. Only a part with findings is recorded.
+
+        A stream that was scanned elsewhere gives its `findings` and `size` in place of a body.
+        """
+        self.reconsider(whole)
+        self.budget.arrived(whole)
+        request = whole.request
+        part = whole.sequel(Request(request.method, request.url) if is_message else None)
+        part.judging.seen += findings
+        try:
+            cleared = await self._check_content(part, body, trailers)
+            await self._settle_more(
+                part, body, await self._charge(part, len(body) if size is None else size, requests=0)
+            )
+        except asyncio.CancelledError:
+            if part.approval:
+                self.record_refusal(part)
+            raise
+        if part.judging.seen and part.judging.findings:
+            self._record_pass(part)
+        return cleared
+
+    def reconsider(self, call: Call) -> None:
+        """Judge a request that is under way by the policy now in force."""
+        if call.enforced is self.policy.current:
+            return
+        again = call.sequel()
+        self._judge_again(again)
+        again.judging.seen += self._judge_addresses(again.judging, call.addresses)
+        again.approved = call.approved
+        if again.verdict().denied:
+            self.refuse(again)
+        call.enforced, call.identity = again.enforced, again.identity
+        call.judging.ruleset, call.judging.secrets = again.judging.ruleset, again.judging.secrets
+
+    async def report(self, call: Call, body: bytes) -> tuple[int, dict[str, Any]]:
+        """Answer a library that reports a decision or asks for a review."""
+        await self._check_revocation(call)
+        if call.verdict().denied:
+            self.refuse(call)
+        request, mask = call.request, call.enforced.secrets.scanner.mask
+        arguments = (request.method, request.url.path, body, call.identity, mask, call.enforced.hash)
+        answer = await self.shared.ask(self.reports.handle, *arguments)
+        call.is_on_record = True
+        return answer
+
+    def buffer(self, call: Call, size: int) -> None:
+        """Account for `size` bytes, in all, that are held in memory for this call."""
+        if lack := self.budget.hold(call, size):
+            self.refuse(call, lack)
+
+    def refuse(self, call: Call, *causes: Finding) -> NoReturn:
+        raise Refused(self.record_refusal(call, *causes))
+
+    def record_refusal(self, call: Call, *causes: Finding) -> Refusal:
+        call = call.sequel() if call.is_on_record else call
+        call.judging.seen += causes
+        if not call.verdict().denied:
+            call.judging.seen.append(finding("internal_error", "a refusal had no cause"))
+        call.is_on_record = True
+        return self._recorded(call.verdict(), fields_of(call), call.judging, call.progress.scan_seconds)
+
+    def finish(self, call: Call, error: str | None) -> None:
+        """Close the call's record, however it ended."""
+        self.budget.release(call)
+        if call.addresses is not None:
+            self.recorder.completed(call, error)
+        elif not call.is_on_record:
+            self.record_refusal(call, *([] if call.verdict().denied else [_ABANDONED]))
+        call.inspectors = ()  # they refer back to it, and may hold a body
+
+    def _judge_head(
+        self, arrival: Arrival, enforced: Enforced
+    ) -> tuple[Identity | None, Judging | None, list[Finding]]:
+        causes, identity, request = list(arrival.faults), None, arrival.request
+        try:
+            if request is not None or arrival.labels:
+                identity = self.callers.identify(arrival, enforced.policy)
+        except NotIdentified as error:
+            causes.append(error.finding)
+        if request is None:
+            return identity, None, causes
+        judging = Judging(
+            request, enforced.policy.ruleset(identity.role if identity else None), enforced.secrets, seen=causes
+        )
+        if request.url.host == REPORT_HOST:
+            judging.resource, judging.host = f"http://{REPORT_HOST}/", REPORT_HOST
+            return identity, judging, causes
+        if is_address(request.url.host):
+            judging.seen += self._judge_addresses(judging, [request.url.host])
+        return identity, judging.head(), causes
+
+    def _judge_again(self, call: Call) -> None:
+        call.enforced = self.policy.current
+        identity, judging, _ = self._judge_head(call.arrival, call.enforced)
+        call.identity, call.judging = identity or call.identity, judging or call.judging
+        if identity is None:
+            self.refuse(call)
+        url = call.request.url
+        if call.request.method == "CONNECT" and not call.judging.ruleset.is_passthrough(url.host, url.port):
+            call.judging.seen.append(finding("policy_rule", "the host is no longer in passthrough", "host"))
+
+    def _judge_addresses(self, judging: Judging, addresses: Sequence[str] | None) -> list[Finding]:
+        url = judging.request.url
+        findings = judging.ruleset.judge_addresses(url.host, url.port, addresses or ())
+        if any(self.network.is_own_port(address, url.port) for address in addresses or ()):
+            findings.insert(0, finding("egress_own_port", "that is the proxy's own listener or console", "host"))
+        return findings
+
+    async def _check_revocation(self, call: Call) -> None:
+        try:
+            if call.identity.session and await self.shared.is_revoked(call.identity.session):
+                call.judging.seen.insert(0, REVOKED)
+        except StoreError:
+            # An agent could drop a mere label anyway, so only a token's session depends on the store.
+            if call.identity.kind == "token":
+                raise
+
+    async def _check_content(self, call: Call, body: bytes, trailers: Fields) -> bytes:
+        cleared = body
+        if body:
+            # On a copy, since a scan that is abandoned may still add to it from its thread.
+            judging, checks = call.judging.sequel(), [inspector.check for inspector in call.inspectors]
+            cleared = await self.scans.run(call, len(body), lambda: judging.body(body, checks))
+            call.judging.seen += judging.seen
+            call.judging.outcomes |= judging.outcomes
+        if trailers:
+            call.judging.trailers(trailers)
+        await self._settle(call, body)
+        return cleared
+
+    async def _charge(self, call: Call, upload_bytes: int, requests: int) -> list[Finding]:
+        limits = call.enforced.policy.limits
+        counts_requests = limits.max_requests is not None or limits.requests_per_minute is not None
+        if limits.max_upload_bytes is None and not (requests and counts_requests):
+            return []
+        exceeded = await self.shared.ask(self.shared.store.spend, call.identity.key, limits, upload_bytes, requests)
+        return [exceeded] if exceeded else []
+
+    async def _resolve(self, call: Call) -> tuple[Pass, list[Finding]]:
+        host = call.request.url.host
+        call.progress.waits += 1
+        try:
+            addresses = await self.network.resolve(host, call.owner)
+        except OSError as error:
+            return Pass(call, (), error.with_traceback(None)), []
+        finally:
+            call.progress.waits -= 1
+        return Pass(call, addresses, None), [] if is_address(host) else self._judge_addresses(call.judging, addresses)
+
+    async def _settle_more(self, call: Call, body: bytes, findings: list[Finding]) -> None:
+        if findings:
+            call.judging.seen += findings
+            await self._settle(call, body)
+
+    async def _settle(self, call: Call, body: bytes) -> None:
+        verdict = call.verdict()
+        if verdict.needs_review:
+            await self._review(call, body, verdict)
+            verdict = call.verdict()
+        if verdict.denied:
+            self.refuse(call)
+
+    async def _review(self, call: Call, body: bytes, verdict: Decision) -> None:
+        judging, has_secret = call.judging, any(item.fingerprint for item in verdict.findings)
+        request, secrets = judging.request, judging.secrets
+
+        def show() -> dict[str, str]:
+            content = content_digest(request, body, secrets, has_secret=has_secret)
+            return {"evidence": evidence(request, body, judging.resource, secrets), "content": content}
+
+        shown = await self.scans.run(call, len(body), show)
+        shown |= {"tool": fields_of(call)["tool"], "resource": judging.resource}
+        approval = await self.reviews.request(call, verdict, destination=f"{judging.host}:{request.url.port}", **shown)
+        call.approval = approval.id
+        state = (await self.reviews.wait(call, approval)).state
+        asked = {seen: item for seen in judging.seen for item in judging.weighed(seen) if item.action is Action.REVIEW}
+        if state == "approved":
+            call.approved |= frozenset(asked.values())
+        elif state == "denied":
+            for seen, item in asked.items():
+                judging.outcomes[seen] = replace(
+                    item, action=Action.BLOCK, message=f"a reviewer denied it: {item.message}"
+                )
+
+    def _record_pass(self, call: Call) -> None:
+        call.is_on_record, fields = True, fields_of(call)
+        decision = self.recorder.decision(call.verdict(), fields, call.progress.scan_seconds)
+        if decision.denied:
+            raise Refused(_refusal(decision, fields, call.judging))
+
+    def _turn_away(
+        self,
+        arrival: Arrival,
+        enforced: Enforced,
+        identity: Identity | None,
+        judging: Judging | None,
+        causes: list[Finding],
+    ) -> Refusal:
+        decision = judging.decision() if judging else decide(causes)
+        return self._recorded(decision, record_fields(arrival, enforced, identity, judging), judging)
+
+    def _recorded(
+        self, decision: Decision, fields: dict[str, Any], judging: Judging | None, scan_seconds: float = 0
+    ) -> Refusal:
+        decision = self.recorder.decision(decision, fields, scan_seconds)
+        if self.recorder.viewer and judging:
+            self.recorder.viewer(fields, decision, judging, None)
+        return _refusal(decision, fields, judging)
+
+
+def _refusal(decision: Decision, fields: dict[str, Any], judging: Judging | None) -> Refusal:
+    what = f"{fields['tool'].removeprefix('http.').upper()} {fields['resource'].partition('?')[0]}" if judging else ""
+    return Refusal(decision, judging.request if judging else None, what)

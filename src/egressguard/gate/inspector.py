@@ -1,0 +1,71 @@
+"""What an inspector can do to an exchange. Each default leaves it alone."""
+
+from typing import Protocol
+
+from egressguard.core.decision import Decision
+from egressguard.protocols.http import Answer, Body, Fields, RequestHead, ResponseHead
+from egressguard.traffic.body import Content
+from egressguard.traffic.pipeline import Judging
+
+
+class Upload(Protocol):
+    """A request's body that goes on before it has ended. Each method returns the bytes that are cleared to leave."""
+
+    async def feed(self, data: bytes) -> bytes: ...
+    async def finish(self) -> bytes: ...
+
+
+class Filter:
+    """A Body that passes everything on. A subclass overrides what it holds or rewrites."""
+
+    def __init__(self, onward: Body) -> None:
+        self.onward = onward
+
+    async def start(self) -> None:
+        await self.onward.start()
+
+    async def write(self, data: bytes) -> None:
+        await self.onward.write(data)
+
+    async def end(self, trailers: Fields) -> None:
+        await self.onward.end(trailers)
+
+
+class Inspector:
+    """One is made for each exchange that it wants. An async method may hold, wait, rewrite, or raise Refused."""
+
+    needs_whole_body = False  # so a body past the limit is refused, even for a host in stream_uploads
+    streams_after: float | None = None  # seconds after which an unfinished body goes through `upload`
+
+    def check(self, judging: Judging, content: Content) -> None:
+        """Add findings about a whole body or a message. This may run in a thread, and must do no I/O."""
+
+    async def sending(self, body: bytes) -> bytes:
+        """A whole body or a message has passed its checks and been redacted. Returns what to send."""
+        return body
+
+    def upload(self) -> Upload:
+        raise NotImplementedError
+
+    def request_head(self, head: RequestHead) -> None:
+        """Change the head that the origin gets."""
+
+    def response(self, head: ResponseHead, onward: Body) -> Body:
+        """Where the response's body should go. A body that no inspector takes is relayed at the least cost."""
+        return onward
+
+    def messages(self, onward: Body) -> Body:
+        """The same for an origin's WebSocket messages. Each write is a whole message."""
+        return onward
+
+    def aside(self, payload: bytes) -> bytes:
+        """The payload of a WebSocket ping, pong or close from the origin."""
+        return payload
+
+    def refusal(self, decision: Decision, usual: Answer) -> Answer:
+        """A refusal in the words of the inspector's own protocol."""
+        return usual
+
+    def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
+        """The data and the trailers with which to end a response that has begun and can't go on."""
+        return None

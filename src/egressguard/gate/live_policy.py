@@ -1,0 +1,99 @@
+"""The policy in force, and its replacement when the file changes."""
+
+import math
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from egressguard.core.errors import UsageError
+from egressguard.policy import Policy
+from egressguard.traffic.secrets import Secrets
+
+_Stamp = tuple[int, ...] | None
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 8.0
+
+
+def _stamp(path: Path) -> _Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class FileWatch:
+    """Polls, since that also sees a rename, a swapped symlink and a network mount."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._applied = self._seen = {path: _stamp(path) for path in paths}
+
+    def watch(self, paths: Iterable[Path]) -> None:
+        """Watch these from now on. A change to one that was watched already is not lost."""
+        self._applied = self._seen = {path: self._applied.get(path) or _stamp(path) for path in paths}
+
+    def changed(self) -> bool:
+        """True once for each change, after the files have rested for one poll: half a policy can be a valid one."""
+        previous, self._seen = self._seen, {path: _stamp(path) for path in self._seen}
+        if self._seen != previous or self._seen == self._applied:
+            return False
+        self._applied = self._seen
+        return True
+
+
+@dataclass(frozen=True, slots=True)
+class Enforced:
+    policy: Policy
+    secrets: Secrets
+    hash: str
+
+
+class LivePolicy:
+    def __init__(self, path: Path | None, fingerprint_key: bytes, *, learning: bool = False) -> None:
+        self._path = path
+        self._key = fingerprint_key
+        self._learning = learning
+        self.error: str | None = None
+        self._files = FileWatch([path] if path else [])
+        self._retry_at, self._retry_seconds = math.inf, _FIRST_RETRY_SECONDS
+        self.current = self._load()
+        self.was_unchanged = False  # whether the last reload read what was in force already
+
+    def changed(self) -> bool:
+        return self._files.changed()
+
+    @property
+    def is_due_a_retry(self) -> bool:
+        """The cause of a rejection may pass while the file stays the same, as a lack of descriptors does."""
+        return time.monotonic() > self._retry_at
+
+    def read(self) -> Enforced | str:
+        """The file's policy, or why it is rejected. This is the slow part, and any thread may run it."""
+        try:
+            return self._load()
+        except (UsageError, OSError) as error:
+            return str(error)
+
+    def apply(self, loaded: Enforced | str) -> None:
+        """Put it in force, or keep the last good policy and set `error`."""
+        if isinstance(loaded, str):
+            self._retry_seconds = (
+                min(2 * self._retry_seconds, _LAST_RETRY_SECONDS) if loaded == self.error else _FIRST_RETRY_SECONDS
+            )
+            self.error, self.was_unchanged, self._retry_at = loaded, False, time.monotonic() + self._retry_seconds
+            return
+        known = self.current
+        is_same = loaded.policy.source == known.policy.source and loaded.secrets.are_those_of(known.secrets)
+        self.current = known if is_same else loaded
+        self.error, self.was_unchanged, self._retry_at = None, is_same and not self.error, math.inf
+
+    def _load(self) -> Enforced:
+        policy = Policy.from_file(self._path) if self._path else Policy.builtin()
+        if self._learning:
+            policy = policy.opened()
+        secrets = Secrets.load(policy, self._key, strict=True)
+        self._files.watch([*([self._path] if self._path else []), *secrets.withheld_files])
+        for role in (None, *policy.agents):  # compiled here, or the first request would wait for it
+            policy.ruleset(role)
+        return Enforced(policy, secrets, policy.hash)

@@ -1,0 +1,147 @@
+"""The one place where the proxy's decisions reach the audit log, the terminal and the metrics."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Protocol
+
+from egressguard.audit.display import format_decision, printable
+from egressguard.audit.writer import AuditError, AuditLog, timestamp
+from egressguard.core.decision import Decision, failed
+from egressguard.gate.calls import Arrival, Call, Progress
+from egressguard.gate.live_policy import Enforced
+from egressguard.gate.repeats import Repeats
+from egressguard.sessions.identity import Identity
+from egressguard.traffic.pipeline import Judging
+
+_COMPLAINT_SECONDS = 10
+
+
+class Observer(Protocol):
+    def decided(self, action: str, rule: str | None, scan_seconds: float) -> None: ...
+    def completed(self, seconds: float) -> None: ...
+    def connections(self, delta: int) -> None: ...
+    def policy(self, source: str, hash: str, error: str | None) -> None: ...
+
+
+# Told of each exchange once it is over: its record's fields, its decision, its judging and how far it came.
+Viewer = Callable[[dict[str, Any], Decision, Judging, Progress | None], None]
+
+
+def say(message: str) -> None:
+    with suppress(OSError):  # standard error may sit on the same full disk
+        print(f"egressguard: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def describe(error: BaseException) -> str:
+    """An unexpected error's type and place. Its message is left out, because it could quote the traffic."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {frame.name} ({frame.filename.rpartition('/')[2]}:{frame.lineno})"
+
+
+class Recorder:
+    def __init__(self, audit: AuditLog, observer: Observer | None, viewer: Viewer | None, *, show: bool) -> None:
+        self.audit = audit
+        self.observer = observer
+        self.viewer = viewer
+        self._show = show
+        self._repeats = Repeats()
+        self._last_complaint = float("-inf")
+        self._unrecorded = 0
+
+    def decision(self, decision: Decision, fields: dict[str, Any], scan_seconds: float = 0) -> Decision:
+        """Put a decision on record, and return it as it then stands. What can't be recorded is refused."""
+        if decision.denied and (stand_in := self._repeats.stand_in(decision, fields)):
+            decision = replace(decision, id=stand_in)
+        else:
+            decision = self._write(decision, fields)
+        if self.observer:
+            self.observer.decided(decision.action.value, decision.rule_id, scan_seconds)
+        return decision
+
+    def completed(self, call: Call, error: str | None) -> None:
+        progress = call.progress
+        seconds = time.monotonic() - progress.started
+        try:
+            self.audit.completed(
+                call.id,
+                status=progress.status,
+                bytes_sent=progress.bytes_sent,
+                bytes_received=progress.bytes_received,
+                duration_ms=round(seconds * 1000, 1),
+                error=error,
+                address=progress.address,
+                **progress.facts,
+            )
+        except AuditError as failure:
+            self._complain(failure)
+        if self.observer:
+            self.observer.completed(seconds)
+        if self.viewer:
+            self.viewer(fields_of(call), call.verdict(), call.judging, progress)
+
+    def report_repeats(self, *, everything: bool = False) -> None:
+        for fields in self._repeats.due(everything=everything):
+            self.event("refusals_repeated", **fields)
+
+    def event(self, name: str, **fields: Any) -> None:
+        try:
+            self.audit.event(name, **fields)
+        except AuditError as error:
+            self._complain(error)
+
+    def _write(self, decision: Decision, fields: dict[str, Any]) -> Decision:
+        try:
+            if self._unrecorded:
+                self.audit.event("log_resumed", refused=self._unrecorded)
+                self._unrecorded = 0
+            self.audit.decision(decision, **fields)
+        except AuditError as error:
+            self._unrecorded += 1
+            self._complain(error)
+            decision = failed(decision, "the audit log can't be written")
+        if self._show:
+            with suppress(OSError):
+                resource = fields["resource"].partition("?")[0]
+                print(
+                    format_decision({"ts": timestamp(), **fields, **decision.to_dict(), "resource": resource}),
+                    flush=True,
+                )
+        return decision
+
+    def _complain(self, error: AuditError) -> None:
+        if time.monotonic() - self._last_complaint > _COMPLAINT_SECONDS:
+            self._last_complaint = time.monotonic()
+            say(f"refusing every request until the audit log can be written: {error}")
+
+
+def fields_of(call: Call) -> dict[str, Any]:
+    fields = record_fields(call.arrival, call.enforced, call.identity, call.judging)
+    if call.part_of:
+        fields["part_of"] = call.part_of
+    return fields
+
+
+def record_fields(
+    arrival: Arrival, enforced: Enforced, identity: Identity | None, judging: Judging | None
+) -> dict[str, Any]:
+    label = enforced.secrets.label
+    fields: dict[str, Any] = {
+        "source": "proxy",
+        "client": arrival.client,
+        "tool": f"http.{label(judging.request.method).lower()}" if judging else "http",
+        "resource": judging.resource if judging else "",
+        "host": judging and judging.host,
+        "policy": enforced.hash,
+    }
+    if identity:
+        fields["identity"] = identity.kind
+        fields["session"] = identity.session and label(identity.session)
+        fields["agent"] = identity.agent and label(identity.agent)
+        fields["tool_call"] = identity.tool_call and label(identity.tool_call)
+    if traceparent := arrival.labels.get("traceparent"):
+        fields["traceparent"] = label(traceparent)[:128]
+    return fields

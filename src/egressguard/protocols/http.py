@@ -1,0 +1,62 @@
+"""The heads of HTTP messages, and where a body's bytes go, whichever version of HTTP carries them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+Fields = Sequence[tuple[bytes, bytes]]
+
+
+@dataclass(slots=True)
+class Head:
+    version: bytes
+    fields: list[tuple[bytes, bytes]]
+
+    def get(self, name: bytes) -> bytes:
+        """`name` is in lower case. Repeats are joined."""
+        return b", ".join([value for written, value in self.fields if written.lower() == name])
+
+    def remove(self, *names: bytes) -> None:
+        self.fields = [field for field in self.fields if field[0].lower() not in names]
+
+    def set(self, name: bytes, value: bytes) -> None:
+        """In the place and the spelling of the first such field, if there is one."""
+        wanted = name.lower()
+        first = next((index for index, field in enumerate(self.fields) if field[0].lower() == wanted), len(self.fields))
+        spelling = self.fields[first][0] if first < len(self.fields) else name
+        self.remove(wanted)
+        self.fields.insert(first, (spelling, value))
+
+    @property
+    def is_http2(self) -> bool:
+        return self.version == b"HTTP/2.0"
+
+
+@dataclass(slots=True)
+class RequestHead(Head):
+    method: bytes
+    scheme: bytes
+    authority: bytes
+    target: bytes
+
+
+@dataclass(slots=True)
+class ResponseHead(Head):
+    status: int
+    reason: bytes = b""
+    has_body: bool = True
+
+
+class Answer(NamedTuple):
+    """A whole response."""
+
+    head: ResponseHead
+    body: bytes
+
+
+class Body(Protocol):
+    """Takes a response's body piece by piece. The head may be changed until `start` has been passed on."""
+
+    async def start(self) -> None: ...
+    async def write(self, data: bytes) -> None: ...
+    async def end(self, trailers: Fields) -> None: ...

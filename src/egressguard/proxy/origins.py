@@ -1,0 +1,192 @@
+"""Connections to origins. Each takes a Pass, leads to an address in it, and may serve another client afterwards."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from egressguard.gate.calls import Pass
+from egressguard.proxy.errand import Failed
+from egressguard.proxy.network import CONNECT_SECONDS, Dialer
+from egressguard.proxy.wire.handshake import Established, Handshake, TlsFailure
+from egressguard.proxy.wire.http1 import Http1ToOrigin
+from egressguard.proxy.wire.http2 import Http2ToOrigin
+from egressguard.proxy.wire.link import Link
+from egressguard.proxy.wire.stream import RawStream, Stream
+from egressguard.proxy.wire.tls import Verification
+
+_IDLE_SECONDS = 60
+_CONNECTION_LOGINS = ("ntlm", "negotiate")  # these sign in the connection, and not just the request
+
+_Key = tuple[str, str, int, bool]  # the scheme, the host, the port, and whether HTTP/2 was offered
+
+
+@dataclass(slots=True, eq=False)
+class Origin:
+    key: _Key
+    address: str
+    connection: Http1ToOrigin | Http2ToOrigin = field(init=False)
+    client: Hashable = None  # the one that used it last
+    is_private: bool = False  # to that client
+    exchanges: int = 0
+    acknowledged: int | None = None  # before the current request
+
+    def turned_out_stale(self, *, repeatable: bool) -> bool:
+        """Whether a request that failed on it may be sent again (RFC 9112 section 9.3.1)."""
+        connection = self.connection
+        if self.exchanges < 2 or not isinstance(connection, Http1ToOrigin) or connection.has_heard:
+            return False
+        # An origin that had closed it acknowledges nothing more but, at most, our own close.
+        before, after = self.acknowledged, connection.link.acknowledged_at_end
+        return repeatable or (before is not None and after is not None and after - before <= 1)
+
+
+class Origins:
+    def __init__(
+        self, dialer: Dialer, verification: Verification, max_idle: int, on_crash: Callable[[Exception], None]
+    ) -> None:
+        self._dialer, self._verification, self._max_idle, self._on_crash = dialer, verification, max_idle, on_crash
+        self._idle: dict[_Key, list[Origin]] = {}
+        self._idle_since: dict[Origin, float] = {}
+        # Not shared, since one client's open streams would use up another's.
+        self._multiplexed: dict[Hashable, list[Origin]] = {}
+        self._dialling: dict[tuple[Hashable, _Key], asyncio.Future[None]] = {}
+
+    async def open(self, passed: Pass, client: Hashable, *, repeatable: bool, fresh: bool) -> tuple[Origin, Stream]:
+        """Raises Failed. Only a `repeatable` request is risked on a connection that another client left."""
+        request = passed.call.request
+        key = (request.url.scheme, request.url.host, request.url.port, passed.call.arrival.is_http2)
+        if key[3] and (dialling := self._dialling.get((client, key))):
+            await asyncio.wait([dialling])
+        origin = None if fresh else self._reuse(key, passed.addresses, client, repeatable)
+        origin = origin or await self._dial(key, passed, client)
+        origin.client, origin.exchanges = client, origin.exchanges + 1
+        origin.is_private |= request.values.get("authorization", "").lower().startswith(_CONNECTION_LOGINS)
+        if origin.exchanges > 1 and not repeatable:
+            origin.acknowledged = origin.connection.link.acknowledged()
+        passed.call.progress.address = origin.address
+        return origin, origin.connection.open_stream()
+
+    async def open_raw(self, passed: Pass) -> RawStream:
+        link, passed.call.progress.address = await self._connect(passed)
+        return RawStream(link, link.take_unclaimed(), stays_half_open=True)
+
+    def client_left(self, client: Hashable) -> None:
+        for origin in self._multiplexed.pop(client, ()):
+            origin.connection.link.close()
+
+    def close_idle(self, seconds: float = _IDLE_SECONDS) -> None:
+        for origin, since in list(self._idle_since.items()):
+            if time.monotonic() - since < seconds:
+                break
+            self._drop(origin)
+
+    def _reuse(self, key: _Key, addresses: tuple[str, ...], client: Hashable, repeatable: bool) -> Origin | None:
+        for origin in self._multiplexed.get(client, ()) if key[3] else ():
+            usable = isinstance(origin.connection, Http2ToOrigin) and origin.connection.takes_requests
+            if usable and origin.key == key and origin.address in addresses:
+                return origin
+        chosen = None
+        for origin in reversed(self._idle.get(key, ())):
+            if origin.address in addresses and not origin.connection.link.is_closing:
+                if origin.client is client:
+                    chosen = origin
+                    break
+                if repeatable and not origin.is_private:
+                    chosen = chosen or origin
+        if chosen:
+            self._forget(chosen)
+        return chosen
+
+    async def _dial(self, key: _Key, passed: Pass, client: Hashable) -> Origin:
+        dialling = self._dialling.setdefault((client, key), asyncio.get_running_loop().create_future())
+        try:
+            link, address = await self._connect(passed)
+            origin = Origin(key, address)
+            link.on_lost = lambda: self._lost(origin)
+            if key[0] == "https" and (established := await self._shake_hands(link, key)).is_http2:
+                origin.connection = Http2ToOrigin(link)
+                origin.connection.received(established.early)
+                self._adopt(client, origin)
+            else:
+                origin.connection = Http1ToOrigin(link, lambda _: self._keep(origin))
+            link.resume("opening")
+            if link.has_ended:
+                raise Failed("server closed connection", "connection_terminated")
+            return origin
+        finally:
+            if self._dialling.pop((client, key), None) and not dialling.done():
+                dialling.set_result(None)
+
+    async def _connect(self, passed: Pass) -> tuple[Link, str]:
+        if passed.unreachable:
+            raise Failed(
+                str(passed.unreachable), "dns_timeout" if isinstance(passed.unreachable, TimeoutError) else "dns_error"
+            )
+        link = Link(self._on_crash)
+        try:
+            connected, address = await self._dialer.dial(passed.addresses, passed.call.request.url.port)
+            await asyncio.get_running_loop().create_connection(lambda: link, sock=connected)
+        except OSError as error:
+            raise Failed(str(error), "destination_unavailable") from None
+        return link, address
+
+    async def _shake_hands(self, link: Link, key: _Key) -> Established:
+        def finish(outcome: Established | TlsFailure) -> None:
+            link.pause("opening")  # until there is a receiver for what follows
+            if not done.done():
+                done.set_result(outcome)
+
+        _, host, port, offers_http2 = key
+        done: asyncio.Future[Established | TlsFailure] = asyncio.get_running_loop().create_future()
+        protocols = [b"h2", b"http/1.1"] if offers_http2 else [b"http/1.1"]
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                Handshake(link, lambda _: self._verification.connect(host, port, protocols), finish, with_client=False)
+                outcome = TlsFailure("connection closed", "destination_unavailable") if link.has_ended else await done
+        except TimeoutError:
+            outcome = TlsFailure(f"the TLS handshake timed out after {CONNECT_SECONDS} seconds", "connection_timeout")
+        except BaseException:
+            link.reset()
+            raise
+        if isinstance(outcome, TlsFailure):
+            link.close()
+            raise Failed(*outcome)
+        return outcome
+
+    def _adopt(self, client: Hashable, origin: Origin) -> None:
+        kept = [origin]
+        for other in self._multiplexed.get(client, ()):
+            if isinstance(other.connection, Http2ToOrigin) and other.connection.streams:
+                kept.append(other)
+            else:
+                other.connection.link.close()
+        self._multiplexed[client] = kept
+
+    def _keep(self, origin: Origin) -> None:
+        if origin.exchanges == 1:
+            self._keep_session(origin)
+        self._idle.setdefault(origin.key, []).append(origin)
+        self._idle_since[origin] = time.monotonic()
+        if len(self._idle_since) > self._max_idle:
+            self._drop(next(iter(self._idle_since)))
+
+    def _drop(self, origin: Origin) -> None:
+        self._forget(origin)
+        origin.connection.link.close()
+
+    def _forget(self, origin: Origin) -> None:
+        if self._idle_since.pop(origin, None) is not None:
+            self._idle[origin.key].remove(origin)
+            if not self._idle[origin.key]:
+                del self._idle[origin.key]
+
+    def _lost(self, origin: Origin) -> None:
+        self._forget(origin)
+        if hasattr(origin, "connection") and (tls := origin.connection.link.tls):
+            self._verification.spare_session(tls.connection)
+            self._keep_session(origin)
+
+    def _keep_session(self, origin: Origin) -> None:
+        if tls := origin.connection.link.tls:
+            self._verification.keep_session(origin.key[1], origin.key[2], tls.connection)

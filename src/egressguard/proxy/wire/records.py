@@ -1,0 +1,57 @@
+"""Moves TLS records through the OpenSSL connection that mitmproxy's layer has shaken hands on.
+
+The layer would do this too, at several generators and two exceptions for each event of a model's reply.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from OpenSSL import SSL
+
+_LIB: Any = SSL._lib  # type: ignore[attr-defined]
+_FFI: Any = SSL._ffi  # type: ignore[attr-defined]
+_SLICE_BYTES = 64 * 1024  # OpenSSL's buffers keep their largest size, on idle connections too
+_SCRATCH_BYTES = 512 * 1024
+_SCRATCH = _FFI.new("char[]", _SCRATCH_BYTES)  # only the event loop's thread uses it
+_VIEW = _FFI.buffer(_SCRATCH)
+_ssl_read, _ssl_write, _bio_read, _bio_write = _LIB.SSL_read, _LIB.SSL_write, _LIB.BIO_read, _LIB.BIO_write
+
+
+class Records:
+    def __init__(self, connection: SSL.Connection) -> None:
+        self.connection = connection
+        self._ssl, self._incoming, self._outgoing = connection._ssl, connection._into_ssl, connection._from_ssl
+        _LIB.SSL_clear_mode(self._ssl, _LIB.SSL_MODE_ENABLE_PARTIAL_WRITE)
+        self.is_closed = False  # the peer has said that it is done
+        self.is_broken = False
+
+    def decrypt(self, data: bytes) -> bytes:
+        if len(data) > _SCRATCH_BYTES // 2:
+            half = len(data) // 2
+            return self.decrypt(data[:half]) + self.decrypt(data[half:])
+        _bio_write(self._incoming, data, len(data))
+        filled, count = 0, _ssl_read(self._ssl, _SCRATCH, _SCRATCH_BYTES)
+        while count > 0:
+            filled += count
+            count = _ssl_read(self._ssl, _SCRATCH + filled, _SCRATCH_BYTES - filled)
+        if (error := _LIB.SSL_get_error(self._ssl, count)) != _LIB.SSL_ERROR_WANT_READ:
+            self.is_closed, self.is_broken = True, error != _LIB.SSL_ERROR_ZERO_RETURN
+            _LIB.ERR_clear_error()
+        return bytes(_VIEW[:filled])
+
+    def encrypt(self, data: bytes) -> bytes:
+        if len(data) > _SLICE_BYTES:
+            return b"".join([self.encrypt(data[at : at + _SLICE_BYTES]) for at in range(0, len(data), _SLICE_BYTES)])
+        if _ssl_write(self._ssl, data, len(data)) <= 0:
+            _LIB.ERR_clear_error()  # the session has ended, which reading reports
+        return self._due()
+
+    def goodbye(self) -> bytes:
+        """Without close_notify, clients take a body that ends with the connection for a truncated one."""
+        with suppress(SSL.Error):
+            self.connection.shutdown()
+        return self._due()
+
+    def _due(self) -> bytes:
+        count = _bio_read(self._outgoing, _SCRATCH, _SCRATCH_BYTES)
+        return bytes(_VIEW[:count]) if count > 0 else b""
