@@ -15,7 +15,7 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
-	$(BIN)/pytest -n auto --dist loadfile -m slow --ignore tests/agents $(ARGS)
+	$(BIN)/pytest -n auto -m slow --ignore tests/agents $(ARGS)
 
 test-agents: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
@@ -26,6 +26,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.proxy $(ARGS)

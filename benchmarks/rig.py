@@ -59,9 +59,13 @@ def model_request(size: int) -> bytes:
     return json.dumps({"model": "any", "messages": turns}).encode()
 
 
-def fetch(connection: HTTPSConnection, path: str, body: bytes | None = None) -> int:
+def fetch(
+    connection: HTTPSConnection, path: str, body: bytes | None = None, headers: dict[str, str] | None = None
+) -> int:
     """The size of the response, which must be a 200."""
-    connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"} if body else {})
+    connection.request(
+        "POST" if body else "GET", path, body, headers or ({"Content-Type": "application/json"} if body else {})
+    )
     response, size = connection.getresponse(), 0
     if response.status != 200:
         sys.exit(f"{path}: status {response.status}: {response.read(500)!r}")
@@ -135,24 +139,27 @@ def mitmdump(folder: Path, ca: OriginCa) -> Iterator[Running]:
 
 @contextmanager
 def squid(folder: Path, ca: OriginCa) -> Iterator[Running]:
-    """Intercepts TLS with the CA that `mitmdump` made in the same folder, and caches nothing."""
+    """Intercepts TLS at its best: a P-256 CA, cached certificates and no peeking. It logs each request, as we do."""
     port, home = _free_port(), folder / "squid"
     home.mkdir()
-    shutil.copy(folder / "mitm/mitmproxy-ca.pem", home / "ca.pem")
+    subject = ["-subj", "/CN=squid", "-addext", "keyUsage=critical,keyCertSign"]
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", home / "ca.key"]
+    subprocess.run(
+        ["openssl", "req", "-x509", *subject, *key, "-out", home / "ca.pem"], check=True, capture_output=True
+    )
     # As root, Squid drops to a user of its own, who must be able to read all this.
-    for path, mode in ((folder, 0o755), (home, 0o777), (home / "ca.pem", 0o644)):
+    for path, mode in ((folder, 0o755), (home, 0o777), (home / "ca.key", 0o644)):
         path.chmod(mode)
+    bumping = f"tls-cert={home}/ca.pem tls-key={home}/ca.key generate-host-certificates=on"
     (home / "squid.conf").write_text(f"""
-        http_port 127.0.0.1:{port} ssl-bump tls-cert={home}/ca.pem generate-host-certificates=on
+        http_port 127.0.0.1:{port} ssl-bump {bumping} dynamic_cert_mem_cache_size=16MB
         sslcrtd_program {program("security_file_certgen", "squid-openssl")}
-        acl first at_step SslBump1
-        ssl_bump peek first
         ssl_bump bump all
         tls_outgoing_options cafile={ca.ca}
         http_access allow localhost
         http_access deny all
         cache deny all
-        access_log none
+        access_log stdio:{home}/access.log
         cache_log {home}/cache.log
         pid_filename none
         pinger_enable off
@@ -162,4 +169,6 @@ def squid(folder: Path, ca: OriginCa) -> Iterator[Running]:
         shutdown_lifetime 0 seconds
     """)
     with _listening([program("squid", "squid-openssl"), "-N", "-f", str(home / "squid.conf")], port) as pid:
-        yield Running("squid", pid, port, ssl.create_default_context(cafile=folder / "mitm/mitmproxy-ca-cert.pem"))
+        trust = ssl.create_default_context(cafile=home / "ca.pem")
+        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Squid's certificates lack a key identifier
+        yield Running("squid", pid, port, trust)

@@ -176,3 +176,39 @@ def test_no_record_is_skipped_when_the_log_rotates_under_a_reader(path, follow):
     later = fill(path, max_bytes=1024)
     expected = ids[1:] + later if follow else ids[1:]
     assert [next(records)["id"] for _ in expected] == expected
+
+
+def test_writers_keep_one_chain_when_logrotate_makes_a_new_file(tmp_path):
+    path = tmp_path / "audit.jsonl"
+    idle, busy = AuditLog(path, KEY), AuditLog(path, KEY)
+    idle.event("test")
+    for number in (2, 1):
+        busy.event("test")
+        path.rename(f"{path}.{number}")
+        path.touch()
+    idle.event("test")
+    busy.event("test")
+    files = [tmp_path / name for name in ("audit.jsonl.2", "audit.jsonl.1", "audit.jsonl")]
+    assert [json.loads(line)["seq"] for file in files for line in file.read_text().splitlines()] == [1, 2, 3, 4, 5]
+
+
+FORKING = """
+import os, sys, threading, warnings
+from egressguard import Guard
+warnings.simplefilter("ignore")
+guard = Guard(audit_log=sys.argv[1])
+def check():
+    assert guard.scan_tool_call("bash", {"cmd": "ls"}).allowed
+check()
+threading.Thread(target=lambda: [check() for _ in iter(int, 1)], daemon=True).start()
+for _ in range(30):
+    if not os.fork():
+        check()
+        os._exit(0)
+    assert os.wait()[1] == 0
+os._exit(0)
+"""
+
+
+def test_a_child_forked_from_a_threaded_parent_can_write(tmp_path):
+    assert subprocess.run([sys.executable, "-c", FORKING, tmp_path / "audit.jsonl"], timeout=60).returncode == 0

@@ -282,3 +282,30 @@ def test_a_head_request_and_a_compressed_response_pass_unchanged(proxy, origin):
 def test_the_listener_answers_a_health_check_without_a_record(proxy):
     assert httpx.get(f"{proxy.url}/healthz", trust_env=False).json() == {"status": "ok"}
     assert proxy.records() == []
+
+
+def test_a_post_that_offers_h2c_keeps_its_body_as_javas_client_sends_it(proxy, origin):
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
+    with proxy.tunnel(origin.port) as peer:
+        assert exchange(peer, POST + offer + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n").status == 200
+    assert (origin.requests[0].body, "h2c" in str(origin.requests[0].headers)) == (b"hi", False)
+
+
+def test_an_unknown_method_and_bare_line_feeds_are_understood(proxy, origin):
+    with proxy.tunnel(origin.port) as peer:
+        assert exchange(peer, b"FROBNICATE / HTTP/1.1\nHost: origin.test\nContent-Length: 2\n\nhi").status == 200
+    assert (origin.requests[0].method, origin.requests[0].body) == ("FROBNICATE", b"hi")
+
+
+@pytest.mark.parametrize("cut", range(1, 9))
+def test_a_request_that_follows_a_chunked_one_is_judged_wherever_the_packets_part(proxy, origin, cut):
+    first = CHUNKED + b"4\r\n\r\n\r\n\r\n0\r\n\r\n"
+    with proxy.tunnel(origin.port) as peer, peer.makefile("rb") as answers:
+        peer.sendall(first[:-cut])
+        httpx.get(f"{proxy.url}/healthz", trust_env=False)  # so that the proxy has read that much
+        peer.sendall(first[-cut:] + GET.replace(b"origin.test", b"other.test"))
+        statuses = []
+        for _ in range(2):
+            statuses.append(int(answers.readline().split()[1]))
+            answers.read(int(parse_headers(answers)["Content-Length"]))
+    assert (statuses, [request.body for request in origin.requests]) == ([200, 403], [b"\r\n\r\n"])

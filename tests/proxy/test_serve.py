@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -166,3 +167,47 @@ class TestUnderMitmdump:
             with proxy.client() as client, pytest.raises(httpx.TransportError):
                 client.get(plain_origin.url())
         assert plain_origin.connections == 0
+
+    def test_other_addons_see_each_exchange_masked_and_can_not_alter_it(self, tmp_path, plain_origin):
+        viewer = tmp_path / "viewer.py"
+        viewer.write_text(
+            "def request(flow):\n    flow.request.headers['X-Added'] = '1'\n"
+            "def response(flow):\n"
+            "    print('seen', flow.response.status_code, flow.metadata['egressguard']['action'], flow.get_state())\n"
+            "    flow.response.status_code = 418\n"
+        )
+        token, command = fake("github_token"), self.command(tmp_path, ADDON, "-s", viewer)
+        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy, proxy.client() as client:
+            eventually((proxy.state / "proxy.json").exists)
+            assert client.get(plain_origin.url(), headers={"Cookie": "opaque"}).status_code == 200
+            assert (
+                client.post(plain_origin.url(f"/{token}"), headers={"X-Note": token}, content=token).status_code == 403
+            )
+            eventually(lambda: "seen 200 allow" in proxy.stderr and "seen 403 review" in proxy.stderr)
+        assert token not in proxy.stderr and "opaque" not in proxy.stderr
+        assert "X-Added" not in plain_origin.requests[0].headers
+
+    def test_mitmweb_lists_each_exchange(self, tmp_path, plain_origin):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        options = ["--no-web-open-browser", "--web-port", str(port), "--set", "web_password=made-up"]
+        command = [MITMDUMP.with_name("mitmweb"), *self.command(tmp_path, ADDON, *options)[1:]]
+        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy, proxy.client() as client:
+            eventually(lambda: (proxy.state / "proxy.json").exists() and "Web server listening" in proxy.stderr)
+            assert client.get(plain_origin.url(host="other.test")).status_code == 403
+            listing = f"http://127.0.0.1:{port}/flows?token=made-up"
+            [flow] = eventually(lambda: httpx.get(listing, trust_env=False).json())
+        assert flow["comment"].startswith("egressguard egress_not_allowed")
+
+
+def test_a_draining_worker_does_not_keep_the_consoles_port(start_proxy):
+    proxy = start_proxy(options=["--workers", "2", "--admin", "127.0.0.1:0"])
+    port = int(
+        re.search(r"console +http://[\d.]+:(\d+)", eventually(lambda: "console" in proxy.stderr and proxy.stderr))[1]
+    )
+
+    def holders():
+        children = psutil.Process(proxy.process.pid).children()
+        return [child for child in children if any(item.laddr.port == port for item in child.net_connections())]
+
+    assert eventually(lambda: len(holders()) == 1)

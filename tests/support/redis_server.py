@@ -2,6 +2,10 @@
 
 import socket
 import subprocess
+import tempfile
+from pathlib import Path
+
+import redis
 
 from tests.support.origin import eventually
 from tests.support.programs import needs
@@ -13,10 +17,15 @@ class RedisServer:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.socket = Path(tempfile.gettempdir()) / f"redis-{self.port}.sock"  # a test's own folder has too long a path
         self._folder = folder
+
+    def client(self):
+        return redis.Redis("127.0.0.1", self.port)
 
     def start(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self._folder, "--appendonly", "yes"]
+        options += ["--unixsocket", self.socket]
         self._process = subprocess.Popen(["redis-server", *options], stdout=subprocess.DEVNULL)
         eventually(self._answers)
         return self

@@ -1,0 +1,60 @@
+"""Connections to origins, which clients share."""
+
+import socket
+import threading
+
+from tests.support.origin import eventually
+
+
+def ask(proxy, method, url, **options):
+    with proxy.client() as client:
+        return client.request(method, url, **options).status_code
+
+
+def test_clients_share_a_connection_to_the_same_name_only(proxy, origin):
+    assert [ask(proxy, "GET", origin.url()) for _ in range(5)] == [200] * 5
+    assert origin.connections == 1
+    assert (ask(proxy, "GET", origin.url(host="a.origin.test")), origin.connections) == (200, 2)
+
+
+def test_a_connection_that_a_client_signed_in_stays_its_own(proxy, origin):
+    with proxy.client() as client:
+        assert [client.get(origin.url(), headers={"Authorization": "NTLM x"}).status_code for _ in range(2)] == [
+            200
+        ] * 2
+        assert (ask(proxy, "GET", origin.url()), origin.connections) == (200, 2)
+
+
+def test_a_post_is_not_risked_on_a_connection_that_another_client_left(proxy, origin):
+    def answer_only_the_first(handler):
+        handler.close_connection = hasattr(handler, "has_answered")
+        handler.has_answered = handler.close_connection or handler.reply()
+
+    origin.routes["/"] = answer_only_the_first
+    assert [ask(proxy, method, origin.url(), content=body) for method, body in (("GET", None), ("POST", b"x"))] == [
+        200
+    ] * 2
+    assert [request.method for request in origin.requests] == ["GET", "POST"]
+
+
+def test_a_post_that_the_origin_may_have_acted_on_is_never_sent_twice(proxy, origin):
+    origin.routes["/drop"] = lambda handler: setattr(handler, "close_connection", True)
+    with proxy.client() as client:
+        assert [client.post(origin.url(path), content=b"x").status_code for path in ("/", "/drop")] == [200, 502]
+    assert len(origin.requests) == 2
+
+
+def test_a_post_gets_its_answer_when_the_origin_closes_idle_connections_at_any_moment(proxy):
+    bodies = []
+
+    def answer_and_close():
+        for _ in range(200):
+            with listener.accept()[0] as peer:
+                bodies.append(peer.recv(65536).rpartition(b"\n")[2])
+                peer.send(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", socket.MSG_MORE)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, proxy.client() as client:
+        threading.Thread(target=answer_and_close, daemon=True).start()
+        url = f"http://origin.test:{listener.getsockname()[1]}/"
+        assert {client.post(url, content=b"%d" % number).status_code for number in range(200)} == {200}
+    assert eventually(lambda: bodies == [b"%d" % number for number in range(200)])
