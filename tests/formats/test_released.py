@@ -10,7 +10,7 @@ import pytest
 
 from egressguard.policy import Policy
 from egressguard.state.folder import Runtime
-from egressguard.state.store import open_store
+from egressguard.state.stores import open_store
 from tests.support.commands import egressguard
 
 

@@ -166,9 +166,10 @@ main()
 
 
 def test_names_that_dns_never_answers_hold_up_no_other(tmp_path, plain_origin):
-    command = [sys.executable, "-c", DEAF_DNS, "serve", "--policy", tmp_path / "policy.yaml", "--state-dir", tmp_path]
+    command = [sys.executable, "-c", DEAF_DNS, "serve", "--policy", tmp_path / "policy.yaml", "--state-dir"]
     policy = {"allowed_domains": ["*.example:*"], "private_hosts": ["127.0.0.1"]}
-    with Proxy(tmp_path, policy=policy, command=[*command, "--listen", "127.0.0.1:0"]) as proxy, ExitStack() as stack:
+    command += [tmp_path / "state", "--listen", "127.0.0.1:0"]
+    with Proxy(tmp_path, policy=policy, command=command) as proxy, ExitStack() as stack:
         for number in range(130):
             stack.enter_context(proxy.connect()).sendall(b"GET http://dead%d.example/ HTTP/1.1\r\n\r\n" % number)
         eventually(lambda: proxy.stderr.count("asked") == 130)

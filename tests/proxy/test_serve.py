@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -177,8 +178,9 @@ class TestUnderMitmdump:
             "    flow.response.status_code = 418\n"
         )
         token, command = fake("github_token"), self.command(tmp_path, ADDON, "-s", viewer)
-        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy, proxy.client() as client:
+        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy, ExitStack() as stack:
             eventually((proxy.state / "proxy.json").exists)
+            client = stack.enter_context(proxy.client())
             assert client.get(plain_origin.url(), headers={"Cookie": "opaque"}).status_code == 200
             assert (
                 client.post(plain_origin.url(f"/{token}"), headers={"X-Note": token}, content=token).status_code == 403
@@ -192,8 +194,9 @@ class TestUnderMitmdump:
             port = free.getsockname()[1]
         options = ["--no-web-open-browser", "--web-port", str(port), "--set", "web_password=made-up"]
         command = [MITMDUMP.with_name("mitmweb"), *self.command(tmp_path, ADDON, *options)[1:]]
-        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy, proxy.client() as client:
+        with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy, ExitStack() as stack:
             eventually(lambda: (proxy.state / "proxy.json").exists() and "Web server listening" in proxy.stderr)
+            client = stack.enter_context(proxy.client())
             assert client.get(plain_origin.url(host="other.test")).status_code == 403
             listing = f"http://127.0.0.1:{port}/flows?token=made-up"
             [flow] = eventually(lambda: httpx.get(listing, trust_env=False).json())

@@ -1,7 +1,7 @@
 import time
 
 from egressguard.policy import Limits
-from egressguard.state.store import open_store
+from egressguard.state.stores import open_store
 from tests.support.redis_server import RedisServer
 
 

@@ -9,7 +9,8 @@ import redis
 from egressguard.core.errors import UsageError
 from egressguard.policy import Limits
 from egressguard.state.folder import Runtime
-from egressguard.state.store import StoreError, open_store
+from egressguard.state.store import StoreError
+from egressguard.state.stores import open_store
 from tests.support.redis_server import RedisServer
 
 

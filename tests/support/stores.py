@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import redis
 
-from egressguard.state.store import open_store
+from egressguard.state.stores import open_store
 from tests.support.redis_server import RedisServer
 
 

@@ -43,7 +43,6 @@ def test_shortcuts_change_no_finding(monkeypatch):
     monkeypatch.setattr("egressguard.shell.wrappers._may_nest", lambda _: True)
     monkeypatch.setattr("egressguard.shell.wrappers._may_wrap", lambda _: True)
     monkeypatch.setattr("egressguard.shell.bash.read_plain", lambda *_: None)
-    monkeypatch.setattr("egressguard.tools.judge.only_command", lambda *_: None)
     assert findings() == quick
 
 

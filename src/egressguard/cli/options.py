@@ -76,7 +76,7 @@ class State:
         return oldest_first(given) if given else RotatingLog(self.log)
 
     def open_store(self) -> "Store":
-        from egressguard.state.store import open_store
+        from egressguard.state.stores import open_store
 
         if not self.store_url and not self.folder.is_dir():
             raise UsageError(f"there is no state folder at {self.folder}; give the proxy's --state-dir")

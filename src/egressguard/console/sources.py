@@ -13,7 +13,8 @@ from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
 from egressguard.sessions.approvals import Approval, Approvals
 from egressguard.state.folder import Keys
-from egressguard.state.store import Store, StoreError, open_store
+from egressguard.state.store import Store, StoreError
+from egressguard.state.stores import open_store
 
 
 class Sources:

@@ -4,53 +4,27 @@ import hashlib
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, PrivateAttr, ValidationError, model_validator
+from pydantic import BaseModel, PrivateAttr, ValidationError, model_validator
 
 from egressguard.core.decision import Action
 from egressguard.destinations import HostList, HostPattern
 from egressguard.policy import schema
 from egressguard.policy.document import Document, PolicyError, read_file
-from egressguard.policy.presets import load_preset, preset_names
+from egressguard.policy.keys import Keys
+from egressguard.policy.presets import load_preset
 from egressguard.policy.problems import Conflict, first_problem
 from egressguard.policy.ruleset import CompiledRule, Ruleset
-from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Tool, nearest, one_of
+from egressguard.policy.schema import nearest
 
 _BUILTIN = (
     "name: builtin\ndescription: The public internet is open and every built-in rule is on\ndefault_action: allow\n"
 )
-_PresetName = Annotated[str, BeforeValidator(lambda name: one_of(*preset_names())(name))]
 
 
-class _Keys(schema.Section):
-    name: Name
-    description: Annotated[str, BeforeValidator(lambda text: text or "")] = ""
-    mode: schema.Mode = "enforce"
-    default_action: schema.Verdict = Action.BLOCK
-    presets: ListOf[_PresetName] = []
-    allowed_domains: ListOf[Host] = []
-    blocked_domains: ListOf[Host] = []
-    private_hosts: ListOf[Host] = []
-    passthrough: ListOf[Host] = []
-    stream_uploads: ListOf[Host] = []
-    allowed_tools: ListOf[Tool] = []
-    blocked_tools: ListOf[Tool] = []
-    max_tool_calls: Count | None = None
-    max_executions: Count | None = None
-    capabilities: MapOf[Tool, list[schema.Capability]] = {}
-    capability_actions: MapOf[schema.Capability, schema.Verdict] = {}
-    remote_tools: ListOf[Tool] = []
-    rule_actions: MapOf[schema.RuleId, schema.AnyAction] = {}
-    rules: ListOf[schema.Rule] = []
-    agents: MapOf[Name, Annotated[schema.Role, EMPTY_IF_NULL]] = {}
-    secrets: Annotated[schema.SecretsSection, EMPTY_IF_NULL] = schema.SecretsSection()
-    credentials: ListOf[schema.CredentialEntry] = []
-    limits: Annotated[schema.Limits, EMPTY_IF_NULL] = schema.Limits()
-    identity: Annotated[schema.IdentitySection, EMPTY_IF_NULL] = schema.IdentitySection()
-    review: Annotated[schema.ReviewSection, EMPTY_IF_NULL] = schema.ReviewSection()
-
+class _Consistent(Keys):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for rule, action in self.rule_actions.items():
@@ -82,7 +56,7 @@ class _Keys(schema.Section):
         ]
 
 
-class Policy(_Keys):
+class Policy(_Consistent):
     """The keys of a policy file, as attributes. A policy can't be changed once it is made."""
 
     _text: str | None = PrivateAttr(None)
@@ -93,7 +67,7 @@ class Policy(_Keys):
         try:
             super().__init__(**keys)
         except ValidationError as error:
-            location, message = first_problem(error, _Keys)
+            location, message = first_problem(error, Keys)
             raise PolicyError(f"{document.place(location)}: {message}" if document else message) from None
 
     @classmethod
@@ -182,7 +156,7 @@ class Policy(_Keys):
         return BaseModel.__getstate__(self.__copy__())
 
 
-def _no_role(role: str, policy: _Keys) -> str:
+def _no_role(role: str, policy: Keys) -> str:
     return f"there is no role {role!r} under agents; {nearest(role, policy.agents) if policy.agents else 'it is empty'}"
 
 

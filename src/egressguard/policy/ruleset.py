@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.destinations import HostList, HostPattern, Url
 from egressguard.policy.fields import FORMAT_FIELDS, SpecialFields
 from egressguard.policy.host_rules import HostRules
+from egressguard.policy.keys import Keys
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 from egressguard.policy.presets import load_preset
 from egressguard.policy.resources import CommandResource, Resource
@@ -17,9 +18,6 @@ from egressguard.policy.rule_index import RuleIndex
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import canonical_tools
 from egressguard.policy.url_patterns import readings
-
-if TYPE_CHECKING:
-    from egressguard.policy.model import Policy
 
 PUSH_TOOL = "git.push"
 NAMED_ONLY = frozenset({PUSH_TOOL})  # calls that a request stands for, beside its method and URL
@@ -86,7 +84,7 @@ def _compile(rules: Iterable[Rule], owner: str = "") -> list[CompiledRule]:
 
 
 class Ruleset:
-    def __init__(self, policy: "Policy", role: str | None, *, is_open: bool = False) -> None:
+    def __init__(self, policy: Keys, role: str | None, *, is_open: bool = False) -> None:
         own = policy.agents[role] if role is not None else None
         presets = {name: load_preset(name) for name in policy.presets}
         self.policy, self.role = policy, role

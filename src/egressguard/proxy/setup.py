@@ -16,7 +16,7 @@ from egressguard.proxy.settings import Settings
 from egressguard.proxy.wire.tls import Verification
 from egressguard.state.ca import Authority, ensure_authority
 from egressguard.state.folder import Keys, Runtime
-from egressguard.state.store import open_store
+from egressguard.state.stores import open_store
 
 _BACKLOG = 2048
 _LOG_PATIENCE_SECONDS = 1  # the event loop waits for this long, once in an outage

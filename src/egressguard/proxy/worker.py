@@ -27,7 +27,8 @@ from egressguard.proxy.wire.link import Link
 from egressguard.proxy.wire.tls import Interception
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.reports import ReportDesk
-from egressguard.state.store import StoreError, open_store
+from egressguard.state.store import StoreError
+from egressguard.state.stores import open_store
 
 POLL_SECONDS = 0.2
 _MAX_IDLE_ORIGINS = 256

@@ -60,7 +60,7 @@ class Guard:
         # Without roles in the policy, an agent's name is only a label in the log.
         ruleset = merged.ruleset(agent if policy is not None else None)
         self._engine = Engine(ruleset, secrets, tool_policy, os.path.realpath(root or os.getcwd()), Memory())
-        self._oversight = Oversight(self._engine, agent, audit_log, report, on_review)
+        self._oversight = Oversight(self._engine, merged, agent, audit_log, report, on_review)
         self._tool: Callable[[str], Tool] = lru_cache(1024)(lambda name: describe(name, merged))
         self._lock = ForkSafeLock()
         self._calls = self._executions = 0

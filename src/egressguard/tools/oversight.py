@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from egressguard.core.decision import Action, Decision, failed
 from egressguard.core.errors import UsageError
+from egressguard.policy import Policy
 from egressguard.tools.call import ToolCall
 from egressguard.tools.engine import Engine
 
@@ -34,6 +35,7 @@ class Oversight:
     def __init__(
         self,
         engine: Engine,
+        policy: Policy,
         agent: str | None,
         audit_log: str | os.PathLike[str] | None,
         report: bool | str,
@@ -41,7 +43,7 @@ class Oversight:
     ) -> None:
         if on_review is not None and not callable(on_review):
             raise TypeError("on_review must be a function of a decision and a call")
-        self._engine, self._agent, self._on_review = engine, agent, on_review
+        self._engine, self._policy, self._agent, self._on_review = engine, policy, agent, on_review
         self.hold_until = math.inf  # on the monotonic clock, for a caller that has a deadline of its own
         self._log: AuditLog | None = None
         self._reporter: Reporter | None = None
@@ -74,9 +76,7 @@ class Oversight:
                 evidence=shown.evidence,
                 content=shown.content,
                 agent=self._agent,
-                hold_seconds=max(
-                    0, min(self._engine.ruleset.policy.review.hold_seconds, self.hold_until - time.monotonic())
-                ),
+                hold_seconds=max(0, min(self._policy.review.hold_seconds, self.hold_until - time.monotonic())),
             )
         except UsageError as error:
             return failed(decision, str(error))
@@ -85,7 +85,7 @@ class Oversight:
     def record(self, decision: Decision, shown: Shown) -> Decision:
         """What can't be recorded is refused."""
         call = {"tool": shown.tool, "resource": shown.resource, "host": shown.host, "agent": self._agent}
-        policy = self._engine.ruleset.policy.hash if self._log or self._reporter else None
+        policy = self._policy.hash if self._log or self._reporter else None
         try:
             if self._reporter:
                 self._reporter.report(self._masked(decision), policy=policy, **call)  # type: ignore[arg-type]

@@ -1,0 +1,40 @@
+"""The top-level keys of a policy file."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from egressguard.core.decision import Action
+from egressguard.policy import schema
+from egressguard.policy.presets import preset_names
+from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Tool, one_of
+
+_PresetName = Annotated[str, BeforeValidator(lambda name: one_of(*preset_names())(name))]
+
+
+class Keys(schema.Section):
+    name: Name
+    description: Annotated[str, BeforeValidator(lambda text: text or "")] = ""
+    mode: schema.Mode = "enforce"
+    default_action: schema.Verdict = Action.BLOCK
+    presets: ListOf[_PresetName] = []
+    allowed_domains: ListOf[Host] = []
+    blocked_domains: ListOf[Host] = []
+    private_hosts: ListOf[Host] = []
+    passthrough: ListOf[Host] = []
+    stream_uploads: ListOf[Host] = []
+    allowed_tools: ListOf[Tool] = []
+    blocked_tools: ListOf[Tool] = []
+    max_tool_calls: Count | None = None
+    max_executions: Count | None = None
+    capabilities: MapOf[Tool, list[schema.Capability]] = {}
+    capability_actions: MapOf[schema.Capability, schema.Verdict] = {}
+    remote_tools: ListOf[Tool] = []
+    rule_actions: MapOf[schema.RuleId, schema.AnyAction] = {}
+    rules: ListOf[schema.Rule] = []
+    agents: MapOf[Name, Annotated[schema.Role, EMPTY_IF_NULL]] = {}
+    secrets: Annotated[schema.SecretsSection, EMPTY_IF_NULL] = schema.SecretsSection()
+    credentials: ListOf[schema.CredentialEntry] = []
+    limits: Annotated[schema.Limits, EMPTY_IF_NULL] = schema.Limits()
+    identity: Annotated[schema.IdentitySection, EMPTY_IF_NULL] = schema.IdentitySection()
+    review: Annotated[schema.ReviewSection, EMPTY_IF_NULL] = schema.ReviewSection()
