@@ -6,6 +6,7 @@ from pydantic import BeforeValidator
 
 from egressguard.core.decision import Action
 from egressguard.policy import schema
+from egressguard.policy.models import McpSection, ModelsSection
 from egressguard.policy.presets import preset_names
 from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Tool, one_of
 
@@ -38,3 +39,5 @@ class Keys(schema.Section):
     limits: Annotated[schema.Limits, EMPTY_IF_NULL] = schema.Limits()
     identity: Annotated[schema.IdentitySection, EMPTY_IF_NULL] = schema.IdentitySection()
     review: Annotated[schema.ReviewSection, EMPTY_IF_NULL] = schema.ReviewSection()
+    models: Annotated[ModelsSection, EMPTY_IF_NULL] = ModelsSection()
+    mcp: Annotated[McpSection, EMPTY_IF_NULL] = McpSection()

@@ -210,6 +210,7 @@ class Limits(Section):
     max_requests: Count | None = None
     max_upload_bytes: Count | None = None
     requests_per_minute: Count | None = None
+    max_tokens: Count | None = None
 
 
 class IdentitySection(Section):
