@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from egressguard import Action, Guard, Policy, Rule, ToolCall, ToolPolicy
 from egressguard.shell import UNKNOWN
 from egressguard.tools import places
+from egressguard.tools.credential_files import CREDENTIAL_FILES
 
 ROOT = "/srv/projects/app"
 OPEN = Guard(root=ROOT)
@@ -47,11 +48,11 @@ def test_shortcuts_change_no_finding(monkeypatch):
 
 
 def test_the_shortcut_knows_every_hidden_name():
-    source = " ".join([places._CREDENTIALS.pattern, places._STARTUP.pattern, places._DOTENV.pattern])
+    source = " ".join([places._OTHER_CREDENTIALS.pattern, places._STARTUP.pattern, places._DOTENV.pattern])
     found = re.findall(r"(?:\| |^| )\\\.(?:\(\?:)?([\w|]+)", source)
     names = [f".{name}" for choices in found for name in choices.split("|")]
     names += [path.removeprefix("~/") for path in places._CREDENTIALS_AT_HOME]
-    assert len(names) > 40
+    assert len(names) > 20
     assert [name for name in names if not places.may_name_a_place(name)] == []
 
 
@@ -104,3 +105,10 @@ def test_a_repeated_line_follows_a_link_that_changed(tmp_path):
     assert guard.check(call).allowed
     (tmp_path / "out").symlink_to(tmp_path.parent / "elsewhere")
     assert guard.check(call).denied
+
+
+@pytest.mark.parametrize("path", [item.path.replace("*", "x") for item in CREDENTIAL_FILES])
+def test_each_credential_file_is_refused(path):
+    assert OPEN.scan_tool_call("read_file", {"path": path}).rule_id == "credential_file"
+    assert OPEN.scan_tool_call("bash", {"command": f"cat '{path}'"}).rule_id == "credential_file"
+    assert places.may_name_a_place(path.lstrip("~/"))

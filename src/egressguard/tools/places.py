@@ -9,6 +9,7 @@ from typing import Self
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN
 from egressguard.shell.options import words
+from egressguard.tools.credential_files import CREDENTIAL_FILES
 
 _HOME = re.compile(r"^(?:~[\w.-]*|\$\{?home\}?|%userprofile%|/root|(?:[a-z]:)?/(?:home|users)/[^/]+)(?=/|$)")
 _DRIVE = re.compile(r"^(?:/mnt|/cygdrive)?/([a-z])(?=/|$)")
@@ -17,22 +18,21 @@ _GLOB = re.compile(r"[*?\[]")
 _MAX_LENGTH = 4096
 
 _CREDENTIALS = re.compile(
+    "(?:{})$".format("|".join(item.pattern for item in CREDENTIAL_FILES if item.only_there))
+    + "|/(?:{})$".format("|".join(item.pattern[1:] for item in CREDENTIAL_FILES if not item.only_there)),
+    re.DOTALL,
+)
+# What has no one place, and folders that are taken whole for the credentials among their settings.
+_OTHER_CREDENTIALS = re.compile(
     r"""/(?:
-        \.ssh(?:/(?!(?:known_hosts[^/]*|config|config\.d/.*|authorized_keys2?|allowed_signers|rc|.*\.pub)$).*)?
-        | id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)? | ssh_host_\w+_key
-        | \.aws(?:/credentials[^/]*|/(?:sso|cli)(?:/.*)?)? | \.kube(?:/config[^/]*)? | \.gnupg(?:/(?!.*\.conf$).*)?
-        | \.git-credentials | \.config/git/credentials | [._]netrc | \.pgpass | \.pypirc | \.vault-token | \.s3cfg
-        | \.docker/config\.json | \.config/gh(?:/hosts\.yml)? | \.config/gcloud(?:/.*(?:credentials|tokens).*)?
-        | application_default_credentials\.json | \.azure/(?:accesstokens|msal_token_cache)\.\w+
-        | \.(?:cargo|gem)/credentials(?:\.toml)? | credentials\.tfrc\.json | \.claude/\.credentials\.json
-        | \.codex/auth\.json | \.password-store(?:/.*)? | library/keychains(?:/.*)? | \.local/share/keyrings(?:/.*)?
-        | login\ data | \.mozilla/.*/(?:logins\.json|key4\.db|cookies\.sqlite) | system32/config/(?:sam|security)
-        | etc/(?:g?shadow-?|master\.passwd|ssl/private(?:/.*)?|kubernetes/admin\.conf)
-        | proc/[^/]+/environ | run/secrets/(?:kubernetes\.io|eks\.amazonaws\.com)(?:/.*)?
+        id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)? | ssh_host_\w+_key | application_default_credentials\.json
+        | credentials\.tfrc\.json | login\ data | system32/config/(?:sam|security) | proc/[^/]+/environ
+        | \.mozilla/.*/(?:logins\.json|key4\.db|cookies\.sqlite) | huggingface/(?:token|stored_tokens)
+        | \.aws | \.kube | \.kaggle | \.config/(?:gh|github-copilot|gcloud(?:/.*(?:credentials|tokens).*)?)
     )$""",
     re.VERBOSE | re.DOTALL,
 )
-_CREDENTIALS_AT_HOME = words("~/.npmrc ~/.my.cnf ~/.azure ~/.docker")
+_CREDENTIALS_AT_HOME = words("~/.azure ~/.docker")
 _DOTENV = re.compile(r"\.env(?:[._-][^/]*|\*)?")
 _NOT_DOTENV = re.compile(r"[._-](?:example|sample|template|tmpl|tpl|dist|defaults?|schema|md|ts|js)(?:\.|$)")
 _STARTUP = re.compile(
@@ -56,10 +56,12 @@ _SYSTEM_STARTUP = re.compile(
 # What a glob is tried against. Each ends a path.
 _GLOB_TARGETS = [
     target.split("/")
-    for target in words("""
-        .ssh .ssh/id_rsa .ssh/id_ed25519 .ssh/id_ecdsa id_rsa id_ed25519 .aws .aws/credentials .kube/config
-        .docker/config.json .git-credentials .netrc etc/shadow .env .env.local
-    """)
+    for target in words(".ssh/id_rsa .ssh/id_ed25519 .ssh/id_ecdsa id_rsa id_ed25519 .aws etc/shadow .env .env.local")
+    | {
+        item.path[2:].lower().rstrip("*")
+        for item in CREDENTIAL_FILES
+        if re.match(r"~/\.(?!config/[^/]+$)", item.path) and not item.only_there  # ~/.config/* is for settings
+    }
 ]
 _GLOB_NAMES = {target[-1] for target in _GLOB_TARGETS}
 _MAX_GLOB_LENGTH = 63
@@ -79,10 +81,8 @@ _DISK = re.compile(r"/dev/(?:(?:[shv]|xv)d[a-z]|nvme\d|mmcblk\d|r?disk|md\d|dm-\
 
 # How each hidden name in the patterns above begins.
 _HIDDEN_STEMS = sorted(
-    words("""
-    aws azure bash cargo claude codex config cshrc docker env gem git gnupg kshrc kube local mozilla my netrc npmrc
-    password pgpass profile pypirc s3cfg ssh tcshrc vault xinitrc xprofile z
-""")
+    words("bash cshrc env git kshrc profile tcshrc xinitrc xprofile z")
+    | {re.split(r"\W", item.path[3:])[0] for item in CREDENTIAL_FILES if item.path.startswith("~/.")}
 )
 # Every relative path that a pattern above can match, below an ordinary folder, has one of these in it.
 _MARKS = re.compile(
@@ -97,7 +97,7 @@ _MARKS = re.compile(
 )
 _STEMS = words("""
     file: id_ ssh_host netrc credentials shadow passwd private kubernetes environ secrets keychains launch system32
-    startup login powershell physicaldrive
+    startup login powershell physicaldrive huggingface rancher
 """)
 _SYSTEM_FOLDER = re.compile(r"/$|/(?:etc|private|var|usr|lib|dev|boot|s?bin|sys|proc)|[a-z]:")
 
@@ -174,7 +174,7 @@ def judge_file(path: str, place: Place, *, writes: bool) -> list[Finding]:
     shown = path.replace(UNKNOWN, "*")
     names = [place, *_matched_by_glob(place)] if _GLOB.search(place) else [place]
     findings = []
-    if place in _CREDENTIALS_AT_HOME or any(map(_CREDENTIALS.search, names)):
+    if place in _CREDENTIALS_AT_HOME or any(_CREDENTIALS.search(n) or _OTHER_CREDENTIALS.search(n) for n in names):
         findings.append(finding("credential_file", f"{shown} holds credentials", "path"))
     elif any(map(_is_dotenv, names)):
         findings.append(finding("dotenv_file", f"{shown} is a settings file that may hold secrets", "path"))
