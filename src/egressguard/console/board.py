@@ -25,7 +25,7 @@ _MAX_ERROR_CHARACTERS = 4000
 
 # A slot is an array of doubles. A histogram is its buckets, one more for the rest, and its sum.
 _LABELS = tuple(product((action.value for action in Action), (*BUILTIN_RULES, "none", "other")))
-_PID, _CONNECTIONS, _SCANS = 0, 1, 2
+_PID, _CONNECTIONS, _INPUT_TOKENS, _OUTPUT_TOKENS, _SCANS = range(5)
 _REQUESTS = _SCANS + len(SCAN_BOUNDS) + 2
 _DECISIONS = _REQUESTS + len(REQUEST_BOUNDS) + 2
 _CELLS = {labels: _DECISIONS + index for index, labels in enumerate(_LABELS)}
@@ -59,6 +59,10 @@ class Observer:
         self._numbers[_REQUESTS + bisect_left(REQUEST_BOUNDS, seconds)] += 1
         self._numbers[_DECISIONS - 1] += seconds
 
+    def tokens(self, input_tokens: int, output_tokens: int) -> None:
+        self._numbers[_INPUT_TOKENS] += input_tokens
+        self._numbers[_OUTPUT_TOKENS] += output_tokens
+
     def connections(self, delta: int) -> None:
         self._numbers[_CONNECTIONS] += delta
 
@@ -90,6 +94,7 @@ class Totals:
     scans: Histogram
     requests: Histogram
     connections: int
+    tokens: dict[str, int]  # by direction
 
 
 class Board:
@@ -125,6 +130,7 @@ class Board:
             Histogram(SCAN_BOUNDS, sums[_SCANS : _REQUESTS - 1], sums[_REQUESTS - 1]),
             Histogram(REQUEST_BOUNDS, sums[_REQUESTS : _DECISIONS - 1], sums[_DECISIONS - 1]),
             int(sum(self._numbers[index][_CONNECTIONS] for index in self._live())),
+            {"input": int(sums[_INPUT_TOKENS]), "output": int(sums[_OUTPUT_TOKENS])},
         )
 
     def policies(self) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label comes from a fixed list, so none can name a host or a session."""
+"""Prometheus metrics. Every label comes from a fixed list, so none can name a host, a session or a model."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -23,6 +23,10 @@ class Metrics(Collector):
         for labels, count in totals.decisions.items():
             decisions.add_metric(labels, count)
         yield decisions
+        tokens = CounterMetricFamily("egressguard_model_tokens", "Tokens of model turns.", labels=["direction"])
+        for direction, count in totals.tokens.items():
+            tokens.add_metric([direction], count)
+        yield tokens
         yield _histogram("egressguard_request_duration_seconds", "Forwarded requests, start to end.", totals.requests)
         yield _histogram("egressguard_scan_duration_seconds", "Time spent scanning, per decision.", totals.scans)
 

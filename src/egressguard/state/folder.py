@@ -17,7 +17,14 @@ from egressguard.core.errors import UsageError
 _MASTER_KEY = "master.key"
 _RUNTIME = "proxy.json"
 _KEY_BYTES = 32
-_SAVED_TYPES: dict[str, Any] = {"pid": int, "policy": str | None, "store": str | None, "placeholders": dict}
+_SAVED_TYPES: dict[str, Any] = {
+    "pid": int,
+    "policy": str | None,
+    "store": str | None,
+    "placeholders": dict,
+    "console": str | None,
+    "resolve": list,
+}
 
 
 def default_state_dir() -> Path:
@@ -95,6 +102,8 @@ class Runtime:
     store: str | None
     audit_log: str
     placeholders: dict[str, str] = field(default_factory=dict)
+    console: str | None = None  # the page's URL, without a token
+    resolve: list[str] = field(default_factory=list)
 
     def save(self, state_dir: Path) -> None:
         shown = replace(self, store=self.store and without_password(self.store))
@@ -104,7 +113,7 @@ class Runtime:
     def load(cls, state_dir: Path) -> Self | None:
         path = state_dir / _RUNTIME
         try:
-            saved = json.loads(path.read_bytes())
+            saved = {"console": None, "resolve": [], **json.loads(path.read_bytes())}  # the first release had neither
             if not all(isinstance(saved[item.name], _SAVED_TYPES.get(item.name, str)) for item in fields(cls)):
                 raise TypeError
             return cls(**{item.name: saved[item.name] for item in fields(cls)})
