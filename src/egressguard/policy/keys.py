@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from egressguard.core.decision import Action
 from egressguard.policy import schema
 from egressguard.policy.models import McpSection, ModelsSection
 from egressguard.policy.presets import preset_names
+from egressguard.policy.sandbox import SandboxSection, TcpHost
 from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Tool, one_of
 
 _PresetName = Annotated[str, BeforeValidator(lambda name: one_of(*preset_names())(name))]
@@ -23,6 +24,7 @@ class Keys(schema.Section):
     blocked_domains: ListOf[Host] = []
     private_hosts: ListOf[Host] = []
     passthrough: ListOf[Host] = []
+    tcp_hosts: ListOf[TcpHost] = []
     stream_uploads: ListOf[Host] = []
     allowed_tools: ListOf[Tool] = []
     blocked_tools: ListOf[Tool] = []
@@ -41,3 +43,5 @@ class Keys(schema.Section):
     review: Annotated[schema.ReviewSection, EMPTY_IF_NULL] = schema.ReviewSection()
     models: Annotated[ModelsSection, EMPTY_IF_NULL] = ModelsSection()
     mcp: Annotated[McpSection, EMPTY_IF_NULL] = McpSection()
+    # The key turns file containment on even with nothing after it, so only its absence is None.
+    sandbox: Annotated[SandboxSection | None, EMPTY_IF_NULL, Field(validate_default=False)] = None
