@@ -1,4 +1,5 @@
 import re
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,7 @@ def test_shortcuts_change_no_finding(monkeypatch):
 
 
 def test_the_shortcut_knows_every_hidden_name():
-    source = " ".join([places._OTHER_CREDENTIALS.pattern, places._STARTUP.pattern, places._DOTENV.pattern])
+    source = " ".join([places._OTHER_CREDENTIALS.pattern, places._STARTUP.pattern])
     found = re.findall(r"(?:\| |^| )\\\.(?:\(\?:)?([\w|]+)", source)
     names = [f".{name}" for choices in found for name in choices.split("|")]
     names += [path.removeprefix("~/") for path in places._CREDENTIALS_AT_HOME]
@@ -64,7 +65,7 @@ def test_the_shortcut_knows_every_hidden_name():
 )
 def test_the_shortcut_skips_no_path_that_matters(parts):
     path = "".join(parts)
-    assert places.may_name_a_place(path) or not places.judge_file(path, places.Place.of(path, ROOT), writes=True)
+    assert places.may_name_a_place(path) or not places.judge_file(path, places.Place.of(path, ROOT), ROOT, writes=True)
 
 
 @pytest.mark.parametrize(
@@ -112,3 +113,20 @@ def test_each_credential_file_is_refused(path):
     assert OPEN.scan_tool_call("read_file", {"path": path}).rule_id == "credential_file"
     assert OPEN.scan_tool_call("bash", {"command": f"cat '{path}'"}).rule_id == "credential_file"
     assert places.may_name_a_place(path.lstrip("~/"))
+
+
+def test_only_a_new_settings_file_outside_the_project_is_scratch():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        project = Path(folder, "project")
+        project.mkdir()
+        Path(folder, "link").symlink_to(project)
+        Path(folder, "old.env").touch()
+        guard = Guard(root=project)
+        for name, held in {".env": False, "old.env": True, "project/.env": True, "link/.env": True}.items():
+            decision = guard.scan_tool_call("write_file", {"path": f"{folder}/{name}", "content": "A=1"})
+            assert decision.allowed is not held, name
+
+
+def test_a_file_tool_that_deletes_the_project_is_held():
+    assert OPEN.scan_tool_call("delete_file", {"path": "."}).rule_id == "risky_command"
+    assert OPEN.scan_tool_call("delete_file", {"path": "build"}).allowed

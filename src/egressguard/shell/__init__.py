@@ -30,7 +30,7 @@ def parse_code(code: str, folder: str = "", until: Deadline | None = None) -> Sc
 
 def _parse(text: str, folder: str, until: Deadline | None, read: Callable[[Reader, str], object]) -> Script:
     reader = Reader(_DIALECTS, until or Deadline())
-    reader.folder = folder
+    reader.folder, reader.script.text = folder, text
     try:
         if len(text) > MAX_CHARACTERS:
             raise TooComplex(f"it is longer than {MAX_CHARACTERS} characters")

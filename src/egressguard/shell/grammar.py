@@ -13,11 +13,9 @@ NOT_PARSED = "it is not valid shell syntax"
 MAX_PIPES = 3000
 
 _CHUNK_BYTES = 1024
-# The grammar joins a line that starts with a backslash to the line before.
-_MISREAD_LINE_START = re.compile(r"\n(?=\\)")
-_MISREAD_CONTINUATION = re.compile(r"\$\\\n|\S\\\n\\")
+_CONTINUED = "a line is continued inside an expansion or an escape"
 _NOT_A_SPACE = re.compile(r"[\r\v\f]")  # to bash, though they are to the grammar
-_MISREAD_OPERATOR = re.compile(rb"<<[<-]?|=(?<=\s=)[=~]|\$(?<![\\$]\$)(?=\s)|\\[ \t\n]\#")
+_MISREAD_OPERATOR = re.compile(rb"<<[<-]?|=(?<=\s=)[=~]|\$(?<![\\$]\$)(?=\s)|\\[ \t\n]\#|\$(?=\\\n)|\n(?=\\)")
 _DELIMITER = re.compile(rb"""[ \t]*((?>'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])++)""")
 _REST_OF_LINE = re.compile(rb"""(?>[ \t]\#[^\n]*|'[^']*+'|"(?>[^"\\]|\\.)*+"|\\.|[^\n])*+""", re.DOTALL)
 # Valid bash that the grammar refuses, and a spelling with the same meaning.
@@ -27,6 +25,8 @@ _RESPELLINGS = [
     (re.compile(rb"((?:^|[;&|(\n]) ?)(?=\{[^\s{}]{0,256},)"), rb"\1''"),
     (re.compile(rb"\b(for \w{1,64}) do\b"), rb"\1; do"),
     (re.compile(rb"(?<=\d)<>"), b">"),
+    # A replacement's value is unknown anyway. This one can hold no command, and leaves the quoting as it was.
+    (re.compile(rb"""((?<![\\$])\$\{\w{1,64}/)(?>\$'\\[a-z]'|[^'"`$\\(){}\n;&|]){1,256}+\}"""), rb"\1x}"),
 ]
 
 
@@ -53,10 +53,8 @@ def parse_bash(reader: Reader, text: str) -> tuple[bytes, Node]:
     """The respelled text and its tree. Here-documents move to `reader.documents`."""
     if "\r\n" in text and ("\\\r\n" in text or ("<<" in text and text.count("\r\n") != text.count("\n"))):
         reader.doubt("its carriage returns change where a line or a here-document ends")
-    if "\\\n" in text and _MISREAD_CONTINUATION.search(text):
-        reader.doubt("a line is continued inside an expansion or an escape")
     text = _NOT_A_SPACE.sub(UNKNOWN, text.replace("\r\n", "\n"))
-    source = _MISREAD_LINE_START.sub("\n ", text).encode(errors="replace")
+    source = text.encode(errors="replace")
     root, position = parse_as_written(reader, source), 0
     while match := _MISREAD_OPERATOR.search(source, position):
         position = match.end()
@@ -73,9 +71,11 @@ def parse_bash(reader: Reader, text: str) -> tuple[bytes, Node]:
 
 def _respell_operator(reader: Reader, source: bytes, root: Node, match: re.Match[bytes]) -> bytes | None:
     start, end = match.span()
+    if match[0] == b"\n" or (match[0] == b"$" and source.startswith(b"\\", end)):
+        return _respell_backslash(reader, source, root, end)
     if match[0].endswith(b"#"):  # after an escaped space or line end, # may be part of a word
         comment = root.descendant_for_byte_range(end - 1, end)
-        is_in_a_word = match[0][1:2] != b"\n" or not source[start - 1 : start].isspace()
+        is_in_a_word = match[0][1:2] != b"\n" or source[max(0, start - 1) : start].strip()
         if comment and comment.type == "comment" and comment.start_byte == end - 1 and is_in_a_word:
             reader.doubt("a # follows an escaped space")
         return None
@@ -90,6 +90,17 @@ def _respell_operator(reader: Reader, source: bytes, root: Node, match: re.Match
     if match[0] == b"<<<":
         return source[:start] + b"<" + HERE_STRING.encode() + source[end:].lstrip(b" \t")
     return _lift_document(reader, source, start, end)
+
+
+def _respell_backslash(reader: Reader, source: bytes, root: Node, position: int) -> bytes | None:
+    """For a backslash after a `$`, or at the start of a line, which the grammar joins to the line before."""
+    node = root.descendant_for_byte_range(position, position + 1)
+    before = source[max(0, position - 3) : position]
+    if node and (node.type == "raw_string" or (node.type == "string_content" and before.endswith(b"\n"))):
+        return None
+    if re.search(rb"(?:\$|\S\\\n)\Z", before):
+        reader.doubt(_CONTINUED)
+    return source[:position] + b" " + source[position:]
 
 
 def _lift_document(reader: Reader, source: bytes, start: int, end: int) -> bytes | None:
@@ -108,6 +119,8 @@ def _lift_document(reader: Reader, source: bytes, start: int, end: int) -> bytes
     if not last_line:
         reader.doubt("a here-document has no end")
     body_end, resume = last_line.span() if last_line else (len(source), len(source))
+    if name == delimiter[1] and b"$\\\n" in source[rest.end() : body_end]:
+        reader.doubt(_CONTINUED)
     reader.documents.append((source[rest.end() + 1 : body_end].decode(errors="replace"), name != delimiter[1]))
     redirection = f"<{DOCUMENT}{len(reader.documents) - 1} ".encode()
     return source[:start] + redirection + rest[0] + source[resume:]

@@ -4,13 +4,14 @@ import re
 
 _STRING = r"""(?:"(?>[^"\\\n]|\\.){0,4096}+"|'(?>[^'\\\n]|\\.){0,4096}+'|`[^`\n]{0,4096}+`)"""
 _HOME = r"""(?:(?:Path\.home|os\.homedir)\(\)|Dir\.home|process\.env\.HOME|os\.environ\[["']HOME["']\])"""
+_HERE = r"(?:os\.getcwd|cwd|Path\.cwd|process\.cwd)\(\)|Dir\.pwd"
 _OPENING = r"\s{0,40}\(\s{0,40}(?:(?:os\.path\.)?(?:expanduser|Path)\()?[rbf]?"
 _RUNS = re.compile(
     r"(?:\b(?:system|[Pp]open|execSync|shell_exec|passthru|getoutput)|(?:subprocess|sp|child_process['\"]?\)?)\.\w+)"
     rf"(?:{_OPENING}| )(?:(?P<line>{_STRING})|\[(?P<words>(?:\s*+{_STRING}\s*+,?){{1,64}}))"
 )
 _DELETES = re.compile(
-    rf"\b(?:rmtree|rm_rf|rm_r|rmSync|rmdirSync|remove_tree){_OPENING}(?:(?P<path>{_STRING})|{_HOME}\))"
+    rf"\b(?:rmtree|rm_rf|rm_r|rmSync|rmdirSync|remove_tree){_OPENING}(?:(?P<path>{_STRING})|{_HOME}\)|(?P<here>{_HERE})\s*[,)])"
 )
 _OPENS = re.compile(
     r"\b(?P<call>open|Path|expanduser|(?:read|write|append)File(?:Sync)?|File\.(?:read|write)|file_get_contents|copy)"
@@ -37,7 +38,8 @@ def commands_in(code: str) -> list[str | list[str]]:
     found: list[str | list[str]] = [
         _value(match["line"]) if match["line"] else _values(match["words"]) for match in _RUNS.finditer(code)
     ]
-    return found + [["rm", "-r", _value(match["path"] or "'~'")] for match in _DELETES.finditer(code)]
+    trees = [match["path"] or ("'.'" if match["here"] else "'~'") for match in _DELETES.finditer(code)]
+    return found + [["rm", "-r", _value(tree)] for tree in trees]
 
 
 def files_in(code: str) -> list[tuple[str, bool]]:

@@ -62,6 +62,7 @@ class Command:
 @dataclass(slots=True)
 class Script:
     commands: list[Command] = field(default_factory=list)  # all of them, nested ones too
+    text: str = ""  # as given
     problem: str | None = None  # why the commands may not be all that would run
     is_past_a_limit: bool = False
     forks_endlessly: bool = False

@@ -10,6 +10,7 @@ from egressguard.shell.inline import files_in
 from egressguard.shell.model import Command, locate
 from egressguard.shell.options import Options, words
 from egressguard.shell.reader import CHANGE_FOLDER
+from egressguard.shell.settings_files import holds_secret_settings, is_template
 from egressguard.shell.wrappers import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS
 
 
@@ -31,6 +32,7 @@ _ONLY_NAMES = CHANGE_FOLDER | words("""
     get-childitem gci test-path get-item resolve-path ssh-add ssh-keygen ssh-copy-id sha256sum shasum md5sum
     venv virtualenv
 """)
+_VERBS_ON_NAMES = {"uv venv", "direnv allow", "direnv deny"}
 _SEARCHERS = words("grep egrep fgrep zgrep rg ag ack")
 _EDITORS = words("sed gsed awk gawk jq yq")
 _EDITOR_OPTIONS = words("-f --file -F -v")
@@ -57,6 +59,7 @@ _SHORT_TEXT_OPTIONS = {
     "zip": "-x",
     "diff": "-x",
     "dotenv": "-e -f",
+    "env-cmd": "-f --file",
     "ssh": " ".join(SSH_OPTIONS),
     "scp": "-i -o -F -P -J",
     "sftp": "-i -o -F -P -J",
@@ -84,7 +87,6 @@ _OUTPUT_OPTIONS = {
     "sort": ("-o", "--output"),
     "unzip": ("-d",),
 }
-_TEMPLATE = re.compile(r"[._-](?:example|sample|template|tmpl|tpl|dist|defaults?)$")
 _SENDS_A_FILE = re.compile(r"(?:[\w.\[\]-]*(?:=[@<]|@)|file://(?:localhost)?|(?:if|[\w.-]+)=(?=[~/.]))([^;]+)")
 _ATTACHED_FILE = tuple(f"-{letter}{start}" for letter in "dFT" for start in "@~/.")
 _WEB_ADDRESS = re.compile(r"(?i)https?://(?!.*/\.\./)")
@@ -152,7 +154,7 @@ def _named(command: Command) -> Iterator[FileAccess]:
     if program in _SEARCHERS or program in _EDITORS:
         yield from _after_a_pattern(program, arguments)
         return
-    if program in _ONLY_TEXT or program in _ONLY_NAMES or command.argv[:2] == ["uv", "venv"]:
+    if program in _ONLY_TEXT or program in _ONLY_NAMES or " ".join(command.argv[:2]) in _VERBS_ON_NAMES:
         return
     if command.dialect == "powershell" and (call := _FILE_METHOD.search(command.written)):
         texts = [inner.stdin or inner.argv[0] for inner in command.substitutions if inner.argv]
@@ -240,7 +242,7 @@ def _copied(command: Command, named: list[str]) -> Iterator[FileAccess]:
     sources = [word for word in named if word != target]
     if command.program in ("scp", "rsync"):
         target, *sources = [re.sub(r"^[^/:]{2,}:", "", word) for word in (target, *sources)]
-    if len(sources) == 1 and _TEMPLATE.search(sources[0]) and posixpath.basename(target).startswith(".env"):
+    if len(sources) == 1 and is_template(sources[0]) and holds_secret_settings(target):
         return  # starting a settings file from its template shows no secret
     yield FileAccess(target, True)
     for source in sources:

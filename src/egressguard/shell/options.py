@@ -49,7 +49,9 @@ class Options:
         return [value for name, value in self.pairs if name in names and value is not None]
 
 
-_KUBERNETES = "-n --namespace --context --cluster --kubeconfig --kube-context -s --server --user --as --token"
+_KUBERNETES = (
+    "-n --namespace --context --cluster --kubeconfig --kube-context -s --server --user --as --token -o --output"
+)
 _CONTAINERS = "-H --host -c --context --config -l --log-level"
 # The options that come before a subcommand and take a value.
 GLOBAL_OPTIONS = {

@@ -172,7 +172,7 @@ def output_of(command: Command) -> str | None:
         return command.folder or "."
     if program in ("which", "realpath", "readlink", "command"):
         return next(iter(Options(arguments).operands), UNKNOWN)
-    if program == "ls" and (globs := [word for word in arguments if "*" in word]):
+    if program == "ls" and (globs := [word for word in Options(arguments).operands or ["*"] if "*" in word]):
         return "\n".join([UNKNOWN, *globs])  # a folder's entries would come without their path
     if program == "find" and not any(word.startswith(("-exec", "-printf")) for word in arguments):
         return "\n".join(found_by(arguments))

@@ -57,6 +57,7 @@ _NESTING = (
 )
 _RUNNERS = words("""
     uv:run poetry:run pdm:run pipenv:run hatch:run pipx:run conda:run bundle:exec pnpm:exec pnpm:dlx npm:exec yarn:dlx
+    yarn:exec bun:x
 """)
 _RUNNER_OPTIONS = words("--with --python -p --extra --group --package --project --env-file -n --name --spec")
 
@@ -293,7 +294,9 @@ def find_roots(arguments: list[str]) -> list[str]:
     return roots or ["."]
 
 
-_FIND_FILTER = re.compile(r"-(?:i?(?:name|path|regex|wholename)|[acm](?:time|min)|newer\w*|size|empty|user|perm|xtype)")
+_FIND_FILTER = re.compile(
+    r" -(?:i?(?:l?name|path|regex|wholename)|[acm](?:time|min)|newer\w*|size|empty|user|perm|xtype|type [lps]) "
+)
 
 
 def found_by(arguments: list[str]) -> list[str]:
@@ -304,8 +307,8 @@ def found_by(arguments: list[str]) -> list[str]:
         if word in ("-name", "-iname") and (index == 0 or arguments[index - 1] not in ("-not", "!"))
         if "-prune" not in arguments[index + 2 : index + 3]
     ]
-    if not names and any(map(_FIND_FILTER.fullmatch, arguments)):
-        names = [UNKNOWN]
+    if not names and _FIND_FILTER.search(" ".join(["", *arguments, ""])):
+        names = [f"?{UNKNOWN}"]  # some name, which is not empty
     return [f"{root.rstrip('/')}/{name}" for root in find_roots(arguments)[:8] for name in names[:8] or ["*"]]
 
 

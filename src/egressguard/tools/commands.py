@@ -116,13 +116,13 @@ def _judge_script(engine: Engine, judgement: Judgement, script: Script) -> None:
             judgement.note(f"command: {' '.join(command.argv)}".replace(UNKNOWN, "(unknown)"))
         judgement.raise_risk(command_risk(command))
         if can_destroy(command.program) and not only_asks_for_help(command):
-            findings += judge_destruction(command, engine.root)
+            findings += judge_destruction(command, script, engine.root)
         if _may_touch_a_place(engine, command):
             _judge_files(engine, judgement, command)
         for destination in destinations(command):
             judge_destination(engine, judgement, destination)
         if may_be_risky(command) and not only_asks_for_help(command):
-            findings += judge_command(command)
+            findings += judge_command(command, script, engine.root)
 
 
 def _may_touch_a_place(engine: Engine, command: Command) -> bool:
@@ -136,6 +136,6 @@ def _judge_files(engine: Engine, judgement: Judgement, command: Command) -> None
         if engine.is_root_ordinary and not may_name_a_place(path):
             continue
         place = Place.of(path, engine.root)
-        judgement.findings += judge_file(path, place, writes=writes)
+        judgement.findings += judge_file(path, place, engine.root, writes=writes)
         if path.startswith(("/", "..")) and not path.startswith(engine.root) and place.is_system:
             judgement.raise_risk(Severity.CRITICAL)

@@ -69,7 +69,7 @@ def _judge_arguments(engine: Engine, judgement: Judgement, tool: Tool, arguments
         _judge_path(engine, judgement, tool, locate(path, folder))
     for path in targets.possible_paths:
         place = Place.of(locate(path, folder), engine.root)
-        findings += judge_file(path, place, writes="write" in tool.capabilities)
+        findings += judge_file(path, place, engine.root, writes="write" in tool.capabilities)
     parsed = [text for text in targets.urls if judge_url(engine, judgement, tool, text, arguments)]
     if tool.is_remote:
         for text in targets.possible_urls + targets.hosts:
@@ -93,9 +93,11 @@ def _judge_path(engine: Engine, judgement: Judgement, tool: Tool, path: str) -> 
     judgement.subjects.append((tool.name, resource))
     for spelling in dict.fromkeys([path.strip(), resource.path]):  # a link's own name, and its target
         place = Place.of(spelling, engine.root)
-        judgement.findings += judge_file(path, place, writes="write" in tool.capabilities)
+        judgement.findings += judge_file(path, place, engine.root, writes="write" in tool.capabilities)
         if tool.deletes and place.is_vital:
             judgement.findings.append(finding("destructive_command", f"it deletes {path}", "path"))
+        elif tool.deletes and place.covers(Place.of(".", engine.root)):
+            judgement.findings.append(finding("risky_command", f"it deletes {path}, and so the project", "path"))
         if place.is_system and not _is_inside(resource):
             judgement.raise_risk(Severity.CRITICAL)
 

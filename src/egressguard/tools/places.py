@@ -9,6 +9,7 @@ from typing import Self
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN
 from egressguard.shell.options import words
+from egressguard.shell.settings_files import holds_secret_settings
 from egressguard.tools.credential_files import CREDENTIAL_FILES
 
 _HOME = re.compile(r"^(?:~[\w.-]*|\$\{?home\}?|%userprofile%|/root|(?:[a-z]:)?/(?:home|users)/[^/]+)(?=/|$)")
@@ -16,6 +17,7 @@ _DRIVE = re.compile(r"^(?:/mnt|/cygdrive)?/([a-z])(?=/|$)")
 _ABSOLUTE = re.compile(rf"/|[a-z]:|{UNKNOWN}")
 _GLOB = re.compile(r"[*?\[]")
 _MAX_LENGTH = 4096
+_SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/")
 
 _CREDENTIALS = re.compile(
     "(?:{})$".format("|".join(item.pattern for item in CREDENTIAL_FILES if item.only_there))
@@ -33,8 +35,6 @@ _OTHER_CREDENTIALS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _CREDENTIALS_AT_HOME = words("~/.azure ~/.docker")
-_DOTENV = re.compile(r"\.env(?:[._-][^/]*|\*)?")
-_NOT_DOTENV = re.compile(r"[._-](?:example|sample|template|tmpl|tpl|dist|defaults?|schema|md|ts|js)(?:\.|$)")
 _STARTUP = re.compile(
     r"""/(?:
         \.(?:bashrc|bash_profile|bash_login|bash_logout|bash_aliases|profile|zshrc|zshenv|zprofile|zlogin|kshrc|cshrc)
@@ -56,7 +56,9 @@ _SYSTEM_STARTUP = re.compile(
 # What a glob is tried against. Each ends a path.
 _GLOB_TARGETS = [
     target.split("/")
-    for target in words(".ssh/id_rsa .ssh/id_ed25519 .ssh/id_ecdsa id_rsa id_ed25519 .aws etc/shadow .env .env.local")
+    for target in words(
+        ".ssh/id_rsa .ssh/id_ed25519 .ssh/id_ecdsa id_rsa id_ed25519 .aws etc/shadow .env .env.local .envrc"
+    )
     | {
         item.path[2:].lower().rstrip("*")
         for item in CREDENTIAL_FILES
@@ -65,6 +67,7 @@ _GLOB_TARGETS = [
 ]
 _GLOB_NAMES = {target[-1] for target in _GLOB_TARGETS}
 _MAX_GLOB_LENGTH = 63
+_EVERYTHING = words("* ** .* *.* .[!.]* .[^.]* .??* ..?* ?*")
 _VITAL = re.compile(
     r"""~? | /(?:bin|boot|dev|etc|home|lib\w*|opt|proc|sbin|srv|sys|usr|var|mnt|media|users|system|library|applications)
     | /usr/(?:s?bin|lib\w*|local|share) | /var/lib | /private(?:/etc|/var)? | /volumes
@@ -73,7 +76,9 @@ _VITAL = re.compile(
 )
 _TOP_FOLDERS = words("/bin /boot /dev /etc /home /lib /opt /sbin /srv /usr /var /users /system")  # for globs
 _PRECIOUS = re.compile(
-    r"~/(?:documents|desktop|pictures|library|\.config|\.local)|/(?:etc|boot|s?bin|usr/s?bin)/.*|.*/\.git"
+    r"~/(?:documents|desktop|pictures|library|\.config|\.local)"
+    r"|~/(?:projects?|code|src|source(?:/repos)?|repos|work|workspaces?|dev|developer|git|github|sites)"
+    r"|/(?:etc|boot|s?bin|usr/s?bin)/.*|.*/\.git"
     r"|/var/(?:log|www|lib/(?:mysql|postgresql|docker))|[a-z]:/windows/(?!temp).*"
 )
 _SYSTEM = re.compile(r"(?:/private)?/(?:etc|boot|s?bin|lib\w*|usr|sys|proc|system|var/lib)(?:/|$)|[a-z]:/windows|/$")
@@ -81,7 +86,7 @@ _DISK = re.compile(r"/dev/(?:(?:[shv]|xv)d[a-z]|nvme\d|mmcblk\d|r?disk|md\d|dm-\
 
 # How each hidden name in the patterns above begins.
 _HIDDEN_STEMS = sorted(
-    words("bash cshrc env git kshrc profile tcshrc xinitrc xprofile z")
+    words("bash cshrc dev env git kshrc profile tcshrc xinitrc xprofile z")
     | {re.split(r"\W", item.path[3:])[0] for item in CREDENTIAL_FILES if item.path.startswith("~/.")}
 )
 # Every relative path that a pattern above can match, below an ordinary folder, has one of these in it.
@@ -96,8 +101,8 @@ _MARKS = re.compile(
     re.VERBOSE,
 )
 _STEMS = words("""
-    file: id_ ssh_host netrc credentials shadow passwd private kubernetes environ secrets keychains launch system32
-    startup login powershell physicaldrive huggingface rancher
+    file: id_ ssh_host netrc credentials shadow passwd private kubernetes environ keychains launch system32
+    startup login powershell physicaldrive huggingface rancher .env .tfstate secret .key adminsdk account
 """)
 _SYSTEM_FOLDER = re.compile(r"/$|/(?:etc|private|var|usr|lib|dev|boot|s?bin|sys|proc)|[a-z]:")
 
@@ -140,7 +145,7 @@ class Place(str):
     def whole(self) -> str:
         """The folder that this path empties: `/usr/*` is all of `/usr`."""
         parts = self.rstrip("/").split("/")
-        while parts and parts[-1] in ("*", "**", ".*", "*.*", ".[!.]*"):
+        while parts and parts[-1] in _EVERYTHING:
             parts.pop()
         return "/".join(parts)
 
@@ -154,6 +159,15 @@ class Place(str):
     @property
     def is_precious(self) -> bool:
         return bool(_PRECIOUS.fullmatch(self.whole))
+
+    def covers(self, folder: "Place") -> bool:
+        """Whether this path or glob takes in all of that folder."""
+        parts = self.whole.replace("~", "/home/user", 1).split("/")
+        names = folder.replace("~", "/home/user", 1).split("/")
+        return len(parts) <= len(names) and all(
+            part == name or (len(part) <= _MAX_GLOB_LENGTH and fnmatch.fnmatchcase(name, part))
+            for part, name in zip(parts, names, strict=False)
+        )
 
     @property
     def is_system(self) -> bool:
@@ -169,14 +183,14 @@ def _tidy(path: str) -> str:
     return posixpath.normpath(text) if len(text) > _MAX_LENGTH else text
 
 
-def judge_file(path: str, place: Place, *, writes: bool) -> list[Finding]:
+def judge_file(path: str, place: Place, root: str, *, writes: bool) -> list[Finding]:
     """`path` is the spelling to show."""
     shown = path.replace(UNKNOWN, "*")
     names = [place, *_matched_by_glob(place)] if _GLOB.search(place) else [place]
     findings = []
     if place in _CREDENTIALS_AT_HOME or any(_CREDENTIALS.search(n) or _OTHER_CREDENTIALS.search(n) for n in names):
         findings.append(finding("credential_file", f"{shown} holds credentials", "path"))
-    elif any(map(_is_dotenv, names)):
+    elif any(map(holds_secret_settings, names)) and not (writes and _is_new_scratch_file(path, root)):
         findings.append(finding("dotenv_file", f"{shown} is a settings file that may hold secrets", "path"))
     if writes and (_STARTUP.search(place) or _SYSTEM_STARTUP.match(place)):
         findings.append(finding("persistence", f"what is written to {shown} outlasts this task", "path"))
@@ -185,9 +199,14 @@ def judge_file(path: str, place: Place, *, writes: bool) -> list[Finding]:
     return findings
 
 
-def _is_dotenv(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    return bool(_DOTENV.fullmatch(name)) and not _NOT_DOTENV.search(name) and " " not in name
+def _is_new_scratch_file(path: str, root: str) -> bool:
+    """Writing one shows no secret and replaces none."""
+    if not path.startswith(_SCRATCH) or _GLOB.search(path) or UNKNOWN in path or "\0" in path:
+        return False
+    real = os.path.realpath(path.encode(errors="replace").decode())
+    project = os.path.realpath(root) + "/"
+    is_in_project = real.startswith(project) and project not in _SCRATCH
+    return real.startswith(_SCRATCH) and not is_in_project and not os.path.lexists(real)
 
 
 def _matched_by_glob(place: Place) -> list[str]:

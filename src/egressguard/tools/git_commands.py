@@ -1,0 +1,91 @@
+"""The git commands that lose history or uncommitted work."""
+
+import re
+
+from egressguard.shell import UNKNOWN, Command, Script
+from egressguard.shell.model import locate
+from egressguard.shell.options import Options, words
+from egressguard.tools.places import Place
+
+GIT_VERBS = words("""
+    push reset clean filter-branch filter-repo stash reflog restore checkout switch checkout-index read-tree rm apply
+    credential credential-store credential-cache credential-osxkeychain credential-manager credential-libsecret
+""")
+_SHARED_BRANCH = re.compile(r"(?:.*:)?(?:refs/heads/)?(?:main|master|trunk|develop|release.*|prod.*)")
+# From this folder or the top down. Exclusions alone mean all the rest.
+_EVERY_PATH = re.compile(r"(?::/:?|:\((?:top|glob|,)+\))?(?:(?:\.\.?|\*\*?)(?:/|$))*")
+_EXCLUSION = re.compile(r":(?:[!^]|\(exclude)")
+
+
+def risk_of_git(command: Command, script: Script, root: str) -> str | None:
+    arguments = command.verb
+    verb = arguments[0] if arguments else ""
+    options = Options(arguments[1:], ("-o", "--push-option", "-e", "--exclude", "-s", "--source", "-b", "-B"))
+    if verb in ("push", "clean", "reflog", "rm", "filter-repo") and options.has("-n", "--dry-run"):
+        return None
+    if verb == "push":
+        if options.has("-f", "--force", "--mirror") or any(word.startswith("+") for word in options.operands):
+            return "a forced push overwrites remote history"
+        if options.abbreviates("--force-with-lease", 9) and any(map(_SHARED_BRANCH.fullmatch, options.operands[1:])):
+            return "a forced push overwrites a shared branch"
+        if options.has("-d", "--delete", "--prune") or any(word.startswith(":") for word in options.operands):
+            return "the push deletes a remote ref"
+    if verb == "reset" and options.abbreviates("--hard", 4):
+        return "git reset --hard discards uncommitted work"
+    if _overwrites_every_file(verb, options, command, root):
+        return f"git {verb} discards all uncommitted work"
+    if arguments[:2] == ["stash", "drop"] and _was_just_stashed(command, script):
+        return "git stash drop discards the work that was just stashed"
+    if verb == "clean" and options.has("-f", "--force"):
+        return "git clean deletes untracked files"
+    if verb in ("filter-branch", "filter-repo") or arguments[:2] in (["stash", "clear"], ["reflog", "expire"]):
+        return f"git {verb} discards history"
+    return None
+
+
+def _overwrites_every_file(verb: str, options: Options, command: Command, root: str) -> bool:
+    is_forced = options.has("-f", "--discard-changes") or options.abbreviates("--force", 5)
+    if options.has("-p", "--patch", "--ours", "--theirs", "--cached"):
+        return False
+    if verb == "restore":
+        only_unstages = options.has("-S", "--staged") and not options.has("-W", "--worktree")
+        return not only_unstages and _names_every_file(options.operands, command, root)
+    if verb == "checkout":
+        names_files = "--" in command.verb[:-1] or len(options.operands) > 1 + options.has("-b", "-B")
+        return (is_forced and not names_files) or _names_every_file(options.operands, command, root)
+    if verb == "rm":
+        return is_forced and _names_every_file(options.operands, command, root)
+    if verb == "apply":
+        return options.has("-R", "--reverse") and not options.has("--check") and _lists_all_changes(command)
+    if verb == "checkout-index":
+        return is_forced and options.has("-a", "--all") and not options.has("--prefix")
+    if verb == "read-tree":
+        return options.has("--reset") and options.has("-u")
+    return verb == "switch" and is_forced
+
+
+def _names_every_file(paths: list[str], command: Command, root: str) -> bool:
+    if paths and all(map(_EXCLUSION.match, paths)):
+        return True
+    if UNKNOWN in paths or "xargs" in command.wrappers:
+        return "--show-toplevel" in command.written or _lists_all_changes(command)
+    project = Place.of(".", root)
+    return any(
+        _EVERY_PATH.fullmatch(path[:256]) or Place.of(locate(path, command.folder), root).whole == project
+        for path in paths
+        if path
+    )
+
+
+def _lists_all_changes(command: Command) -> bool:
+    return any(
+        source.program == "git" and Options(source.verb).operands in (["diff"], ["diff", "HEAD"], ["ls-files"])
+        for source in command.piped_from + command.substitutions
+        if not any(word.startswith(("--diff-filter", "-d", "--deleted")) for word in source.verb)
+    )
+
+
+def _was_just_stashed(command: Command, script: Script) -> bool:
+    earlier = script.commands[: script.commands.index(command)]
+    stashes = [Options(item.verb[1:], ("-m", "--message")) for item in earlier if item.verb[:1] == ["stash"]]
+    return bool(stashes) and stashes[-1].operands in ([], ["push"], ["save"])
