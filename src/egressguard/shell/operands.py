@@ -87,7 +87,7 @@ _OUTPUT_OPTIONS = {
     "sort": ("-o", "--output"),
     "unzip": ("-d",),
 }
-_SENDS_A_FILE = re.compile(r"(?:[\w.\[\]-]*(?:=[@<]|@)|file://(?:localhost)?|(?:if|[\w.-]+)=(?=[~/.]))([^;]+)")
+_SENDS_A_FILE = re.compile(r"(?:[\w.\[\]-]*(?:=[@<]|@)|file://(?:localhost)?|[io]f=|[\w.-]+=(?=[~/.]))([^;]+)")
 _ATTACHED_FILE = tuple(f"-{letter}{start}" for letter in "dFT" for start in "@~/.")
 _WEB_ADDRESS = re.compile(r"(?i)https?://(?!.*/\.\./)")
 _SHOWS_A_PATCH = re.compile(r"-[a-z]*[puULc]|--(?:patch|unified|cc|word-diff|color-words|output|binary|.*diff)")

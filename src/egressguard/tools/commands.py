@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 
 from egressguard.core.decision import Severity, finding
-from egressguard.policy import CommandResource, Resource, resolve_path
-from egressguard.policy.ruleset import PUSH_TOOL
+from egressguard.policy import CommandResource, resolve_path
 from egressguard.shell import UNKNOWN, Command, Dialect, Script, parse, parse_code
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
 from egressguard.shell.operands import files
-from egressguard.shell.options import Options, words
+from egressguard.shell.options import words
 from egressguard.tools.capabilities import Tool
 from egressguard.tools.destructive import can_destroy, judge_destruction
+from egressguard.tools.effects import effects
 from egressguard.tools.engine import Engine, Judgement
 from egressguard.tools.network import judge_destination
 from egressguard.tools.places import Place, judge_file, may_name_a_place
@@ -50,7 +50,7 @@ def _add_subjects(engine: Engine, judgement: Judgement, tool: Tool, text: str, s
         if (command.writes or command.reads) and not command.elsewhere:
             redirections += _redirections(command)
         if not command.elsewhere:
-            judgement.side_effects += _effects(command, engine.root)
+            judgement.side_effects += effects(command, engine.root, judgement.deadline)
         if command.written:
             resource = CommandResource(command.written, tuple(command.readings))
             (judgement.side_effects if command.elsewhere else judgement.subjects).append((tool.name, resource))
@@ -59,19 +59,6 @@ def _add_subjects(engine: Engine, judgement: Judgement, tool: Tool, text: str, s
     if len(judgement.subjects) == known:
         judgement.subjects.append((tool.name, CommandResource(text.strip())))
     judgement.subjects += [(name, resolve_path(path, engine.root)) for name, path in redirections]
-
-
-def _effects(command: Command, root: str) -> Iterator[tuple[str, Resource]]:
-    """What the command does that other tools' rules speak of."""
-    for path, writes, deletes in files(command):
-        if (writes or deletes) and not path.startswith(UNKNOWN) and path not in DISCARDED and len(path) <= 4096:
-            resource = resolve_path(path.encode(errors="replace").decode(), root)
-            yield from [("fs.write", resource)] + [("fs.delete", resource)] * deletes
-    if command.program == "git" and command.verb[:1] == ["push"]:
-        options = Options(command.verb[1:], ("-o", "--push-option", "--repo", "--receive-pack", "--exec"))
-        for refspec in [] if options.has("-n", "--dry-run") else options.operands[1:]:
-            if (ref := refspec.rpartition(":")[2].lstrip("+")) not in ("HEAD", "@", "") and UNKNOWN not in ref:
-                yield PUSH_TOOL, f"refs/{ref}" if ref.startswith(("heads/", "tags/")) else ref
 
 
 def _windows_dialect(command: Command) -> Dialect | None:
