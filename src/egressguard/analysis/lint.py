@@ -16,7 +16,7 @@ _WRITING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
 
 
 class Problem(NamedTuple):
-    kind: str  # shadowed, dead, gap, public_suffix, any_method or unseen
+    kind: str  # shadowed, dead, gap, public_suffix, any_method, unseen or unscanned
     where: str
     message: str
 
@@ -38,7 +38,7 @@ def lint(policy: Policy) -> list[Problem]:
         problems += _open_hosts(policy.agents[role].allowed_domains, ruleset, f"role {role}, allowed_domains")
         for rule in ruleset.role_rules:
             problems += [*_dead(rule, [ruleset]), *_unseen(rule, policy)]
-    return problems
+    return [*problems, *_openings(policy)]
 
 
 def allows_a_local_tool(ruleset: Ruleset) -> bool:
@@ -105,6 +105,18 @@ def _unseen(rule: CompiledRule, policy: Policy) -> Iterator[Problem]:
         yield Problem("unseen", rule.label, message)
 
 
+def _openings(policy: Policy) -> Iterator[Problem]:
+    for entry in policy.tcp_hosts:
+        yield Problem("unscanned", "tcp_hosts", f"what is sent to {entry} is relayed unread")
+    if sandbox := policy.sandbox:
+        for port in sandbox.host_ports:
+            yield Problem("unscanned", "sandbox.host_ports", f"what is sent to the host's port {port} is not read")
+        for port in sandbox.publish:
+            yield Problem("unscanned", "sandbox.publish", f"what the command serves on port {port} is not read")
+        for path in sandbox.sockets:
+            yield Problem("unscanned", "sandbox.sockets", f"what is sent to the socket {path} is not read")
+
+
 def _gaps(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:
     if policy.default_action < Action.REVIEW:
         yield Problem("gap", "default_action", "every call that no rule matches is allowed")
@@ -129,7 +141,11 @@ def _gaps(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:
 
 
 def _wildcards(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:
-    lists = {"allowed_domains": policy.allowed_domains, "passthrough": policy.passthrough}
+    lists = {
+        "allowed_domains": policy.allowed_domains,
+        "passthrough": policy.passthrough,
+        "tcp_hosts": policy.tcp_hosts,
+    }
     lists |= {f"role {name}, allowed_domains": role.allowed_domains for name, role in policy.agents.items()}
     lists |= {f"credentials, {entry.placeholder_env}": entry.to for entry in policy.credentials}
     hosts = [(where, HostPattern.parse(entry).host) for where, entries in lists.items() for entry in entries]
@@ -145,7 +161,7 @@ def _unused_entries(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem
         findings = ruleset.adjust(ruleset.judge_destination(pattern.host, pattern.port))
         return next((item.message for item in findings if item.action is Action.BLOCK), None)
 
-    lists = {name: getattr(policy, name) for name in ("allowed_domains", "passthrough", "stream_uploads")}
+    lists = {name: getattr(policy, name) for name in ("allowed_domains", "passthrough", "tcp_hosts", "stream_uploads")}
     lists |= {"private_hosts": [entry for entry in policy.private_hosts if not HostPattern.parse(entry).network]}
     lists |= {"secrets.redact_for": policy.secrets.redact_for}
     lists |= {f"credentials, {entry.placeholder_env}": entry.to for entry in policy.credentials}

@@ -22,9 +22,9 @@ COMMANDS = {
     "verify": ("verify", "Check the audit trail's hash chain."),
     "learn": ("learn", "Draft the narrowest policy that allows recorded traffic."),
     "replay": ("replay", "List the recorded decisions that a policy would change."),
-    "token": ("token", "Print a signed session token."),
+    "token": ("token", "Print a session token, or a reviewer's link to the console."),
     "revoke": ("token", "Stop a session at once."),
-    "approvals": ("approvals", "List and answer requests that wait for review."),
+    "approvals": ("approvals", "List, answer and withdraw approvals."),
     "ca": ("ca", "Show and rotate the certificate authority."),
     "hook": ("hook", "Answer an agent's tool hook."),
 }

@@ -12,7 +12,13 @@ from typer import Option
 
 from egressguard.cli.options import KeysDir, State, StateDir, seconds
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.environment import ProxyAddress, client_environment, new_session, write_trust_files
+from egressguard.sandbox.environment import (
+    ProxyAddress,
+    client_environment,
+    default_trust_dir,
+    new_session,
+    write_trust_files,
+)
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys
 
@@ -38,7 +44,7 @@ def env(
         state.check_role(agent)
         session = session or new_session(agent)
     token = _token(state.keys_dir, session, agent, lifetime) if session else ""
-    trust_dir = (trust_dir or state.folder).absolute()
+    trust_dir = (trust_dir or default_trust_dir(state.folder)).absolute()
     write_trust_files(state.folder, trust_dir)
     variables = client_environment(ProxyAddress(host, port, session, token), trust_dir, os.environ)
     for name, value in {**variables, **runtime.placeholders}.items():

@@ -32,6 +32,9 @@ _OPTIONS: dict[str, Any] = {
     "workers": Annotated[int, Option(min=1, max=256, help="Processes that share the port.")],
     "store": StoreUrl,
     "admin": Annotated[str | None, Option(metavar="HOST:PORT", help="Serve the console and metrics here.")],
+    "admin_url": Annotated[
+        str | None, Option(metavar="URL", help="The console's address in links, behind a reverse proxy.")
+    ],
     "webhook": Annotated[str | None, Option(metavar="URL", help="Post blocks and pending approvals here.")],
     "max_buffered_bytes": Annotated[int, Option(min=1, help="Request bodies that one worker may hold at once.")],
     "max_client_connections": Annotated[int, Option(min=1, help="Connections from one address to one worker.")],

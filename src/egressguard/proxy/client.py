@@ -15,7 +15,7 @@ from egressguard.gate.gate import Gate, failure
 from egressguard.protocols.http import RequestHead, ResponseHead
 from egressguard.proxy.errand import Errand, Failed, Left
 from egressguard.proxy.exchange import Exchange, send_answer
-from egressguard.proxy.intake import Malformed, Tunnel, read_authority, read_connect, read_request, unreadable
+from egressguard.proxy.intake import Malformed, Tunnel, read_authority, read_request, read_tunnel, unreadable
 from egressguard.proxy.origins import Origins
 from egressguard.proxy.relay import Relay
 from egressguard.proxy.wire.handshake import Established, Handshake, TlsFailure, server_name
@@ -92,7 +92,7 @@ class Client(Receiver):
     def enter(self, tunnel: Tunnel, early: bytes) -> None:
         """From here on, the connection carries what is meant for that host."""
         self._tunnel, self._opening_until = tunnel, time.monotonic() + _OPENING_SECONDS
-        self.link.receiver = self
+        self.link.receiver, self.has_spoken = self, True
         if early:
             self.received(early)
 
@@ -108,7 +108,7 @@ class Client(Receiver):
             with suppress(ValueError):  # the handshake reports it
                 is_whole, sni = server_name(opening)
                 if is_whole:
-                    self._relay(tunnel, opening, sni)
+                    self._relay(tunnel, opening, _name_faults(tunnel, sni), is_tls=True)
                     return
                 if len(opening) <= MAX_REQUEST_HEAD_BYTES:
                     self._opening = opening
@@ -148,7 +148,7 @@ class Client(Receiver):
 
     def _connect(self, stream: Stream, head: RequestHead) -> None:
         try:
-            tunnel = read_connect(head)
+            tunnel = read_tunnel(head.authority, head.fields)
             self._gate.admit_connect(Arrival(self.address, tunnel.labels, tunnel.as_request()))
         except Malformed as error:
             self.on_malformed(unreadable(str(error)), stream)
@@ -175,17 +175,11 @@ class Client(Receiver):
         if outcome.early:
             connection.received(outcome.early)
 
-    def _relay(self, tunnel: Tunnel, early: bytes, sni: str | None) -> None:
-        self._opening_until, named = None, None
-        with suppress(Malformed):
-            named = read_authority(sni.encode()).host if sni else None
-        # RFC 6066 section 3: an address is not sent as a server name.
-        agree = named == tunnel.host or (sni is None and is_address(tunnel.host))
-        cause = "a passthrough host's TLS server name must be the host of its CONNECT"
-        faults = [] if agree else [finding("egress_name_mismatch", cause, "host")]
+    def _relay(self, tunnel: Tunnel, early: bytes, faults: list[Finding], *, is_tls: bool) -> None:
+        self._opening_until = None
         arrival = self._unless_overloaded(Arrival(self.address, tunnel.labels, tunnel.as_request(), faults))
         stream = RawStream(self.link, early, stays_half_open=True)
-        Relay(self._gate, self._services.origins, arrival, self.errands, stream).start()
+        Relay(self._gate, self._services.origins, arrival, self.errands, stream, is_tls=is_tls).start()
 
     def _unless_overloaded(self, arrival: Arrival) -> Arrival:
         return arrival._replace(faults=[self.overload]) if self.overload else arrival
@@ -200,3 +194,14 @@ class Client(Receiver):
     def _answer(self, stream: Stream, refusal: Refusal) -> None:
         send_answer(stream, refusal_answer(refusal, tunnelled=self._tunnel is not None))
         stream.release()
+
+
+def _name_faults(tunnel: Tunnel, sni: str | None) -> list[Finding]:
+    named = None
+    with suppress(Malformed):
+        named = read_authority(sni.encode()).host if sni else None
+    # RFC 6066 section 3: an address is not sent as a server name.
+    if named == tunnel.host or (sni is None and is_address(tunnel.host)):
+        return []
+    cause = "a passthrough host's TLS server name must be the host of its CONNECT"
+    return [finding("egress_name_mismatch", cause, "host")]

@@ -74,11 +74,11 @@ def split_labels(fields: Fields) -> tuple[Fields, dict[str, str]]:
     return forwarded, header_map(labels)
 
 
-def read_connect(head: RequestHead) -> Tunnel:
-    host, port, typed_host = read_authority(head.authority)
+def read_tunnel(authority: bytes, fields: Fields = ()) -> Tunnel:
+    host, port, typed_host = read_authority(authority)
     if port is None:
         raise Malformed("a CONNECT needs a port")
-    return Tunnel(host, port, typed_host, split_labels(head.fields)[1])
+    return Tunnel(host, port, typed_host, split_labels(fields)[1])
 
 
 def read_request(client: str, head: RequestHead, tunnel: Tunnel | None) -> Arrival:

@@ -36,13 +36,13 @@ def authority(host: str, port: int) -> str:
 class Resolver:
     def __init__(self, static: Iterable[str] = ()) -> None:
         self._static = [_static_entry(entry) for entry in static]
-        self._known = lru_cache(_CACHE_NAMES)(self._without_dns)
+        self.known = lru_cache(_CACHE_NAMES)(self._without_dns)
         self._cache: dict[str, tuple[float, asyncio.Future[tuple[str, ...]]]] = {}
         self._under_way: Counter[Hashable] = Counter()
 
     async def resolve(self, host: str, owner: Hashable = None) -> tuple[str, ...]:
         """The host's addresses. Raises OSError with a message for the client."""
-        if (known := self._known(host)) is not None:
+        if (known := self.known(host)) is not None:
             return known
         expires, lookup = self._cache.get(host, (0, None))
         if lookup is None or expires < time.monotonic():

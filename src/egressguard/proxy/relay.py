@@ -14,9 +14,11 @@ _DENIED_ALERT = b"\x15\x03\x03\x00\x02\x02\x31"  # a fatal access_denied, RFC 84
 
 
 class Relay(Errand):
-    def __init__(self, gate: Gate, origins: Origins, arrival: Arrival, errands: set[Errand], client: RawStream) -> None:
+    def __init__(
+        self, gate: Gate, origins: Origins, arrival: Arrival, errands: set[Errand], client: RawStream, *, is_tls: bool
+    ) -> None:
         super().__init__(gate, arrival, errands)
-        self._origins, self._client = origins, client
+        self._origins, self._client, self._is_tls = origins, client, is_tls
         self._origin: RawStream | None = None
 
     async def serve(self, call: Call) -> None:
@@ -44,7 +46,7 @@ class Relay(Errand):
             origin.send_end()
 
     def tell(self, outcome: Refusal | Failed | Left, inspectors: Sequence[Inspector]) -> None:
-        if isinstance(outcome, Refusal) and self._origin is None:
+        if isinstance(outcome, Refusal) and self._origin is None and self._is_tls:
             self._client.send(_DENIED_ALERT)
 
     def release(self) -> None:

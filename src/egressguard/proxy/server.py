@@ -46,13 +46,14 @@ def serve(
     settings: Settings,
     *,
     listener: socket.socket | None = None,
+    handovers: socket.socket | None = None,
     on_ready: Callable[[], None] | None = None,
     monitoring: Monitoring | None = None,
 ) -> None:
     """Run until SIGTERM or SIGINT. A UsageError comes before anything is accepted."""
     setup = Setup.prepare(settings)
     with listener or bind(settings.listen) as listening:
-        _Server(setup, listening, monitoring, on_ready).run()
+        _Server(setup, listening, handovers, monitoring, on_ready).run()
 
 
 def announce_reload(setup: Setup) -> None:
@@ -66,18 +67,23 @@ def announce_reload(setup: Setup) -> None:
 
 class _Server:
     def __init__(
-        self, setup: Setup, listener: socket.socket, monitoring: Monitoring | None, on_ready: Callable[[], None] | None
+        self,
+        setup: Setup,
+        listener: socket.socket,
+        handovers: socket.socket | None,
+        monitoring: Monitoring | None,
+        on_ready: Callable[[], None] | None,
     ) -> None:
         self._setup = setup
         self._settings = setup.settings
-        self._listener = listener
+        self._listener, self._handovers = listener, handovers
         self._monitoring = monitoring
         self._on_ready = on_ready
         self._address: tuple[str, int] = listener.getsockname()[:2]
         self._pid = os.getpid()
 
     def run(self) -> None:
-        self._setup.publish(self._address, self._pid)
+        self._publish()
         gc.freeze()  # what start-up made lives for good, so collections need not visit it, nor workers copy it
         if self._settings.workers == 1 and self._monitoring is None:
             uvloop.run(self._work(alone=True))
@@ -89,6 +95,10 @@ class _Server:
         supervisor.start()
         self._ready()
         supervisor.run(POLL_SECONDS)
+
+    def _publish(self) -> None:
+        link = self._monitoring.link if self._monitoring else None
+        self._setup.publish(self._address, self._pid, link and link.partition("#")[0])
 
     async def _work(self, *, alone: bool) -> None:
         monitoring = self._monitoring
@@ -106,6 +116,9 @@ class _Server:
             loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
         loop.add_signal_handler(signal.SIGHUP, worker.reload)
         server = await loop.create_server(worker.accept, sock=self._listener, backlog=socket.SOMAXCONN)
+        if self._handovers:
+            self._handovers.setblocking(False)
+            loop.add_reader(self._handovers, worker.take_over, self._handovers)
         upkeep = asyncio.create_task(worker.keep_up())
         if alone:
             self._ready()
@@ -148,7 +161,7 @@ class _Server:
     def _reloaded(self) -> None:
         announce_reload(self._setup)
         with suppress(OSError, UsageError):  # only `env` would miss a new placeholder
-            self._setup.publish(self._address, self._pid)
+            self._publish()
 
     def _child_died(self, child: Child, pid: int, status: int) -> None:
         if not child.is_worker:

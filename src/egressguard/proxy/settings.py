@@ -21,11 +21,15 @@ class Settings:
     workers: int = 1
     store: str | None = None
     admin: str | None = None
+    admin_url: str | None = None  # how people reach the console, where that is not at --admin
     webhook: str | None = None
     max_buffered_bytes: int = 512 * 1024 * 1024
     max_client_connections: int = 2048
     idle_timeout: float = 900
     drain_seconds: float = 30
     default_session: str | None = None  # for requests that carry no session, where the listener has one client
+    default_token: str | None = None  # that session's, which gives such requests its role
+    other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
+    given: "Settings | None" = None  # what the user asked for, where `run` has put the state and the policy elsewhere
     learning: bool = False  # open the host lists and keep the built-in rules
     quiet: bool = False  # print neither the greeting nor decisions

@@ -76,7 +76,7 @@ class Setup:
     def load_authority(self) -> Authority:
         return ensure_authority(self.settings.state_dir, self.keys_dir, self.settings.ca_cert, self.settings.ca_key)
 
-    def publish(self, address: tuple[str, int], pid: int) -> None:
+    def publish(self, address: tuple[str, int], pid: int, console: str | None = None) -> None:
         """Tell `env`, `token`, `log` and `approvals` how this proxy runs."""
         settings = self.settings
         Runtime(
@@ -87,6 +87,8 @@ class Setup:
             store=settings.store,
             audit_log=self.audit_path,
             placeholders=self.policy.current.secrets.placeholders,
+            console=console,
+            resolve=list(settings.resolve),
         ).save(settings.state_dir)
 
 

@@ -1,6 +1,7 @@
 """One process's share of the proxy: its gate, its clients, and their upkeep."""
 
 import asyncio
+import socket
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from egressguard.core.decision import finding
 from egressguard.core.errors import UsageError
 from egressguard.gate.budget import STALL_SECONDS, BodyBudget
 from egressguard.gate.callers import Callers
-from egressguard.gate.calls import Call, Refused
+from egressguard.gate.calls import Arrival, Call, Refused
 from egressguard.gate.gate import REVOKED, Gate
 from egressguard.gate.inspectors import INSPECTORS
 from egressguard.gate.live_policy import FileWatch
@@ -17,9 +18,11 @@ from egressguard.gate.recorder import Observer, Recorder, Viewer, describe, say
 from egressguard.gate.reviews import Reviews
 from egressguard.gate.scanning import Scans
 from egressguard.gate.shared import Shared
+from egressguard.proxy import handover
 from egressguard.proxy.client import Client, Services
 from egressguard.proxy.clients import Clients, room_for_clients
 from egressguard.proxy.errand import Errand, Failed
+from egressguard.proxy.intake import Malformed, read_tunnel, unreadable
 from egressguard.proxy.network import Surroundings
 from egressguard.proxy.origins import Origins
 from egressguard.proxy.setup import Setup
@@ -32,6 +35,7 @@ from egressguard.state.stores import open_store
 
 POLL_SECONDS = 0.2
 _MAX_IDLE_ORIGINS = 256
+_SANDBOX = "127.0.0.1"  # the address that a sandbox's other connections come from
 _EXPIRED = finding("identity_invalid", "the session's token has expired")
 
 
@@ -54,7 +58,7 @@ class Worker:
         self._gate = Gate(
             setup.policy,
             Callers(setup.keys.token, settings.default_session),
-            Surroundings(setup.resolver, own_ports),
+            Surroundings(setup.resolver, [*own_ports, *settings.other_own_ports]),
             shared,
             Reviews(approvals, shared),
             recorder,
@@ -73,11 +77,42 @@ class Worker:
         self._services = Services(self._gate, origins, Interception(setup.load_authority()))
         self._clients = Clients(settings.max_client_connections, observer.connections if observer else None)
         self._authority_files = FileWatch(self._services.interception.authority.watch)
+        self._adoptions: set[asyncio.Task[object]] = set()
         self._is_reload_asked = False
         self._show_policy()
 
     def accept(self) -> Link:
         return Client(self._services, self._clients.welcome).link
+
+    def take_over(self, channel: socket.socket) -> None:
+        """Serve what a sandbox has handed over as if each had come by CONNECT."""
+        try:
+            for authority, connection in handover.waiting(channel):
+                self._adopt(authority, connection)
+        except EOFError:
+            asyncio.get_running_loop().remove_reader(channel)
+
+    def _adopt(self, authority: bytes, connection: socket.socket | None) -> None:
+        try:
+            tunnel = read_tunnel(authority)
+        except Malformed as error:
+            self._gate.reject(Arrival(_SANDBOX, {}, None, [unreadable(str(error))]))
+            if connection:
+                connection.close()
+            return
+        if connection is None:
+            self._gate.reject(Arrival(_SANDBOX, {}, tunnel.as_request()))
+            return
+
+        def enter(client: Client) -> None:
+            self._clients.welcome(client)
+            if not client.link.is_closing:
+                client.enter(tunnel, b"")
+
+        loop = asyncio.get_running_loop()
+        task = loop.create_task(loop.connect_accepted_socket(lambda: Client(self._services, enter).link, connection))
+        self._adoptions.add(task)
+        task.add_done_callback(self._adoptions.discard)
 
     async def keep_up(self) -> None:
         """Run until cancelled. Each has its own loop, so that a slow store or a long policy delays nothing else."""

@@ -1,15 +1,18 @@
 """The variables that make common clients use a proxy and trust its CA."""
 
+import hashlib
 import os
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
 from egressguard.core.errors import UsageError
+from egressguard.state.roots import BUNDLE_VARIABLES, named_roots
 
 _CERTIFICATE = "ca.pem"
 BUNDLE = "bundle.pem"
@@ -18,22 +21,6 @@ JAVA_TRUST_STORE = "truststore.p12"
 # An IPv6 address in brackets or an IPv6 CIDR here crashes httpx.
 _DIRECT_HOSTS = "localhost,127.0.0.1,::1"
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "npm_config_proxy", "npm_config_https_proxy")
-_BUNDLE_VARIABLES = (
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "AWS_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "NPM_CONFIG_CAFILE",
-    "npm_config_cafile",
-    "CARGO_HTTP_CAINFO",
-    "CODEX_CA_CERTIFICATE",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "HTTPLIB2_CA_CERTS",
-    "NIX_SSL_CERT_FILE",
-)
 _JAVA_OPTION = re.compile(r"""(?:[^\s"']|"[^"]*"|'[^']*')+""")
 _REPLACED_JAVA_OPTION = re.compile(r"""["']?-D(?:https?\.(?:proxy|nonProxy)|javax\.net\.ssl\.trustStore)""")
 
@@ -66,7 +53,7 @@ def client_environment(proxy: ProxyAddress, trust_dir: Path, inherited: Mapping[
         **variables,
         "no_proxy": _DIRECT_HOSTS,
         "NO_PROXY": _DIRECT_HOSTS,
-        **dict.fromkeys(_BUNDLE_VARIABLES, str(trust_dir / BUNDLE)),
+        **dict.fromkeys(BUNDLE_VARIABLES, str(trust_dir / BUNDLE)),
         "GIT_HTTP_PROXY_AUTHMETHOD": "basic",  # git would otherwise send its session only after a 407
         "NODE_USE_ENV_PROXY": "1",
         "JAVA_TOOL_OPTIONS": _java_options(proxy, trust_dir / JAVA_TRUST_STORE, inherited.get("JAVA_TOOL_OPTIONS", "")),
@@ -93,12 +80,22 @@ def _java_quote(text: str) -> str:
     return '"' + text.replace('"', '"\'"\'"') + '"' if re.search(r"""[\s"']""", text) else text
 
 
+def default_trust_dir(state_dir: Path) -> Path:
+    """The state folder, unless this shell names a CA that the bundle there lacks."""
+    with suppress(OSError):  # `write_trust_files` reports it
+        if roots := named_roots((state_dir / BUNDLE).read_bytes()):
+            return state_dir / f"trust-{hashlib.sha256(b''.join(roots)).hexdigest()[:16]}"
+    return state_dir
+
+
 def write_trust_files(state_dir: Path, trust_dir: Path) -> None:
     """Put the proxy's certificates in `trust_dir`, as PEM and in the form that Java reads. The two may be one."""
     try:
         files = {name: (state_dir / name).read_bytes() for name in (_CERTIFICATE, BUNDLE)}
     except OSError as error:
         raise UsageError(f"can't read {error.filename}: {error.strerror}") from None
+    if trust_dir.resolve() != state_dir.resolve():
+        files[BUNDLE] += b"".join(named_roots(files[BUNDLE]))
     try:
         files[JAVA_TRUST_STORE] = _java_trust_store(files[BUNDLE])
     except ValueError:

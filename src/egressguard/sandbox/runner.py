@@ -123,6 +123,7 @@ class Run:
             audit_max_bytes=settings.audit_max_bytes if self.audit_log.is_relative_to(state) else sys.maxsize,
             drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
             default_session=self.session,
+            given=settings,
             quiet=True,
         )
 

@@ -1,14 +1,12 @@
 """The CA that signs the certificates which clients see, and its rotation."""
 
 import os
-import ssl
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import certifi
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -17,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from egressguard.core.errors import UsageError
 from egressguard.state.folder import write_whole
+from egressguard.state.roots import trusted_roots
 
 STAGES = ("current", "next", "previous")
 _LIFETIME = timedelta(days=5 * 365)
@@ -46,20 +45,10 @@ def ensure_authority(
         trusted = list(staged_certificates(keys_dir).values())
         authority = _load(current, current, [stage_file(keys_dir, stage) for stage in STAGES])
     ours = b"".join(certificate.public_bytes(Encoding.PEM) for certificate in trusted)
-    for name, content in (("ca.pem", ours), ("bundle.pem", system_roots().read_bytes().rstrip() + b"\n" + ours)):
+    for name, content in (("ca.pem", ours), ("bundle.pem", trusted_roots() + ours)):
         if not (state_dir / name).is_file() or (state_dir / name).read_bytes() != content:
             write_whole(state_dir / name, content, 0o644)
     return authority
-
-
-def system_roots() -> Path:
-    """In a shell that `env` has set up, SSL_CERT_FILE names our own bundle, which is no source of roots."""
-    paths = ssl.get_default_verify_paths()
-    for path in map(Path, filter(None, (paths.cafile, paths.openssl_cafile))):
-        is_ours = path.name == "bundle.pem" and path.with_name("ca.pem").exists()
-        if not is_ours and path.is_file() and path.stat().st_size:
-            return path
-    return Path(certifi.where())
 
 
 def stage_file(keys_dir: Path, stage: str) -> Path:

@@ -4,6 +4,7 @@ import ipaddress
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, cast
 
 from cryptography import x509
@@ -12,7 +13,8 @@ from OpenSSL import SSL
 
 from egressguard.core.errors import UsageError
 from egressguard.destinations import is_address
-from egressguard.state.ca import Authority, system_roots
+from egressguard.state.ca import Authority
+from egressguard.state.roots import trusted_roots
 
 _CACHED_HOSTS = 1024
 _OPENSSL: Any = SSL._lib  # type: ignore[attr-defined]  # pyOpenSSL has no wrapper for checking a host name
@@ -68,7 +70,9 @@ class Verification:
         self._context = _context(SSL.TLS_CLIENT_METHOD)
         self._context.set_verify(SSL.VERIFY_PEER)
         self._sessions: dict[tuple[str, int], SSL.Session] = {}
-        self._context.load_verify_locations(str(system_roots()))
+        with NamedTemporaryFile(buffering=0) as roots:  # pyOpenSSL loads a bundle only from a file
+            roots.write(trusted_roots())
+            self._context.load_verify_locations(roots.name)
         if extra_roots:
             try:
                 self._context.load_verify_locations(str(extra_roots))
