@@ -1,10 +1,18 @@
 """The heads of HTTP messages, and where a body's bytes go, whichever version of HTTP carries them."""
 
+import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+from urllib.parse import unquote
 
 Fields = Sequence[tuple[bytes, bytes]]
+
+
+def route_of(path: str) -> str:
+    """A path as the most lenient server reads it, so that no other spelling of a route goes unrecognised."""
+    return posixpath.normpath("/" + re.sub(r";[^/]*", "", unquote(path)).replace("\\", "/").lstrip("/"))
 
 
 @dataclass(slots=True)

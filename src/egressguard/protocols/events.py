@@ -1,0 +1,155 @@
+"""The framings that carry JSON events. Each event keeps the bytes that it came in, so it can go on unchanged."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from egressguard.content.errors import Unreadable
+
+_END_OF_EVENT = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
+_BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
+_BOM = b"\xef\xbb\xbf"
+_DECODER = json.JSONDecoder()
+
+
+def load(text: bytes | str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise Unreadable(f"{what} is cut off, nested too deeply or not valid JSON") from None
+
+
+def load_unambiguous(text: bytes | str, what: str) -> Any:
+    """For what an agent wrote: servers differ in which of two fields with one name they take."""
+
+    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise Unreadable(f"{what} has two fields with one name")
+        return found
+
+    try:
+        return json.loads(text, object_pairs_hook=members)
+    except (ValueError, RecursionError):
+        raise Unreadable(f"{what} is cut off, nested too deeply or not valid JSON") from None
+
+
+def dump(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+@dataclass(slots=True, eq=False)
+class Event:
+    data: Any = None  # None if it carries no JSON, as with a comment
+    name: str = ""
+    raw: bytes | None = None  # None once `data` has changed, and for an event of our own
+    lead: bytes = b""  # what its framing keeps in front of changed data
+    instead: "list[Event] | None" = None  # what goes on in its place
+
+    def changed(self) -> "Event":
+        self.raw = None
+        return self
+
+
+class Framing:
+    """By itself, a WebSocket's: each piece is one event."""
+
+    def __init__(self) -> None:
+        self.pending = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        yield Event(load(data, "a message"), raw=data)
+
+    def finish(self) -> Iterator[Event]:
+        """Raises Unreadable if an event is cut off."""
+        yield from ()
+
+    def encode(self, event: Event) -> bytes:
+        return dump(event.data)
+
+    def heartbeat(self, event: Event) -> bytes:
+        """Bytes that a client ignores. `event` is what the reply's format offers for that."""
+        return self.encode(event)
+
+    def last_words(self, event: Event) -> bytes:
+        return self.encode(event)
+
+
+class ServerSentEvents(Framing):
+    def __init__(self) -> None:
+        super().__init__()
+        self._line_end = b"\n"
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        pending, start = self.pending, 0
+        position = max(0, len(pending) - 3)
+        pending += data
+        while (end := _END_OF_EVENT.search(pending, position)) and not (end[0] == b"\r\n\r" and end.end() == len(pending)):
+            self._line_end = b"\r\n" if end[0] == b"\r\n\r\n" else b"\n"
+            yield _read_event(bytes(pending[start : end.end()]))
+            start = position = end.end()
+        del pending[:start]
+
+    def finish(self) -> Iterator[Event]:
+        if self.pending:  # some clients take an event that lacks its blank line
+            yield _read_event(bytes(self.pending))
+
+    def encode(self, event: Event) -> bytes:
+        if event.data is None:
+            return b":" + 2 * self._line_end
+        name = [b"event: " + event.name.encode()] if event.name else []
+        return self._line_end.join([*name, *event.lead.splitlines(), b"data: " + dump(event.data), b"", b""])
+
+
+def _read_event(raw: bytes) -> Event:
+    event, lines, strays = Event(raw=raw), [], []
+    for line in raw.removeprefix(_BOM).splitlines():
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            lines.append(value)
+        elif field == b"event":
+            event.name = value.strip().decode(errors="replace")
+        elif field in (b"id", b"retry"):
+            event.lead += line + b"\n"
+        elif field:
+            strays.append(line)  # Gemini reports an error as bare JSON, and its SDK reads any such lines
+    text = b"\n".join(lines + strays if not lines or any(b"{" in line for line in strays) else lines)
+    if b"{" in text:
+        event.data = load(text, "an event")
+    elif text.strip() == b"[DONE]":
+        event.name = "[DONE]"
+    return event
+
+
+class JsonArray(Framing):
+    """One array, whose elements arrive one by one. They can be changed, but none can be added or left out."""
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        self.pending += data
+        if b"}" not in data:
+            return
+        text, start = self.pending.decode("latin-1"), 0  # so that a position in the text is one in the bytes
+        while (lead := _BEFORE_ELEMENT.match(text, start)) and text.startswith("{", lead.end()):
+            try:
+                _, end = _DECODER.raw_decode(text, lead.end())
+            except (ValueError, RecursionError):
+                break
+            element = load(bytes(self.pending[lead.end() : end]), "an element")
+            yield Event(element, raw=bytes(self.pending[start:end]), lead=lead[0].encode("latin-1"))
+            start = end
+        del self.pending[:start]
+
+    def finish(self) -> Iterator[Event]:
+        if b"".join(self.pending.split()) not in (b"]", b"[]"):
+            raise Unreadable("the reply's array is cut off or not valid JSON")
+        yield Event(raw=bytes(self.pending))
+
+    def encode(self, event: Event) -> bytes:
+        return event.lead + dump(event.data)
+
+    def heartbeat(self, event: Event) -> bytes:
+        return b"\n"
+
+    def last_words(self, event: Event) -> bytes:
+        return b",%s]" % dump(event.data)

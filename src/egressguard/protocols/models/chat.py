@@ -1,0 +1,206 @@
+"""OpenAI's Chat Completions, which most gateways and local servers speak too."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from egressguard.content.errors import Unreadable
+from egressguard.protocols.events import Event, dump
+from egressguard.protocols.models.base import Format, Judge, Ruling, decoded_arguments, refuse_unknown_call
+from egressguard.protocols.models.prompt import Node, Prompt
+
+_URL_FIELDS = ("image_url", "video_url", "audio_url", "document_url", "file_url", "file_data", "file_id")
+_INPUT_FIELDS = {"function": "arguments", "custom": "input"}
+_CALL_FIELDS = ("tool_calls", "function_call")  # the second is the API's older form, for a single call
+
+
+def read_sources(prompt: Prompt, key: str, node: Node) -> None:
+    """The fields in which both of OpenAI's formats name something to fetch."""
+    for name in node.keys() & _URL_FIELDS:
+        prompt.fetch(node[name], "an image or a file")
+    if key in _URL_FIELDS or key == "source":
+        prompt.fetch(node.get("url"), "an image or a file")
+    elif key == "tools":
+        prompt.fetch(node.get("server_url"), "an MCP server", "POST")
+        settings = node.get("parameters")  # where OpenRouter's own tools have theirs
+        prompt.provider_tool(node.get("type"), (settings if isinstance(settings, dict) else node).get("allowed_domains"))
+
+
+@dataclass(slots=True)
+class _Choice:
+    """A choice's calls, gathered into the form that a whole message has."""
+
+    message: Node = field(default_factory=dict)
+    latest: dict[object, Node] = field(default_factory=dict)  # by index
+    deltas: list[tuple[Event, Node]] = field(default_factory=list)
+    delivered: int = 0
+    has_text: bool = False
+    is_renumbered: bool = False
+
+
+class Chat(Format):
+    provider = "openai"
+    routes = r"/chat/completions(?:/chatcmpl-[\w-]+)?"
+    free_fields = frozenset({"parameters", "schema", "metadata"})
+
+    def __init__(self, judge: Judge) -> None:
+        super().__init__(judge)
+        self._choices: dict[object, _Choice] = {}
+
+    @staticmethod
+    def read_node(prompt: Prompt, key: str, node: Node) -> None:
+        read_sources(prompt, key, node)
+        if key == "tool_calls":
+            called = node.get("function") or node.get("custom")
+            prompt.called(node.get("id"), called.get("name") if isinstance(called, dict) else "")
+        elif node.get("role") == "tool":
+            prompt.returned(node.get("tool_call_id"), node.get("content"))
+        elif node.get("role") == "function":
+            prompt.returned("", node.get("content"), node.get("name"))
+        elif key == "mcp_servers":
+            prompt.fetch(node.get("url"), "an MCP server", "POST")
+        elif key == "web_search_options" or (key == "plugins" and node.get("id") == "web"):
+            prompt.provider_tool("web_search")
+
+    async def whole(self, document: Any) -> bool:
+        self._count(document)
+        if "choices" not in document:
+            refuse_unknown_call(document)
+        changes = [await self._judge_choice(choice) for choice in document.get("choices") or ()]
+        return any(changes)
+
+    async def read(self, event: Event) -> None:
+        if event.name == "[DONE]":
+            self.has_ended = True
+            for state in self._choices.values():
+                await self._settle(state, None)
+            return
+        if await self.whole(event.data or {}):  # some servers repeat the whole message beside each delta
+            event.changed()
+        for choice in (event.data or {}).get("choices") or ():
+            state, delta = self._choices.setdefault(choice.get("index", 0), _Choice()), choice.get("delta") or {}
+            _refuse_other_calls(delta)
+            state.has_text |= bool(delta.get("content"))
+            if any(map(delta.get, _CALL_FIELDS)):
+                _gather(state, event, delta)
+            if choice.get("finish_reason"):
+                self.has_ended = True
+                await self._settle(state, (event, choice))
+
+    @property
+    def is_holding(self) -> bool:
+        return any(state.deltas for state in self._choices.values())
+
+    def abandon(self) -> None:
+        self._choices.clear()
+
+    async def _judge_choice(self, choice: Node) -> bool:
+        message = choice.get("message") or {}
+        _refuse_other_calls(message)
+        changed, refusals = await self._judge_message(message)
+        if refusals:
+            said = message.get("content") or ""
+            is_parts = isinstance(said, list)
+            message["content"] = [*said, {"type": "text", "text": refusals}] if is_parts else f"{said}\n\n{refusals}".lstrip()
+            _mend_finish(choice, any(map(message.get, _CALL_FIELDS)))
+        return changed
+
+    async def _judge_message(self, message: Node) -> tuple[bool, str]:
+        """Takes refused calls out. Returns whether anything changed, and the text that stands for them."""
+        rulings, kept, signature = [], [], None
+        for call in message.get("tool_calls") or ():
+            kind = call.get("type") or "function"
+            if kind not in _INPUT_FIELDS or (kind == "custom" and call.get("function")):
+                raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(kind)[:60]})")
+            rulings.append(await self._judge_call(call.get("id"), call[kind], _INPUT_FIELDS[kind]))
+            if rulings[-1].refusal:
+                signature = signature or call.get("extra_content")  # Gemini signs only a turn's first call
+            else:
+                kept.append({"extra_content": signature, **call} if signature and not kept else call)
+        if any(ruling.refusal for ruling in rulings):
+            message["tool_calls"] = kept
+            if not kept:  # an empty list is not valid in the next request
+                del message["tool_calls"]
+        if message.get("function_call"):
+            rulings.append(await self._judge_call("", message["function_call"], "arguments"))
+            if rulings[-1].refusal:
+                del message["function_call"]
+        return any(ruling.changes for ruling in rulings), "\n\n".join(r.refusal for r in rulings if r.refusal)
+
+    async def _judge_call(self, id: object, called: Node, name: str) -> Ruling:
+        given = called.get(name)
+        ruling = await self.judge(id, called.get("name"), given if name == "input" else decoded_arguments(given))
+        if ruling.arguments is not None:
+            is_json_text = name == "arguments" and not isinstance(given, dict)
+            called[name] = dump(ruling.arguments).decode() if is_json_text else ruling.arguments
+        return ruling
+
+    async def _settle(self, state: _Choice, ending: tuple[Event, Node] | None) -> None:
+        if not state.deltas:
+            return
+        message, deltas = state.message, state.deltas
+        changed, refusals = await self._judge_message(message)
+        state.message, state.latest, state.deltas = {}, {}, []
+        calls = [{**call, "index": state.delivered + at} for at, call in enumerate(message.get("tool_calls", ()))]
+        state.delivered += len(calls)
+        state.is_renumbered |= changed
+        if not state.is_renumbered:
+            return
+        for event, delta in deltas:
+            event.changed()
+            for name in _CALL_FIELDS:
+                delta.pop(name, None)
+        first = deltas[0][1]
+        first |= {**message, "tool_calls": calls} if calls else message
+        if refusals:
+            first["content"] = f"{first.get('content') or ''}{chr(10) * 2 * state.has_text}{refusals}"
+        if ending and _mend_finish(ending[1], bool(state.delivered or message)):
+            ending[0].changed()
+
+    def _count(self, document: Node) -> None:
+        get = (document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}).get
+        self.usage.update(document.get("model"), input_tokens=get("prompt_tokens"), output_tokens=get("completion_tokens"))
+
+
+def _refuse_other_calls(message: Node) -> None:
+    # Groq and OpenRouter report there what their own tools did.
+    refuse_unknown_call(
+        {name: value for name, value in message.items() if name not in (*_CALL_FIELDS, "executed_tools", "reasoning_details")}
+    )
+
+
+def _mend_finish(choice: Node, has_calls: bool) -> bool:
+    if is_wrong := not has_calls and choice.get("finish_reason") in _CALL_FIELDS:
+        choice["finish_reason"] = "stop"
+    return is_wrong
+
+
+def _gather(state: _Choice, event: Event, delta: Node) -> None:
+    state.deltas.append((event, delta))
+    if piece := delta.get("function_call"):
+        _extend(state.message.setdefault("function_call", {}), piece)
+    for piece in delta.get("tool_calls") or ():
+        call = state.latest.get(piece.get("index"))
+        # Some servers give every call the same index, or none.
+        if call and piece.get("id") and piece["id"] != call.get("id") and (piece.get("function") or {}).get("name"):
+            if not call["function"].get("arguments"):
+                raise Unreadable("a tool call begins inside another")
+            call = None
+        if call is None:
+            call = state.latest[piece.get("index")] = {}
+            state.message.setdefault("tool_calls", []).append(call)
+        for name, value in piece.items():
+            if name in _INPUT_FIELDS and value:
+                _extend(call.setdefault(name, {}), value)
+            elif value:
+                call.setdefault(name, value)
+
+
+def _extend(called: Node, piece: Node) -> None:
+    name = piece.get("name")
+    if name and called.setdefault("name", name) != name:  # one SDK joins the two, and another takes the last
+        raise Unreadable("a tool call has two names")
+    for field_name in piece.keys() & _INPUT_FIELDS.values():
+        if (text := piece[field_name]) is not None:
+            known = called.pop(field_name, "")
+            known += text if isinstance(text, str) else dump(text).decode()
+            called[field_name] = known
