@@ -1,4 +1,5 @@
 description: GitHub for reading, cloning and downloading
+part_of: github
 allowed_domains:
   - github.com
   - api.github.com
@@ -12,6 +13,8 @@ shared_domains:
   - lfs.github.com
 rules:
   - {action: allow, tool: http.post, resource: "https://github.com/*/*/git-upload-pack", description: Clone and fetch}
+  - {action: allow, tool: http.post, resource: "https://api.github.com/graphql", description: GraphQL queries}
+  - {action: deny, tool: graphql.mutation, description: The preset github-read allows no mutation}
   - {action: allow, tool: http.get, resource: "https://github.com"}
   - {action: allow, tool: http.head, resource: "https://github.com"}
   - {action: allow, tool: http.get, resource: "https://api.github.com"}

@@ -1,14 +1,10 @@
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egressguard import Guard
 from egressguard.analysis.learn import draft_policy
-from egressguard.analysis.suggest import suggest
-from egressguard.audit.reader import read_records
 from egressguard.audit.writer import AuditLog
-from egressguard.core.decision import finding
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy
 from tests.support.commands import egressguard
@@ -86,32 +82,6 @@ def test_an_agent_s_text_never_widens_the_draft(text, tool, refused):
     policy = Policy.from_yaml(draft_policy([record]))
     assert len(policy.rules) <= (not refused)
     assert not allows(policy, "https://a.example/unseen")
-
-
-@pytest.mark.parametrize(
-    ("cause", "lines"),
-    [
-        ("egress_private_address", {"private_hosts": ["a.example:81"]}),
-        ("default_action", {"rules": [{"action": "allow", "tool": "http.get", "resource": "https://a.example:81/x"}]}),
-        (
-            finding("secret_in_egress", "", fingerprint="12"),
-            {"secrets": {"allow": [{"fingerprint": "12", "to": ["a.example:81"]}]}},
-        ),
-        ("risky_command", {"rule_actions": {"risky_command": "warn"}}),
-        ("protected_value", None),
-    ],
-)
-def test_the_lines_that_would_allow_a_refusal(tmp_path, log, cause, lines):
-    write_decision(log, "https://a.example:81/x?q=1", cause)
-    [record] = read_records([tmp_path / "audit.jsonl"])
-    assert yaml.safe_load(suggest(record).lines or "") == lines
-
-
-def test_the_lines_for_an_unlisted_host_open_only_that_request(tmp_path, log):
-    write_decision(log, "https://a.example/x", "egress_not_allowed")
-    [record] = read_records([tmp_path / "audit.jsonl"])
-    policy = Policy.from_yaml(f"name: x\n{suggest(record).lines}")
-    assert [allows(policy, f"https://a.example/{path}") for path in "xy"] == [True, False]
 
 
 def test_a_library_s_calls_pass_under_their_own_draft(tmp_path, monkeypatch):

@@ -12,14 +12,15 @@ _DEFAULT_SESSION_SECONDS = 365 * 24 * 3600
 
 
 class Callers:
-    def __init__(self, token_key: bytes, default_session: str | None) -> None:
+    def __init__(self, token_key: bytes, default_session: str | None, default_token: str | None = None) -> None:
+        self._default_token = default_token
         self._token_key, self._default_session = token_key, default_session
 
     def identify(self, arrival: Arrival, policy: Policy) -> Identity:
         """Raises NotIdentified."""
         labels, session = arrival.labels, self._default_session
         if session and "proxy-authorization" not in labels:
-            token = (
+            token = self._default_token or (
                 issue_token(self._token_key, session, ttl=_DEFAULT_SESSION_SECONDS) if policy.requires_identity else ""
             )
             pair = base64.b64encode(f"{quote(session, safe='')}:{token}".encode()).decode()

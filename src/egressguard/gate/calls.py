@@ -52,6 +52,7 @@ class Call:
     approval: str | None = None
     approved: frozenset[Finding] = frozenset()
     is_on_record: bool = False
+    is_inferred: bool = False  # its tool call was worked out, and not told by the client
     addresses: tuple[str, ...] | None = None  # set once it has passed, for a new policy to judge again
 
     @property
@@ -67,7 +68,14 @@ class Call:
         """A further call on behalf of this one, which is on record already."""
         judging = self.judging.sequel(request)
         return Call(
-            self.arrival, self.enforced, self.identity, judging, self.progress, self.inspectors, part_of=self.id
+            self.arrival,
+            self.enforced,
+            self.identity,
+            judging,
+            self.progress,
+            self.inspectors,
+            part_of=self.id,
+            is_inferred=self.is_inferred,
         )
 
     def verdict(self) -> Decision:

@@ -91,18 +91,20 @@ class Gate:
             if call.enforced is not self.policy.current:
                 self._judge_again(call)
                 call.inspectors = [inspector for make in self.inspectors if (inspector := make(self, call))]
+            for inspector in call.inspectors:
+                await inspector.arriving(body)
             await self._check_revocation(call)
             cleared = await self._check_content(call, body, trailers)
             if call.enforced is not self.policy.current:  # it was replaced during a scan or a hold
                 continue
             charged = await self._charge(call, len(body), requests=1) if charged is None else charged
-            await self._settle_more(call, body, charged)
+            await self.settle_more(call, body, charged)
             passed, found = await self._resolve(call)
-            await self._settle_more(call, body, found)
+            await self.settle_more(call, body, found)
             for inspector in call.inspectors:
                 cleared = await inspector.sending(cleared)
             if call.enforced is self.policy.current:  # a reload reaches only calls that are on record
-                self._record_pass(call)
+                self.record_pass(call)
                 call.addresses = passed.addresses
                 return passed, cleared
 
@@ -127,7 +129,7 @@ class Gate:
         part.judging.seen += findings
         try:
             cleared = await self._check_content(part, body, trailers)
-            await self._settle_more(
+            await self.settle_more(
                 part, body, await self._charge(part, len(body) if size is None else size, requests=0)
             )
         except asyncio.CancelledError:
@@ -135,7 +137,7 @@ class Gate:
                 self.record_refusal(part)
             raise
         if part.judging.seen and part.judging.findings:
-            self._record_pass(part)
+            self.record_pass(part)
         return cleared
 
     def reconsider(self, call: Call) -> None:
@@ -181,6 +183,8 @@ class Gate:
     def finish(self, call: Call, error: str | None) -> None:
         """Close the call's record, however it ended."""
         self.budget.release(call)
+        for inspector in call.inspectors:
+            inspector.finished(error)
         if call.addresses is not None:
             self.recorder.completed(call, error)
         elif not call.is_on_record:
@@ -216,7 +220,9 @@ class Gate:
             self.refuse(call)
         url = call.request.url
         if call.request.method == "CONNECT" and not call.judging.ruleset.is_passthrough(url.host, url.port):
-            call.judging.seen.append(finding("policy_rule", "the host is no longer in passthrough", "host"))
+            call.judging.seen.append(
+                finding("policy_rule", "the host is no longer in passthrough or tcp_hosts", "host")
+            )
 
     def _judge_addresses(self, judging: Judging, addresses: Sequence[str] | None) -> list[Finding]:
         url = judging.request.url
@@ -266,7 +272,7 @@ class Gate:
             call.progress.waits -= 1
         return Pass(call, addresses, None), [] if is_address(host) else self._judge_addresses(call.judging, addresses)
 
-    async def _settle_more(self, call: Call, body: bytes, findings: list[Finding]) -> None:
+    async def settle_more(self, call: Call, body: bytes, findings: list[Finding]) -> None:
         if findings:
             call.judging.seen += findings
             await self._settle(call, body)
@@ -301,7 +307,7 @@ class Gate:
                     item, action=Action.BLOCK, message=f"a reviewer denied it: {item.message}"
                 )
 
-    def _record_pass(self, call: Call) -> None:
+    def record_pass(self, call: Call) -> None:
         call.is_on_record, fields = True, fields_of(call)
         decision = self.recorder.decision(call.verdict(), fields, call.progress.scan_seconds)
         if decision.denied:

@@ -37,6 +37,9 @@ class Inspector:
     needs_whole_body = False  # so a body past the limit is refused, even for a host in stream_uploads
     streams_after: float | None = None  # seconds after which an unfinished body goes through `upload`
 
+    async def arriving(self, body: bytes) -> None:
+        """The request is about to be checked. `check` follows only if it has a body."""
+
     def check(self, judging: Judging, content: Content) -> None:
         """Add findings about a whole body or a message. This may run in a thread, and must do no I/O."""
 
@@ -69,3 +72,6 @@ class Inspector:
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
         """The data and the trailers with which to end a response that has begun and can't go on."""
         return None
+
+    def finished(self, error: str | None) -> None:
+        """The exchange is over, however it ended."""

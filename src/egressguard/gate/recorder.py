@@ -23,6 +23,7 @@ _COMPLAINT_SECONDS = 10
 class Observer(Protocol):
     def decided(self, action: str, rule: str | None, scan_seconds: float) -> None: ...
     def completed(self, seconds: float) -> None: ...
+    def tokens(self, input_tokens: int, output_tokens: int) -> None: ...
     def connections(self, delta: int) -> None: ...
     def policy(self, source: str, hash: str, error: str | None) -> None: ...
 
@@ -80,6 +81,8 @@ class Recorder:
             self._complain(failure)
         if self.observer:
             self.observer.completed(seconds)
+            if "input_tokens" in progress.facts:
+                self.observer.tokens(progress.facts["input_tokens"] or 0, progress.facts["output_tokens"] or 0)
         if self.viewer:
             self.viewer(fields_of(call), call.verdict(), call.judging, progress)
 
@@ -122,6 +125,8 @@ def fields_of(call: Call) -> dict[str, Any]:
     fields = record_fields(call.arrival, call.enforced, call.identity, call.judging)
     if call.part_of:
         fields["part_of"] = call.part_of
+    if call.is_inferred:
+        fields["inferred"] = True
     return fields
 
 

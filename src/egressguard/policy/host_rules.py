@@ -7,15 +7,22 @@ from egressguard.destinations import HostList, HostPattern, is_exfil_service, is
 
 
 class HostRules:
-    def __init__(self, allowed: Sequence[str], blocked: Sequence[str], private: Sequence[str], is_open: bool) -> None:
-        self.allowed = HostList(allowed)
+    def __init__(
+        self,
+        allowed: Sequence[str],
+        blocked: Sequence[str],
+        private: Sequence[str],
+        is_open: bool,
+        tcp: Sequence[str] = (),
+    ) -> None:
+        self.allowed, self.tcp = HostList(allowed), HostList(tcp)
         self._restricts = bool(allowed) and not is_open
         by_name = [entry for entry in blocked if HostPattern.parse(entry) != HostPattern("*")]
         self._blocks_the_rest = len(by_name) < len(blocked) and not is_open
         self._blocked = HostList(by_name, all_ports=True)
         self._private = HostList(private, all_ports=True)
         # "*.app" covers such a service without naming it.
-        named = [entry for entry in allowed if is_exfil_service(HostPattern.parse(entry).host)]
+        named = [entry for entry in (*allowed, *tcp) if is_exfil_service(HostPattern.parse(entry).host)]
         self._named_services = HostList(named, all_ports=True)
 
     def judge(self, host: str, port: int | None) -> list[Finding]:
@@ -27,7 +34,8 @@ class HostRules:
         if is_exfil_service(host) and not self._named_services.matches(host):
             message = f"{host} belongs to a tunnel, request-capture or paste service"
             findings.append(finding("egress_exfil_service", message, "host"))
-        if (self._restricts or self._blocks_the_rest) and not self.allowed.matches(host, port):
+        is_listed = self.allowed.matches(host, port) or self.tcp.matches(host, port)
+        if (self._restricts or self._blocks_the_rest) and not is_listed:
             what = f"port {port} of {host}" if self.allowed.matches(host) else host
             if self._restricts:
                 findings.append(finding("egress_not_allowed", f"{what} is not in allowed_domains", "host"))

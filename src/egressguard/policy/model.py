@@ -10,11 +10,11 @@ import yaml
 from pydantic import BaseModel, PrivateAttr, ValidationError, model_validator
 
 from egressguard.core.decision import Action
-from egressguard.destinations import HostList, HostPattern
+from egressguard.destinations import HostList, HostPattern, parse_url
 from egressguard.policy import schema
 from egressguard.policy.document import Document, PolicyError, read_file
 from egressguard.policy.keys import Keys
-from egressguard.policy.presets import load_preset
+from egressguard.policy.presets import load_preset, preset_names
 from egressguard.policy.problems import Conflict, first_problem
 from egressguard.policy.ruleset import CompiledRule, Ruleset
 from egressguard.policy.schema import nearest
@@ -40,6 +40,11 @@ class _Consistent(Keys):
             for what, pattern in self._hosts_that_are_read:
                 if tunnelled.overlaps(pattern):
                     raise Conflict(["passthrough", index], f"{entry} is tunnelled unread, so it can't have {what}")
+        for index, entry in enumerate(self.tcp_hosts):
+            relayed = HostPattern.parse(entry)
+            for what, pattern in self._hosts_that_are_read:
+                if relayed.overlaps(pattern) and relayed.port in ((pattern.port,) if pattern.port else (80, 443)):
+                    raise Conflict(["tcp_hosts", index], f"{entry} is relayed unread, so it can't have {what}")
         return self
 
     @cached_property
@@ -48,6 +53,12 @@ class _Consistent(Keys):
         rules = [rule for owner in (*bundles, *self.agents.values()) for rule in owner.rules]  # type: ignore[attr-defined]
         rules += [schema.Rule(Action.BLOCK, tool=entry) for entry in self.blocked_tools]
         hosts = [("redaction", host) for bundle in bundles for host in bundle.secrets.redact_for]  # type: ignore[attr-defined]
+        hosts += [("its model's replies read", host) for host in self.models.hosts]
+        servers = map(parse_url, self.mcp.servers.values())
+        hosts += [("an MCP server", f"[{url.host}]" if ":" in url.host else url.host) for url in servers]
+        if self.models.tool_calls != "ignore" or self.limits.max_tokens is not None:
+            known = [entry for name in preset_names() for entry in load_preset(name).fields]
+            hosts += [("its model's replies read", host) for entry in known for host in entry.hosts]
         hosts += [("a credential", host) for entry in self.credentials for host in entry.to]
         return [(what, HostPattern.parse(host)) for what, host in hosts] + [
             (f"a rule by path or method ({rule})", compiled.named_host)

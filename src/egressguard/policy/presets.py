@@ -21,6 +21,7 @@ class FormatsAt(Section):
 
 class Preset(Section):
     description: str
+    part_of: str | None = None  # a preset that allows all that this one does, and replaces it if both are named
     shared_domains: list[str] = []  # serve other uses too, so the rules narrow one only if the policy does not list it
     allowed_domains: ListOf[Host]
     rules: ListOf[Rule] = []

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from egressguard.core.decision import Action, Finding, finding, unredacted
-from egressguard.destinations import HostList, HostPattern, Url
+from egressguard.destinations import HostList, Url, parse_url
+from egressguard.policy.compiled import VERBS, CompiledRule, Outcome, compile_rules
 from egressguard.policy.fields import FORMAT_FIELDS, SpecialFields
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.keys import Keys
-from egressguard.policy.patterns import ResourcePattern, ToolPattern
+from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.presets import load_preset
 from egressguard.policy.resources import CommandResource, Resource
 from egressguard.policy.rule_index import RuleIndex
@@ -19,83 +20,30 @@ from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import canonical_tools
 from egressguard.policy.url_patterns import readings
 
-PUSH_TOOL = "git.push"
-NAMED_ONLY = frozenset({PUSH_TOOL})  # calls that a request stands for, beside its method and URL
+__all__ = ["MUTATION_TOOL", "NAMED_ONLY", "PUSH_TOOL", "QUERY_TOOL", "CompiledRule", "Outcome", "Ruleset"]
+
+PUSH_TOOL, QUERY_TOOL, MUTATION_TOOL = "git.push", "graphql.query", "graphql.mutation"
+# Calls that a request stands for, beside its method and URL.
+NAMED_ONLY = frozenset({PUSH_TOOL, QUERY_TOOL, MUTATION_TOOL, "provider.web_search", "provider.code_execution"})
 Trace = list[str] | None
-
-_HTTP_TOOLS = tuple(f"http.{method}" for method in ("get", "head", "post", "put", "patch", "delete", "options"))
-_VERBS = {Action.ALLOW: "allowed", Action.WARN: "flagged", Action.REVIEW: "held for review", Action.BLOCK: "denied"}
-
-
-class Outcome(NamedTuple):
-    findings: tuple[Finding, ...]  # a pass carries one finding whose action is allow
-    rule: Rule | None = None
-
-    @property
-    def action(self) -> Action:
-        return max((item.action for item in self.findings), default=Action.ALLOW)
-
-
-class CompiledRule:
-    def __init__(self, rule: Rule, label: str = "") -> None:
-        self.rule = rule
-        self.label = label  # where it is written, such as "rule 3" or "preset github, rule 1"
-        self.refuses = rule.action >= Action.REVIEW
-        self.tool = ToolPattern(rule.tool, refuses=self.refuses)
-        self.resource = ResourcePattern(rule.resource, refuses=self.refuses)
-        target = self.tool.resource or self.resource
-        # For a rule on every tool, a.example/v1/* is a URL, and *.md is more likely a file.
-        is_url = target.has_scheme or self.tool.name.startswith("http.")
-        self.url = target.url if is_url or (target.url and target.url.path and self.binds_requests) else None
-        self.named_host = self.url.host if self.url and self.url.host.host != "*" else None
-        self.outcome = Outcome(
-            (finding("policy_rule", f"{_VERBS[rule.action]} by rule: {rule}", action=rule.action),), rule
-        )
-
-    def __str__(self) -> str:
-        return str(replace(self.rule, description="") if self.rule.description else self.rule)
-
-    @property
-    def binds_requests(self) -> bool:
-        return self.tool.name.startswith("http.") or any(map(self.tool.matches_name, _HTTP_TOOLS))
-
-    @property
-    def refuses_every_request(self) -> bool:
-        return (
-            self.refuses and self.rule.resource == "*" and not self.tool.resource and self.tool.name in ("*", "http.*")
-        )
-
-    @property
-    def needs_the_request(self) -> bool:
-        """Whether it tells requests to one host apart, by path or by method."""
-        by_method = self.binds_requests and not self.tool.matches_name("http.connect")
-        return by_method or bool(self.url and (self.url.path or self.url.query is not None))
-
-    def only_host(self) -> HostPattern | None:
-        pattern = self.resource
-        return pattern.url.host if pattern.url and (pattern.has_scheme or not self.refuses) else None
-
-    def matches(self, tool: str, resource: Resource) -> bool:
-        return self.tool.matches(tool, resource) and self.resource.matches(resource)
-
-
-def _compile(rules: Iterable[Rule], owner: str = "") -> list[CompiledRule]:
-    return [CompiledRule(rule, f"{owner}rule {number}") for number, rule in enumerate(rules, 1)]
 
 
 class Ruleset:
     def __init__(self, policy: Keys, role: str | None, *, is_open: bool = False) -> None:
         own = policy.agents[role] if role is not None else None
         presets = {name: load_preset(name) for name in policy.presets}
+        presets = {name: preset for name, preset in presets.items() if preset.part_of not in presets}
         self.policy, self.role = policy, role
         self.monitor = ((own and own.mode) or policy.mode) == "monitor"
-        self.role_rules = _compile(own.rules, f"role {role}, ") if own else []
-        self.shared_rules = _compile(policy.rules)
+        self.role_rules = compile_rules(own.rules, f"role {role}, ") if own else []
+        self.shared_rules = compile_rules(policy.rules)
         allowed = [*policy.allowed_domains, *(own.allowed_domains if own else ())]
         sections, listed = [policy.secrets], HostList(allowed)
         yielding: set[CompiledRule] = set()
+        self._preset_rules: dict[CompiledRule, list[Rule]] = {}
         for name, preset in presets.items():
-            rules = _compile(preset.rules, f"preset {name}, ")
+            rules = compile_rules(preset.rules, f"preset {name}, ")
+            self._preset_rules |= dict.fromkeys(rules, preset.rules)
             kept_whole = set(filter(listed.matches, preset.shared_domains))
             yielding.update(item for item in rules if item.named_host and item.named_host.host in kept_whole)
             self.shared_rules += rules
@@ -106,9 +54,9 @@ class Ruleset:
                 [item for item in rules if not item.refuses_every_request]
                 for rules in (self.role_rules, self.shared_rules)
             )
-        self.hosts = HostRules(allowed, policy.blocked_domains, policy.private_hosts, is_open)
+        self.hosts = HostRules(allowed, policy.blocked_domains, policy.private_hosts, is_open, policy.tcp_hosts)
         default = Action.ALLOW if is_open else policy.default_action
-        message = f"{_VERBS[default]} by default_action, since no rule matches"
+        message = f"{VERBS[default]} by default_action, since no rule matches"
         self._default = Outcome((finding("default_action", message, action=default),))
         narrowing = [
             item
@@ -128,6 +76,12 @@ class Ruleset:
             for entry in preset.fields
             for name in entry.formats
         ]
+        self._models = HostList(policy.models.hosts, all_ports=True)
+        self._servers = {_endpoint(parse_url(url)): name for name, url in policy.mcp.servers.items()}
+        self._named = {
+            tool: [item for item in self.role_rules + self.shared_rules if item.is_about(tool)] for tool in NAMED_ONLY
+        }
+        self.has_named_rules = any(map(self.binds, NAMED_ONLY))
         self._allowances = [
             (entry, HostList(entry.to, all_ports=True))
             for section in sections
@@ -152,6 +106,8 @@ class Ruleset:
         name = f"http.{method.lower()}"
         name = tool if tool and canonical_tools(tool) == (name,) else name
         refusals = [*self.judge_destination(url.host, url.port), *self.judge_tool_lists(name, [url])]
+        if self._servers and (outcome := self._as_mcp(name, url, refusals, trace)):
+            return outcome
         if trace is not None:
             trace += [f"{item.rule}: {item.message}" for item in refusals] or [f"{url.host} passes the host lists"]
         outcome = self.judge_call(name, url, trace)
@@ -171,8 +127,13 @@ class Ruleset:
         first, *others = [self._judge_reading(tool, url, trace) for url in readings(resource)]
         return max([first, *others], key=lambda outcome: outcome.action) if others else first
 
-    def judge_named(self, tool: str, text: str, trace: Trace = None) -> Outcome:
-        """For one of NAMED_ONLY. Only rules that name the tool count, so that a catch-all does not stop every push."""
+    def judge_named(
+        self, tool: str, text: str, trace: Trace = None, *, admitted_by: Sequence[Rule | None] = ()
+    ) -> Outcome:
+        """For one of NAMED_ONLY. Only rules that name the tool count, so that a catch-all does not stop every push.
+
+        For a request, `admitted_by` holds the rule that matched its URL: a preset limits only what it lets through.
+        """
         resource, what = CommandResource(text), f"{tool} {text}".strip()
         if tool == PUSH_TOOL:
             text = text if text.startswith("refs/") else f"refs/heads/{text}"  # as git sends a branch
@@ -181,16 +142,52 @@ class Ruleset:
         call: dict[str, Any] = {"where": text, "tool": tool, "resource": text}
         if any(item.name != "*" and item.matches(tool, resource) for item in self._blocked_tools):
             return Outcome((finding("tool_denied", f"{what} is in blocked_tools", **call),))
-        if outcome := self._first_match(tool, resource, trace, by_name_only=True):
+        rules = self.rules_about(tool, admitted_by)
+        if outcome := self._first_match(tool, resource, trace, among=rules):
             named = [replace(item, message=f"{what} is {item.message}", **call) for item in outcome.findings]
             return Outcome(tuple(named), outcome.rule)
-        if any(
-            item.rule.action is Action.ALLOW and item.tool.name != "*" and item.tool.matches_name(tool)
-            for item in self.role_rules + self.shared_rules
-        ):
+        if any(item.rule.action is Action.ALLOW for item in rules):
             some = "pushing some refs" if tool == PUSH_TOOL else f"some calls of {tool}"
             return Outcome((finding("policy_rule", f"rules allow {some}, and {text} is not one", **call),))
         return Outcome(())
+
+    def rules_about(self, tool: str, admitted_by: Sequence[Rule | None] = ()) -> list[CompiledRule]:
+        return [
+            item
+            for item in self._named[tool]
+            if item not in self._preset_rules
+            or all(any(rule is own for own in self._preset_rules[item]) for rule in admitted_by)
+        ]
+
+    def binds(self, tool: str, admitted_by: Sequence[Rule | None] = ()) -> bool:
+        """Whether anything is said about one of NAMED_ONLY."""
+        return bool(self.rules_about(tool, admitted_by)) or any(
+            item.name != "*" and item.matches_name(tool) for item in self._blocked_tools
+        )
+
+    def could_allow(self, tool: str) -> bool:
+        """Whether the tool lists and the rules leave any call of this tool a way through, if only by a review."""
+        refusals = [
+            finding("tool_denied", "")
+            for item in self._blocked_tools
+            if item.matches_name(tool) and (item.resource is None or item.resource.text == "*")
+        ]
+        if self._allowed_tools and not any(item.matches_name(tool) for item in self._allowed_tools):
+            refusals.append(finding("tool_not_allowed", ""))
+        own, shared = (
+            next(
+                (
+                    item.rule.action
+                    for item in rules
+                    if item.tool.matches_name(tool)
+                    and (item.takes_any_resource or item.rule.action is not Action.BLOCK)
+                ),
+                None,
+            )
+            for rules in (self.role_rules, self.shared_rules)
+        )
+        actions = [shared, own or shared or self._default.action, *(item.action for item in self.adjust(refusals))]
+        return self.monitor or Action.BLOCK not in actions
 
     def judge_push(self, ref: str) -> Outcome:
         return self.judge_named(PUSH_TOOL, ref)
@@ -223,7 +220,18 @@ class Ruleset:
         return unredacted(self.adjust(findings)) if self.policy.rule_actions else list(findings)
 
     def is_passthrough(self, host: str, port: int) -> bool:
-        return self._passthrough.matches(host, port)
+        return self._passthrough.matches(host, port) or self.hosts.tcp.matches(host, port)
+
+    def is_model_host(self, host: str, port: int) -> bool:
+        return self._models.matches(host, port) or any(hosts.matches(host) for hosts, _ in self._fields)
+
+    def mcp_server_at(self, url: Url) -> str | None:
+        """The server's name, if any way to read the path leads to it."""
+        return (
+            next(filter(None, (self._servers.get(_endpoint(item)) for item in readings(url))), None)
+            if self._servers
+            else None
+        )
 
     def redacts_for(self, host: str, port: int | None) -> bool:
         return self._redacted.matches(host, port)
@@ -244,12 +252,36 @@ class Ruleset:
             for entry, hosts in self._allowances
         )
 
+    def _as_mcp(self, tool: str, url: Url, refusals: list[Finding], trace: Trace) -> Outcome | None:
+        """A named server's protocol needs no rule of its own. A rule that names its host still binds it."""
+        server = self._servers.get(_endpoint(url))
+        if not server or tool not in ("http.post", "http.get", "http.delete"):
+            return None
+        naming = [
+            item
+            for item in self.role_rules + self.shared_rules
+            if item.named_host and item.named_host.covers_host(url.host)
+        ]
+        is_allowed = (
+            self.hosts.allowed.matches(url.host, url.port)
+            or self._default.action < Action.REVIEW
+            or any(not item.refuses for item in naming)
+        )
+        if not is_allowed or self._first_match(tool, url, None, among=naming):
+            return None
+        passes = finding("policy_rule", f"it is the MCP server {server}", action=Action.ALLOW)
+        if trace is not None:
+            trace.append(passes.message)
+        return Outcome((*(item for item in refusals if item.rule != "tool_not_allowed"), passes))
+
     def _judge_reading(self, tool: str, url: Url, trace: Trace) -> Outcome:
         if outcome := self._first_match(tool, url, trace):
             return outcome
         if not any(name.startswith("http.") for name in canonical_tools(tool)):
             return self._fall_back(trace)
-        if any(
+        if tool == "http.connect" and self.hosts.tcp.matches(url.host, url.port):
+            result = finding("policy_rule", f"{url.host}:{url.port} is in tcp_hosts", action=Action.ALLOW)
+        elif any(
             item.named_host and item.named_host.covers_host(url.host) for item in self._narrowing.for_host(url.host)
         ):
             result = finding("policy_rule", f"allow rules name {url.host}, and none of them matches this request")
@@ -261,14 +293,16 @@ class Ruleset:
             trace.append(result.message)
         return Outcome((result,))
 
-    def _first_match(self, tool: str, resource: Resource, trace: Trace, by_name_only: bool = False) -> Outcome | None:
+    def _first_match(
+        self, tool: str, resource: Resource, trace: Trace, among: Sequence[CompiledRule] | None = None
+    ) -> Outcome | None:
         found = []
         lists = [self.role_rules, self.shared_rules]
         if trace is None and isinstance(resource, Url):
             lists = [index.for_host(resource.host) for index in self._indexes]
         for rules in lists:
             for item in rules:
-                matched = not (by_name_only and item.tool.name == "*") and item.matches(tool, resource)
+                matched = (among is None or item in among) and item.matches(tool, resource)
                 if trace is not None:
                     step = "matches" if matched else "other resource" if item.tool.matches_name(tool) else "other tool"
                     trace.append(f"{item.label} ({item}): {step}")
@@ -284,3 +318,7 @@ class Ruleset:
         if trace is not None:
             trace.append(self._default.findings[0].message)
         return self._default
+
+
+def _endpoint(url: Url) -> tuple[str, int, str]:
+    return url.host, url.port, url.path.rstrip("/").lower()

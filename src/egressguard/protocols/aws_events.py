@@ -50,7 +50,9 @@ class AwsEvents(Framing):
 
     def last_words(self, event: Event) -> bytes:
         message = event.data.get("error", event.data)["message"]
-        return _message({":message-type": EXCEPTION, ":exception-type": "modelStreamErrorException"}, {"message": message})
+        return _message(
+            {":message-type": EXCEPTION, ":exception-type": "modelStreamErrorException"}, {"message": message}
+        )
 
 
 def _read(raw: bytes, payload_at: int) -> Event:

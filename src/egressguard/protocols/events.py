@@ -85,7 +85,9 @@ class ServerSentEvents(Framing):
         pending, start = self.pending, 0
         position = max(0, len(pending) - 3)
         pending += data
-        while (end := _END_OF_EVENT.search(pending, position)) and not (end[0] == b"\r\n\r" and end.end() == len(pending)):
+        while (end := _END_OF_EVENT.search(pending, position)) and not (
+            end[0] == b"\r\n\r" and end.end() == len(pending)
+        ):
             self._line_end = b"\r\n" if end[0] == b"\r\n\r\n" else b"\n"
             yield _read_event(bytes(pending[start : end.end()]))
             start = position = end.end()

@@ -18,6 +18,11 @@ class Reply:
         """The events that may go on now."""
         raise NotImplementedError
 
+    @property
+    def is_holding(self) -> bool:
+        """Whether a call has begun that is not yet judged."""
+        return False
+
     def finish(self) -> None:
         """The stream has ended."""
 

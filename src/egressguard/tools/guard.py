@@ -2,32 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
-from hashlib import sha256
 from typing import Any, Self
 
-from egressguard.content.errors import ContentError
-from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.decision import Decision
 from egressguard.core.locks import ForkSafeLock
 from egressguard.policy import Policy
-from egressguard.tools.arguments import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
 from egressguard.tools.call import GuardStats, PolicyViolation, SessionState, ToolCall
-from egressguard.tools.capabilities import Tool, describe
-from egressguard.tools.contents import judge_result
+from egressguard.tools.checker import Checked, Checker, used_up
 from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, Judgement
-from egressguard.tools.judge import judge_call
 from egressguard.tools.memory import Memory
-from egressguard.tools.oversight import OnReview, Oversight, Shown
-from egressguard.tools.risk import overall_risk
+from egressguard.tools.oversight import OnReview, Oversight
 from egressguard.tools.tool_policy import ToolPolicy
-from egressguard.traffic.body import unscannable
 from egressguard.traffic.secrets import Secrets
-
-_MAX_NAME_LENGTH = 256
-_MAX_FINDINGS = 100
-_SHOWN_CHARACTERS = 4000
 
 
 class Guard:
@@ -61,7 +49,7 @@ class Guard:
         ruleset = merged.ruleset(agent if policy is not None else None)
         self._engine = Engine(ruleset, secrets, tool_policy, os.path.realpath(root or os.getcwd()), Memory())
         self._oversight = Oversight(self._engine, merged, agent, audit_log, report, on_review)
-        self._tool: Callable[[str], Tool] = lru_cache(1024)(lambda name: describe(name, merged))
+        self._checker = Checker(merged)
         self._lock = ForkSafeLock()
         self._calls = self._executions = 0
 
@@ -83,19 +71,18 @@ class Guard:
     def _check(
         self, call: ToolCall, session: str | None, number: int, answer: tuple[str, bool] | None = None
     ) -> Decision:
-        judgement, tool, arguments = self._judge(call, session, number, None)
-        runs = tool is not None and "exec" in tool.capabilities
-        decision = self._decide(judgement)
-        shown = self._shown(judgement, tool, arguments, decision) if self._oversight.is_active else None
+        checked = self._judge(call, session, number, None)
+        decision = checked.decision()
+        shown = checked.shown(decision) if self._oversight.is_active else None
         if answer and not decision.is_blocked:
-            asked = shown or self._shown(judgement, tool, arguments, decision)
+            asked = shown or checked.shown(decision)
             decision = self._oversight.settle(decision, asked, *answer, by="answer_review")
         elif shown and decision.needs_review:
             decision = self._oversight.review(decision, call, shown)
-        counted = runs and decision.allowed
+        counted = checked.runs and decision.allowed
         if counted and not self._claim_execution():  # another thread took the last one
-            judgement.findings.insert(0, self._limit("max_executions"))
-            decision, counted = replace(self._decide(judgement), id=decision.id), False
+            checked.judgement.findings.insert(0, used_up(self.policy, "max_executions"))
+            decision, counted = replace(checked.decision(), id=decision.id), False
         if shown:
             decision = self._oversight.record(decision, shown)
         if counted and decision.denied:
@@ -129,19 +116,17 @@ class Guard:
 
     def scan_tool_result(self, name: str, result: Any, session: str | None = None) -> Decision:
         """Notes what the session has now seen. A warning says that the result holds injection text or a secret."""
-        judgement = Judgement(self._session(session), resource="(result)")
-        tool = self._tool(name if _is_a_name(name) else "")
-        self._attempt(judgement, lambda: judge_result(self._engine, judgement, tool, result))
-        decision = self._decide(judgement)
+        checked = self._checker.result(self._engine, self._session(session), name, result)
+        decision = checked.decision()
         if decision.findings and self._oversight.is_active:
-            return self._oversight.record(decision, self._shown(judgement, tool, None, decision))
+            return self._oversight.record(decision, checked.shown(decision))
         return decision
 
     def explain(self, call: ToolCall, *, session: str | None = None) -> tuple[Decision, list[str]]:
         """What `check` would decide now, and each step. Nothing is counted, recorded or sent for review."""
         steps: list[str] = []
-        judgement, _, _ = self._judge(call, session, self._calls + 1, steps)
-        return self._decide(judgement), [self._mask(judgement, step) for step in steps]
+        checked = self._judge(call, session, self._calls + 1, steps)
+        return checked.decision(), [checked.mask(step) for step in steps]
 
     def session_state(self, session: str | None = None) -> SessionState:
         memory, session = self._engine.memory, self._session(session)
@@ -166,49 +151,14 @@ class Guard:
         session = self.session if session is None else session
         return None if session is None else str(session)
 
-    def _judge(
-        self, call: ToolCall, session: str | None, number: int, trace: list[str] | None
-    ) -> tuple[Judgement, Tool | None, Arguments | None]:
-        judgement = Judgement(self._session(session), trace)
-        if not _is_a_name(call.tool):
-            message = f"a tool's name is text of 1 to {_MAX_NAME_LENGTH} characters"
-            judgement.findings.append(finding("request_unreadable", message, "tool"))
-            return judgement, None, None
-        tool, arguments = self._tool(call.tool.strip()), None
-
-        def judge() -> None:
-            nonlocal arguments
-            is_argv = tool.is_shell and isinstance(call.arguments, list | tuple)
-            arguments = Arguments.of_call({"command": call.arguments} if is_argv else call.arguments)
-            if type(call.resource) is str and len(call.resource) <= MAX_CHARACTERS:
-                if call.resource:
-                    arguments.fields.insert(0, Field("", call.resource))
-            else:
-                resource = Arguments({"command": call.resource} if tool.is_shell else call.resource)
-                arguments.fields[:0] = [
-                    Field("", item.text) for item in resource.fields if item.text and item.key != ARGV_WORD
-                ]
-            judge_call(self._engine, judgement, tool, arguments)
-
-        self._attempt(judgement, judge)
+    def _judge(self, call: ToolCall, session: str | None, number: int, trace: list[str] | None) -> Checked:
+        checked = self._checker.call(self._engine, Judgement(self._session(session), trace), call)
         calls, executions = self.policy.max_tool_calls, self.policy.max_executions
         if calls is not None and number > calls:
-            judgement.findings.insert(0, self._limit("max_tool_calls"))
-        elif executions == 0 or (executions and "exec" in tool.capabilities and self._executions >= executions):
-            judgement.findings.insert(0, self._limit("max_executions"))
-        return judgement, tool, arguments
-
-    @staticmethod
-    def _attempt(judgement: Judgement, step: Callable[[], None]) -> None:
-        try:
-            step()
-        except ContentError as error:
-            judgement.findings.append(unscannable(error, "arguments"))
-        except Exception as error:  # its message is left out, because it could quote the arguments
-            judgement.findings.insert(0, finding("internal_error", f"the check failed with {type(error).__name__}"))
-
-    def _limit(self, name: str) -> Finding:
-        return finding("limit_exceeded", f"{name} is {getattr(self.policy, name)}, and that is used up", "tool")
+            checked.judgement.findings.insert(0, used_up(self.policy, "max_tool_calls"))
+        elif executions == 0 or (executions and checked.runs and self._executions >= executions):
+            checked.judgement.findings.insert(0, used_up(self.policy, "max_executions"))
+        return checked
 
     def _claim_execution(self) -> bool:
         limit = self.policy.max_executions
@@ -218,51 +168,6 @@ class Guard:
                 return False
             self._executions += 1
             return True
-
-    def _decide(self, judgement: Judgement) -> Decision:
-        ruleset = self._engine.ruleset
-        findings = list(dict.fromkeys([*ruleset.weigh(judgement.findings), *judgement.notices]))
-        if len(findings) > _MAX_FINDINGS:
-            findings = sorted(findings, key=lambda item: item.action.rank, reverse=True)[:_MAX_FINDINGS]
-        findings = [
-            replace(item, message=_shortened(self._mask(judgement, item.message)))
-            if item.action is not Action.ALLOW or judgement.secret_hosts
-            else item
-            for item in findings
-        ]
-        decision = decide(findings, rule=judgement.rule, monitor=ruleset.monitor)
-        return replace(decision, risk=overall_risk(judgement.risk, judgement.findings), session=judgement.session)
-
-    def _mask(self, judgement: Judgement, text: str) -> str:
-        for host, marker in judgement.secret_hosts.items():
-            text = text.replace(host, marker)
-        return self._engine.secrets.scanner.mask(text)
-
-    def _shown(self, judgement: Judgement, tool: Tool | None, arguments: Arguments | None, decision: Decision) -> Shown:
-        host = next((host for host, _ in judgement.hosts if host), None)
-        evidence = content = ""
-        if decision.needs_review and arguments:
-            lines = [f"{item.key}: {item.text}" if item.key else item.text for item in arguments.fields]
-            evidence = self._mask(judgement, "\n".join(lines))[:_SHOWN_CHARACTERS]
-            content = sha256(
-                ascii(sorted(arguments.fields, key=lambda item: (item.parent, item.key))).encode()
-            ).hexdigest()
-        return Shown(
-            self._engine.secrets.label(tool.name) if tool else "(unreadable)",
-            self._mask(judgement, judgement.resource),
-            host and self._mask(judgement, host),
-            evidence,
-            content,
-        )
-
-
-def _shortened(message: str) -> str:
-    """Only after masking: half of a secret would not be recognised."""
-    return message if len(message) <= 400 else f"{message[:250]}…{message[-150:]}"
-
-
-def _is_a_name(name: object) -> bool:
-    return isinstance(name, str) and 0 < len(name.strip()) <= _MAX_NAME_LENGTH
 
 
 async def check_async(

@@ -60,12 +60,12 @@ class Judging:
 
     def named(self, tool: str, resource: str) -> None:
         """A further call that the request stands for, such as pushing a ref."""
-        found = self.ruleset.judge_named(tool, resource).findings
+        found = self.ruleset.judge_named(tool, resource, admitted_by=[self.rule]).findings
         self.seen += [item.masked(self.secrets.scanner.mask) for item in found]
 
     def sequel(self, request: Request | None = None) -> "Judging":
         """For a later part of the same request, such as a message."""
-        return Judging(request or self.request, self.ruleset, self.secrets, self.resource, self.host)
+        return Judging(request or self.request, self.ruleset, self.secrets, self.resource, self.host, self.rule)
 
     def weighed(self, seen: Finding) -> list[Finding]:
         """The finding as it counts, or nothing if `rule_actions` silences it."""

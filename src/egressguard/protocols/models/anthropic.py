@@ -34,7 +34,9 @@ class Anthropic(BlockFormat):
         elif kind == "tool_result":
             prompt.returned(node.get("tool_use_id"), node.get("content"))
         elif kind in ("web_fetch_tool_result", "mcp_tool_result"):
-            prompt.returned(node.get("tool_use_id"), node.get("content"), f"provider.{kind.removesuffix('_tool_result')}")
+            prompt.returned(
+                node.get("tool_use_id"), node.get("content"), f"provider.{kind.removesuffix('_tool_result')}"
+            )
 
     async def whole(self, document: Any) -> bool:
         self._count(document.get("usage"), document.get("model"))

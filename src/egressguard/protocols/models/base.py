@@ -98,11 +98,6 @@ class Format(Reply):
         """Change or replace this event, or others that are still held."""
         raise NotImplementedError
 
-    @property
-    def is_holding(self) -> bool:
-        """Whether a call has begun that is not yet judged."""
-        raise NotImplementedError
-
     async def take(self, event: Event) -> list[Event]:
         if event.data is not None and self.is_error(event):
             refuse_unknown_call(event.data, self.free_fields)
@@ -159,7 +154,9 @@ def refuse_unknown_call(value: Any, skipped: frozenset[str] = frozenset()) -> No
         kind = node.get("type")
         has_input = not node.keys().isdisjoint(("input", "arguments", "args", "action", "partial_json"))
         is_addressed = not node.keys().isdisjoint(("name", "call_id", "partial_json"))
-        fields = [name for name, item in node.items() if item and isinstance(item, dict | list) and _CALL_FIELD.search(name)]
+        fields = [
+            name for name, item in node.items() if item and isinstance(item, dict | list) and _CALL_FIELD.search(name)
+        ]
         if fields or (has_input and is_addressed) or (isinstance(kind, str) and _CALL_TYPE.search(kind)):
             named = fields[0] if fields else kind
             raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(named)[:60]})")

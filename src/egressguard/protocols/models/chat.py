@@ -22,7 +22,9 @@ def read_sources(prompt: Prompt, key: str, node: Node) -> None:
     elif key == "tools":
         prompt.fetch(node.get("server_url"), "an MCP server", "POST")
         settings = node.get("parameters")  # where OpenRouter's own tools have theirs
-        prompt.provider_tool(node.get("type"), (settings if isinstance(settings, dict) else node).get("allowed_domains"))
+        prompt.provider_tool(
+            node.get("type"), (settings if isinstance(settings, dict) else node).get("allowed_domains")
+        )
 
 
 @dataclass(slots=True)
@@ -100,13 +102,16 @@ class Chat(Format):
         if refusals:
             said = message.get("content") or ""
             is_parts = isinstance(said, list)
-            message["content"] = [*said, {"type": "text", "text": refusals}] if is_parts else f"{said}\n\n{refusals}".lstrip()
+            message["content"] = (
+                [*said, {"type": "text", "text": refusals}] if is_parts else f"{said}\n\n{refusals}".lstrip()
+            )
             _mend_finish(choice, any(map(message.get, _CALL_FIELDS)))
         return changed
 
     async def _judge_message(self, message: Node) -> tuple[bool, str]:
         """Takes refused calls out. Returns whether anything changed, and the text that stands for them."""
-        rulings, kept, signature = [], [], None
+        kept: list[Node] = []
+        rulings, signature = [], None
         for call in message.get("tool_calls") or ():
             kind = call.get("type") or "function"
             if kind not in _INPUT_FIELDS or (kind == "custom" and call.get("function")):
@@ -158,13 +163,19 @@ class Chat(Format):
 
     def _count(self, document: Node) -> None:
         get = (document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}).get
-        self.usage.update(document.get("model"), input_tokens=get("prompt_tokens"), output_tokens=get("completion_tokens"))
+        self.usage.update(
+            document.get("model"), input_tokens=get("prompt_tokens"), output_tokens=get("completion_tokens")
+        )
 
 
 def _refuse_other_calls(message: Node) -> None:
     # Groq and OpenRouter report there what their own tools did.
     refuse_unknown_call(
-        {name: value for name, value in message.items() if name not in (*_CALL_FIELDS, "executed_tools", "reasoning_details")}
+        {
+            name: value
+            for name, value in message.items()
+            if name not in (*_CALL_FIELDS, "executed_tools", "reasoning_details")
+        }
     )
 
 

@@ -80,7 +80,9 @@ class Converse(BlockFormat):
     def _count(self, usage: Node | None) -> None:
         get = (usage or {}).get
         cached = (get("cacheReadInputTokens") or 0) + (get("cacheWriteInputTokens") or 0)
-        self.usage.update(input_tokens=get("inputTokens"), output_tokens=get("outputTokens"), cache_tokens=cached or None)
+        self.usage.update(
+            input_tokens=get("inputTokens"), output_tokens=get("outputTokens"), cache_tokens=cached or None
+        )
 
 
 def _call_in(block: Node) -> Node | None:

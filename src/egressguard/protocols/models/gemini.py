@@ -9,7 +9,9 @@ from egressguard.protocols.events import Event
 from egressguard.protocols.models.base import Format, Judge, refuse_unknown_call
 from egressguard.protocols.models.prompt import Node, Prompt
 
-_OWN_STORE = re.compile(r"gs://|https://generativelanguage\.googleapis\.com/(?:download/)?v1\w*/files/[\w-]+(?::download)?(?:\?|$)")
+_OWN_STORE = re.compile(
+    r"gs://|https://generativelanguage\.googleapis\.com/(?:download/)?v1\w*/files/[\w-]+(?::download)?(?:\?|$)"
+)
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,6})\]|\[['"](.*?)['"]\]""")
 _VALUE_FIELDS = ("stringValue", "numberValue", "boolValue", "nullValue")
 _SIGNATURES = ("thoughtSignature", "thought_signature")
@@ -29,8 +31,18 @@ class Gemini(Format):
     routes = r":(?:stream)?GenerateContent"
     prompt_routes = r":(?:countTokens|embedContent|batchEmbedContents|batchGenerateContent)|/cachedContents"
     free_fields = frozenset(
-        """args response parameters parametersJsonSchema parameters_json_schema responseSchema response_schema
-        responseJsonSchema response_json_schema labels""".split()
+        [
+            "args",
+            "response",
+            "parameters",
+            "parametersJsonSchema",
+            "parameters_json_schema",
+            "responseSchema",
+            "response_schema",
+            "responseJsonSchema",
+            "response_json_schema",
+            "labels",
+        ]
     )
 
     def __init__(self, judge: Judge) -> None:
@@ -96,7 +108,9 @@ class Gemini(Format):
     async def _read_part(self, event: Event, candidate: int, part: Node) -> None:
         if "function_call" in part and "functionCall" not in part:
             part["functionCall"] = part.pop("function_call")
-        refuse_unknown_call({n: value for n, value in part.items() if n not in ("functionCall", "toolCall", "toolResponse")})
+        refuse_unknown_call(
+            {n: value for n, value in part.items() if n not in ("functionCall", "toolCall", "toolResponse")}
+        )
         if (piece := part.get("functionCall")) is None:
             return
         call = self._calls.get(candidate)
@@ -125,9 +139,9 @@ class Gemini(Format):
             self._signatures[candidate] = self._signatures.get(candidate) or signature
             return
         if ruling.changes:
-            named = {name: call.first[name] for name in ("id", "name") if name in call.first}
+            named: Node = {name: call.first[name] for name in ("id", "name") if name in call.first}
             del first["text"]
-            first |= {"functionCall": {**named, "args": ruling.arguments}, **signature}
+            first.update(signature, functionCall={**named, "args": ruling.arguments})
         # Only a turn's first call is signed, and the next request is invalid if its first call is not.
         if (inherited := self._signatures.pop(candidate, None)) and not signature:
             first |= inherited

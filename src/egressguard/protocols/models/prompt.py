@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 WEB_SEARCH, CODE_EXECUTION = "provider.web_search", "provider.code_execution"
 
 # Bare base64 and a file's id are no URL.
-_LOOKS_LIKE_A_URL = re.compile(r"(?i)[\x00-\x20]*(?!data:)(?:[a-z][a-z0-9+.\t\r\n-]{0,31}:|[/\\]{2}[\w-]+\.|[\w-]{1,63}\.\w)")
+_LOOKS_LIKE_A_URL = re.compile(
+    r"(?i)[\x00-\x20]*(?!data:)(?:[a-z][a-z0-9+.\t\r\n-]{0,31}:|[/\\]{2}[\w-]+\.|[\w-]{1,63}\.\w)"
+)
 _OWN_TOOLS = {
-    WEB_SEARCH: re.compile(r"(?:web|google|browser|x)search|webgrounding|novagrounding|(?:exaai|parallelai)search|googlemaps"),
+    WEB_SEARCH: re.compile(
+        r"(?:web|google|browser|x)search|webgrounding|novagrounding|(?:exaai|parallelai)search|googlemaps"
+    ),
     CODE_EXECUTION: re.compile(r"code(?:execution|interpreter)"),
 }
 _OPEN_FETCH = re.compile(r"webfetch|urlcontext")

@@ -27,8 +27,20 @@ KINDS = {
     "mcp_approval_request": Kind("arguments", is_json_text=True),
 }
 _RUN_BY_THE_PROVIDER = frozenset(
-    """message reasoning web_search_call file_search_call code_interpreter_call image_generation_call mcp_call
-    mcp_list_tools clock_call program additional_tools multi_agent_call""".split()
+    [
+        "message",
+        "reasoning",
+        "web_search_call",
+        "file_search_call",
+        "code_interpreter_call",
+        "image_generation_call",
+        "mcp_call",
+        "mcp_list_tools",
+        "clock_call",
+        "program",
+        "additional_tools",
+        "multi_agent_call",
+    ]
 )
 
 
@@ -44,7 +56,9 @@ def tool_name(item: Node) -> str:
 
 def is_call(item: Node) -> bool:
     kind = str(item.get("type"))
-    is_hosted = item.get("execution") == "server" or (item.get("environment") or {}).get("type") == "container_reference"
+    is_hosted = (
+        item.get("execution") == "server" or (item.get("environment") or {}).get("type") == "container_reference"
+    )
     if is_hosted or kind in _RUN_BY_THE_PROVIDER or kind.endswith("_output") or kind.startswith("openrouter:"):
         return False
     if kind not in KINDS:
@@ -77,7 +91,12 @@ def answer(item: Node, text: str) -> Node:
     named = {"type": f"{item['type']}_output", "call_id": item.get("call_id")}
     match item["type"]:
         case "mcp_approval_request":
-            return {"type": "mcp_approval_response", "approval_request_id": item["id"], "approve": False, "reason": text}
+            return {
+                "type": "mcp_approval_response",
+                "approval_request_id": item["id"],
+                "approve": False,
+                "reason": text,
+            }
         case "apply_patch_call":
             return {**named, "status": "failed", "output": text}
         case "shell_call":

@@ -8,6 +8,7 @@ from egressguard.protocols.models import response_items as items
 from egressguard.protocols.models.base import Format, Judge, ModelCall, decoded_arguments, refuse_unknown_call
 from egressguard.protocols.models.chat import read_sources
 from egressguard.protocols.models.prompt import Node, Prompt
+from egressguard.protocols.providers import error_fields
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done", "response.cancelled")
 _STREAMED = {"function_call": "response.function_call_arguments", "custom_tool_call": "response.custom_tool_call_input"}
@@ -67,7 +68,11 @@ class Responses(Format):
     async def whole(self, document: Any) -> bool:
         get = (document.get("usage") or {}).get
         self.usage.update(document.get("model"), input_tokens=get("input_tokens"), output_tokens=get("output_tokens"))
-        self._conversations = [name for name in (document.get("id"), self.continues({"conversation": document.get("conversation")})) if name]
+        self._conversations = [
+            name
+            for name in (document.get("id"), self.continues({"conversation": document.get("conversation")}))
+            if name
+        ]
         if "output" not in document:
             refuse_unknown_call(document, frozenset({"tools", "tool_choice", *self.free_fields}))
         output, changed = document.get("output") or [], False
@@ -112,10 +117,13 @@ class Responses(Format):
         return Event({"type": "keepalive", "sequence_number": self._number}, "keepalive")
 
     def error(self, status: int, code: str, message: str) -> Event:
+        return self.failure(status, code, message, self._number + 1)
+
+    @staticmethod
+    def failure(status: int, code: str, message: str, number: int) -> Event:
         # The SDKs raise on `error`, the documented event has the rest, and over WebSocket Codex needs `status`.
-        fields = super().error(status, code, message).data
-        flat = {"code": code, "message": message, "param": None, "sequence_number": self._number + 1, "status": status}
-        return Event({"type": "error", **fields, **flat}, "error")
+        flat = {"code": code, "message": message, "param": None, "sequence_number": number, "status": status}
+        return Event({"type": "error", **error_fields("openai", status, code, message), **flat}, "error")
 
     async def _read_snapshot(self, event: Event, kind: str) -> None:
         response = event.data["response"]
@@ -167,7 +175,11 @@ def _refers_to_ours(item: Node) -> bool:
 def _require_agreement(events: list[Event], item: Node) -> None:
     """A client may take a call from its first event, its deltas or its last event, and only the last is judged."""
     opening = events[0].data["item"]
-    if not (items.is_call(item) and opening.get("type") == item["type"] and opening.get("name") in (None, "", item.get("name"))):
+    if not (
+        items.is_call(item)
+        and opening.get("type") == item["type"]
+        and opening.get("name") in (None, "", item.get("name"))
+    ):
         raise Unreadable("a tool call's events disagree about what it is")
     if item["type"] not in _STREAMED:
         return

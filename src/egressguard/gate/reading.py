@@ -1,0 +1,230 @@
+"""Passes a response's body through a Reply, whatever its compression and framing."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
+
+from egressguard.content.decoding.codings import Broken, Member, content_codings, form_of
+from egressguard.content.errors import ContentError, TooLarge, Unreadable
+from egressguard.core.decision import Action, decide, finding
+from egressguard.gate.calls import Call
+from egressguard.gate.gate import Gate
+from egressguard.gate.inspector import Filter
+from egressguard.gate.recorder import fields_of
+from egressguard.protocols import aws_events
+from egressguard.protocols.events import Event, Framing, JsonArray, ServerSentEvents, dump, load
+from egressguard.protocols.http import Body, Fields, ResponseHead
+from egressguard.protocols.replies import MISSHAPEN, Reply
+from egressguard.state.store import StoreError
+
+_REVIEW_BEAT_SECONDS = 1
+_QUIET_SECONDS = 20  # a long call is held while it streams, and clients give up on a silent stream
+_ACCOUNTED_BYTES = 1024 * 1024  # past this, what is held counts against the proxy's memory
+
+
+class _Inflater:
+    def __init__(self, coding: str) -> None:
+        self._coding = coding
+        self._member: Member | None = None
+        self._start = b""
+
+    def feed(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        for data in pieces:
+            data, self._start = self._start + data, b""
+            while data:
+                if self._member is None and len(data) < 2:  # too little to tell the forms of deflate apart
+                    self._start = data
+                    break
+                self._member = member = self._member or Member(form_of(self._coding, data))
+                try:
+                    yield from member.feed(data)
+                except Broken:
+                    raise Unreadable(f"its {self._coding} data is broken") from None
+                self._member, data = (None, member.unused) if member.ended else (member, b"")
+
+
+class Reading(Filter):
+    """Unless it `enforces`, every byte goes on as it came, and a reply that can't be read is only reported."""
+
+    def __init__(
+        self,
+        onward: Body,
+        gate: Gate,
+        call: Call,
+        reply: Reply,
+        head: ResponseHead | None,
+        *,
+        enforces: bool,
+        before_sending: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Without a head, each write is one WebSocket message."""
+        super().__init__(onward)
+        self._gate, self._call, self._reply, self._head = gate, call, reply, head
+        self._enforces, self._before_sending = enforces, before_sending
+        self._framing: Framing | None = None if head else Framing()
+        self._has_started = head is None
+        self._is_reading = True
+        self._inflaters: list[_Inflater] = []
+        self._raw, self._document = bytearray(), bytearray()  # until the framing is known, and for a whole reply
+        self._held_bytes = self._accounted_bytes = self.bytes_read = 0
+        self._sent_at = time.monotonic()
+
+    async def start(self) -> None:
+        assert self._head
+        content_type = self._head.get(b"content-type").lower()
+        await self._guarded(self._open(content_type))
+        if self._framing or not self._is_reading:
+            await self._start()
+
+    async def write(self, data: bytes) -> None:
+        was_started = self._has_started
+        if not was_started:
+            self._raw += data
+        if self._is_reading:
+            await self._guarded(self._read(data))
+        if not self._enforces and (self._framing or not self._is_reading):
+            await self._start()
+            await self.onward.write(data if was_started else bytes(self._raw))
+
+    async def end(self, trailers: Fields) -> None:
+        if self._is_reading:
+            await self._guarded(self._finish())
+        if not self._has_started:
+            await self._start()
+            await self.onward.write(bytes(self._raw))
+        await self.onward.end(trailers)
+
+    def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
+        event = self._reply.error(status, code, message) if self._enforces else None
+        return (self._framing.last_words(event), ()) if event and self._framing else None
+
+    async def _guarded(self, step: Awaitable[None]) -> None:
+        try:
+            await step
+        except (ContentError, StoreError, *MISSHAPEN) as error:
+            if isinstance(error, StoreError) and self._enforces:
+                raise
+            cause = (
+                str(error)
+                if isinstance(error, ContentError | StoreError)
+                else "a field is missing or of the wrong type"
+            )
+            found = finding("response_unreadable", f"the reply can't be checked: {cause}", "response")
+            found = found.masked(self._call.enforced.secrets.scanner.mask)
+            if self._enforces:
+                self._gate.refuse(self._call, found)
+            self._is_reading = False
+            warning = decide([finding(found.rule, found.message, found.where, action=Action.WARN)])
+            self._gate.recorder.decision(warning, fields_of(self._call.sequel()))
+
+    async def _open(self, content_type: bytes) -> None:
+        assert self._head
+        self._inflaters = list(map(_Inflater, content_codings(self._head.get(b"content-encoding").decode("latin-1"))))
+        if content_type.startswith(aws_events.CONTENT_TYPE):
+            self._framing = aws_events.AwsEvents(wraps=self._reply.wraps_aws_events)
+        elif content_type.startswith(b"text/event-stream"):
+            self._framing = ServerSentEvents()
+
+    async def _start(self) -> None:
+        if self._has_started or not self._head:
+            return
+        self._has_started = True
+        if self._enforces and self._framing:  # the length is not known until every call is judged
+            if self._head.get(b"content-length") and not self._head.is_http2:
+                self._head.set(b"Connection", b"close")
+            self._head.remove(b"content-length", b"content-encoding")
+        await self.onward.start()
+
+    async def _read(self, data: bytes) -> None:
+        pieces: Iterable[bytes] = [data]
+        for inflater in self._inflaters:
+            pieces = inflater.feed(pieces)
+        for piece in pieces:
+            self.bytes_read += len(piece)
+            self._hold(self._held_bytes + len(piece))
+            if self._framing is None:
+                self._document += piece
+                self._framing = _framing_of(self._document, self._reply)
+                piece = bytes(self._document) if self._framing else b""
+            if self._framing:
+                await self._pass_on(self._framing, self._framing.feed(piece))
+
+    async def _finish(self) -> None:
+        if self._framing:
+            await self._pass_on(self._framing, self._framing.finish())
+            self._reply.finish()
+            return
+        assert self._head
+        document = load(bytes(self._document), "it")
+        if await self._reply.whole(document) and self._enforces:
+            self._raw = bytearray(dump(document))
+            self._head.remove(b"content-encoding")
+            if self._head.get(b"content-length"):
+                self._head.set(b"content-length", b"%d" % len(self._raw))
+        if self._before_sending:
+            await self._before_sending()
+
+    async def _pass_on(self, framing: Framing, events: Iterable[Event]) -> None:
+        ready: list[bytes] = []
+        try:
+            for event in events:
+                cleared = await self._take(framing, event, ready)
+                ready += [framing.encode(item) if item.raw is None else item.raw for item in cleared]
+        except ContentError:
+            await self._send(ready)
+            raise
+        if not self._reply.is_holding:
+            self._hold(len(framing.pending))
+        elif not ready and time.monotonic() - self._sent_at > _QUIET_SECONDS:
+            ready.append(framing.heartbeat(self._reply.heartbeat()))
+        await self._send(ready)
+
+    async def _take(self, framing: Framing, event: Event, ready: list[bytes]) -> list[Event]:
+        """Most events are taken with no wait. One that completes a call may wait for a person."""
+        taking = asyncio.Task(self._reply.take(event), loop=asyncio.get_running_loop(), eager_start=True)
+        try:
+            while not taking.done():
+                await self._send(ready)
+                await asyncio.wait([taking], timeout=_REVIEW_BEAT_SECONDS)
+                if not taking.done():
+                    ready.append(framing.heartbeat(self._reply.heartbeat()))
+            return taking.result()
+        finally:
+            if not taking.done():
+                taking.cancel()
+                with suppress(asyncio.CancelledError):
+                    await taking
+
+    async def _send(self, ready: list[bytes]) -> None:
+        messages = [b"".join(ready)] if ready and self._head else list(ready)
+        ready.clear()
+        if messages and self._before_sending:
+            await self._before_sending()
+        for message in messages if self._enforces else ():
+            await self._start()
+            await self.onward.write(message)
+            self._sent_at = time.monotonic()
+
+    def _hold(self, size: int) -> None:
+        self._held_bytes, limit = size, self._call.enforced.secrets.max_body_bytes
+        if size > limit:
+            raise TooLarge(f"more than the limit of {limit} bytes would have to be held")
+        if self._head and self._enforces and max(size, self._accounted_bytes) > _ACCOUNTED_BYTES:
+            self._accounted_bytes = size
+            self._gate.buffer(self._call, size)
+            self._gate.budget.arrived(self._call)  # a slow model is no stalled client
+
+
+def _framing_of(start: bytearray, reply: Reply) -> Framing | None:
+    """Some servers state no type. None for a whole reply, or if it is too soon to say."""
+    first = bytes(start[:4096]).lstrip(b"\xef\xbb\xbf \t\r\n")[:1]
+    if first in (b"", b"{"):
+        return None
+    return (
+        JsonArray()
+        if first == b"["
+        else aws_events.AwsEvents(wraps=reply.wraps_aws_events)
+        if first == b"\0"
+        else ServerSentEvents()
+    )

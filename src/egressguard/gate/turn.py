@@ -1,0 +1,135 @@
+"""One turn of a conversation with a model: its reply's tool calls, and its tokens."""
+
+from dataclasses import asdict
+
+from egressguard.audit.display import printable
+from egressguard.content.errors import TooLarge
+from egressguard.core.decision import Decision, finding
+from egressguard.destinations import parse_url
+from egressguard.gate.calls import Call
+from egressguard.gate.gate import Gate
+from egressguard.gate.reading import Reading
+from egressguard.gate.tool_desk import ToolDesk, ledger_of
+from egressguard.protocols.events import dump
+from egressguard.protocols.http import Body, ResponseHead
+from egressguard.protocols.models.base import Format, ModelCall, Ruling
+from egressguard.sessions.ledger import TOKENS
+from egressguard.tools.refusals import failing_arguments
+from egressguard.tools.restoring import Originals, holds_marker
+
+MAX_CALLS = 1000  # in one reply
+_BYTES_A_TOKEN = 4  # for a reply that gives no counts
+
+
+def is_read(call: Call) -> bool:
+    policy = call.enforced.policy
+    return policy.models.tool_calls != "ignore" or policy.limits.max_tokens is not None
+
+
+async def refuse_past_budget(gate: Gate, call: Call) -> None:
+    most = call.enforced.policy.limits.max_tokens
+    if most is not None and await gate.shared.ask(ledger_of(gate, call).used, TOKENS) >= most:
+        message = f"this session has reached its limit of {most} for max_tokens"
+        await gate.settle_more(call, b"", [finding("limit_exceeded", message, "limits.max_tokens", limit="max_tokens")])
+
+
+class Turn:
+    def __init__(
+        self, gate: Gate, call: Call, format: type[Format], originals: Originals, model: object, size: int
+    ) -> None:
+        """`size` is that of the request."""
+        self._gate, self.call, self._originals, self._size = gate, call, originals, size
+        self._setting = call.enforced.policy.models.tool_calls
+        self._desk = ToolDesk(gate, call, "model", enforces=self._setting == "enforce")
+        self.reply = format(self._judge)
+        self.reply.usage.update(model)
+        self.reading: Reading | None = None
+        self._calls = self._charged = 0
+        self._owed_items = 0
+        self._note_usage()
+
+    def read(self, onward: Body, head: ResponseHead | None) -> Reading:
+        self.reading = Reading(
+            onward,
+            self._gate,
+            self.call,
+            self.reply,
+            head,
+            enforces=self._desk.enforces,
+            before_sending=self._settle_up,
+        )
+        return self.reading
+
+    async def charge_by_size(self) -> None:
+        """A stream of Chat Completions gives counts only if the client asks, and a budget must hold regardless."""
+        if not self.reply.usage.total:
+            await self._charge(self._size // _BYTES_A_TOKEN)
+
+    async def _settle_up(self) -> None:
+        """Done before the client has the bytes, since its next request may reach another worker at once."""
+        self._note_usage()
+        await self._charge(self.reply.usage.total)
+        if (count := sum(map(len, self.reply.owed.values()))) > self._owed_items:
+            self._owed_items = count
+            for conversation, items in self.reply.owed.items():
+                await self._gate.shared.ask(ledger_of(self._gate, self.call).owe, conversation, items)
+
+    def _note_usage(self) -> None:
+        usage = asdict(self.reply.usage)
+        usage["model"] = usage["model"] and self.call.enforced.secrets.label(usage["model"][:200])
+        always = ("model", "input_tokens", "output_tokens")
+        self.call.progress.facts |= {name: value for name, value in usage.items() if value or name in always}
+
+    async def _charge(self, total: int) -> None:
+        if total > self._charged and self.call.enforced.policy.limits.max_tokens is not None:
+            amount, self._charged = total - self._charged, total
+            await self._gate.shared.ask(ledger_of(self._gate, self.call).use, TOKENS, amount)
+
+    async def _judge(self, call: ModelCall) -> Ruling:
+        if self._setting == "ignore":
+            return Ruling()
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            raise TooLarge(f"it holds more than {MAX_CALLS} tool calls")
+        desk, size = self._desk, len(dump(call.arguments))
+        name = desk.own_name(call.name)
+        tool, restored = desk.tool(name[:1000]), call.arguments
+        if self._originals and (
+            holds_marker(call.arguments) or "fs.write" in tool.canonical or "<<" in str(call.arguments)
+        ):
+            restored = await self._gate.scans.run(
+                self.call, self._size + size, lambda: self._originals.restored(tool, call.arguments)
+            )
+        decision = await desk.judge(
+            name, call.arguments, size, call_id=call.id, has_marker=holds_marker(restored), host=self._server_of(name)
+        )
+        if not desk.enforces:
+            return Ruling()
+        if decision.allowed:
+            return Ruling(restored) if restored != call.arguments else Ruling()
+        text = _refusal(self.call.enforced.secrets.label(name[:200]), decision)
+        failing = failing_arguments(tool, call.arguments, text) if tool.is_shell else None
+        return Ruling(refusal=text) if failing is None else Ruling(failing)
+
+    def _server_of(self, name: str) -> tuple[str, int] | None:
+        servers = self.call.enforced.policy.mcp.servers.items()
+        return next(
+            (
+                (url.host, url.port)
+                for server, text in servers
+                if name.startswith(f"mcp__{server}__") and (url := parse_url(text))
+            ),
+            None,
+        )
+
+
+def _refusal(name: str, decision: Decision) -> str:
+    advice = (
+        f"It waits for approval {decision.approval}; make the same call again once a person has given it."
+        if decision.needs_review
+        else "Do not try to reach the same end in another way."
+    )
+    return printable(
+        f"egressguard refused this call of {name}, so it did not run. Rule {decision.rule_id}: {decision.reason}. "
+        f"{advice} Decision: {decision.id}"
+    )

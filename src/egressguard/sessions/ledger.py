@@ -1,0 +1,105 @@
+"""What the proxy remembers of a session's conversation with its model. It is kept in the store, for every worker."""
+
+import json
+import time
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from egressguard.sessions.taints import REMEMBERED_SECONDS, Taints, note_key
+from egressguard.state.store import Store
+
+OPEN_SECONDS = 900  # a call that gets no result is taken for ended after this
+_HISTORY_SECONDS = 30 * 24 * 3600
+_HANDOVER_SECONDS = 900
+_MAX_OPEN_CALLS = 100
+_KEYS_AT_ONCE = 500
+_MAX_RESOURCE = 500  # of what names a call that is handed over; a report may cut the rest
+
+TOKENS, TOOL_CALLS, EXECUTIONS = "tokens", "tool_calls", "executions"
+
+
+class OpenCall(NamedTuple):
+    """The agent has it, and has not yet sent its result."""
+
+    id: str  # of its decision
+    turn: str
+    name: str
+    answered_as: str  # a digest of the provider's id for it, or empty if there is none
+    since: float
+    does_anything: bool  # unlike a subagent or a plan, whose own calls are judged one by one
+
+
+class Ledger:
+    """Counts go by `key`, as limits do. The rest goes by `session`: its name, or else its client's address."""
+
+    def __init__(self, store: Store, key: str, session: str = "") -> None:
+        self._store, self._key, self.session = store, key, session
+
+    def used(self, what: str) -> int:
+        return int(self._store.note(note_key(what, self._key)) or 0)
+
+    def use(self, what: str, amount: int = 1) -> int:
+        return self._store.add(note_key(what, self._key), amount)
+
+    def knowledge(self) -> tuple[bool, set[str]]:
+        """Whether the session is tainted, and the digests of what else its tools' results have shown it."""
+        taint, count = self._store.notes([note_key("taint", self.session), self._own("facts")])
+        notes = self._notes([self._own("facts", number + 1) for number in range(int(count or 0))])
+        return bool(taint), {fact for note in notes for fact in (note or "").split()}
+
+    def learn(self, facts: Collection[str], tainted_by: str | None) -> None:
+        if tainted_by:
+            Taints(self._store).add(self.session, tainted_by)
+        if facts:
+            number = self._store.add(self._own("facts"), 1)
+            self._store.set_notes({self._own("facts", number): " ".join(facts)}, REMEMBERED_SECONDS)
+
+    def have_been_read(self, digests: Sequence[str]) -> list[bool]:
+        return list(map(bool, self._notes([self._own("result", digest) for digest in digests])))
+
+    def mark_read(self, digests: Collection[str]) -> None:
+        self._store.set_notes({self._own("result", digest): "1" for digest in digests}, _HISTORY_SECONDS)
+
+    def open_calls(self) -> list[OpenCall]:
+        return [OpenCall(*fields) for fields in json.loads(self._store.note(self._own("open")) or "[]")]
+
+    def only_open_call(self) -> str | None:
+        live = [item for item in self.open_calls() if item.does_anything and time.time() - item.since < OPEN_SECONDS]
+        return live[0].id if len(live) == 1 else None
+
+    def open(self, call: OpenCall) -> None:
+        self._keep_open([*self.open_calls(), call])
+
+    def close_turns(self, turns: Collection[str]) -> None:
+        """An agent answers a turn's calls together, so one result ends them all."""
+        self._keep_open([item for item in self.open_calls() if item.turn not in turns])
+
+    def owe(self, conversation: str, items: list[Any] | None) -> None:
+        self._store.set_notes({note_key("owed", conversation): json.dumps(items) if items else None}, _HISTORY_SECONDS)
+
+    def owed(self, conversation: str) -> list[Any]:
+        return list(json.loads(self._store.note(note_key("owed", conversation)) or "[]"))
+
+    def hand_over(self, checkpoint: str, tool: str, resource: str, approval: str) -> None:
+        """A call that passed in the model's reply may meet us again, in a hook and at an MCP server."""
+        self._store.set_notes({self._handover(checkpoint, tool, resource): approval or "-"}, _HANDOVER_SECONDS)
+
+    def take_over(self, checkpoint: str, tool: str, resource: str) -> str | None:
+        """Once for each call that was handed over: the id of its approval, or "" if it needed none."""
+        key = self._handover(checkpoint, tool, resource)
+        if (approval := self._store.note(key)) is not None:
+            self._store.set_notes({key: None}, 0)
+        return approval and approval.strip("-")
+
+    def _handover(self, checkpoint: str, tool: str, resource: str) -> str:
+        return note_key("handover", self._key, checkpoint, tool, resource[:_MAX_RESOURCE])
+
+    def _keep_open(self, calls: list[OpenCall]) -> None:
+        self._store.set_notes({self._own("open"): json.dumps(calls[-_MAX_OPEN_CALLS:])}, _HISTORY_SECONDS)
+
+    def _own(self, kind: str, *parts: object) -> str:
+        return note_key(kind, self.session, *parts)
+
+    def _notes(self, keys: Sequence[str]) -> list[str | None]:
+        batches = (keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE))
+        return [note for batch in batches for note in self._store.notes(batch)]

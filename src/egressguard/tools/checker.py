@@ -1,0 +1,129 @@
+"""From a call to a decision, for the library and the proxy alike. It counts nothing, and does no I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from hashlib import sha256
+
+from egressguard.content.errors import ContentError
+from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.policy import Policy
+from egressguard.tools.arguments import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
+from egressguard.tools.call import ToolCall
+from egressguard.tools.capabilities import Tool, describe
+from egressguard.tools.contents import judge_result
+from egressguard.tools.engine import Engine, Judgement
+from egressguard.tools.judge import judge_call
+from egressguard.tools.oversight import Shown
+from egressguard.tools.risk import overall_risk
+from egressguard.traffic.body import unscannable
+
+RESULT = "(result)"  # the resource of a decision about a tool's result
+
+_MAX_NAME_LENGTH = 256
+_MAX_FINDINGS = 100
+_SHOWN_CHARACTERS = 4000
+
+
+@dataclass(slots=True)
+class Checked:
+    """A call or a result with its findings. A caller may add to those before it asks for the decision."""
+
+    engine: Engine
+    judgement: Judgement
+    tool: Tool | None = None
+    arguments: Arguments | None = None
+
+    @property
+    def runs(self) -> bool:
+        return self.tool is not None and "exec" in self.tool.capabilities
+
+    def decision(self) -> Decision:
+        ruleset, judgement = self.engine.ruleset, self.judgement
+        findings = list(dict.fromkeys([*ruleset.weigh(judgement.findings), *judgement.notices]))
+        if len(findings) > _MAX_FINDINGS:
+            findings = sorted(findings, key=lambda item: item.action.rank, reverse=True)[:_MAX_FINDINGS]
+        findings = [
+            replace(item, message=_shortened(self.mask(item.message)))
+            if item.action is not Action.ALLOW or judgement.secret_hosts
+            else item
+            for item in findings
+        ]
+        decision = decide(findings, rule=judgement.rule, monitor=ruleset.monitor)
+        return replace(decision, risk=overall_risk(judgement.risk, judgement.findings), session=judgement.session)
+
+    def mask(self, text: str) -> str:
+        for host, marker in self.judgement.secret_hosts.items():
+            text = text.replace(host, marker)
+        return self.engine.secrets.scanner.mask(text)
+
+    def shown(self, decision: Decision) -> Shown:
+        host = next((host for host, _ in self.judgement.hosts if host), None)
+        evidence = content = ""
+        if decision.needs_review and self.arguments:
+            fields = self.arguments.fields
+            lines = [f"{item.key}: {item.text}" if item.key else item.text for item in fields]
+            evidence = self.mask("\n".join(lines))[:_SHOWN_CHARACTERS]
+            content = sha256(ascii(sorted(fields, key=lambda item: (item.parent, item.key))).encode()).hexdigest()
+        name = self.engine.secrets.label(self.tool.name) if self.tool else "(unreadable)"
+        return Shown(name, self.mask(self.judgement.resource), host and self.mask(host), evidence, content)
+
+
+class Checker:
+    def __init__(self, policy: Policy) -> None:
+        self.tool: Callable[[str], Tool] = lru_cache(1024)(lambda name: describe(name, policy))
+
+    def call(self, engine: Engine, judgement: Judgement, call: ToolCall) -> Checked:
+        checked = Checked(engine, judgement)
+        if not _is_a_name(call.tool):
+            message = f"a tool's name is text of 1 to {_MAX_NAME_LENGTH} characters"
+            judgement.findings.append(finding("request_unreadable", message, "tool"))
+            return checked
+        tool = checked.tool = self.tool(call.tool.strip())
+
+        def judge() -> None:
+            checked.arguments = _arguments_of(call, tool)
+            judge_call(engine, judgement, tool, checked.arguments)
+
+        _attempt(judgement, judge)
+        return checked
+
+    def result(self, engine: Engine, session: str | None, name: str, result: object) -> Checked:
+        """Also notes, in the engine's memory, what the session has now seen."""
+        judgement, tool = Judgement(session, resource=RESULT), self.tool(name if _is_a_name(name) else "")
+        _attempt(judgement, lambda: judge_result(engine, judgement, tool, result))
+        return Checked(engine, judgement, tool)
+
+
+def used_up(policy: Policy, limit: str) -> Finding:
+    return finding("limit_exceeded", f"{limit} is {getattr(policy, limit)}, and that is used up", "tool", limit=limit)
+
+
+def _arguments_of(call: ToolCall, tool: Tool) -> Arguments:
+    is_argv = tool.is_shell and isinstance(call.arguments, list | tuple)
+    arguments = Arguments.of_call({"command": call.arguments} if is_argv else call.arguments)
+    if type(call.resource) is str and len(call.resource) <= MAX_CHARACTERS:
+        if call.resource:
+            arguments.fields.insert(0, Field("", call.resource))
+    else:
+        resource = Arguments({"command": call.resource} if tool.is_shell else call.resource)
+        arguments.fields[:0] = [Field("", item.text) for item in resource.fields if item.text and item.key != ARGV_WORD]
+    return arguments
+
+
+def _attempt(judgement: Judgement, step: Callable[[], None]) -> None:
+    try:
+        step()
+    except ContentError as error:
+        judgement.findings.append(unscannable(error, "arguments"))
+    except Exception as error:  # its message is left out, because it could quote the arguments
+        judgement.findings.insert(0, finding("internal_error", f"the check failed with {type(error).__name__}"))
+
+
+def _shortened(message: str) -> str:
+    """Only after masking: half of a secret would not be recognised."""
+    return message if len(message) <= 400 else f"{message[:250]}…{message[-150:]}"
+
+
+def _is_a_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name.strip()) <= _MAX_NAME_LENGTH
