@@ -39,10 +39,11 @@ def scan(
     else:
         for item in findings:
             inside = f" in {item['where']}" if item["where"] else ""
+            inside += ", a public key" * (item["rule"] != "secret_in_egress")
             print(printable("{file}:{line}: {kind} (fingerprint {fingerprint})".format(**item) + inside))
     if problems:
         raise UsageError(printable(scanner.mask("; ".join(problems))))
-    if findings:
+    if any(item["rule"] == "secret_in_egress" for item in findings):
         raise typer.Exit(1)
 
 
@@ -58,7 +59,7 @@ def _findings(scanner: Scanner, name: str) -> list[dict[str, Any]]:
         {
             "file": scanner.mask(name),
             "line": line,
-            "rule": "secret_in_egress",
+            "rule": "public_key_in_egress" if hit.public else "secret_in_egress",
             "kind": hit.kind,
             "severity": hit.severity.value,
             "fingerprint": hit.fingerprint,

@@ -71,6 +71,10 @@ BUILTIN_RULES: Mapping[str, BuiltinRule] = {
         REVIEW, HIGH, "The request holds a secret. Allow it only if that secret belongs at this host.",
         "Take the secret out, or list its fingerprint and this host under secrets.allow in the policy.",
         replayable=False),
+    "public_key_in_egress": BuiltinRule(
+        WARN, LOW, "The request holds a key that its vendor calls public, such as the one in a Firebase web app.",
+        "Restrict the key at its vendor, or change public_key_in_egress under rule_actions in the policy.",
+        replayable=False),
     "protected_value": BuiltinRule(
         BLOCK, CRITICAL, "The request holds a value that the policy says may never leave.",
         "Take the value out: the policy says that it may never leave.",

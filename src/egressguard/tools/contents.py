@@ -104,8 +104,8 @@ def judge_result(engine: Engine, judgement: Judgement, tool: Tool, result: objec
         values = Arguments(result)
         found = find_injection("\n".join([*(item.text for item in values.fields), *values.keys]))
         text = "\n".join(_with_names(values)).encode(errors="replace").decode()
-        hits = _scan(engine, [text], "result")
-        spans = engine.secrets.scanner.spans(text) if hits else []
+        hits = [hit for hit in _scan(engine, [text], "result") if not hit.public]
+        spans = [span for span in engine.secrets.scanner.spans(text) if not span[2].public] if hits else []
     except Exception:
         memory.add(session, TAINTED)
         raise

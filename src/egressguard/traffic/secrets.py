@@ -76,6 +76,8 @@ class Secrets:
                 or ruleset.allows_secret(hit.kind, hit.fingerprint, host, port)
             ):
                 continue
+            elif hit.public:
+                rule, what = "public_key_in_egress", f"a web page's key of the kind {hit.kind}"
             else:
                 rule, what = "secret_in_egress", f"a secret of the kind {hit.kind}"
             where = self.scanner.mask(hit.where)

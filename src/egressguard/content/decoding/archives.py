@@ -13,7 +13,7 @@ from egressguard.content.errors import Unreadable
 SIGNATURES = {
     "gzip": (rb"\x1f\x8b\x08[\x00-\x1f]", 4),
     "zstd": (rb"\x28\xb5\x2f\xfd", 4),
-    "bzip2": (rb"BZh[1-9]1AY&SY", 10),
+    "bzip2": (rb"BZh.1AY&SY", 10),
     "xz": (rb"\xfd7zXZ\x00", 6),
     "zip": (rb"PK\x03\x04[\x00-\x3f][\x00-\x03]", 6),
     "zlib": (rb"(?:^|[^T\n])\x78[\x9c\xda]|(?:^|\x00)\x78[\x01\x5e]", 2),  # but not the pixels of a PNG or a PDF

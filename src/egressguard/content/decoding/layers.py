@@ -27,6 +27,7 @@ class Match(NamedTuple):
     value: bytes  # the same in every wrapping, so that the fingerprint is too
     severity: Severity = Severity.HIGH
     protected: bool = False
+    public: bool = False  # its vendor means it for a web page, and that is where it stands
 
 
 class Edit(NamedTuple):

@@ -53,7 +53,10 @@ def characters(source: bytes) -> bytes:
     """A run without its line breaks and padding, in the standard alphabet."""
     if b"\\" in source:
         source = _LINE_BREAK.sub(b"", source)
-    return source.translate(_STANDARD, b"\r\n\t =")
+    source = source.rstrip(b"=")
+    # Looking for a byte is many times quicker than translating, and a large run seldom has any of these.
+    is_standard = len(source) > 4096 and not any(byte in source for byte in b"-_\r\n\t =")
+    return source if is_standard else source.translate(_STANDARD, b"\r\n\t =")
 
 
 def _from_base64(text: bytes) -> bytes:

@@ -1,36 +1,50 @@
 """Credentials known by their context: `NAME=value` in its many spellings."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from egressguard.content.decoding.layers import Match
 from egressguard.content.secrets import values
-from egressguard.content.secrets.catalog import NAMED, PREFIXED
+from egressguard.content.secrets.catalog import NAMED, PREFIXED, Named
 from egressguard.content.secrets.checks import is_placeholder
 from egressguard.content.secrets.kinds import GENERIC
+from egressguard.content.secrets.listings import FILLER, LINE_BREAK, MARK, PREFIX, WORD
 from egressguard.core.decision import Severity
 
 _VALUE_CHARACTER = rb"[^\x00-\x20\x7f-\xff\"'`\\,;<>(){}\[\]]"
 _SUFFIXES = r"prod(?:uction)?|staging|dev|live|old|new|base|string|v?\d\d?"
+_LISTED = rf'{WORD}*{FILLER}*"?'.encode()
+_REPLACED = rb" [^ \n]+\n?\+ +value:"  # in a diff, the old value stands between the name and the new one
 # It ends at the value's first character. Anything more exact takes Hyperscan too long to compile.
 ASSIGNMENT_ANCHOR = (
     rb"(?:(?i:secret|passw(?:or)?d|passphrase|_pass|pwd|token|auth|(?:api|app|ss|et|te|ing|ion|er|nt|se)[_-]?key)"
     rb"|_(?:KEY|PW|PAT))(?:_(?:[A-Z0-9]+|" + _SUFFIXES.encode() + rb"))?"
-    rb"(?:[\\\"'\] \t]*(?:: str )?(?:[:=>]|:=|=>)|[\\\"',:{\snr]+[Vv]alue[\\\"]*[:=]|',)"
-    rb"[ \t]*(?:\\*[\"'`])?" + _VALUE_CHARACTER
+    rb"(?:(?:[\\\"'\] \t]*(?:: str )?(?:[:=>]|:[=-]|=>)|',"
+    rb"|[\\\"',:{\snr]+(?:" + _LISTED + rb")?[Vv]alue[\\\"]*[:=](?:" + _REPLACED + rb")?)[ \t]*(?:\\*[\"'`])?"
+    rb"|[\\\"'\]) ]*(?:,|, ?default ?[=:]|\|\||\?[?:]|or|\.unwrap_or\() *\\*[\"'`])" + _VALUE_CHARACTER
 )
 SPACED_ANCHOR = rb"(?:password|PASSWORD|_access_key|_KEY|_TOKEN|_SECRET) " + _VALUE_CHARACTER
 
+_REMEMBERED_NAMES = 1024  # code uses the same few again and again
 _VALUE = re.compile(_VALUE_CHARACTER + rb"{8,4096}+")
 _WITH_PUNCTUATION = re.compile(rb"[^\x00-\x20\x7f-\xff\"'`\\]{8,4096}+")
 # The rest are compiled at first use. This one reads backwards from the value.
-_BEHIND = rb"""(?xs)
-    (?: (?P<quote>["'`]) \\{0,8} )? (?P<padding>[ \t]{0,40})
-    (?: (?P<pair> [:=] [\\"]{0,9} eula[Vv] (?> [nr]\\ | [\\"',:{\s] ){1,80}+ )    # name: NAME, value:
-      | (?P<operator> =\ rts\ : | =: | >= | [:=>] | ,(?=') | (?<=\ ) ) (?P<space>[ \t]{0,40}) \]? (?: ["'] \\{0,8} )? )
-    (?P<name> [\w.-]{3,80} ) (?P<before> .? )
-"""
+_GAP = r"""(?> [nr]\\ | [\\"',:{\s] )"""
+_BEHIND = rf"""(?xs)
+    (?: (?P<quote>["'`]) \\{{0,8}} )? (?P<padding>[ \t]{{0,40}})
+    (?: (?P<pair> [:=] [\\"]{{0,9}} eula[Vv] (?: \ {{1,80}}+ \+ [^\ ]{{1,200}}+ \ :eulav )?    # name: NAME, value:
+            (?: "? (?= [ \t\\t]{{0,80}}+ {MARK} ) {FILLER}{{1,100}}+ {WORD}{{0,120}}? \ {{0,16}} (?= \n | n\\ ) )?
+            {_GAP}{{1,80}}+ )
+      | (?P<fallback> -: (?= \w{{1,80}} \{{\$ )
+            | (?<= ["'`\\\ ] ) (?: [=:]\ ?tluafed\ ?, | \|\| | [?:]\? | ro\  | \(ro_parwnu\. )
+              \ {{0,8}} [\])]? (?: ["'] \\{{0,8}} )?
+            | (?<= ["'`\\\ ] ) , " \\{{0,8}} (?= [\w.-]{{3,80}} " \\{{0,8}} \( ) )
+      | (?P<operator> =\ rts\ : | =: | >= | [:=>] | ,(?=') | (?<=\ ) )
+        (?P<space>[ \t]{{0,40}}) \]? (?: ["'] \\{{0,8}} )? )
+    (?P<name> [\w.-]{{3,80}} ) (?P<before> .? )
+""".encode()
+_NETRC_LOGIN = rf"login +[^\s\\]+{LINE_BREAK}{PREFIX}\Z".encode()
 _NEXT_PARAMETER = rb"&[\w.-]+="
 _NEXT_VARIABLE = rb"[,;&][A-Za-z_]{4,}=|[.,;)\]}>]+$"
 _DATABASE_URL = rb"(?:jdbc:|(?:postgres|mysql|mariadb|mongodb|redis|sqlserver)[\w+]*://)[^\s\"']*\Z"
@@ -64,17 +78,22 @@ class _Setting(NamedTuple):
     start: int
 
 
+@lru_cache(_REMEMBERED_NAMES)
+def _spellings(written: str) -> tuple[str, str]:
+    written = re.sub(_VARIANT, "", written)
+    return written, re.sub("[_.-]", "", written).lower()
+
+
 def _setting_before(data: bytes, start: int) -> _Setting | None:
-    behind = re.match(_BEHIND, data[max(0, start - 256) : start][::-1])
+    behind = re.match(_BEHIND, data[max(0, start - 400) : start][::-1])
     if not behind:
         return None
     written, before = behind["name"][::-1].decode(), behind["before"]
     if before == b"\\":
         written, before = written[1:], b"\n"
-    written = re.sub(_VARIANT, "", written)
-    operator = b":" if behind["pair"] else behind["operator"][::-1]
+    written, name = _spellings(written)
+    operator = b":" if behind["pair"] or behind["fallback"] else behind["operator"][::-1]
     is_variable = written[-8:].isupper() and (operator == b":" or not behind["space"])
-    name = re.sub("[_.-]", "", written).lower()
     quoted, padded = bool(behind["quote"]), bool(behind["padding"])
     return _Setting(written, name, operator, quoted, is_variable, padded, before, start - behind.end())
 
@@ -89,16 +108,23 @@ def assignment_at(data: bytes, end: int) -> Match | None:
         return None
     if not setting.operator and not _is_command(setting, data):
         return None
+    if setting.before == b"{" and data[start - 1] == ord(":") and data[start] in b"-=?+":
+        return None  # part of the operator in ${NAME:-value}
     if setting.operator == b">" and not data.startswith(b"</", found.end() if found else start):
         return None
     named = _named_kind(setting, found) if found else None
     return named or _scrambled_value(setting, whole, data) or (_plain_value(setting, found, data) if found else None)
 
 
+@lru_cache(_REMEMBERED_NAMES)
+def _kinds_named(name: str) -> list[Named]:
+    return [kind for kind in NAMED if re.search(kind.name, name)]
+
+
 def _named_kind(setting: _Setting, found: re.Match[bytes]) -> Match | None:
     value = found[0].rstrip(b".").partition(b"&")[0]
-    for kind in NAMED:
-        if re.search(kind.name, setting.name) and re.fullmatch(kind.value.encode(), value) and _is_literal(found):
+    for kind in _kinds_named(setting.name):
+        if re.fullmatch(kind.value.encode(), value) and _is_literal(found):
             return Match(found.start(), found.start() + len(value), kind.id, value)
     return None
 
@@ -133,8 +159,9 @@ def _is_parameter(setting: _Setting, data: bytes) -> bool:
 
 def _is_command(setting: _Setting, data: bytes) -> bool:
     """Whether a space alone assigns: in a Dockerfile, a .netrc, an option or `aws configure set`."""
-    lead = data[max(0, setting.start - 80) : setting.start + 1]
-    return setting.written.startswith("--") or bool(re.search(rb"(?:ENV|set|login +[^\s\\]+)(?:\s|\\[nrt]?)+\Z", lead))
+    lead = data[max(0, setting.start - 200) : setting.start + 1]
+    assigns = re.search(rb"(?:ENV|set|login +[^\s\\]+)(?:\s|\\[nrt]?)+\Z", lead) or re.search(_NETRC_LOGIN, lead)
+    return setting.written.startswith("--") or bool(assigns)
 
 
 def _scrambled_value(setting: _Setting, whole: re.Match[bytes], data: bytes) -> Match | None:
@@ -165,13 +192,22 @@ def _providers_tokens() -> tuple[str, ...]:
 def _names_password(setting: _Setting) -> bool:
     if setting.written in ("PWD", "OLDPWD") and setting.before != b";":
         return False  # the shell's, rather than ODBC's
-    return bool(re.search(_PASSWORD_NAME, setting.name)) and not re.search(_PUBLIC_NAME, setting.name)
+    return _is_password_name(setting.name)
+
+
+@lru_cache(_REMEMBERED_NAMES)
+def _is_password_name(name: str) -> bool:
+    return bool(re.search(_PASSWORD_NAME, name)) and not re.search(_PUBLIC_NAME, name)
 
 
 def _names_secret(setting: _Setting) -> bool:
-    name = setting.name
+    return _is_secret_name(setting.name, setting.is_variable)
+
+
+@lru_cache(_REMEMBERED_NAMES)
+def _is_secret_name(name: str, is_variable: bool) -> bool:
     named = re.search(_SECRET_NAME, name) or name.endswith(_providers_tokens())
-    if not named and setting.is_variable:
+    if not named and is_variable:
         named = name.endswith(("token", "pat", "auth", "key")) and not re.search(_LOOKUP_KEY, name)
     return bool(named) and not re.search(_PUBLIC_NAME, name)
 
@@ -179,6 +215,8 @@ def _names_secret(setting: _Setting) -> bool:
 def _is_plausible(setting: _Setting, value: bytes, following: bytes) -> bool:
     is_password = _names_password(setting)
     if not (is_password or _names_secret(setting)) or values.is_weak(value) or values.is_reference(value):
+        return False
+    if values.is_ciphertext(value) or values.encodes_a_sample(value):
         return False
     if values.is_identifier(value) and not setting.written.isupper():
         return False

@@ -9,7 +9,7 @@ import zlib
 from egressguard.content.decoding.escapes import unescape
 
 # The last two begin the keys that Azure publishes for its storage and Cosmos DB emulators.
-_PLACEHOLDER = re.compile(rb"(?i:example|placeholder|redacted|your[_-]|changeme)|Eby8vdM02xNO|C2y6yDjf5/R")
+_PLACEHOLDER = re.compile(rb"(?i:example|placeholder|redacted|your[_-]|changeme|x{10})|0{24}|Eby8vdM02xNO|C2y6yDjf5/R")
 _BASE36 = b"0123456789abcdefghijklmnopqrstuvwxyz"
 _BASE62 = _BASE36.upper() + _BASE36[10:]
 _KEY_LINE = re.compile(rb"[A-Za-z0-9+/]{16,}")
@@ -77,3 +77,17 @@ def is_live_jwt(token: bytes) -> bool:
     except (ValueError, binascii.Error, RecursionError):
         return False
     return "alg" in header and not (claims.get("sub") == _SAMPLE_SUBJECT and claims.get("iat") == 1516239022)
+
+
+def has_a_digit(token: bytes) -> bool:
+    return re.search(rb"\d", token) is not None
+
+
+def has_both_cases(token: bytes) -> bool:
+    """Unlike a digest that happens to begin with the prefix."""
+    return not (token.islower() or token.isupper())
+
+
+def is_not_encoded_data(token: bytes) -> bool:
+    """For a prefix that is also the base64 of a small number. Binary data goes on with more zeros."""
+    return b"AAA" not in token[8:] and has_both_cases(token)

@@ -11,6 +11,7 @@ from urllib.parse import quote_from_bytes, quote_plus
 
 from egressguard.content.decoding.layers import MAX_CANDIDATES, MAX_MATCHES, Budget, Match
 from egressguard.content.secrets.patterns import PatternSet, literal
+from egressguard.content.secrets.prefilter import Prefilter
 from egressguard.core.decision import Severity
 
 _ANCHOR_BYTES = 24
@@ -53,11 +54,12 @@ class Custom:
     def __init__(self, patterns: Mapping[str, str], protected: Mapping[str, bytes]) -> None:
         self._patterns = {name: _compile(name, regex) for name, regex in patterns.items()}
         self.has_patterns = bool(patterns)
+        self._prefilter = Prefilter(patterns.values()) if patterns else None
         self.longest = max(map(len, protected.values()), default=0)
         self._values: list[tuple[str, bytes, bytes]] = []  # label, value, and one way to write it
         encoded: set[bytes] = set()
         fragments: set[bytes] = set()
-        self._always_unescape = bool(patterns)
+        self._always_unescape = False
         for value, label in {value: label for label, value in reversed(list(protected.items())) if value}.items():
             unix = value.replace(b"\r\n", b"\n")
             spellings = {value, value.replace(b" ", b"+"), unix, unix.replace(b"\n", b"\r\n")}
@@ -77,7 +79,7 @@ class Custom:
             self._anchors.scan(data, _note, seen)
         if seen or (self._always_unescape and b"\\" in data):
             return False
-        return not any(pattern.search(data) for pattern in self._patterns.values())
+        return not (self._prefilter and self._prefilter.may_match(data))
 
     def search(self, data: bytes, budget: Budget) -> Leads:
         leads, seen = Leads(unescape=self._always_unescape), list[tuple[int, int]]()
@@ -94,6 +96,9 @@ class Custom:
                 start = end - min(len(spelling), _ANCHOR_BYTES)
                 if data.startswith(spelling, start):
                     leads.matches.append(Match(start, start + len(spelling), label, value, Severity.CRITICAL, True))
+        if not (self._prefilter and self._prefilter.may_match(data)):
+            return leads
+        leads.unescape = True
         for name, pattern in self._patterns.items():
             found = list(islice(pattern.finditer(data), MAX_MATCHES + 1))
             budget.keep(len(found) if len(found) > MAX_MATCHES else 0)

@@ -7,10 +7,18 @@ from egressguard.content.decoding.layers import Match
 from egressguard.content.secrets.assignments import ASSIGNMENT_ANCHOR, SPACED_ANCHOR, assignment_at
 from egressguard.content.secrets.catalog import PREFIXED, Prefixed
 from egressguard.content.secrets.checks import is_key_material, is_placeholder, key_material
+from egressguard.content.secrets.logins import LOGIN_ANCHORS, login_at
+from egressguard.content.secrets.shared import in_its_place
 from egressguard.content.secrets.urls import URL_ANCHOR, url_password_at
 
 # In the order of PREFIXED, so that an anchor's index names its kind.
-ANCHORS = (*(kind.prefix.encode() for kind in PREFIXED), URL_ANCHOR, ASSIGNMENT_ANCHOR, SPACED_ANCHOR)
+ANCHORS = (
+    *((re.escape(kind.stem) or kind.prefix).encode() for kind in PREFIXED),
+    *(anchor.encode() for anchor in LOGIN_ANCHORS),
+    URL_ANCHOR,
+    ASSIGNMENT_ANCHOR,
+    SPACED_ANCHOR,
+)
 
 _LOOK_BEHIND = 64
 _BREAK_BEFORE = re.compile(rb"(?:[^A-Za-z0-9]|\\[nrtbf]|%[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\[[0-9;]*m|/bot)\Z")
@@ -25,11 +33,28 @@ def _compiled(index: int) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     return re.compile(f"{kind.lead}(?:{kind.prefix})\\Z".encode()), re.compile(kind.rest.encode())
 
 
+@cache
+def _prefix(index: int) -> re.Pattern[bytes]:
+    return re.compile(PREFIXED[index].prefix.encode())
+
+
 def match_at(index: int, data: bytes, end: int) -> Match | None:
     """The secret, if any, at the anchor that ends at `end`."""
-    if index >= len(PREFIXED):
-        return url_password_at(data, end) if index == len(PREFIXED) else assignment_at(data, end)
+    if index < len(PREFIXED):
+        match = _prefixed_at(index, data, end)
+    elif index < len(PREFIXED) + len(LOGIN_ANCHORS):
+        match = login_at(index - len(PREFIXED), data, end)
+    else:
+        match = url_password_at(data, end) if ANCHORS[index] is URL_ANCHOR else assignment_at(data, end)
+    return match and in_its_place(match, data)
+
+
+def _prefixed_at(index: int, data: bytes, end: int) -> Match | None:
     kind = PREFIXED[index]
+    if kind.stem:
+        if not (prefix := _prefix(index).match(data, end - len(kind.stem))):
+            return None
+        end = prefix.end()
     opening, closing = _compiled(index)
     if not (rest := closing.match(data, end)) or not (head := opening.search(data, max(0, end - _LOOK_BEHIND), end)):
         return None

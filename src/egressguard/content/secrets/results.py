@@ -59,7 +59,7 @@ def locate(found: Found, data: bytes) -> list[Located]:
             taken.take(start, end)
             continue
         free = taken.take(start, end) if item.exact else match.kind != GENERIC or not taken.overlaps(start, end)
-        if free or match.protected:
+        if match.protected or (free and (start, match.value) not in kept):
             member = tar_member(data, start)
             kept[start, match.value] = item._replace(places=(member, *item.places)) if member else item
     # One secret has one kind, also where it is bare in one place and assigned to a name in another.

@@ -35,6 +35,7 @@ class Hit:
     where: str = ""
     severity: Severity = Severity.HIGH
     protected: bool = False
+    public: bool = False
 
 
 def marker(hit: Hit) -> str:
@@ -198,12 +199,13 @@ class Scanner:
         return search_body(Search(self._custom, Budget(len(data), max_bytes)), data, content_type)
 
     def _hits(self, located: Iterable[Located], where: str) -> list[Hit]:
-        distinct = {(item.match.value, item.places): item for item in located}.values()
+        distinct = {(item.match.value, item.places, item.match.public): item for item in located}.values()
         return [self._hit(item.match, ", ".join([where, *(name[:200] for name in item.places)])) for item in distinct]
 
     def _hit(self, match: Match, where: str) -> Hit:
         fingerprint = hmac.digest(self._key, match.value, "sha256").hex()[:12]
-        return Hit(match.kind, fingerprint, where, match.severity, match.protected)
+        severity = Severity.LOW if match.public else match.severity
+        return Hit(match.kind, fingerprint, where, severity, match.protected, match.public)
 
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

@@ -1,5 +1,6 @@
 """Searches bytes, and then everything that parts of them decode to."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TypeVar
@@ -21,6 +22,7 @@ _SMALL_BLOCK, _LARGE_BLOCK = 512, 128 * 1024
 _MAX_UNESCAPES = 3
 _BATCH, _TRIAL_BYTES = 1000, 256 * 1024
 _ANCHOR_WEIGHT = 10  # confirming an anchor costs about as much as decoding this many short runs
+_ONE_CHARACTER = re.compile(rb"(?s)(.)(?>\1)*+")
 _TOO_DEEP = f"encodings are nested more than {MAX_DEPTH} deep"
 
 Region = tuple[int, int]
@@ -49,10 +51,10 @@ class _Regions:
         self._floors = [0, 0, 0]
         self._offset = self._resume = 0
         # A scan costs its whole block even when stopped early, so blocks are small after a stop and then grow.
-        size = _LARGE_BLOCK // 8
+        size, view = _LARGE_BLOCK // 8, memoryview(data)
         while True:
             stop = self._offset + size
-            _TRIGGERS.scan(data[self._offset : stop], self._on_trigger, None)
+            _TRIGGERS.scan(view[self._offset : stop], self._on_trigger, None)
             if budget.candidates < 0 or len(data) > size:
                 budget.examine(0)
                 budget.check_time()
@@ -66,7 +68,7 @@ class _Regions:
     def _on_trigger(self, index: int, _start: int, end: int, _flags: int, _context: None) -> bool:
         encoding, position = min(index, _RUN), self._offset + end
         # An escaped region is searched again once decoded, so what it holds can wait until then.
-        if position > max(self._floors[: encoding + 1]):
+        if position > self._floors[encoding] and position > max(self._floors[: encoding + 1]):
             self._budget.candidates -= 1
             region = _REGION_AT[encoding](self._data, position, self._floors[encoding])
             self.found[encoding].append(region)
@@ -137,7 +139,7 @@ class Search:
                 encoded.append(runs.run_region(data, position, floor))
                 floor = encoded[-1][1]
         # A run of the digit 3 is its own hex, to any depth.
-        encoded = [(start, end) for start, end in encoded if data.count(data[start], start, end) < end - start]
+        encoded = [(start, end) for start, end in encoded if not _ONE_CHARACTER.fullmatch(data, start, end)]
         escaped = chain(
             (escapes.backslash_layer(data, start, end, self.budget) for start, end in backslashed),
             (layer for start, end in percented for layer in escapes.percent_layers(data, start, end)),

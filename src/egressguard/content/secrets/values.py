@@ -1,7 +1,11 @@
 """Tells a credential's value from the code, names and references that are assigned to the same names."""
 
+import base64
+import binascii
 import re
 from itertools import pairwise
+
+from egressguard.content.secrets.checks import is_placeholder
 
 _CLASSES = bytes(
     1 if byte in b"0123456789" else 2 if 65 <= byte <= 90 else 3 if 97 <= byte <= 122 else 0 for byte in range(256)
@@ -14,15 +18,22 @@ _CODE = (
     rb"\$[{(]|\{\{|[#%][{(]\w+[})]|\{[\w.]+\}(?:$|[-_:/{])|^\$\w+[-:/]?\$|<[A-Za-z_-]+>|://"  # a template
     rb"|\[(?:A-Z|a-z|0-9)|\(\?[=:!]"  # a regex
     rb"|^[\w.]+[(\[].*[)\]]$|^[+,;.:?|&)\]}].*[+,.:?|&=(\[{]$"  # a call, or what stands between two strings
-    rb"|^\$?[a-z0-9_:-]{1,24}\$[\w=,]{1,24}\$|^\$[156y]\$|^ENC\[|\[REDACTED:"  # hashed, encrypted or redacted
+    rb"|^\$?[a-z0-9_:-]{1,24}\$[\w=,]{1,24}\$|^\$[156y]\$|^ENC\[|^EJ\[|^\{cipher\}"  # hashed or encrypted
+    rb"|\[REDACTED:"
 )
 _REFERENCE = (
     rb"^[$%*@&!~./#:=-].*[^=]$(?<![A-Za-z0-9]{12})|^\$[A-Z_a-z]\w*$|://"  # a variable, an option, a path or a URL
     rb"|^(?:[A-Za-z_]+\d{0,3}[./:])+[A-Za-z_]+\d{0,3}$"  # an attribute
     rb"|^\$\w{1,8}\$|^(?:pbkdf2|argon2|bcrypt|scrypt)[\w:]*\$|^sha\d+[-:]"  # a hash
     rb"|^v?\d+\.\d+\.\d+|^\d{4}-\d\d-\d\d|^0x[0-9A-Fa-f]{40}$"  # a version, a time or a contract's address
-    rb"|^(?:arn:|[sp]k_test_|pk_live_|phc_|sb_publishable_)"
+    rb"|^(?:arn:|[sp]k_test_|pk_live_|pk\.eyJ|pk-lf-|phc_|sb_publishable_)"
 )
+# A SealedSecret begins with the length of its RSA block. Then AWS KMS, Google's KMS, Vault, dotenvx and Pulumi.
+_CIPHERTEXT = (
+    rb"Ag[A-D][A-Za-z0-9+/]{700}|A(?:Q[A-D]|Y[A-D])[A-Za-z0-9+/]{360}|AQ[EI]CAH[A-Za-z0-9+/]{100}"
+    rb"|CiQA[A-Za-z0-9+/]{80}|(?:vault:v\d+|encrypted|v1:[A-Za-z0-9+/=]{12,16}):[A-Za-z0-9+/]{20}"
+)
+_USUAL_DEFAULT = rb"(?i)(?:admin|root|guest|user(?:name)?|postgres|mysql|redis|default|change[_-]?(?:me|it))\d{0,4}"
 _BASE64 = rb"[A-Za-z0-9+/]{32,}|[A-Za-z0-9_-]{32,}"
 _RESOURCE_NAME = rb"[a-z]{2,12}(?:-(?:[a-z0-9]{1,10}|[a-z]{11,16}))+"
 
@@ -82,3 +93,24 @@ def is_reference(value: bytes) -> bool:
 def is_resource_name(value: bytes) -> bool:
     """Such as the name of a Kubernetes secret, with its generated suffix."""
     return re.fullmatch(_RESOURCE_NAME, value) is not None
+
+
+def is_ciphertext(value: bytes) -> bool:
+    return re.match(_CIPHERTEXT, value) is not None
+
+
+def decoded_text(value: bytes) -> bytes | None:
+    """What the value says, if it is the base64 of one line of text."""
+    try:
+        text = base64.b64decode(value.rstrip(b"=") + b"=" * (-len(value.rstrip(b"=")) % 4), validate=True)
+    except binascii.Error:
+        return None
+    return text.rstrip(b"\n") if re.fullmatch(rb"[ -~]+\n?", text) else None
+
+
+def encodes_a_sample(value: bytes) -> bool:
+    """Such as the base64 of `password`, or of `user:changeme`, in a manifest."""
+    if not (text := (decoded_text(value) or b"").rpartition(b":")[2]):
+        return False
+    is_sample = is_weak(text) or is_placeholder(text) or re.fullmatch(_USUAL_DEFAULT, text)
+    return bool(is_sample) and not (len(text) >= 16 and is_random(text))

@@ -1,0 +1,98 @@
+"""Passwords that their place gives away: in a header that a log quotes, a command's option, or a file's column."""
+# ruff: noqa: E501
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from egressguard.content.decoding.escapes import unescape
+from egressguard.content.decoding.layers import Match
+from egressguard.content.secrets import values
+from egressguard.content.secrets.checks import is_placeholder
+from egressguard.content.secrets.kinds import GENERIC
+from egressguard.content.secrets.listings import LINE_BREAK, PREFIX
+from egressguard.core.decision import Severity
+
+
+def _password(text: bytes) -> bytes | None:
+    if len(text) < 8 or values.is_weak(text) or is_placeholder(text):
+        return None
+    if re.search(rb"[<>(){}\[\]]", text):
+        return text if values.is_scrambled(text) else None
+    is_chosen = values.is_chosen_password(text) or (len(text) >= 12 and values.is_random(text))
+    return text if is_chosen and not values.is_reference(text) else None
+
+
+def _token(text: bytes) -> bytes | None:
+    return _password(text) if len(text) >= 20 and values.is_random(text) and not values.is_identifier(text) else None
+
+
+def _basic(text: bytes) -> bytes | None:
+    user, colon, password = (values.decoded_text(text) or b"").partition(b":")
+    return None if not colon else _password(password) or (_token(user) if len(password) < 2 else None)
+
+
+def _generated(text: bytes) -> bytes | None:
+    text = unescape(unescape(text))  # Terraform escapes <, > and &
+    return None if is_placeholder(text) or b"(sensitive" in text else text
+
+
+class Login(NamedTuple):
+    anchor: str  # a short regex, which Hyperscan looks for
+    rest: str  # a regex for what follows, whose last group to match is the secret as written
+    read: Callable[[bytes], bytes | None] = _password  # gives the secret, unless it is a sample or a reference
+    behind: str = ""  # a regex that must be found in the bytes up to the anchor's end
+    kind: str = GENERIC
+
+
+_QUOTE = r"""\\{0,8}["']"""
+_ASSIGNS = r"""[\\"'\]]{0,9} ?(?:=>|[:=,]) ?[\\"'\[]{0,9}"""
+_SAME_COMMAND = r"(?:\\\r?\n|\\{3,8}(?:r\\{1,8})?n|\\[^n]|[^\n\\]){0,600}?(?:(?<=\s)|(?<=\\[nt]))"
+_QUOTED = r"""([^\s"'\\]{8,256}+)"""
+_ARGUMENT = rf"""(?:{_QUOTE}{_QUOTED}|([^\s"'`\\;|&<>()]{{8,256}}+)(?![<(]))"""
+_USER = r"""[^\s:"'\\]{0,128}:"""
+
+# fmt: off
+LOGINS = (
+    Login("uthorization|UTHORIZATION", rf"{_ASSIGNS}(?i:basic) +([A-Za-z0-9+/]{{12,2048}}+={{0,2}})", _basic),
+    Login("uthorization|UTHORIZATION", rf"{_ASSIGNS}(?i:bearer|token) +([\w.~+/-]{{20,2048}}+={{0,2}})", _token),
+    Login(r"curl(?:\.exe)? ", rf"{_SAME_COMMAND}(?:-[a-zA-Z]{{0,6}}[uU] ?|--(?:proxy-)?user[ =])(?:{_QUOTE}{_USER}{_QUOTED}|{_USER}{_ARGUMENT})"),
+    Login(r"curl(?:\.exe)? ", rf"""{_SAME_COMMAND}(?:-u ?|--user[ =])(?:{_QUOTE})?([\w-]{{20,256}}+):[Xx]?(?![^\s"'\\])""", _token),
+    Login("mysql |mysqldump |mariadb |sshpass |mongosh |docker login ", rf"{_SAME_COMMAND}-p(?! ?\d+:\d) ?{_ARGUMENT}"),
+    Login("redis-cli ", rf"{_SAME_COMMAND}-a {_ARGUMENT}"),
+    Login(r"auth=\(|BasicAuth\(", rf"""{_QUOTE}[^\s"'\\]{{1,128}}{_QUOTE}, ?{_QUOTE}{_QUOTED}"""),
+    Login("IDENTIFIED BY '|PASSWORD '", rf"{_QUOTED}'"),
+    # .pgpass, the file that AWS's console saves, and a property list
+    Login(r":(?:[56]43[23]|\*):", rf"""[\w*.-]{{1,64}}:[\w*.@-]{{1,64}}:([^\s:"'\\]{{8,256}}+)(?={LINE_BREAK}|\\{{0,8}}"|\Z)"""),
+    Login("AKIA", r"[A-Z0-9]{16}[,:]([A-Za-z0-9+/]{40})(?![A-Za-z0-9+/])", _generated, kind="aws_secret_access_key"),
+    Login("(?i:password|secret|token)</key>", rf"(?:{LINE_BREAK}{PREFIX})?<string>([^\s<]{{8,256}}+)<"),
+    # Terraform: a password resource in its state, and a variable's default
+    Login("min_upper", r"""(?s:.){0,600}?"result\\{0,8}": ?\\{0,8}"((?>[^\s"\\]|\\{1,8}u00[0-9a-f]{2}){8,512}+)""", _generated, r"(?s)bcrypt_hash.{0,800}\Z|random_password(?!.*random_string)"),
+    Login(r'variable [\\"]', r"""(?!\S{0,64}(?:public|ssh|kms|tag|partition))[\\"]{0,8}\w{0,64}(?:password|secret|token|_key)\\{0,8}" \{[^}]{0,400}?default += """ + _QUOTE + _QUOTED),
+)
+# fmt: on
+_LOOK_BEHIND = 4096
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode())
+
+
+LOGIN_ANCHORS = tuple(dict.fromkeys(login.anchor for login in LOGINS))
+_BY_ANCHOR = [[login for login in LOGINS if login.anchor == anchor] for anchor in LOGIN_ANCHORS]
+
+
+def login_at(index: int, data: bytes, end: int) -> Match | None:
+    """The secret, if any, after the one of LOGIN_ANCHORS that ends at `end`."""
+    for login in _BY_ANCHOR[index]:
+        found = _compiled(login.rest).match(data, end)
+        if not found or not found.lastindex or found[found.lastindex].startswith(b"[REDACTED:"):
+            continue
+        if login.behind and not _compiled(login.behind).search(data, max(0, end - _LOOK_BEHIND), end):
+            continue
+        if value := login.read(found[found.lastindex]):
+            severity = Severity.MEDIUM if login.kind == GENERIC else Severity.HIGH
+            return Match(*found.span(found.lastindex), login.kind, value, severity)
+    return None
