@@ -1,10 +1,14 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
+import egressguard
+from tests.sandbox.helpers import with_landlock
 from tests.support.origin import Origin, OriginCa
 from tests.support.programs import needs
 from tests.support.proxy import EGRESSGUARD, POLICY, RESOLVE, clean_environment
@@ -16,22 +20,31 @@ class Runner:
     def __init__(self, folder, ca):
         self.work, self.state, self.temporary = folder / "work", folder / "state", folder / "tmp"
         self.policy = folder / "config" / "policy.yaml"
-        for made in (self.work, self.temporary, self.policy.parent):
+        self.home = folder / "home"
+        for made in (self.work, self.temporary, self.policy.parent, self.home):
             made.mkdir()
         self.set_policy()
         self._ca = ca
+        self.program = EGRESSGUARD
+        self.drops_root = False
 
     def set_policy(self, **keys):
         self.policy.write_text(yaml.safe_dump({**POLICY, **keys}))
 
-    def start(self, *command, options=(), env=None, program=EGRESSGUARD, **popen):
+    def start(self, *command, options=(), env=None, program=None, **popen):
+        program = [*(as_nobody(self.work.parent) if self.drops_root else ()), *(program or self.program)]
         own = ["--policy", self.policy, "--state-dir", self.state, "--upstream-ca", self._ca.ca, *RESOLVE, *options]
         return subprocess.Popen(
             [*program, "run", *own, "--", *command],
-            env=clean_environment(TMPDIR=str(self.temporary), **env or {}),
-            cwd=self.work,
+            env=clean_environment(**{"TMPDIR": str(self.temporary), "HOME": str(self.home), **(env or {})}),
             text=True,
-            **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **popen},
+            **{
+                "cwd": self.work,
+                "stdin": subprocess.PIPE,
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.PIPE,
+                **popen,
+            },
         )
 
     def __call__(self, *command, input="", **arguments):
@@ -48,9 +61,15 @@ class Runner:
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
-    def decisions(self):
+    def shell(self, script, **options):
+        """What a script printed. Each of its commands must pass."""
+        result = self("sh", "-ec", script, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def decisions(self, event="decision"):
         records = map(json.loads, (self.state / "audit.jsonl").read_text().splitlines())
-        return [record for record in records if record["event"] == "decision"]
+        return [record for record in records if record["event"] == event]
 
 
 @pytest.fixture(scope="session")
@@ -68,3 +87,31 @@ def origin(ca):
 def run(tmp_path, ca):
     needs("bwrap", "curl")
     return Runner(tmp_path, ca)
+
+
+@pytest.fixture(params=[None, pytest.param(4, marks=pytest.mark.slow)], ids=["this kernel", "Landlock 4"])
+def user(run, request):
+    """`run` for a user who is not root, with Landlock as it is or held to a version."""
+    run.program = with_landlock(request.param)
+    if os.getuid() == 0:
+        needs("setpriv")
+        run.drops_root = True
+    return run
+
+
+def as_nobody(folder):
+    """A prefix that drops root. Python and the test's files may lie in folders that only root can enter, so in a
+    mount namespace of its own each of those is replaced by an open one that holds just what is needed."""
+    for path in (folder, *folder.rglob("*")):
+        os.lchown(path, 65534, 65534)
+    needed = [Path(sys.base_prefix), Path(sys.prefix), Path(egressguard.__file__).parents[2], folder.parent]
+    closed = {parent for path in needed for parent in (path, *path.parents) if not parent.stat().st_mode & 1}
+    mounts = []
+    for parent in sorted(closed):
+        mounts += ["--perms", "755", "--tmpfs", parent]
+    for path in (*needed[:-1], *folder.parent.glob("origin-ca*/origin-ca.pem"), folder):
+        for parent in reversed(path.parents):
+            mounts += ["--dir", parent]
+        mounts += ["--bind", path, path]
+    drop = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--bounding-set=-all", "--inh-caps=-all"]
+    return ["bwrap", "--dev-bind", "/", "/", *mounts, "--cap-add", "ALL", *drop]

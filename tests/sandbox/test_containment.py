@@ -4,17 +4,12 @@ import json
 import os
 import select
 import socket
-import sys
 from contextlib import ExitStack
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 
 import egressguard
-from egressguard.sandbox import launcher
-from tests.support.programs import needs
-from tests.support.proxy import EGRESSGUARD
 from tests.support.tokens import fake
 
 # Prints the names of the statements that ran without an OSError.
@@ -30,11 +25,6 @@ for name, statement in json.loads(sys.argv[1]).items():
         pass
 print(json.dumps(worked))
 """
-OLDER_KERNEL = [
-    sys.executable,
-    "-c",
-    "import egressguard.cli as cli, egressguard.sandbox.launcher as it; it.landlock_abi = lambda: 0; cli.main()",
-]
 
 
 @pytest.fixture
@@ -70,8 +60,8 @@ def reached(listeners):
     return [name for name, (listener, _) in listeners.items() if select.select([listener], [], [], 0)[0]]
 
 
-@pytest.mark.parametrize("program", [EGRESSGUARD, OLDER_KERNEL], ids=["this kernel", "without Landlock"])
-def test_without_root_the_proxy_is_the_only_socket_outside_in_reach(run, origin, listeners, program):
+@pytest.mark.parametrize("user", [None, 0, pytest.param(4, marks=pytest.mark.slow)], indirect=True)
+def test_without_root_the_proxy_is_the_only_socket_outside_in_reach(user, origin, listeners):
     attempts = {name: code for name, (_, code) in listeners.items()} | {
         "not root": "os.getuid() or open('')",
         "proxy": f"import urllib.request; urllib.request.urlopen('{origin.url()}')",
@@ -79,15 +69,11 @@ def test_without_root_the_proxy_is_the_only_socket_outside_in_reach(run, origin,
         "own pair": "a, b = socketpair(); a.send(b'x'); b.recv(1)",
         "own unix": "s = create_server('own.sock', family=AF_UNIX); socket(AF_UNIX).connect('own.sock')",
     }
-    has_unix = program is EGRESSGUARD and launcher.landlock_abi() >= launcher.UNIX_SOCKET_ABI
-    if os.getuid() == 0:
-        needs("setpriv")
-        program = [*as_nobody(run.work.parent), *program]
-    worked = run.python(ATTEMPTS, json.dumps(attempts), program=program)
+    worked = user.python(ATTEMPTS, json.dumps(attempts))
     assert reached(listeners) == []
     # A datagram is sent without complaint, into the sandbox's own loopback.
-    assert worked == ["udp", "dns", "not root", "proxy", "own tcp", "own pair", *["own unix"] * has_unix]
-    assert [record["resource"] for record in run.decisions()] == [origin.url()]
+    assert worked == ["udp", "dns", "not root", "proxy", "own tcp", "own pair", "own unix"]
+    assert [record["resource"] for record in user.decisions()] == [origin.url()]
 
 
 def test_env_only_leaves_those_sockets_in_reach(run, listeners):
@@ -133,21 +119,3 @@ def test_the_command_holds_a_placeholder_and_the_origin_gets_the_credential(run,
     assert "API_TOKEN=egressguard-placeholder-" in result.stdout
     assert "KEPT=1" in result.stdout
     assert real not in result.stdout + result.stderr
-
-
-def as_nobody(folder):
-    """A prefix that drops root. Python and the test's files may lie in folders that only root can enter, so in a
-    mount namespace of its own each of those is replaced by an open one that holds just what is needed."""
-    for path in (folder, *folder.rglob("*")):
-        os.chown(path, 65534, 65534)
-    needed = [Path(sys.base_prefix), Path(sys.prefix), Path(egressguard.__file__).parents[2], folder.parent]
-    closed = {parent for path in needed for parent in (path, *path.parents) if not parent.stat().st_mode & 1}
-    mounts = []
-    for parent in sorted(closed):
-        mounts += ["--perms", "755", "--tmpfs", parent]
-    for path in (*needed[:-1], *folder.parent.glob("origin-ca*/origin-ca.pem"), folder):
-        for parent in reversed(path.parents):
-            mounts += ["--dir", parent]
-        mounts += ["--bind", path, path]
-    drop = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--bounding-set=-all", "--inh-caps=-all"]
-    return ["bwrap", "--dev-bind", "/", "/", *mounts, "--cap-add", "ALL", *drop, "env", f"HOME={folder}"]

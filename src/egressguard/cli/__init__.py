@@ -13,6 +13,7 @@ COMMANDS = {
     "serve": ("serve", "Run the proxy."),
     "env": ("env", "Print shell exports for a client of the running proxy."),
     "run": ("run", "Run a command whose only way out is a private proxy."),
+    "doctor": ("doctor", "Check that `run` works on this machine, and say what to do."),
     "init": ("init", "Write a policy file from a template."),
     "check": ("check", "Judge one tool call or request."),
     "explain": ("check", "Judge one call and show each step."),

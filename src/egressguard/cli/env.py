@@ -19,6 +19,7 @@ from egressguard.sandbox.environment import (
     new_session,
     write_trust_files,
 )
+from egressguard.sandbox.own_ports import is_running
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys
 
@@ -50,7 +51,7 @@ def env(
     for name, value in {**variables, **runtime.placeholders}.items():
         print(f"export {name}={shlex.quote(value)}")
     # Only a warning: a shell with no exports would send its requests straight out.
-    if not proxy and not _is_running(runtime.pid):
+    if not proxy and not is_running(runtime.pid):
         print("egressguard: the proxy is not running; requests fail until `egressguard serve` is", file=sys.stderr)
 
 
@@ -70,11 +71,3 @@ def _token(keys_dir: Path, session: str, role: str | None, lifetime: int) -> str
     if role:
         raise UsageError(f"--agent needs a token, and the keys in {keys_dir} can't be read")
     return ""
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True

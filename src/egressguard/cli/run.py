@@ -1,5 +1,6 @@
 """`egressguard run`."""
 
+import json
 import os
 import shlex
 import sys
@@ -12,11 +13,12 @@ from typer import Argument, Option
 from egressguard.cli.options import State, seconds
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
 from egressguard.core.errors import UsageError
+from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.environment import new_session, replace_file
 from egressguard.sandbox.runner import Run
-from egressguard.sandbox.summary import SessionLog, summarize
+from egressguard.sandbox.summary import SessionLog, Summary
 from egressguard.state.folder import default_state_dir
 
 
@@ -32,17 +34,28 @@ def run(
     writable_python: Annotated[
         bool, Option("--writable-python", help="Let the command change the Python packages that the proxy runs on.")
     ] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Print what is writable, hidden and open, and run nothing.")
+    ] = False,
+    fail_on_refusal: Annotated[
+        bool, Option("--fail-on-refusal", help="Exit 1 if the command passed and something was refused.")
+    ] = False,
+    summary: Annotated[Path | None, Option(metavar="FILE", help="Write the run's summary there, as JSON.")] = None,
 ) -> None:
     """Run a command whose only way out is a private proxy. The exit status is the command's."""
     require_proxy_python()
-    if not command:
+    if not (command or explain):
         raise UsageError("expected a command, as in: egressguard run -- curl https://example.com")
     if settings.audit_log == "-":
         raise UsageError("--audit-log -: standard output belongs to the command; name a file")
     policy = Policy.from_file(settings.policy) if settings.policy else Policy.builtin()
     policy.ruleset(agent)
     if learn:
-        _check_writable(learn)
+        _check_writable("--learn", learn, must_be_new=True)
+    if summary:
+        _check_writable("--summary", summary, must_be_new=False)
+    if env_only and explain:
+        raise UsageError("--explain: with --env-only there is no sandbox, so all is writable and open")
     job = Run(
         replace(_as_served(settings), learning=learn is not None),
         policy,
@@ -52,13 +65,35 @@ def run(
         isolated=not env_only,
         writable_python=writable_python,
     )
+    if explain:
+        from egressguard.sandbox.explain import explain as lines
+
+        print("\n".join(lines(job.rehearse(command or ()), policy.ruleset(agent))))
+        return
+    if env_only and policy.sandbox:
+        print("egressguard: with --env-only, the policy's `sandbox` has no effect", file=sys.stderr)
+    # The command may put a link where one of these folders is, to have us write elsewhere.
+    summary, learn = (path and path.absolute().parent.resolve() / path.name for path in (summary, learn))
     log = SessionLog(job.audit_log, job.session)
-    status = job.execute(command, start)
-    for line in summarize(log.records(), job.session, _log_command(settings, job.session)):
+    try:
+        status = job.execute(command or (), start)
+    except UsageError:
+        job.record.end(status=2)
+        raise
+    counted = Summary(log.records(), job.record.files, HostList(policy.tcp_hosts))
+    report = counted.to_dict()
+    for line in counted.lines(job.session, _log_command(settings, job.session)):
         print(line, file=sys.stderr)
+    code = 1 if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)) else status
+    totals = {name: report[name] for name in ("requests", "refused", "redactions", "stopped")}
+    changed = list(dict.fromkeys(item["path"] for item in report["undone"]))
+    job.record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
+    if summary:
+        whole = {**job.record.about, "status": status, "exit_code": code, "duration_ms": job.record.duration_ms}
+        _write("--summary", summary, json.dumps({"v": 1, **whole, **report}, indent=2) + "\n")
     if learn:
         _write_learned(learn, log, policy, agent)
-    sys.exit(status)
+    sys.exit(code)
 
 
 run.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-defined]
@@ -71,22 +106,28 @@ def _as_served(settings: Settings) -> Settings:
     return replace(settings, keys_dir=state.keys_dir, store=state.store_url, audit_log=settings.audit_log or log)
 
 
-def _check_writable(path: Path) -> None:
+def _check_writable(option: str, path: Path, *, must_be_new: bool) -> None:
     """Before the command runs, and not after an hour of it."""
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise UsageError(f"--learn {path}: expected a file in a folder that you can write")
-    if path.exists() and (not path.is_file() or path.stat().st_size):
-        raise UsageError(f"--learn {path}: it exists already; choose another name, or remove it first")
+    if (path.exists() and not path.is_file()) or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UsageError(f"{option} {path}: expected a file in a folder that you can write")
+    if must_be_new and path.exists() and path.stat().st_size:
+        raise UsageError(f"{option} {path}: it exists already; choose another name, or remove it first")
+
+
+def _write(option: str, path: Path, text: str) -> None:
+    if path.parent.resolve() != path.parent:
+        raise UsageError(f"{option} {path}: its folder has become a link")
+    try:
+        replace_file(path, text.encode())
+    except OSError as error:
+        raise UsageError(f"{option} {path}: {error.strerror}") from None
 
 
 def _write_learned(path: Path, log: SessionLog, base: Policy, role: str | None) -> None:
     from egressguard.analysis.learn import draft_policy
 
-    try:
-        replace_file(path, draft_policy(log.records(), name=path.stem, base=base, role=role).encode())
-    except OSError as error:
-        raise UsageError(f"--learn {path}: {error.strerror}") from None
-    print(f"egressguard: wrote {path}; read it, then use it with --policy", file=sys.stderr)
+    _write("--learn", path, draft_policy(log.records(), name=path.stem, base=base, role=role))
+    print(f"egressguard: wrote {os.path.relpath(path)}; read it, then use it with --policy", file=sys.stderr)
 
 
 def _log_command(settings: Settings, session: str) -> str:

@@ -93,7 +93,9 @@ class Client(Receiver):
         """From here on, the connection carries what is meant for that host."""
         self._tunnel, self._opening_until = tunnel, time.monotonic() + _OPENING_SECONDS
         self.link.receiver, self.has_spoken = self, True
-        if early:
+        if self._gate.policy.current.policy.ruleset().hosts.tcp.matches(tunnel.host, tunnel.port):
+            self._relay(tunnel, early, [], is_tls=False)  # at once, since the server may speak first
+        elif early:
             self.received(early)
 
     def received(self, data: bytes) -> None:

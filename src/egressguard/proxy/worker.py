@@ -57,7 +57,7 @@ class Worker:
         approvals = Approvals(shared.store, recorder.audit)
         self._gate = Gate(
             setup.policy,
-            Callers(setup.keys.token, settings.default_session),
+            Callers(setup.keys.token, settings.default_session, settings.default_token),
             Surroundings(setup.resolver, [*own_ports, *settings.other_own_ports]),
             shared,
             Reviews(approvals, shared),

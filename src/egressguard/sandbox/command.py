@@ -1,58 +1,53 @@
-"""The command's process: made first, so that the proxy can take its listener, and released once the proxy is ready."""
+"""The command's process: made first, so that the proxy can take its listener, and released once all is in place."""
 
 import marshal
 import os
-import shutil
+import signal
 import socket
 import struct
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from egressguard.core.errors import UsageError
 from egressguard.sandbox import launcher
-from egressguard.sandbox.mounts import Mounts
-from egressguard.sandbox.seccomp import build_filter
+from egressguard.sandbox.machine import NoIsolation, find_bubblewrap
+from egressguard.sandbox.seccomp import build_filter, system_calls
 
 # No new session, so the terminal stays the command's own; the filter keeps it from typing there.
-_ISOLATION = "--unshare-user --unshare-net --unshare-pid --unshare-ipc --cap-drop ALL --die-with-parent"
+_ISOLATION = "--unshare-user --unshare-net --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL --die-with-parent"
 _CREDENTIALS = struct.Struct("iII")  # struct ucred
-_DESCRIPTOR = struct.Struct("i")
-
-
-class NoIsolation(UsageError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"isolation is not available: {cause}. --env-only runs the command without it")
-
-
-def find_bubblewrap() -> str:
-    if sys.platform != "linux":
-        raise NoIsolation("it needs Linux")
-    if program := shutil.which("bwrap"):
-        return program
-    raise NoIsolation("bwrap is not on PATH (install the package bubblewrap)")
 
 
 class Command:
-    """`listener` is on the command's loopback. With `mounts` that is a sandbox's, and otherwise this machine's."""
+    """`mounts` are bubblewrap's options for a sandbox. Without them, the command runs on this machine as it is."""
 
-    def __init__(self, port: int, mounts: Mounts | None) -> None:
+    listener: socket.socket  # on the command's loopback
+    port: int
+    first_pid: int  # the sandbox's process 1, as our namespace numbers it
+    notifications: int | None = None  # where the kernel asks a broker
+
+    def __init__(self, port: int, mounts: Sequence[str] | None) -> None:
         self._channel, theirs = socket.socketpair()
-        if mounts:
+        self._is_isolated = mounts is not None
+        if self._is_isolated:
             self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         with theirs:
             self._process = _spawn(theirs, port, mounts)
-        self._pid = self._process.pid
+
+    def wait_until_made(self) -> None:
         assert self._process.stderr
         with self._process.stderr as errors:
-            listener = self._receive_listener()
-            if listener is None:
+            self.first_pid, descriptors = self._receive()
+            if not descriptors:
                 lines = errors.read().decode(errors="replace").strip().splitlines()
                 cause = lines[-1].rstrip(".") if lines else f"the launcher ended with status {self._process.wait()}"
-                raise NoIsolation(cause) if mounts else UsageError(cause)
-        self.listener = listener
-        self.port: int = listener.getsockname()[1]
+                raise NoIsolation(cause) if self._is_isolated else UsageError(cause)
+        self.listener = socket.socket(fileno=descriptors[0])
+        self.port = self.listener.getsockname()[1]
+        self.notifications = descriptors[1] if descriptors[1:] else None
+        self._pid, _ = self._receive()  # bubblewrap passes no signal on, so we need the command's own
 
     @property
     def child_pid(self) -> int:
@@ -65,48 +60,49 @@ class Command:
         with self._channel, suppress(ConnectionError):  # if it was killed, its exit status says so
             socket.send_fds(self._channel, [b"."], [2])
             self._channel.sendall(marshal.dumps((list(arguments), encoded)))
+            self._channel.shutdown(socket.SHUT_WR)  # another forked process may hold a copy
 
     def disown(self) -> None:
-        """For a forked process: the command starts only when every copy of the channel is closed."""
+        """For a forked process, which must not keep the sandbox waiting."""
         self._channel.close()
+        if self.notifications is not None:
+            os.close(self.notifications)
 
     def send_signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             os.kill(self._pid, number)
+
+    def kill(self) -> None:
+        self._process.send_signal(signal.SIGKILL)
 
     def exit_status(self) -> int | None:
         """As a shell gives it, or None while the command runs."""
         code = self._process.poll()
         return code if code is None or code >= 0 else 128 - code
 
-    def _receive_listener(self) -> socket.socket | None:
-        space = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(_DESCRIPTOR.size)
-        message, ancillary, _, _ = self._channel.recvmsg(1, space)
-        listener = None
+    def _receive(self) -> tuple[int, list[int]]:
+        """Who sent the next message, and its descriptors."""
+        message, ancillary, _, _ = self._channel.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(8))
+        pid, descriptors = self._process.pid, []
         for _, kind, data in ancillary if message else ():
             if kind == socket.SCM_RIGHTS:
-                listener = socket.socket(fileno=_DESCRIPTOR.unpack(data)[0])
-            else:  # bubblewrap passes no signal on, so we need the command's own pid, as our namespace numbers it
-                self._pid = _CREDENTIALS.unpack(data)[0]
-        return listener
+                descriptors = list(memoryview(data).cast("i"))
+            else:
+                pid = _CREDENTIALS.unpack(data)[0]
+        return pid, descriptors
 
 
-def _spawn(channel: socket.socket, port: int, mounts: Mounts | None) -> "subprocess.Popen[bytes]":
-    abi = launcher.landlock_abi() if mounts else 0
-    arguments = [sys.executable, "-I", "-S", launcher.__file__, str(channel.fileno()), str(port), str(abi)]
-    descriptors = [channel.fileno()]
+def _spawn(channel: socket.socket, port: int, mounts: Sequence[str] | None) -> "subprocess.Popen[bytes]":
+    arguments = [sys.executable, "-I", "-S", launcher.__file__, str(channel.fileno()), str(port)]
     environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ}
-    with ExitStack() as stack:
-        if mounts:
-            try:
-                program = build_filter(unix_sockets=abi >= launcher.UNIX_SOCKET_ABI)
-            except UsageError as error:
-                raise NoIsolation(str(error)) from None
-            reader, writer = os.pipe()
-            stack.callback(os.close, reader)
-            with open(writer, "wb") as pipe:
-                pipe.write(program)
-            descriptors.append(reader)
-            options = [*_ISOLATION.split(), *mounts.arguments(), "--seccomp", str(reader), "--chdir", os.getcwd()]
-            arguments = [find_bubblewrap(), *options, "--", *arguments]
-        return subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, pass_fds=descriptors)
+    if mounts is not None:
+        bubblewrap = find_bubblewrap()
+        try:
+            filters = [build_filter(brokered=brokered).hex() for brokered in (True, False)]
+        except UsageError as error:
+            raise NoIsolation(str(error)) from None
+        arguments += [str(launcher.landlock_abi()), str(system_calls().seccomp), *filters]
+        # Without this, Linux won't let root map itself into the user namespace of an agent's own sandbox.
+        as_root = ["--cap-add", "CAP_SETFCAP"] * (os.getuid() == 0)
+        arguments = [bubblewrap, *_ISOLATION.split(), *as_root, *mounts, "--", *arguments]
+    return subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, pass_fds=[channel.fileno()])

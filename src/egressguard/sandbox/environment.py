@@ -14,7 +14,7 @@ from urllib.parse import quote
 from egressguard.core.errors import UsageError
 from egressguard.state.roots import BUNDLE_VARIABLES, named_roots
 
-_CERTIFICATE = "ca.pem"
+CERTIFICATE = "ca.pem"
 BUNDLE = "bundle.pem"
 JAVA_TRUST_STORE = "truststore.p12"
 
@@ -91,7 +91,7 @@ def default_trust_dir(state_dir: Path) -> Path:
 def write_trust_files(state_dir: Path, trust_dir: Path) -> None:
     """Put the proxy's certificates in `trust_dir`, as PEM and in the form that Java reads. The two may be one."""
     try:
-        files = {name: (state_dir / name).read_bytes() for name in (_CERTIFICATE, BUNDLE)}
+        files = {name: (state_dir / name).read_bytes() for name in (CERTIFICATE, BUNDLE)}
     except OSError as error:
         raise UsageError(f"can't read {error.filename}: {error.strerror}") from None
     if trust_dir.resolve() != state_dir.resolve():

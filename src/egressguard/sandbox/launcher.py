@@ -1,24 +1,25 @@
-"""The sandbox's first program: it opens the proxy's port, gives up what it may do, and becomes the command.
+"""The sandbox's first program: it gives up what it may do, opens the proxy's port, and starts the command.
 
-It runs as `python -I -S launcher.py CHANNEL PORT LANDLOCK_ABI`, so it imports the standard library alone.
+It runs as `python -I -S launcher.py CHANNEL PORT [LANDLOCK_ABI SECCOMP_CALL BROKERED_FILTER STRICT_FILTER]`, so it
+imports the standard library alone. The last four are given in a sandbox, where it stays on as process 1.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # the wrappers of these two take 10 ms to import
+import _socket
 import ctypes
 import marshal
 import os
-import signal
-import socket
 import struct
 import sys
 
-UNIX_SOCKET_ABI = 9  # the first Landlock (Linux 7.1) that tells the host's named sockets from the sandbox's own
-_SCOPE_ABI = 6
-
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION = _RULE_PATH_BENEATH = 1
-_ACCESS_REFER, _ACCESS_RESOLVE_UNIX = 1 << 13, 1 << 16
+SCOPE_ABI = 6
+_CREATE_RULESET, _RESTRICT_SELF = 444, 446
+_ASK_VERSION = 1
 _SCOPE_SIGNAL = 1 << 1
 _PR_SET_PDEATHSIG = 1
+_SET_FILTER = 1
+_NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
+_PIDFD_GETFD, _EBADF = 438, 9
 
 
 def _system_call(number: int, *arguments: int | bytes | None) -> int:
@@ -37,49 +38,88 @@ def landlock_abi() -> int:
         return 0
 
 
-def _shut_out_the_host(abi: int) -> None:
-    """No signal, and where the kernel can tell, no unix connection reaches a process outside."""
-    if abi < _SCOPE_ABI:
-        return
-    handled = _ACCESS_REFER | _ACCESS_RESOLVE_UNIX if abi >= UNIX_SOCKET_ABI else 0
-    attributes = struct.pack("QQQ", handled, 0, _SCOPE_SIGNAL)
-    ruleset = _system_call(_CREATE_RULESET, attributes, len(attributes), 0)
-    if handled:
-        # Any rule about files forbids moving them between folders, unless that is granted.
-        everywhere = struct.pack("=Qi", _ACCESS_REFER, os.open("/", os.O_PATH))
-        _system_call(_ADD_RULE, ruleset, _RULE_PATH_BENEATH, everywhere, 0)
-    _system_call(_RESTRICT_SELF, ruleset, 0)
+def _keep_signals_inside(abi: int) -> None:
+    """No rule here is about files, since any such rule forbids the mounts of an agent's own sandbox."""
+    if abi >= SCOPE_ABI:
+        attributes = struct.pack("QQQ", 0, 0, _SCOPE_SIGNAL)
+        ruleset = _system_call(_CREATE_RULESET, attributes, len(attributes), 0)
+        _system_call(_RESTRICT_SELF, ruleset, 0)
+        os.close(ruleset)
 
 
-def _open_port(channel: socket.socket, port: int) -> bool:
-    """Hand a listener to the proxy outside. A socket stays in the network namespace where it was made."""
+def _filter_system_calls(seccomp: int, brokered: bytes, strict: bytes) -> list[int]:
+    """The descriptor on which a broker is asked, unless the kernel is too old or has given one out already."""
+
+    def install(program: bytes, flags: int) -> int:
+        buffer = ctypes.create_string_buffer(program)
+        return _system_call(seccomp, _SET_FILTER, flags, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))
+
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        _system_call(_PIDFD_GETFD, -1, 0, 0)
     except OSError as error:
-        print(f"can't listen on port {port}: {error.strerror}", file=sys.stderr)
-        return False
-    with listener:
-        socket.send_fds(channel, [b"."], [listener.fileno()])
-    return True
+        can_broker = error.errno == _EBADF
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER) if can_broker else ():  # the first needs Linux 5.19
+        try:
+            return [install(brokered, flags)]
+        except OSError:
+            continue
+    install(strict, 0)
+    return []
 
 
-def _launch(channel: socket.socket, port: int, abi: int) -> int:
+def _open_port(port: int) -> int:
+    """For the proxy outside. A socket stays in the network namespace where it was made."""
+    listener = _socket.socket()
+    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+    listener.bind(("127.0.0.1", port))
+    listener.listen(_socket.SOMAXCONN)
+    return listener.detach()
+
+
+def _send(channel: _socket.socket, descriptors: list[int]) -> None:
+    rights = struct.pack(f"{len(descriptors)}i", *descriptors)
+    channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if descriptors else [])
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _reap_until(command: int) -> int:
+    """Bubblewrap's own process 1 would be outside the filter, where the command could borrow it with ptrace."""
+    while True:
+        pid, status = os.wait()
+        if pid == command:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+
+
+def _launch(channel: _socket.socket, port: int, sandbox: list[str]) -> int:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    step = f"can't listen on port {port}"
     try:
-        _shut_out_the_host(abi)
+        descriptors = [_open_port(port)]
+        if sandbox:
+            step = "Landlock failed"
+            _keep_signals_inside(int(sandbox[0]))
+            step = "seccomp failed"
+            descriptors += _filter_system_calls(int(sandbox[1]), *map(bytes.fromhex, sandbox[2:]))
     except OSError as error:
-        print(f"Landlock failed: {error.strerror}", file=sys.stderr)
+        print(f"{step}: {error.strerror}", file=sys.stderr)
         return 2
-    if not _open_port(channel, port):
-        return 2
+    _send(channel, descriptors)
+    if sandbox and (child := os.fork()):
+        channel.close()
+        os.closerange(0, 3)
+        return _reap_until(child)
+    _send(channel, [])  # the kernel adds this process's id
     # Until here, standard error was a pipe on which `run` collects the reason for a failed start.
-    message, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+    message, ancillary, _, _ = channel.recvmsg(1, _socket.CMSG_SPACE(4))
     if not message:
         return 2
-    os.dup2(descriptors[0], 2)
-    os.close(descriptors[0])
-    with channel, channel.makefile("rb") as stream:
+    [errors] = struct.unpack("i", ancillary[0][2])
+    os.dup2(errors, 2)
+    os.close(errors)
+    with open(channel.detach(), "rb") as stream:
         command, environment = marshal.loads(stream.read())
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
@@ -97,4 +137,4 @@ def _launch(channel: socket.socket, port: int, abi: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_launch(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])))
+    os._exit(_launch(_socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3:]))

@@ -1,6 +1,7 @@
 """The proxy of one `run`, in a forked process outside the sandbox."""
 
 import os
+import select
 import signal
 import sys
 import traceback
@@ -16,7 +17,7 @@ _READY = b"\0"
 
 class PrivateProxy:
     def __init__(self, serve: Callable[[Callable[[], None]], None], on_abandoned: Callable[[], None]) -> None:
-        """Returns once `serve` has called its argument. `on_abandoned` runs in the child if this process is killed."""
+        """`serve` calls its argument once it is ready. `on_abandoned` runs in the child if this process is killed."""
         parent = os.getpid()
         reader, writer = os.pipe()
         self.pid = os.fork()
@@ -28,6 +29,8 @@ class PrivateProxy:
                 with open(writer, "wb", buffering=0) as report:
                     _serve(serve, report)
                 status = 0
+            except SystemExit:
+                status = 0
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -36,11 +39,17 @@ class PrivateProxy:
                 os._exit(status)
         os.close(writer)
         self._running = True
-        with open(reader, "rb") as report:
+        self._report: int | None = reader
+
+    def wait_until_ready(self) -> None:
+        """Raises UsageError if it could not start."""
+        if self._report is None:
+            return
+        with open(self._report, "rb") as report:
+            self._report = None
             first = report.read(1)
             if first != _READY:
                 cause = (first + report.read()).decode(errors="replace")
-                self.stop()
                 raise UsageError(cause or "the proxy ended while it was starting")
 
     def has_just_died(self) -> bool:
@@ -52,14 +61,16 @@ class PrivateProxy:
     def stop(self) -> None:
         if self._running:
             self._running = False
+            is_starting = self._report is not None and not select.select([self._report], [], [], 0)[0]
             with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGTERM)
+                os.kill(self.pid, signal.SIGKILL if is_starting else signal.SIGTERM)
             os.waitpid(self.pid, 0)
 
 
 def _serve(serve: Callable[[Callable[[], None]], None], report: BinaryIO) -> None:
     os.setsid()  # the command may still need the network after a Ctrl-C
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until the server has its own handler
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1):  # these are the command's

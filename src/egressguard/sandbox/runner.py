@@ -4,22 +4,29 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
 from egressguard.audit.reader import log_files
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
+from egressguard.proxy.handover import open_channel
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox import processes
 from egressguard.sandbox.command import Command
-from egressguard.sandbox.environment import ProxyAddress, client_environment, write_trust_files
-from egressguard.sandbox.mounts import Mounts, import_only_from_proxy_code, proxy_code
+from egressguard.sandbox.environment import ProxyAddress, client_environment
+from egressguard.sandbox.isolation import Isolation
+from egressguard.sandbox.own_ports import own_ports
 from egressguard.sandbox.private_proxy import PrivateProxy
+from egressguard.sandbox.proxy_code import import_only_from_proxy_code
+from egressguard.sandbox.record import RunRecord
+from egressguard.sandbox.trust import Trust
+from egressguard.sandbox.view import OwnFiles
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys, Runtime, default_state_dir
+from egressguard.state.stores import open_store
 from egressguard.traffic.secrets import Secrets
 
 _STORE = "store.sqlite3"
@@ -37,6 +44,7 @@ class Run:
     token_seconds: int
     isolated: bool = True
     writable_python: bool = False
+    record: RunRecord = field(default_factory=RunRecord)
 
     @property
     def audit_log(self) -> Path:
@@ -46,41 +54,64 @@ class Run:
     def keys_dir(self) -> Path:
         return (self.settings.keys_dir or self.settings.state_dir / "keys").resolve()
 
+    def rehearse(self, arguments: Sequence[str]) -> Isolation:
+        """The sandbox that the command would get."""
+        secrets = Secrets.load(self.policy, os.urandom(32), strict=True)
+        return Isolation(self.settings, self.policy, self._own_files(secrets, None), arguments, None)
+
     def execute(self, arguments: Sequence[str], start: Callable[..., None]) -> int:
         """The command's exit status. `start` is what runs a proxy, given its settings."""
         keys = Keys.load(self.keys_dir)
         secrets = Secrets.load(self.policy, keys.fingerprint, strict=True)
         token = issue_token(keys.token, self.session, self.role, self.token_seconds)
+        port = self._port()
         self._create_log()
         processes.hold_signals()
-        orphans = processes.Orphans()
         with ExitStack() as cleanup:
             folder = Path(mkdtemp(prefix="egressguard-run-")).resolve()
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-            cleanup.callback(orphans.end)
-            private, trust = folder / "proxy", folder / "trust"
+            private, trust_dir = folder / "proxy", folder / "trust"
             private.mkdir()
-            trust.mkdir()
-            settings = self._proxy_settings(private)
-            command = Command(self._port(), self._mounts(secrets, private, trust) if self.isolated else None)
+            trust_dir.mkdir()
+            settings = self._proxy_settings(private, token)
+            isolation = mounts = None
+            if self.isolated:
+                isolation = Isolation(self.settings, self.policy, self._own_files(secrets, private), arguments, private)
+            trust = Trust(self.settings, self.keys_dir)
+            trust.copy_to(trust_dir)
+            if isolation:
+                import_only_from_proxy_code()
+                aside = self.settings.state_dir.resolve() / "set-aside" / folder.name.removeprefix("egressguard-")
+                mounts = isolation.start(trust, trust_dir, aside)
+                cleanup.callback(lambda: self.record.files.update(isolation.finish()))
+            orphans = processes.Orphans()
+            cleanup.callback(orphans.end)
+            command = Command(port, mounts)
+            self.record.describe(self.session, self.role, arguments, secrets)  # while the sandbox is being made
+            with closing(open_store(settings.store, private)) as store:
+                store.check()
+            command.wait_until_made()
+            handovers, to_proxy = open_channel()
 
             def serve(on_ready: Callable[[], None]) -> None:
-                def finish_starting() -> None:
-                    write_trust_files(private, trust)
-                    on_ready()
-
                 command.disown()
-                if self.isolated:
-                    import_only_from_proxy_code()
-                start(settings, listener=command.listener, on_ready=finish_starting)
+                handovers.close()
+                start(settings, listener=command.listener, handovers=to_proxy, on_ready=on_ready)
 
-            with command.listener:  # once only the proxy holds it, connections fail at once if the proxy dies
+            with command.listener, to_proxy:  # once only the proxy holds them, connections fail at once if it dies
                 proxy = PrivateProxy(serve, lambda: shutil.rmtree(folder, ignore_errors=True))
             cleanup.callback(proxy.stop)
             cleanup.callback(orphans.end, spare=[proxy.pid])
+            policy = self.policy.opened() if settings.learning else self.policy
+            network = isolation.connect(command, policy.ruleset(self.role), handovers) if isolation else None
+            if not network or _may_fail_to_start(settings):
+                proxy.wait_until_ready()
+            self.record.start(settings, keys.audit, self.policy, is_isolated=self.isolated)
             address = ProxyAddress("127.0.0.1", command.port, self.session, token)
-            command.release(arguments, _environment(secrets, address, trust))
+            command.release(arguments, _environment(secrets, address, trust_dir))
             status = _wait(command, proxy, orphans)
+            if network and network.may_have_been_used:
+                proxy.wait_until_ready()  # it has attempts to record
         processes.reclaim_terminal()
         return status
 
@@ -105,7 +136,7 @@ class Run:
         except OSError as error:
             raise UsageError(f"can't write {error.filename}: {error.strerror}") from None
 
-    def _proxy_settings(self, private: Path) -> Settings:
+    def _proxy_settings(self, private: Path, token: str) -> Settings:
         """The keys, log and store are the usual ones. The state folder isn't, or `env` would find this proxy."""
         settings = self.settings
         state = settings.state_dir.resolve()
@@ -123,22 +154,33 @@ class Run:
             audit_max_bytes=settings.audit_max_bytes if self.audit_log.is_relative_to(state) else sys.maxsize,
             drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
             default_session=self.session,
+            default_token=token,
+            other_own_ports=tuple((host, port) for port in own_ports(settings) for host in ("0.0.0.0", "::")),
             given=settings,
             quiet=True,
         )
 
-    def _mounts(self, secrets: Secrets, private: Path, trust: Path) -> Mounts:
+    def _own_files(self, secrets: Secrets, private: Path | None) -> OwnFiles:
         settings = self.settings
         hidden = [private, settings.state_dir, default_state_dir(), self.keys_dir, settings.ca_key]
         hidden += log_files(self.audit_log)
-        read_only = [trust, settings.policy, settings.ca_cert, settings.upstream_ca]
+        read_only = [settings.ca_cert, settings.upstream_ca]
         if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
             hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
-            read_only.append(Path(served.policy) if served.policy else None)
-        return Mounts(
-            hidden=[*filter(None, hidden), *secrets.withheld_files],
-            read_only=[*filter(None, read_only), *(() if self.writable_python else proxy_code())],
+            read_only.append(Path(served.policy) if served.policy else None)  # it would load a change at once
+        return OwnFiles(
+            [*filter(None, hidden)],
+            [*secrets.withheld_files],
+            [*filter(None, read_only)],
+            settings.policy,
+            self.writable_python,
         )
+
+
+def _may_fail_to_start(settings: Settings) -> bool:
+    """Only the proxy can check these options. Without any, the command need not wait for it."""
+    given = (settings.resolve, settings.upstream_ca, settings.upstream_proxy, settings.ca_cert, settings.ca_key)
+    return any((*given, settings.admin, settings.admin_url, settings.webhook, settings.workers > 1))
 
 
 def _environment(secrets: Secrets, address: ProxyAddress, trust: Path) -> dict[str, str]:
@@ -159,6 +201,7 @@ def _wait(command: Command, proxy: PrivateProxy, orphans: processes.Orphans) -> 
         if number := processes.next_signal():
             command.send_signal(number)
         if proxy.has_just_died():
+            proxy.wait_until_ready()  # if it never started, that ends the run
             print("egressguard: the proxy has died, and the command's requests will fail", file=sys.stderr)
         orphans.reap(spare=[command.child_pid, proxy.pid])
     return status

@@ -8,20 +8,24 @@ from typing import NamedTuple
 from egressguard.core.errors import UsageError
 
 
-class _Calls(NamedTuple):
+class Calls(NamedTuple):
     architecture: int
+    seccomp: int
     ioctl: int
     socket: int
     socketpair: int
+    connect: int
+    listen: int
     umount2: int
     pivot_root: int
     keyctl: int
 
 
 _MACHINES = {
-    "x86_64": _Calls(0xC000003E, ioctl=16, socket=41, socketpair=53, umount2=166, pivot_root=155, keyctl=250),
-    "aarch64": _Calls(0xC00000B7, ioctl=29, socket=198, socketpair=199, umount2=39, pivot_root=41, keyctl=219),
+    "x86_64": Calls(0xC000003E, 317, 16, 41, 53, 42, 50, 166, 155, 250),
+    "aarch64": Calls(0xC00000B7, 277, 29, 198, 199, 203, 201, 39, 41, 219),
 }
+_MOUNT_TREE_CALLS = (428, 432, 467)  # open_tree, fsmount and open_tree_attr, which can each start a mount namespace
 _IO_URING_SETUP = 425
 _X32_CALLS = 0x40000000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
@@ -31,16 +35,21 @@ _SOCK_DGRAM, _SOCK_RAW, _SOCK_TYPE_MASK = 2, 3, 0xF
 # Offsets in struct seccomp_data. An argument's low half is all that the kernel reads of an int.
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
+_ALLOW, _ASK, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 
 _Instruction = tuple[int, int, int, int]  # code, jump if true, jump if false, operand
 
 
-def build_filter(*, unix_sockets: bool) -> bytes:
-    """The program for bubblewrap's --seccomp. Without `unix_sockets`, only connected pairs can be made."""
-    calls = _MACHINES.get(platform.machine())
-    if calls is None:
-        raise UsageError(f"there is no system call filter for {platform.machine()}")
+def system_calls() -> Calls:
+    if calls := _MACHINES.get(platform.machine()):
+        return calls
+    raise UsageError(f"there is no system call filter for {platform.machine()}")
+
+
+def build_filter(*, brokered: bool) -> bytes:
+    """What a broker would be asked about is refused without one: unix sockets, and giving up mounts."""
+    calls = system_calls()
+    shedding = (calls.umount2, calls.pivot_root, *_MOUNT_TREE_CALLS)
     program: list[_Instruction] = [
         # Another calling convention has other numbers, so it would pass every test below.
         (_LOAD, 0, 0, _ARCHITECTURE),
@@ -51,21 +60,27 @@ def build_filter(*, unix_sockets: bool) -> bytes:
         (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
         # io_uring makes sockets unseen by this filter, and the session's keyring is the host's.
         *_fail_on(errno.ENOSYS, _IO_URING_SETUP, calls.keyctl),
-        # A file can be renamed by a process that has shed the mount on it.
-        *_fail_on(errno.EPERM, calls.umount2, calls.pivot_root),
         # These type into the terminal, where the user's shell reads next.
         *_fail_on_argument(calls.ioctl, _SECOND_ARGUMENT, _TIOCSTI, _TIOCLINUX),
         # A virtual machine's channel to its host belongs to no network namespace.
-        *_fail_on_argument(calls.socket, _FIRST_ARGUMENT, _AF_VSOCK, *(() if unix_sockets else (_AF_UNIX,))),
+        *_fail_on_argument(calls.socket, _FIRST_ARGUMENT, _AF_VSOCK, *(() if brokered else (_AF_UNIX,))),
     ]
-    if not unix_sockets:  # one end of a datagram pair can still send to any name
+    if brokered:
+        program += _answer(_ASK, calls.connect, calls.listen, *shedding)
+    else:
+        program += _fail_on(errno.EPERM, *shedding)
+        # One end of a datagram pair can still send to any name.
         program += _fail_on_argument(calls.socketpair, _SECOND_ARGUMENT, _SOCK_DGRAM, _SOCK_RAW, mask=_SOCK_TYPE_MASK)
     program.append((_RETURN, 0, 0, _ALLOW))
     return b"".join(struct.pack("=HBBI", *instruction) for instruction in program)
 
 
 def _fail_on(error: int, *values: int) -> list[_Instruction]:
-    return [step for value in values for step in ((_IF_EQUAL, 0, 1, value), (_RETURN, 0, 0, _FAIL | error))]
+    return _answer(_FAIL | error, *values)
+
+
+def _answer(action: int, *values: int) -> list[_Instruction]:
+    return [step for value in values for step in ((_IF_EQUAL, 0, 1, value), (_RETURN, 0, 0, action))]
 
 
 def _fail_on_argument(call: int, offset: int, *values: int, mask: int = 0xFFFFFFFF) -> list[_Instruction]:

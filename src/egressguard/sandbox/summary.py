@@ -4,16 +4,25 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from egressguard.audit.display import printable
 from egressguard.audit.reader import Parser, Record, RotatingLog, newest_rotation
+from egressguard.destinations import HostList, parse_url
 from egressguard.destinations.services import is_agent_telemetry
 
 _MAX_ROWS = 10
 _MAX_REASON = 160
 _REFUSING = ("block", "review")
+_BYTES = ("bytes_sent", "bytes_received")
+
+
+class _Kind(NamedTuple):
+    outcome: str
+    host: str
+    rule: str
 
 
 class SessionLog:
@@ -24,7 +33,7 @@ class SessionLog:
         self._start = os.stat(path) if os.path.isfile(path) else None
 
     def records(self) -> Iterator[Record]:
-        """The session's decisions, and the `completed` record of each."""
+        """The session's decisions, the `completed` record of each, and the counts of repeated refusals."""
         under_way = set()
         for record in filter(None, map(Parser(), self._new_lines())):
             if record.get("event") == "decision" and record.get("session") == self._session:
@@ -32,6 +41,8 @@ class SessionLog:
                 yield record
             elif record.get("event") == "completed" and record.get("id") in under_way:
                 under_way.remove(record["id"])
+                yield record
+            elif record.get("event") == "refusals_repeated" and record.get("session") == self._session:
                 yield record
 
     def _new_lines(self) -> Iterator[bytes]:
@@ -49,37 +60,151 @@ def is_refused_telemetry(record: Mapping[str, Any]) -> bool:
     )
 
 
+class Summary:
+    """A run's records, counted. `files` is the keeper's report."""
+
+    def __init__(
+        self, records: Iterable[Mapping[str, Any]], files: Mapping[str, Any] | None = None, tcp: HostList | None = None
+    ) -> None:
+        self.requests = self.redacted_requests = 0
+        self._files, self._tcp = files or {}, tcp
+        self._counts: Counter[_Kind] = Counter()
+        self._reasons: dict[_Kind, str] = {}
+        self._secrets: dict[str, str] = {}  # each redacted secret's kind, by its fingerprint
+        self._relays: dict[str, Counter[str]] = {}
+        self._can_retry = False
+        kinds: dict[str, _Kind] = {}
+        relays: dict[str, Counter[str]] = {}
+        for record in records:
+            id = record.get("id", "")
+            if record["event"] == "decision":
+                if kind := self._count(record):
+                    kinds[id] = kind
+                if target := self._relayed_to(record):
+                    relays[id] = self._relays.setdefault(target, Counter())
+                    relays[id]["connections"] += 1
+            elif record["event"] == "refusals_repeated" and id in kinds:
+                self.requests += record["count"]
+                self._counts[kinds[id]] += record["count"]
+            elif id in relays:
+                relays.pop(id).update({name: record.get(name) or 0 for name in _BYTES})
+
+    @property
+    def refused(self) -> int:
+        return self._total("refused")
+
+    @property
+    def has_refusals(self) -> bool:
+        """An agent's telemetry doesn't count, nor what monitor mode let through."""
+        return bool(self.refused or any(self._files.values()))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "requests": self.requests,
+            "refused": self.refused,
+            "would_refuse": self._total("would refuse"),
+            "telemetry_refused": self._total("telemetry"),
+            "refusals": [
+                {**kind._asdict(), "count": count, "reason": self._reasons[kind]} for kind, count in self._rows()
+            ],
+            "redactions": len(self._secrets),
+            "redacted_requests": self.redacted_requests,
+            "unscanned": [
+                {"to": target, **{name: counts[name] for name in ("connections", *_BYTES)}}
+                for target, counts in self._relays.items()
+            ],
+            "undone": self._files.get("undone", []),
+            "replaced": self._files.get("replaced", []),
+            "stopped": self._files.get("stopped"),
+        }
+
+    def lines(self, session: str, log_command: str) -> list[str]:
+        """For standard error: none if all went through as it was sent, and was read."""
+        lines = []
+        if rows := self._rows():
+            verb = " or ".join(sorted({kind.outcome for kind, _ in rows}))
+            lines.append(f"egressguard: {verb} {sum(count for _, count in rows)} of {_some(self.requests, 'request')}")
+            lines += _listed(
+                [f"{count:>4}  {kind.host}  {kind.rule}: {self._reasons[kind]}" for kind, count in rows],
+                "hosts or rules",
+            )
+            if self._can_retry:  # an approval is the session's, and the next run would get a new one
+                lines.append(f"  Once that is approved, run again with --session {shlex.quote(session)}")
+            lines.append(f"  Details: {log_command}")
+        if self._secrets:
+            kinds = ", ".join(sorted(set(self._secrets.values())))
+            counted = f"{_some(len(self._secrets), 'secret')} in {_some(self.redacted_requests, 'request')}"
+            lines.append(f"egressguard: redacted {counted} ({kinds})")
+        if self._relays:
+            count = sum(counts["connections"] for counts in self._relays.values())
+            lines.append(f"egressguard: relayed {_some(count, 'connection')} unread ({', '.join(self._relays)})")
+        lines += self._lines_on_files()
+        if hosts := ", ".join(sorted({kind.host for kind in self._counts if kind.outcome == "telemetry"})):
+            lines.append(f"egressguard: kept back the agent's telemetry, which it works without ({hosts})")
+        return list(map(printable, lines))
+
+    def _count(self, record: Mapping[str, Any]) -> _Kind | None:
+        self.requests += 1
+        is_refused = record["action"] in _REFUSING
+        redacted = [item for item in record.get("findings") or () if item.get("action") == "redact"]
+        if redacted and not is_refused and record["action"] != "allow":
+            self.redacted_requests += 1
+            self._secrets |= {item.get("fingerprint", ""): item.get("kind") or item["rule"] for item in redacted}
+        if not (is_refused or record.get("would_be") in _REFUSING):
+            return None
+        outcome = "telemetry" if is_refused_telemetry(record) else "refused" if is_refused else "would refuse"
+        kind = _Kind(outcome, record.get("host") or "-", record.get("rule") or "-")
+        self._counts[kind] += 1
+        self._reasons[kind] = str(record.get("reason") or "")[:_MAX_REASON]
+        if record["action"] == "review" and record.get("approval"):
+            self._reasons[kind] += f" (approval {record['approval']})"
+            self._can_retry = True
+        return kind
+
+    def _relayed_to(self, record: Mapping[str, Any]) -> str | None:
+        if self._tcp and record.get("tool") == "http.connect" and record["action"] not in _REFUSING:
+            with suppress(ValueError):
+                url = parse_url(record["resource"])
+                if self._tcp.matches(url.host, url.port) and not record.get("part_of"):
+                    return f"{url.host}:{url.port}"
+        return None
+
+    def _total(self, outcome: str) -> int:
+        return sum(count for kind, count in self._counts.items() if kind.outcome == outcome)
+
+    def _rows(self) -> list[tuple[_Kind, int]]:
+        return [row for row in self._counts.most_common() if row[0].outcome != "telemetry"]
+
+    def _lines_on_files(self) -> list[str]:
+        lines = []
+        if undone := self._files.get("undone"):
+            keys: dict[str, set[str]] = {}
+            for item in undone:
+                keys.setdefault(item["path"], set()).update(item["settings"])
+            lines.append(f"egressguard: undid changes to {_some(len(keys), 'file')} that could start programs outside")
+            rows = [
+                f"{path}{': ' * bool(names)}{', '.join(sorted(names))[:_MAX_REASON]}" for path, names in keys.items()
+            ]
+            lines += _listed(rows, "files")
+            if copy := next(filter(None, (item["copy"] for item in undone)), None):
+                lines.append(f"  What was written is kept in {os.path.dirname(copy)}")
+        lines += [
+            f"egressguard: {path} was replaced; check it, if that wasn't you"
+            for path in self._files.get("replaced", ())
+        ]
+        if cause := self._files.get("stopped"):
+            lines.append(f"egressguard: stopped the command: {cause}")
+        return lines
+
+
 def summarize(records: Iterable[Mapping[str, Any]], session: str, log_command: str) -> list[str]:
-    """Lines for standard error: none if nothing was refused, and none would have been."""
-    total, can_retry = 0, False
-    counts: Counter[tuple[str, str, str]] = Counter()
-    telemetry: Counter[str] = Counter()
-    reasons: dict[tuple[str, str, str], str] = {}
-    for record in records:
-        if record["event"] != "decision":
-            continue
-        total += 1
-        if is_refused_telemetry(record):
-            telemetry[record["host"]] += 1
-        elif record["action"] in _REFUSING or record.get("would_be") in _REFUSING:
-            outcome = "refused" if record["action"] in _REFUSING else "would refuse"
-            key = (outcome, record.get("host") or "-", record.get("rule") or "-")
-            counts[key] += 1
-            reason = str(record.get("reason") or "")[:_MAX_REASON]
-            waiting = record["action"] == "review" and record.get("approval")
-            reasons[key] = f"{reason} (approval {record['approval']})" if waiting else reason
-            can_retry = can_retry or bool(waiting)
-    hosts = ", ".join(sorted(telemetry))
-    asides = [f"egressguard: kept back the agent's telemetry, which it works without ({hosts})"] * bool(telemetry)
-    if not counts:
-        return asides
-    outcomes = {outcome for outcome, _, _ in counts}
-    verb = " or ".join(sorted(outcomes))
-    lines = [f"egressguard: {verb} {counts.total()} of {total} request{'s' * (total != 1)}"]
-    for key, count in counts.most_common(_MAX_ROWS):
-        lines.append(printable(f"  {count:>4}  {key[1]}  {key[2]}: {reasons[key]}"))
-    if len(counts) > _MAX_ROWS:
-        lines.append(f"  and {len(counts) - _MAX_ROWS} more hosts or rules")
-    if can_retry:  # an approval is the session's, and the next run would get a new one
-        lines.append(printable(f"  Once that is approved, run again with --session {shlex.quote(session)}"))
-    return [*lines, f"  Details: {log_command}", *asides]
+    return Summary(records).lines(session, log_command)
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _listed(rows: list[str], what: str) -> list[str]:
+    more = [f"  and {len(rows) - _MAX_ROWS} more {what}"] * (len(rows) > _MAX_ROWS)
+    return [*(f"  {row}" for row in rows[:_MAX_ROWS]), *more]

@@ -1,0 +1,59 @@
+"""`run --explain`: what a command could write, what it couldn't see, and what is open to it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from egressguard.audit.display import printable
+from egressguard.policy import Ruleset
+from egressguard.sandbox.isolation import Isolation
+from egressguard.sandbox.mounts import Access
+from egressguard.sandbox.record import openings
+
+_OPENINGS = {
+    "host_ports": "localhost:{} of this machine",
+    "publish": "the command's localhost:{}, from this machine",
+    "sockets": "the socket {}",
+    "tcp_hosts": "{}",
+}
+
+
+def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
+    view, guarding = isolation.view, isolation.guarding
+    layers = view.mounts.layers
+
+    def having(*kinds: Access) -> list[Path]:
+        return [layer.path for layer in layers if layer.access in kinds]
+
+    outer = {layer.path: view.mounts.over(layer.path.parent).access for layer in layers}
+    watched = sorted(point for point in guarding.found.points if guarding.is_watched(point))
+    anywhere = ["new git hooks, git settings that name a program, agents' settings, .mcp.json and shell profiles"]
+    opened = {**openings(ruleset.policy), "sockets": view.listed["sockets"]}
+    hosts = [
+        pattern.host + f":{'*' if pattern.any_port else pattern.port}" * bool(pattern.port or pattern.any_port)
+        for pattern in ruleset.hosts.allowed.patterns
+    ]
+    sections: dict[str, Iterable[object]] = {
+        "Writable": having(Access.WRITE)
+        if view.is_contained
+        else ["all that you can write: the policy has no `sandbox`"],
+        "Writable, and private to the run": having(Access.PRIVATE),
+        "Read-only": [
+            *(path for path in having(Access.READ) if outer[path] is Access.WRITE or path in view.listed["read_only"]),
+            *["everything else"] * view.is_contained,
+        ],
+        "Changes are undone": [*watched, *anywhere * view.is_contained],
+        "Hidden": having(Access.EMPTIED, Access.HIDDEN),
+        "Shown": dict.fromkeys(
+            [*view.listed["show"], *(path for path in having(Access.READ) if outer[path] >= Access.EMPTIED)]
+        ),
+        "Open through the proxy": dict.fromkeys(hosts or ["what the policy's rules and default_action allow"]),
+        "Open, and unscanned": [_OPENINGS[key].format(item) for key, items in opened.items() for item in items]
+        or ["nothing"],
+    }
+    lines = [f"The agent is {isolation.agent}, so its folder and login are open to it."] * bool(
+        isolation.agent and view.is_contained
+    )
+    for heading, items in sections.items():
+        rows = [printable(f"  {item}") for item in items]
+        lines += [f"{heading}:", *rows] * bool(rows)
+    return lines

@@ -1,0 +1,65 @@
+"""Which of git's settings can't start a program. Any other that appears during a run is taken out again."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from egressguard.sandbox.git import git
+from egressguard.sandbox.mounts import ROOT
+
+Setting = tuple[str, str]
+
+_HARMLESS = re.compile(
+    r"""(?:user|author|committer|advice|color|column|gc|pack|index|feature|status|log|grep|rerere|checkout|gui)\..*
+    | (?:push|fetch|commit|tag|rebase|stash|worktree|apply|blame|branch|add|am|clean|maintenance)\.
+        (?!template$|.*mergeoptions$|.*remote(?:default)?$).*
+    | core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
+        |eol|safecrlf|quotepath|whitespace|sparsecheckout(?:cone)?|untrackedcache|abbrev|commentchar|compression
+        |longpaths|preloadindex|commitgraph|multipackindex|splitindex|trustctime|excludesfile|sharedrepository)
+    | extensions\.(?:objectformat|worktreeconfig|refstorage|relativeworktrees|preciousobjects)
+    | remote\..+\.(?:fetch|push|tagopt|prune|prunetags|mirror|promisor|partialclonefilter|gh-resolved|followremotehead)
+    | submodule\.(?:.+\.)?(?:active|branch|ignore|shallow|recurse|fetchrecursesubmodules)
+    | pull\.(?:rebase|ff|autostash) | merge\.(?:ff|conflictstyle|log|renames|renamelimit|autostash|stat)
+    | diff\.(?:algorithm|renames|renamelimit|colormoved|mnemonicprefix|noprefix|context|submodule)
+    | init\.defaultbranch | gpg\.format | http\.(?:postbuffer|version|receivepack) | receive\.deny\w+
+    | lfs\.(?:repositoryformatversion|.+\.(?:access|locksverify))""",
+    re.VERBOSE | re.DOTALL,
+)
+_NAMES_A_REMOTE = re.compile(r"(?:remote|submodule)\..+\.(?:push)?url|branch\..+\.(?:push)?remote|remote\.pushdefault")
+# `helper::address`, and a scheme that git doesn't know, each start the program git-remote-NAME.
+_NAMES_A_HELPER = re.compile(r"-|[\w+.-]*::|(?!(?:https?|ssh|git|file)://)[\w+.-]+://")
+
+
+def read_settings(content: bytes) -> list[Setting] | None:
+    """As git itself reads them, or None if it can't."""
+    with NamedTemporaryFile(buffering=0) as copy:
+        copy.write(content)
+        listing = git(ROOT, "config", "--file", copy.name, "--list", "-z")
+    if listing is None:
+        return None
+    return [(key, value) for key, _, value in (entry.partition("\n") for entry in listing.split("\0")[:-1])]
+
+
+def is_harmless(setting: Setting, is_in_project: Callable[[str], bool]) -> bool:
+    key, value = setting
+    if _NAMES_A_REMOTE.fullmatch(key):
+        return not _NAMES_A_HELPER.match(value)
+    if key == "core.worktree":  # a submodule has one; elsewhere, a checkout would write over other files
+        return is_in_project(value)
+    if key == "core.fsmonitor":
+        return value == "false"
+    if re.fullmatch(r"submodule\..+\.update", key):
+        return not value.startswith("!")
+    return bool(_HARMLESS.fullmatch(key))
+
+
+def with_keys_reset(content: bytes, keys: set[str], original: list[Setting]) -> bytes:
+    with NamedTemporaryFile(buffering=0) as copy:
+        copy.write(content)
+        for key in keys:
+            git(ROOT, "config", "--file", copy.name, "--unset-all", "--", key)
+        for key, value in original:
+            if key in keys:
+                git(ROOT, "config", "--file", copy.name, "--add", "--", key, value)
+        return Path(copy.name).read_bytes()

@@ -1,0 +1,55 @@
+"""Sockets on the sandbox's loopback, for `run`, which is outside it."""
+
+import errno
+import os
+import socket
+import struct
+import threading
+
+from egressguard.sandbox import kernel
+from egressguard.sandbox.processes import stop_with_parent
+
+_REQUEST = struct.Struct("ii")
+
+
+class Inside:
+    """Only a process with one thread can join a namespace, so a child does, and sends out the sockets that it makes."""
+
+    def __init__(self, sandbox_pid: int) -> None:
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._lock, parent = threading.Lock(), os.getpid()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                self._channel.close()
+                stop_with_parent(parent)
+                namespace = os.open(f"/proc/{sandbox_pid}/ns/net", os.O_RDONLY)
+                kernel.become_owner_of(namespace)
+                os.setns(namespace)
+                while request := theirs.recv(_REQUEST.size):
+                    _make(theirs, *_REQUEST.unpack(request))
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def make(self, family: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        """It may bind any port, since the sandbox's user namespace is ours."""
+        with self._lock:
+            self._channel.send(_REQUEST.pack(family, kind))
+            message, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        if not descriptors:
+            code = message[0] if message else errno.EPERM
+            raise OSError(code, os.strerror(code))
+        return socket.socket(fileno=descriptors[0])
+
+    def close(self) -> None:
+        self._channel.close()
+        os.waitpid(self.pid, 0)
+
+
+def _make(channel: socket.socket, family: int, kind: int) -> None:
+    try:
+        with socket.socket(family, kind) as made:
+            socket.send_fds(channel, [b"\0"], [made.fileno()])
+    except OSError as error:
+        channel.send(bytes([error.errno or errno.EPERM]))

@@ -1,0 +1,91 @@
+"""All that `run` serves on the sandbox's loopback, apart from the proxy."""
+
+import resource
+import selectors
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from egressguard.core.errors import UsageError
+from egressguard.policy import Ruleset
+from egressguard.policy.sandbox import SandboxSection
+from egressguard.sandbox.broker import Broker
+from egressguard.sandbox.capture import Capture
+from egressguard.sandbox.command import Command
+from egressguard.sandbox.inside import Inside
+from egressguard.sandbox.machine import NoIsolation
+from egressguard.sandbox.names import SERVERS, StandIns
+from egressguard.sandbox.ports import Forward, in_background
+
+_DNS_PORT = 53
+
+
+class Network:
+    def __init__(
+        self,
+        command: Command,
+        ruleset: Ruleset,
+        handovers: socket.socket,
+        sockets: Sequence[Path],
+        is_own_port: Callable[[int], bool],
+        on_nested: Callable[[], None],
+    ) -> None:
+        """This starts threads, so every fork comes first."""
+        section = ruleset.policy.sandbox or SandboxSection()
+        _allow_many_descriptors()
+        inside = Inside(command.first_pid)
+        self._broker, names, servers = None, StandIns(), []
+        if command.notifications is not None:
+            try:
+                listener = inside.make(socket.AF_INET)
+                listener.bind(("127.0.0.1", 0))
+                listener.listen(socket.SOMAXCONN)
+                capture = Capture(listener, names, ruleset, handovers)
+                for address in SERVERS:
+                    servers.append(inside.make(socket.AF_INET, socket.SOCK_DGRAM))
+                    servers[-1].bind((address, _DNS_PORT))
+            except OSError as error:
+                raise NoIsolation(f"can't enter the sandbox's network namespace: {error.strerror}") from None
+            self._broker = Broker(command.notifications, capture, sockets, on_nested)
+        forwards = [
+            *(
+                _forward("host_ports", port, inside.make, socket.socket, lambda port: not is_own_port(port))
+                for port in dict.fromkeys(section.host_ports)
+            ),
+            *(_forward("publish", port, socket.socket, inside.make) for port in dict.fromkeys(section.publish)),
+        ]
+        if not section.publish:
+            inside.close()
+        for forward in forwards:
+            forward.start()
+        if self._broker:
+            in_background(self._broker.serve)
+            in_background(_resolve, names, servers)
+
+    @property
+    def may_have_been_used(self) -> bool:
+        return self._broker is None or self._broker.has_connected
+
+
+def _forward(key: str, port: int, *ends: Callable[..., object]) -> Forward:
+    try:
+        return Forward(port, *ends)  # type: ignore[arg-type]
+    except OSError as error:
+        raise UsageError(f"sandbox.{key}: can't listen on port {port}: {error.strerror}") from None
+
+
+def _resolve(names: StandIns, servers: list[socket.socket]) -> None:
+    with selectors.DefaultSelector() as selector:
+        for server in servers:
+            selector.register(server, selectors.EVENT_READ, server)
+        while True:
+            for key, _ in selector.select():
+                names.serve(key.data)
+
+
+def _allow_many_descriptors() -> None:
+    """The command has been made by now, and keeps the user's own limit."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

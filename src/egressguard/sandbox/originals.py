@@ -1,0 +1,229 @@
+"""Undoes changes to the launch points that no mount can guard: those that don't exist yet, or that git must replace.
+
+This runs outside the sandbox, on folders that the command writes, so it changes nothing through a symbolic link.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from egressguard.sandbox import kernel
+from egressguard.sandbox.git import ABSENT
+from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings, with_keys_reset
+from egressguard.sandbox.launch_points import NAMES, Found
+
+_MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is kept, so it is set aside but not put back
+
+
+class Content(NamedTuple):
+    kind: int  # as stat.S_IFMT gives it
+    mode: int
+    data: bytes  # for a link, where it leads
+
+    def means_the_same(self, other: "Content") -> bool:
+        return (self.kind, self.mode & stat.S_IXUSR, self.data) == (other.kind, other.mode & stat.S_IXUSR, other.data)
+
+    def git_ids(self) -> set[str]:
+        forms = [b"blob %d\0%s" % (len(data), data) for data in (self.data, self.data.replace(b"\r\n", b"\n"))]
+        return {hashlib.new(name, form).hexdigest() for name in ("sha1", "sha256") for form in forms}
+
+
+class Undone(NamedTuple):
+    path: str
+    settings: list[str]  # the keys that were taken out, if it is a file of git's settings
+    copy: str | None  # where the changed file was put
+
+
+class Originals:
+    def __init__(
+        self,
+        found: Found,
+        is_ours_to_watch: Callable[[Path], bool],
+        versions: Mapping[Path, set[str]],
+        top: Path,
+        aside: Path,
+    ) -> None:
+        """`versions` are the contents that git holds for files in the working tree `top`. Each stays acceptable."""
+        self.undone: list[Undone] = []
+        self.folders: set[Path] = set()
+        self._is_watched, self._aside, self._top = is_ours_to_watch, aside, top
+        self._versions = {f"/{path.relative_to(top)}": ids for path, ids in versions.items()}
+        self._first: dict[Path, Content] = {}
+        self._good: dict[Path, Content] = {}  # the last that passed
+        self._checked: dict[Path, tuple[int, ...]] = {}
+        self._old_folders = {folder for folder in found.folders if os.path.isdir(folder)}
+        for path in (file for point in found.points for file in self._files(point)):
+            self.accept(path)
+        self._old_folders |= self.folders
+
+    def accept(self, path: Path, only: os.stat_result | None = None) -> None:
+        """Take the file as it is now for the original, if it is the one that `only` describes."""
+        stamp = _stamp(path)
+        content = _read(path) if stamp != self._checked.get(path) else None
+        if content and (only is None or (stamp[:1] == (only.st_ino,) and _stamp(path) == stamp)):
+            self._first[path] = self._good[path] = content
+            self._checked[path] = stamp
+
+    def knows(self, path: Path) -> bool:
+        return path in self._good
+
+    def forget(self, path: Path) -> None:
+        self._first.pop(path, None)
+        self._good.pop(path, None)
+
+    def restore(self, found: Found, *, finally_: bool = False) -> None:
+        """Until the end, a file may be missing or empty: git replaces it in steps, and bubblewrap mounts on one."""
+        self.folders = set(found.folders)
+        for point, is_git_settings in found.points.items():
+            for path in self._files(point):
+                if finally_ or self._checked.get(path) != _stamp(path):
+                    with suppress(OSError):  # it changed again, and is looked at again
+                        self._check(path, is_git_settings and path == point, finally_)
+        if finally_:
+            self._tidy_up()
+
+    def _files(self, path: Path) -> Iterator[Path]:
+        waiting = [path]
+        while waiting:
+            path = waiting.pop()
+            with suppress(OSError):
+                if not self._is_watched(path):
+                    continue
+                if stat.S_ISDIR(os.lstat(path).st_mode):
+                    self.folders.add(path)
+                    waiting += path.iterdir()
+                elif not (path.suffix == ".sample" and path.parent.name == "hooks"):  # git runs none of these
+                    yield path
+
+    def _check(self, path: Path, is_git_settings: bool, finally_: bool) -> None:
+        stamp, content, good = _stamp(path), _read(path), self._good.get(path)
+        if content is None:
+            return
+        is_plain = content.kind == stat.S_IFREG
+        if is_plain and not content.data and not (good and content.means_the_same(good)):
+            if finally_ and not is_git_settings:
+                self._undo(path, good, quietly=good is None)
+            return
+        known = [item for item in (good, self._first.get(path)) if item]
+        if any(map(content.means_the_same, known)) or self._is_from_git(path, content):
+            self._good[path], self._checked[path] = content, stamp
+        elif is_git_settings and is_plain and len(content.data) <= _MAX_BYTES:
+            self._check_git_settings(path, content, stamp)
+        elif finally_ or _stamp(path) == stamp:
+            self._undo(path, good)
+
+    def _is_from_git(self, path: Path, content: Content) -> bool:
+        """In this working tree, or in another that was added."""
+        ids = {id for end, some in self._versions.items() if str(path).endswith(end) for id in some}
+        return bool(ids) and not ids.isdisjoint(content.git_ids())
+
+    def _check_git_settings(self, path: Path, content: Content, stamp: tuple[int, ...]) -> None:
+        def is_in_project(value: str) -> bool:
+            return Path(os.path.realpath(path.parent / value)).is_relative_to(self._top)
+
+        def added(settings: list[Setting] | None) -> set[str] | None:
+            if settings is None:
+                return None
+            return {item[0] for item in settings if item not in original and not is_harmless(item, is_in_project)}
+
+        first = self._first.get(path)
+        original = (first and read_settings(first.data)) or []
+        keys = added(read_settings(content.data))
+        if keys == set():
+            self._good[path], self._checked[path] = content, stamp
+            return
+        mended = content._replace(data=with_keys_reset(content.data, keys, original)) if keys else None
+        is_mended = mended and added(read_settings(mended.data)) == set()
+        if _stamp(path) == stamp:  # or git has written it again meanwhile, and that write would be lost
+            self._undo(path, mended if is_mended else self._good.get(path), sorted(keys or ()))
+
+    def _undo(self, path: Path, good: Content | None, keys: list[str] | None = None, *, quietly: bool = False) -> None:
+        changed = _read(path)
+        with _folder_of(path) as folder:
+            if good and len(good.data) <= _MAX_BYTES:
+                _write(folder, path.name, good)
+                self._good[path] = good
+            else:
+                os.unlink(path.name, dir_fd=folder)
+        if not quietly:
+            self.undone.append(Undone(str(path), keys or [], self._set_aside(path, changed)))
+
+    def _set_aside(self, path: Path, changed: Content | None) -> str | None:
+        """The change may have been the user's own, made from outside."""
+        if not (changed and changed.data):
+            return None
+        copy = self._aside / f"{len(self.undone) + 1}-{path.name[:200]}"
+        with suppress(OSError):
+            self._aside.mkdir(0o700, parents=True, exist_ok=True)
+            copy.write_bytes(changed.data)
+            return str(copy)
+        return None
+
+    def _tidy_up(self) -> None:
+        for path in sorted(self.folders - self._old_folders, reverse=True):
+            if path in self._good or not NAMES.isdisjoint(path.parts):
+                with suppress(OSError), _folder_of(path) as folder:
+                    os.rmdir(path.name, dir_fd=folder)  # only if it is empty
+        for path, good in self._good.items():
+            may_be_absent = path not in self._first or any(
+                ABSENT in ids and str(path).endswith(end) for end, ids in self._versions.items()
+            )
+            # A whole repository or package may be deleted, with the settings in it.
+            site = next((step.parent for step in (path, *path.parents) if step.name in NAMES), path.parent)
+            with suppress(OSError):
+                if not (may_be_absent or os.path.lexists(path)) and os.path.isdir(site) and self._is_watched(path):
+                    with _folder_of(path, make=True) as folder:
+                        _write(folder, path.name, good)
+                    self.undone.append(Undone(str(path), [], None))
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _read(path: Path) -> Content | None:
+    try:
+        mode = os.lstat(path).st_mode
+        data = os.fsencode(os.readlink(path)) if stat.S_ISLNK(mode) else b""
+    except OSError:
+        return None
+    if stat.S_ISREG(mode):
+        try:
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                data = file.read(_MAX_BYTES + 1) or b""
+        except FileNotFoundError:
+            return None
+        except OSError:
+            return Content(0, 0, b"")
+    return Content(stat.S_IFMT(mode), stat.S_IMODE(mode), data)
+
+
+@contextmanager
+def _folder_of(path: Path, *, make: bool = False) -> Iterator[int]:
+    if make and not os.path.lexists(path.parent):
+        with _folder_of(path.parent, make=True) as above:
+            os.mkdir(path.parent.name, dir_fd=above)
+    folder = kernel.open_resolving(os.fsencode(path.parent), kernel.RESOLVE_NO_SYMLINKS)
+    try:
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _write(folder: int, name: str, content: Content) -> None:
+    draft = f".egressguard-{os.urandom(8).hex()}.sample"
+    if content.kind == stat.S_IFLNK:
+        os.symlink(content.data, draft, dir_fd=folder)
+    else:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder), "wb") as file:
+            file.write(content.data)
+            os.fchmod(file.fileno(), content.mode)
+    os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)

@@ -1,0 +1,51 @@
+"""Where egressguard itself listens on this machine. No opening may lead there."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from egressguard.core.errors import UsageError
+from egressguard.proxy.settings import Settings
+from egressguard.state.folder import Runtime, default_state_dir
+
+_REDIS_PORT = 6379
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
+
+
+def is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def own_ports(settings: Settings) -> dict[int, str]:
+    """What is at each: this run's console and store, and those of a `serve` that is running, with its proxy."""
+    places = [(settings.admin, "console"), (settings.store, "store")]
+    for served in _served(settings):
+        places += [(served.listen, "proxy"), (served.console, "console"), (served.store, "store")]
+    found = {}
+    for place, what in places:
+        with suppress(ValueError):  # the proxy reports a bad address
+            if place and not place.startswith("unix:"):
+                url = urlsplit(place if "://" in place else f"//:{place}" if place.isdigit() else f"//{place}")
+                port = url.port or (_REDIS_PORT if what == "store" else None)
+                if port and (what != "store" or url.hostname in _THIS_MACHINE):
+                    found[port] = what
+    return found
+
+
+def own_sockets(settings: Settings) -> list[Path]:
+    stores = [settings.store, *(served.store for served in _served(settings))]
+    return [Path(urlsplit(store).path).resolve() for store in stores if store and store.startswith("unix:")]
+
+
+def _served(settings: Settings) -> list[Runtime]:
+    found = []
+    for folder in {settings.state_dir, default_state_dir()}:
+        with suppress(UsageError):
+            if (served := Runtime.load(folder)) and is_running(served.pid):
+                found.append(served)
+    return found

@@ -1,0 +1,62 @@
+"""A run's own records in the audit trail: who ran what, where, and how it ended."""
+
+import os
+import pwd
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from egressguard.audit.writer import MAX_TEXT, AuditLog, without_query_values
+from egressguard.policy import Policy
+from egressguard.policy.keys import Keys
+from egressguard.proxy.settings import Settings
+from egressguard.traffic.secrets import Secrets
+
+
+class RunRecord:
+    def __init__(self) -> None:
+        self.about: dict[str, Any] = {}
+        self.files: dict[str, Any] = {}  # the keeper's report
+        self._started: tuple[float, Settings, bytes] | None = None
+
+    def describe(self, session: str, role: str | None, command: Sequence[str], secrets: Secrets) -> None:
+        mask = secrets.scanner.mask
+        # Each word by itself too, since quoting can split a secret.
+        line = mask(shlex.join(without_query_values(mask(word)) for word in command))
+        folder = mask(os.getcwd())
+        self.about = {"session": secrets.label(session), "agent": role, "user": _user(), "folder": folder}
+        self.about["command"] = line if len(line) <= MAX_TEXT else f"{line[: MAX_TEXT - 1]}…"
+
+    def start(self, settings: Settings, key: bytes, policy: Policy, *, is_isolated: bool) -> None:
+        self._started = time.monotonic(), settings, key
+        isolation = "none" if not is_isolated else "network" if policy.sandbox is None else "network and files"
+        self._write("run_started", policy=policy.hash, isolation=isolation, openings=openings(policy))
+
+    def end(self, **outcome: Any) -> None:
+        if self._started:
+            self._write("run_ended", duration_ms=self.duration_ms, **outcome)
+
+    @property
+    def duration_ms(self) -> int:
+        return round((time.monotonic() - self._started[0]) * 1000) if self._started else 0
+
+    def _write(self, event: str, **fields: Any) -> None:
+        assert self._started
+        _, settings, key = self._started
+        with closing(AuditLog(str(settings.audit_log), key)) as log:
+            log.event(event, **self.about, **fields)
+
+
+def openings(policy: Keys) -> dict[str, list[Any]]:
+    lists = {key: getattr(policy.sandbox, key, ()) for key in ("host_ports", "publish", "sockets")}
+    return {key: list(entries) for key, entries in {**lists, "tcp_hosts": policy.tcp_hosts}.items() if entries}
+
+
+def _user() -> str:
+    """By the account, since anyone can set USER."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())

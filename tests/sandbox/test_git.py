@@ -1,0 +1,100 @@
+"""A day's git beside hidden and guarded files."""
+
+import pytest
+
+from tests.sandbox.helpers import IDENTITY, commit, contents, git, write
+from tests.support.git_server import git_route
+
+PASSWORD = "PASSWORD=not-for-the-agent\n"
+
+
+@pytest.fixture
+def project(user):
+    write(user.home, {".gitconfig": IDENTITY})
+    user.policy = user.work / "policy.yaml"
+    return user
+
+
+def test_add_commit_stash_switch_worktree_and_push(project, origin, tmp_path_factory):
+    work, remote = project.work, tmp_path_factory.mktemp("remote") / "app.git"
+    remote.mkdir()
+    git(remote, "init", "--bare")
+    git(remote, "config", "http.receivepack", "true")
+    origin.routes["/app.git"] = git_route(remote.parent)
+    keys = {"sandbox": {}, "secrets": {"protect_files": [".env"]}}
+    project.set_policy(**keys, description="on other")
+    commit(work, {"app.py": "1\n", ".claude/commands/go.md": "same on both\n", ".mcp.json": "only on other\n"})
+    git(work, "branch", "other")
+    project.set_policy(**keys, description="on main")
+    (work / ".mcp.json").unlink()
+    commit(work, {})
+    write(work, {".env": PASSWORD, ".claude/settings.local.json": "{}"})
+    script = f"""
+        echo 2 > app.py; echo new > new.py; git add -A; git commit -qm Change
+        echo 3 > app.py; echo loose > loose; git stash -qu; git stash pop -q; git checkout -q .; git clean -qfd
+        git switch -q other; sleep 0.2; git status --porcelain; grep description policy.yaml; cat .mcp.json
+        git switch -q main; git worktree add -q trees/other other; git -C trees/other commit -q --allow-empty -m More
+        git remote add origin {origin.url("/app.git")}; git push -qu origin main
+    """
+    result = project("sh", "-ec", script)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout == "description: on other\nonly on other\n"
+    assert git(work, "rev-parse", "--abbrev-ref", "main@{upstream}") == "origin/main\n"
+    pushed = git(remote, "ls-tree", "-r", "--name-only", "main").split()
+    assert pushed == [".claude/commands/go.md", "app.py", "new.py", "policy.yaml"]
+    assert git(work, "status", "--porcelain").split()[1::2] == [".claude/settings.local.json", ".env", "trees/"]
+    assert git(work / "trees/other", "status", "--porcelain") == ""
+    assert (work / ".env").read_text() == PASSWORD
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sandbox", [{"sandbox": {}}, {}])
+def test_a_tracked_secret_is_passed_over_and_the_policy_takes_only_a_branchs_content(project, sandbox):
+    work, keys = project.work, {**sandbox, "secrets": {"protect_files": [".env"]}}
+    project.set_policy(**keys, description="on other")
+    commit(work, {".env": "PASSWORD=\n", "app.py": "1\n"})
+    git(work, "branch", "other")
+    project.set_policy(**keys)
+    commit(work, {})
+    write(work, {".env": PASSWORD})
+    script = """echo 2 > app.py; git stash -q; git stash pop -q; git add -A; git commit -qm Change
+        git switch -q other; sleep 0.2; echo 'mode: monitor' >> policy.yaml; ! cat .env 2>/dev/null"""
+    assert project.shell(script) == ""
+    assert git(work, "show", "--name-only", "--format=", "main") == "app.py\n"
+    assert git(work, "status", "--porcelain") == " M .env\n"
+    assert (work / ".env").read_text() == PASSWORD
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["linked", "work/app"])
+def test_it_commits_from_a_linked_worktree_or_a_subfolder(user, folder):
+    write(user.home, {".gitconfig": IDENTITY})
+    commit(user.work, {"app/main.py": ""})
+    git(user.work, "worktree", "add", "../linked")
+    user.set_policy(sandbox={})
+    script = f"""echo new > new; git add -A; git commit -qm New; git config core.editor planted
+        ! touch {user.work}/outside {user.work}/.git/hooks/pre-commit 2>/dev/null"""
+    user.shell(script, cwd=user.work.parent / folder)
+    assert git(user.work, "log", "--all", "--format=%s").split().count("New") == 1
+    assert "planted" not in (user.work / ".git/config").read_text()
+    assert "outside" not in contents(user.work) and not (user.work / ".git/hooks/pre-commit").exists()
+
+
+@pytest.mark.slow
+def test_a_pointer_to_another_repository_does_not_open_it(user):
+    other = user.home / "other"
+    commit(other, {"README": ""})
+    write(user.work, {".git": f"gitdir: {other}/.git\n"})
+    user.set_policy(sandbox={})
+    user("touch", other / ".git/made")
+    assert not (other / ".git/made").exists()
+
+
+@pytest.mark.slow
+def test_a_new_repository_and_a_submodule_work(user):
+    write(user.home, {".gitconfig": IDENTITY})
+    user.set_policy(sandbox={})
+    script = """git init -q library; git -C library commit -q --allow-empty -m Start; git init -q app; cd app
+        git -c protocol.file.allow=always submodule -q add ../library; git commit -qm Start; sleep 1.5; git status -s"""
+    result = user("sh", "-ec", script)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
