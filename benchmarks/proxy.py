@@ -64,7 +64,12 @@ def main() -> None:
         ca = OriginCa(folder)
         model = stack.enter_context(turn.model(ca))
         files = stack.enter_context(rig.nginx(folder, ca, {"small": 1024, "large": 200_000_000}))
-        starters = [rig.squid, rig.egressguard, *([rig.mitmdump] if options.mitmdump else [])]
+        starters = [
+            rig.squid,
+            rig.egressguard,
+            rig.egressguard_enforcing,
+            *([rig.mitmdump] if options.mitmdump else []),
+        ]
         proxies = [stack.enter_context(start(folder, ca)) for start in starters]
         print(f"Proxy CPU for one request, as the median of {options.rounds} alternating rounds after a warm-up")
         for name, (count, work) in WORKLOADS.items():

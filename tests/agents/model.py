@@ -73,7 +73,7 @@ class ScriptedModel:
         if handler.command == "POST":
             _stream(handler, replies.sse(self._openai_events(_request(handler))))
         elif self.websockets:
-            _converse(handler, self._openai_events)
+            converse(handler, self._openai_events)
         else:
             handler.reply(b"", 426)
 
@@ -123,7 +123,7 @@ def _stream(handler, events):
         handler.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
 
 
-def _converse(handler, answer):
+def converse(handler, answer):
     handler.close_connection = True
     peer, message = WSConnection(ConnectionType.SERVER), ""
     peer.initiate_upgrade_connection([(n.encode(), v.encode()) for n, v in handler.headers.items()], handler.path)

@@ -74,7 +74,7 @@ class Proxy:
 
     def write_policy(self, policy):
         """Replace the file by rename. `policy` is keys to lay over POLICY, or the file's whole text."""
-        self._policy = policy
+        self.policy = policy
         draft = self.policy_file.with_suffix(".draft")
         draft.write_text(policy if isinstance(policy, str) else yaml.safe_dump({**POLICY, **policy}))
         draft.replace(self.policy_file)
@@ -96,7 +96,7 @@ class Proxy:
         return eventually(lambda: Runtime.load(self.state).placeholders.get("API_TOKEN"))
 
     def reset(self):
-        if self._policy:
+        if self.policy:
             self.set_policy({})
         self._skipped_bytes = self.audit_file.read_bytes().rfind(b"\n") + 1 if self.audit_file.exists() else 0
 

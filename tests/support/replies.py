@@ -1,7 +1,9 @@
 """A model's reply in each provider's format. A part of a reply is text, or a Call."""
 
 import json
+import struct
 import uuid
+import zlib
 from typing import NamedTuple
 
 INPUT_TOKENS, OUTPUT_TOKENS = 120, 30
@@ -145,3 +147,79 @@ def gemini_response(parts, model="gemini-test", *, last=True):
 
 def gemini_events(parts, model="gemini-test"):
     return [gemini_response([part], model, last=number == len(parts)) for number, part in enumerate(parts, 1)]
+
+
+def chat_completion(parts, model="chat-test"):
+    calls = [
+        {"id": _id("call"), "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for name, arguments in _calls(parts)
+    ]
+    text = "".join(part for part in parts if isinstance(part, str))
+    message = {"role": "assistant", "content": text or None, **({"tool_calls": calls} if calls else {})}
+    return {
+        "id": _id("chatcmpl"),
+        "object": "chat.completion",
+        "created": 1,
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
+        "usage": {
+            "prompt_tokens": INPUT_TOKENS,
+            "completion_tokens": OUTPUT_TOKENS,
+            "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+        },
+    }
+
+
+def chat_events(parts, model="chat-test"):
+    whole = {**chat_completion(parts, model), "object": "chat.completion.chunk"}
+    [choice] = whole["choices"]
+    deltas = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(choice["message"]["content"] or ""))]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": ""}}]})
+        deltas += [
+            {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+            for piece in _pieces(call["function"]["arguments"])
+        ]
+    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+    choices.append({"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]})
+    return [*({**whole, "choices": [item], "usage": None} for item in choices), {**whole, "choices": []}]
+
+
+def converse_response(parts):
+    content = [
+        {"toolUse": {"toolUseId": _id("tooluse"), "name": part.name, "input": part.arguments}}
+        if isinstance(part, Call)
+        else {"text": part}
+        for part in parts
+    ]
+    usage = {"inputTokens": INPUT_TOKENS, "outputTokens": OUTPUT_TOKENS, "totalTokens": INPUT_TOKENS + OUTPUT_TOKENS}
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": "tool_use" if _calls(parts) else "end_turn",
+        "usage": usage,
+        "metrics": {"latencyMs": 1},
+    }
+
+
+def converse_events(parts):
+    """Pairs of a name and a payload."""
+    whole, events = converse_response(parts), [("messageStart", {"role": "assistant"})]
+    for index, block in enumerate(whole["output"]["message"]["content"]):
+        place = {"contentBlockIndex": index}
+        if use := block.get("toolUse"):
+            deltas = [{"toolUse": {"input": piece}} for piece in _pieces(json.dumps(use.pop("input")))]
+            events.append(("contentBlockStart", {**place, "start": block}))
+        else:
+            deltas = [{"text": piece} for piece in _pieces(block["text"])]
+        events += [*(("contentBlockDelta", {**place, "delta": delta}) for delta in deltas), ("contentBlockStop", place)]
+    ending = {name: whole[name] for name in ("usage", "metrics")}
+    return [*events, ("messageStop", {"stopReason": whole["stopReason"]}), ("metadata", ending)]
+
+
+def aws_event(name, payload):
+    fields = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
+    headers = b"".join(b"%c%s\7\0%c%s" % (len(n), n.encode(), len(v), v.encode()) for n, v in fields.items())
+    body = json.dumps(payload).encode()
+    message = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+    message += struct.pack(">I", zlib.crc32(message)) + headers + body
+    return message + struct.pack(">I", zlib.crc32(message))

@@ -27,6 +27,7 @@ from egressguard.policy import Policy, Ruleset, canonical_tools
 from egressguard.policy.ruleset import CompiledRule
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
+from egressguard.tools.checker import RESULT
 from egressguard.tools.risk import DISCARDED
 
 MAX_SIBLINGS = 20  # paths under one folder, past which the folder is allowed whole
@@ -70,6 +71,9 @@ class _Draft:
         self.trees: dict[tuple[str, str], _Paths] = {}
         self.exact: set[tuple[str, str]] = set()
         self.remarks: dict[tuple[str, str], str] = {}
+        self.model_hosts: set[str] = set()
+        self.has_model_calls = False
+        self._root = (base and base.policy.models.root) or os.getcwd()
         self._forwarded: dict[str, str] = {}
 
     def take(self, record: Mapping[str, Any]) -> None:
@@ -77,8 +81,16 @@ class _Draft:
             entry, address = self._forwarded.pop(str(record.get("id")), None), record.get("address")
             if entry and address and not is_public(address):
                 self.hosts["private_hosts"].add(entry)
-        elif record.get("event") == "decision" and not (record.get("part_of") and not record.get("findings")):
-            self._take_decision(record)
+            if entry and "model" in record:
+                self.model_hosts.add(entry)
+        elif record.get("event") == "decision" and record.get("resource") != RESULT:
+            is_part = record.get("source") == "proxy" and record.get("part_of")
+            if not is_part or record.get("findings"):
+                self._take_decision(record)
+            for call in record.get("calls") or () if record.get("action") == "allow" else ():
+                if call["tool"].startswith("http."):  # the provider fetched it
+                    self._take_decision({**record, **call, "id": None})
+            self.has_model_calls |= record.get("source") == "model"
 
     def _take_decision(self, record: Mapping[str, Any]) -> None:
         tool, resource = str(record.get("tool")), str(record.get("resource") or "")
@@ -153,8 +165,8 @@ class _Draft:
             return
         self.exact.update(exact)
         for name, path in files:
-            whole = os.path.abspath(os.path.expanduser(path))
-            inside = os.path.relpath(whole).split(os.sep)
+            whole = os.path.normpath(os.path.join(self._root, os.path.expanduser(path)))
+            inside = os.path.relpath(whole, self._root).split(os.sep)
             top, segments = ("", whole.split(os.sep)[1:]) if inside[0] == ".." else (".", inside)
             self.trees.setdefault((top, name), _Paths()).add([] if segments == ["."] else segments[:64])
         for text, scheme in hosts:
@@ -183,6 +195,8 @@ def draft_policy(
     for record in records:
         draft.take(record)
     kept = base.model_dump(mode="json", exclude_defaults=True, exclude={"name", "description"}) if base else {}
+    if draft.has_model_calls and "models" not in kept:
+        kept["models"] = {"tool_calls": "enforce", "hosts": sorted(draft.model_hosts)}
     default = "review" if kept.pop("default_action", None) == "review" else "deny"
     # A role's hosts and rules stay its own.
     owner = kept["agents"].pop(role) if role else kept

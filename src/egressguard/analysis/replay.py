@@ -12,10 +12,14 @@ from egressguard.core.decision import Action, Decision, Finding, decide, finding
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
-from egressguard.policy.ruleset import PUSH_TOOL
+from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
+from egressguard.protocols.models.prompt import Prompt
+from egressguard.tools.bookkeeping import is_bookkeeping
 from egressguard.tools.call import ToolCall
+from egressguard.tools.checker import RESULT
 from egressguard.tools.guard import Guard
 from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.provider import judge_prompt
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
@@ -72,13 +76,15 @@ class Replay:
         with suppress(BadDestination):
             url = parse_url(resource)
         is_request = record.get("source") == "proxy"
-        if (is_request and url is None) or resource == "(result)":
+        if (is_request and url is None) or resource == RESULT:
             self.skipped += 1
             return None
         self.judged += 1
         findings = self._kept(record, url)
         if is_request and url:
             findings += self._judge_request(record, url)
+        elif self._is_unjudged(record):
+            findings = []
         else:
             guard, tool = self._guard(self._role(record)), str(record.get("tool"))
             # A call on several files is recorded with one on each line.
@@ -93,17 +99,32 @@ class Replay:
             self._forwarded[str(record.get("id"))] = (record, url, findings)
         return change
 
+    def _is_unjudged(self, record: Record) -> bool:
+        """Whether the proxy would let this call of a model's pass unseen."""
+        is_ignored = self._policy.models.tool_calls == "ignore"
+        return record.get("source") == "model" and (
+            is_ignored or is_bookkeeping(self._ruleset(record), str(record.get("tool")))
+        )
+
     def _judge_request(self, record: Record, url: Url) -> list[Finding]:
         method = str(record.get("tool")).removeprefix("http.").upper()
         judging = Judging(Request(method, url), self._ruleset(record), self._secrets).head()
         addresses = [url.host] if is_address(url.host) else []
+        calls = [(item["tool"], item["resource"]) for item in record.get("calls") or ()]
         for item in record.get("findings") or ():
             addresses += filter(is_ip_address, [item.get("address")])
             # The first release named a pushed ref only in `where`.
             if tool := item.get("tool") or (PUSH_TOOL if item["where"].startswith("refs/") else None):
-                judging.named(tool, item.get("resource") or item["where"])
+                calls.append((tool, item.get("resource") or item["where"]))
+        prompt = Prompt()
+        for tool, resource in dict.fromkeys(calls):
+            if tool in NAMED_ONLY:
+                judging.named(tool, resource)
+            else:
+                prompt.fetch(resource, "something", tool.removeprefix("http.").upper())
+        judge_prompt(judging, prompt)
         judging.addresses(addresses)
-        findings = [item for item in judging.seen if item.rule not in _AS_RECORDED]
+        findings = [item for item in judging.seen if item.rule not in _AS_RECORDED or item.tool]
         if self._policy.requires_identity and record.get("identity") != "token" and not self._role(record):
             findings.insert(0, finding("identity_required", "the policy requires a token or a listed source address"))
         return findings
@@ -112,7 +133,7 @@ class Replay:
         ruleset, kept = self._ruleset(record), []
         for item in record.get("findings") or ():
             rule, kind, fingerprint = item["rule"], item.get("kind"), item.get("fingerprint")
-            if rule not in _AS_RECORDED or rule == "identity_required":
+            if rule not in _AS_RECORDED or rule == "identity_required" or item.get("tool"):
                 continue
             if rule == "secret_in_egress" and url and ruleset.allows_secret(kind, fingerprint, url.host, url.port):
                 continue
@@ -180,5 +201,5 @@ class Replay:
     def _guard(self, role: str | None) -> Guard:
         if role not in self._guards:
             with warnings.catch_warnings(action="ignore"):  # protected values play no part here
-                self._guards[role] = Guard(self._policy, agent=role)
+                self._guards[role] = Guard(self._policy, agent=role, root=self._policy.models.root)
         return self._guards[role]

@@ -16,7 +16,7 @@ from egressguard.core.decision import Action, Decision, Severity, decide, findin
 from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, is_address, parse_url
 from egressguard.policy import Policy, Ruleset
-from egressguard.policy.ruleset import PUSH_TOOL
+from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
 from egressguard.state.folder import Keys
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
@@ -30,7 +30,9 @@ File = Annotated[Path, Argument(metavar="FILE", help="The policy.")]
 ToolName = Annotated[str, Option(metavar="T", help="Such as shell, fs.read, http.get or git.push.")]
 Target = Annotated[str, Option(metavar="R", help="The command, path, URL or ref.")]
 Role = Annotated[str | None, Option(metavar="ROLE", help="A role under `agents` in the policy.")]
-Root = Annotated[Path | None, Option(metavar="DIR", help="Where relative paths start. Default: the working folder.")]
+Root = Annotated[
+    Path | None, Option(metavar="DIR", help="Where relative paths start. Default: models.root, or the working folder.")
+]
 
 
 def check(
@@ -81,33 +83,34 @@ def _judge(file: Path, call: ToolCall, role: str | None, root: Path | None, key:
     policy = Policy.from_file(file)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        guard = Guard(policy, agent=role, root=root, fingerprint_key=key)
+        guard = Guard(policy, agent=role, root=root or policy.models.root, fingerprint_key=key)
     for warning in caught:
         print(f"egressguard: warning: {printable(str(warning.message))}", file=sys.stderr)
     decision, steps = guard.explain(call)
     name = call.tool.strip().lower()
     family, _, method = name.partition(".")
-    if name != PUSH_TOOL and not (family == "http" and method.isalpha()):
+    if name not in NAMED_ONLY and not (family == "http" and method.isalpha()):
         return decision, steps
     ruleset, secrets = policy.ruleset(role), Secrets.load(policy, key, strict=False)
-    if name == PUSH_TOOL:
-        return _push_as_the_proxy(ruleset, call.resource.strip(), secrets)
+    if name in NAMED_ONLY:
+        return _named_as_the_proxy(ruleset, name, call.resource.strip(), secrets)
     proxied = _as_the_proxy(ruleset, method.upper(), call.resource, secrets)
     if (proxied.action, proxied.rule_id) != (decision.action, decision.rule_id):
         steps.append(f"in the agent's process, the library would {decision.action} it ({decision.rule_id})")
     return proxied, steps
 
 
-def _push_as_the_proxy(ruleset: Ruleset, ref: str, secrets: Secrets) -> tuple[Decision, list[str]]:
-    """The ref alone. The request that carries it is judged as http.post."""
-    if not ref:
+def _named_as_the_proxy(ruleset: Ruleset, tool: str, text: str, secrets: Secrets) -> tuple[Decision, list[str]]:
+    """A ref, a GraphQL field or a provider's tool alone. The request that carries it is judged as http.post."""
+    if tool == PUSH_TOOL and not text:
         raise UsageError("--resource is empty; name the ref to push, such as main or refs/tags/v1")
-    ref = ref if ref.startswith("refs/") else f"refs/heads/{ref}"  # as git sends a branch
-    steps, mask = [f"rules that name {PUSH_TOOL}, for {ref}"], secrets.scanner.mask
-    outcome = ruleset.judge_named(PUSH_TOOL, ref, steps)
+    if tool == PUSH_TOOL and not text.startswith("refs/"):
+        text = f"refs/heads/{text}"  # as git sends a branch
+    steps, mask = [f"rules that name {tool}, for {text or 'any resource'}"], secrets.scanner.mask
+    outcome = ruleset.judge_named(tool, text, steps)
     findings = ruleset.weigh(outcome.findings)
     findings = [item.masked(mask) for item in findings]
-    findings = findings or [finding("policy_rule", f"no rule for {PUSH_TOOL} refuses the ref", action=Action.ALLOW)]
+    findings = findings or [finding("policy_rule", f"no rule for {tool} refuses it", action=Action.ALLOW)]
     decision = decide(findings, rule=outcome.rule, monitor=ruleset.monitor)
     return replace(decision, risk=Severity.MEDIUM), [mask(step) for step in steps]
 

@@ -247,6 +247,7 @@ class Gate:
             judging, checks = call.judging.sequel(), [inspector.check for inspector in call.inspectors]
             cleared = await self.scans.run(call, len(body), lambda: judging.body(body, checks))
             call.judging.seen += judging.seen
+            call.judging.calls += judging.calls
             call.judging.outcomes |= judging.outcomes
         if trailers:
             call.judging.trailers(trailers)

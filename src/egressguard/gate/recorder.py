@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from egressguard.audit.display import format_decision, printable
-from egressguard.audit.writer import AuditError, AuditLog, timestamp
+from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, timestamp
 from egressguard.core.decision import Decision, failed
 from egressguard.gate.calls import Arrival, Call, Progress
 from egressguard.gate.live_policy import Enforced
@@ -142,6 +142,10 @@ def record_fields(
         "host": judging and judging.host,
         "policy": enforced.hash,
     }
+    if judging and judging.calls:
+        fields["calls"] = [
+            {"tool": tool, "resource": bounded(resource[:512])} for tool, resource in judging.calls[:MAX_FINDINGS]
+        ]
     if identity:
         fields["identity"] = identity.kind
         fields["session"] = identity.session and label(identity.session)

@@ -212,7 +212,7 @@ class ToolDesk:
     def _record(self, decision: Decision, shown: Shown, tool_call: str | None, extra: dict[str, Any]) -> Decision:
         fields = fields_of(self.call) | {"source": self.source, "tool_call": tool_call, "part_of": self.call.id}
         fields |= {"tool": shown.tool, "resource": shown.resource, "host": shown.host, **extra}
-        fields.pop("inferred", None)
+        fields = {name: value for name, value in fields.items() if name not in ("inferred", "calls")}
         return self.gate.recorder.decision(decision, fields)
 
     def _deliver(

@@ -94,9 +94,7 @@ class Turn:
         desk, size = self._desk, len(dump(call.arguments))
         name = desk.own_name(call.name)
         tool, restored = desk.tool(name[:1000]), call.arguments
-        if self._originals and (
-            holds_marker(call.arguments) or "fs.write" in tool.canonical or "<<" in str(call.arguments)
-        ):
+        if self._originals:
             restored = await self._gate.scans.run(
                 self.call, self._size + size, lambda: self._originals.restored(tool, call.arguments)
             )

@@ -49,11 +49,9 @@ class Originals:
     def restored(self, tool: Tool, arguments: Any) -> Any:
         """The arguments with every value put back that can be. Only a call that writes a local file gets any."""
         if tool.is_shell:
-            self.read()
             return _change_strings(arguments, "", self._restored_in_shell, is_shell=True)
         if "fs.write" not in tool.canonical or tool.is_remote:
             return arguments
-        self.read()
         is_patch = "patch" in tool.name.lower()
 
         def restore(key: str, text: str) -> str:
@@ -95,6 +93,7 @@ class Originals:
                 return found[0]
             return choices[0].replace("\n", f"\n{line[:1]}") if is_patch else choices[0]
 
+        self.read()
         for redacted, run in self._runs.items():
             text = text.replace(redacted, run)
         return re.sub(_MARKER, original, text)

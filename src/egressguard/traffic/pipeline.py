@@ -28,6 +28,7 @@ class Judging:
     rule: Rule | None = None
     seen: list[Finding] = field(default_factory=list)  # with each rule's default action
     outcomes: dict[Finding, Finding] = field(default_factory=dict)  # what redaction, or a reviewer, made of some
+    calls: list[tuple[str, str]] = field(default_factory=list)  # those that it stands for, as they may be logged
 
     def head(self, tool: str | None = None, trace: list[str] | None = None) -> Self:
         """`tool` is a framework's own name for the call, such as WebFetch."""
@@ -60,6 +61,7 @@ class Judging:
 
     def named(self, tool: str, resource: str) -> None:
         """A further call that the request stands for, such as pushing a ref."""
+        self.calls.append((tool, self.secrets.label(resource)))
         found = self.ruleset.judge_named(tool, resource, admitted_by=[self.rule]).findings
         self.seen += [item.masked(self.secrets.scanner.mask) for item in found]
 

@@ -17,7 +17,7 @@ def judge_prompt(judging: Judging, prompt: Prompt) -> None:
             finding("request_too_large", f"the request names more than {MAX_FETCHES} URLs to fetch", "body")
         )
         return
-    findings = [_judge_fetch(ruleset, fetch) for fetch in fetches]
+    findings = [_judge_fetch(judging, fetch) for fetch in fetches]
     findings += [_judge_open_fetch(ruleset, tool) for tool in prompt.open_fetches]
     judging.seen += [item.masked(judging.secrets.scanner.mask) for item in findings if item]
     for tool, name in dict.fromkeys(prompt.provider_calls):
@@ -30,15 +30,16 @@ def _objection(ruleset: Ruleset, method: str, url: Url) -> Finding | None:
     return strictest if strictest and strictest.action is not Action.ALLOW else None
 
 
-def _judge_fetch(ruleset: Ruleset, fetch: Fetch) -> Finding | None:
+def _judge_fetch(judging: Judging, fetch: Fetch) -> Finding | None:
     told = f"the provider is told to fetch {fetch.what}"
     try:
         url = parse_url(fetch.url, "https")
     except BadDestination as error:
         return finding("provider_fetch", f"{told}, and {error}", "body")
-    if (cause := _objection(ruleset, fetch.method, url)) is None:
-        return None
     call = {"tool": f"http.{fetch.method.lower()}", "resource": str(url).partition("?")[0], "host": url.host}
+    judging.calls.append((call["tool"], judging.secrets.label(call["resource"])))
+    if (cause := _objection(judging.ruleset, fetch.method, url)) is None:
+        return None
     return finding("provider_fetch", f"{told} from {url.host}: {cause.message}", "body", action=cause.action, **call)
 
 

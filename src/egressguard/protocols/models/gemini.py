@@ -14,6 +14,11 @@ _OWN_STORE = re.compile(
 )
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,6})\]|\[['"](.*?)['"]\]""")
 _VALUE_FIELDS = ("stringValue", "numberValue", "boolValue", "nullValue")
+_COUNTS = {
+    "input_tokens": "promptTokenCount",
+    "output_tokens": "candidatesTokenCount",
+    "thinking_tokens": "thoughtsTokenCount",
+}
 _SIGNATURES = ("thoughtSignature", "thought_signature")
 
 
@@ -79,13 +84,10 @@ class Gemini(Format):
         data = event.data or {}
         self._is_wrapped |= "response" in data
         response = data.get("response", data)
-        get = (response.get("usageMetadata") or {}).get
-        self.usage.update(
-            response.get("modelVersion"),
-            input_tokens=get("promptTokenCount"),
-            output_tokens=get("candidatesTokenCount"),
-            thinking_tokens=get("thoughtsTokenCount"),
-        )
+        usage = response.get("usageMetadata") or {}
+        # Each report replaces the last, and leaves out a count that is zero.
+        counts = {ours: usage.get(theirs, 0) for ours, theirs in _COUNTS.items() if "promptTokenCount" in usage}
+        self.usage.update(response.get("modelVersion"), **counts)
         self.has_ended |= bool((response.get("promptFeedback") or {}).get("blockReason"))
         if "candidates" not in response:
             refuse_unknown_call(data)
