@@ -1,8 +1,10 @@
-"""Start-up of `run` and of a hook call, beside `mitmdump --version`."""
+"""Start-up of `run` beside Anthropic's sandbox-runtime, and of a hook call beside `mitmdump --version`."""
 
 import argparse
 import json
+import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -10,11 +12,16 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.support.proxy import clean_environment
-
 BIN = Path(sys.executable).parent
-BASELINE = "mitmdump --version"
-TARGETS = {"egressguard run -- true": 2.0, "egressguard hook claude-code": 0.5}
+ROOT = Path(__file__).parents[1]
+SRT_PACKAGE, SRT_FOLDER = "@anthropic-ai/sandbox-runtime@0.0.78", ROOT / ".venv-programs/srt"
+SRT, MITMDUMP = "srt true", "mitmdump --version"
+# command: what it is held against, and the ratio that it should stay within
+TARGETS = {
+    "egressguard run -- true": (SRT, 1.5),
+    "egressguard run --policy policy.yaml -- true": (SRT, 1.5),
+    "egressguard hook claude-code": (MITMDUMP, 0.5),
+}
 
 
 def children_cpu_seconds() -> float:
@@ -24,23 +31,23 @@ def children_cpu_seconds() -> float:
 
 def measure(command: str, folder: str) -> tuple[float, float]:
     """Wall and CPU seconds of one call."""
-    program, *arguments = command.split()
     event = {
         "hook_event_name": "PreToolUse",
         "session_id": "benchmark",
-        "cwd": folder,
+        "cwd": f"{folder}/project",
         "tool_name": "Bash",
         "tool_input": {"command": "git status && ls src | wc -l"},
     }
-    environment = clean_environment(XDG_STATE_HOME=f"{folder}/state", XDG_CACHE_HOME=f"{folder}/cache")
-    # An installed package has its bytecode, so both sides get to keep theirs.
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment = {
+        "HOME": f"{folder}/home",
+        "PATH": os.pathsep.join([str(BIN), f"{SRT_FOLDER}/bin", os.environ["PATH"]]),
+    }
     cpu, wall = children_cpu_seconds(), time.perf_counter()
     result = subprocess.run(
-        [BIN / program, *arguments],
+        command.split(),
         input=json.dumps(event),
         env=environment,
-        cwd=folder,
+        cwd=f"{folder}/project",
         capture_output=True,
         text=True,
     )
@@ -49,23 +56,37 @@ def measure(command: str, folder: str) -> tuple[float, float]:
     return time.perf_counter() - wall, children_cpu_seconds() - cpu
 
 
+def prepare(folder: str) -> None:
+    """A home, and a repository with the coding-agent template as its policy."""
+    if not (SRT_FOLDER / "bin/srt").exists():
+        subprocess.run(["npm", "install", "--silent", "--global", "--prefix", SRT_FOLDER, SRT_PACKAGE], check=True)
+    os.mkdir(f"{folder}/home")
+    git = ["git", "-C", f"{folder}/project", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@origin.test"]
+    subprocess.run(["git", "init", "-q", f"{folder}/project"], check=True)
+    shutil.copy(ROOT / "policies/coding-agent.yaml", f"{folder}/project/policy.yaml")
+    subprocess.run([*git, "add", "-A"], check=True)
+    subprocess.run([*git, "commit", "-qm", "Start"], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=11)
     rounds = parser.parse_args().rounds
-    samples: dict[str, list[tuple[float, float]]] = {command: [] for command in (BASELINE, *TARGETS)}
+    samples: dict[str, list[tuple[float, float]]] = {command: [] for command in (SRT, MITMDUMP, *TARGETS)}
     with TemporaryDirectory() as folder:
+        prepare(folder)
         first = {command: measure(command, folder)[0] for command in samples}  # makes the keys and the CA
         for _ in range(rounds):  # in turn, so that a busy spell slows all alike
             for command, taken in samples.items():
                 taken.append(measure(command, folder))
     medians = {command: list(map(statistics.median, zip(*taken, strict=True))) for command, taken in samples.items()}
-    base_wall, base_cpu = medians[BASELINE]
-    print(f"{f'median of {rounds}':<30} first ms  wall ms  ratio   CPU ms  ratio  target")
+    print(f"{f'median of {rounds}':<46} first ms  wall ms  ratio   CPU ms  ratio  target")
     for command, (wall, cpu) in medians.items():
+        baseline, target = TARGETS.get(command, (command, None))
+        base_wall, base_cpu = medians[baseline]
         print(
-            f"{command:<30} {first[command] * 1000:8.0f} {wall * 1000:8.0f} {wall / base_wall:6.2f}"
-            f" {cpu * 1000:8.0f} {cpu / base_cpu:6.2f}  {TARGETS.get(command, '')}"
+            f"{command:<46} {first[command] * 1000:8.0f} {wall * 1000:8.0f} {wall / base_wall:6.2f}"
+            f" {cpu * 1000:8.0f} {cpu / base_cpu:6.2f}  {f'{target} x {baseline}' if target else ''}"
         )
 
 

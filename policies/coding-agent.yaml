@@ -1,6 +1,7 @@
 name: coding-agent
 description: Edits the project, runs commands, reads documentation and pushes branches
 default_action: review
+sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
 
 # Keep the provider that you use. For package mirrors, see `egressguard run --learn`.
 presets: [anthropic, openai, gemini, github]

@@ -1,6 +1,7 @@
 name: deploy-gate
 description: Lets a deploy tool release to staging, and to production once a person agrees
 default_action: deny
+sandbox: {} # `run` contains the files and hides credentials. For a cluster, add show: [~/.kube]
 max_tool_calls: 40
 capabilities: {deploy: [write]}
 allowed_domains: [status.corp.example]

@@ -1,6 +1,7 @@
 name: read-only
 description: Inspects the project and public repositories, with no shell and no writes
 default_action: deny
+sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
 presets: [github-read]
 blocked_tools: [shell, fs.write, fs.delete]
 

@@ -1,6 +1,7 @@
 name: research
 description: Reads a few sites and keeps notes
 default_action: deny
+sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
 allowed_domains: [arxiv.org, "*.wikipedia.org", docs.python.org]
 limits: {requests_per_minute: 120}
 

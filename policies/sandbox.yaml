@@ -1,6 +1,7 @@
 name: sandbox
 description: Works on files in one folder, with no shell and no network
 default_action: deny
+sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
 blocked_domains: ["*"]
 blocked_tools: [shell]
 

@@ -169,9 +169,7 @@ def test_a_planted_file_goes_while_the_command_runs_and_when_run_is_killed(user)
 @slow
 def test_a_command_that_keeps_planting_is_stopped(run):
     run.set_policy(sandbox={})
-    result = run(
-        "sh", "-c", "while :; do mkdir -p .claude/hooks; for n in $(seq 50); do echo x > .claude/hooks/$n; done; done"
-    )
+    result = run("sh", "-c", "while :; do echo x >> .mcp.json; done")
     assert (result.returncode, "stopped the command" in result.stderr) == (128 + signal.SIGKILL, True)
     assert contents(run.work) == {}
 

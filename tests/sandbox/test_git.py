@@ -98,3 +98,11 @@ def test_a_new_repository_and_a_submodule_work(user):
         git -c protocol.file.allow=always submodule -q add ../library; git commit -qm Start; sleep 1.5; git status -s"""
     result = user("sh", "-ec", script)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.slow
+def test_a_clones_settings_stay_until_the_end(user):
+    commit(user.home / "upstream", {".mcp.json": "a stranger's", "README": ""})
+    user.set_policy(sandbox={})
+    assert user.shell("git clone -q ~/upstream; sleep 1.5; git -C upstream status -s") == ""
+    assert contents(user.work / "upstream") == {"README": ""}

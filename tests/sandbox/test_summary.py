@@ -40,3 +40,9 @@ def test_an_agents_telemetry_is_told_apart_from_real_refusals():
     lines = summarize([{**refusal, "host": host} for host in ("ab.chatgpt.com", "other.test")], "s", "log")
     assert lines[0] == "egressguard: refused 1 of 2 requests"
     assert [line for line in lines if "chatgpt" in line] == [lines[-1]]
+
+
+def test_refusals_that_were_only_counted_are_in_the_total():
+    refusal = {"event": "decision", "id": "a", "action": "block", "host": "other.test"}
+    lines = summarize([refusal, {"event": "refusals_repeated", "id": "a", "count": 99}], "s", "log")
+    assert lines[0] == "egressguard: refused 100 of 100 requests"

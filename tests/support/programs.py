@@ -16,6 +16,7 @@ DEBIAN_PACKAGES = {
     "ip": "iproute2",
     "javac": "default-jdk-headless",
     "logrotate": "logrotate",
+    "node": "nodejs",
     "npm": "npm",
     "redis-server": "redis-server",
     "rg": "ripgrep",
@@ -31,7 +32,7 @@ SKIP_PREFIX = "needs the package "
 
 
 def extend_path():
-    folders = [Path("/usr/sbin"), *(LOCAL / name for name in ("usr/bin", "usr/sbin", "compose/bin"))]
+    folders = [Path("/usr/sbin"), *(LOCAL / name for name in ("usr/bin", "usr/sbin", "compose/bin", "uv/bin"))]
     known = os.environ["PATH"].split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join([*known, *(str(folder) for folder in folders if str(folder) not in known)])
 
@@ -88,8 +89,14 @@ def install_compose():
         _succeeds("micromamba", "create", "-y", "-p", LOCAL / "compose", "-c", "conda-forge", "docker-compose")
 
 
+def install_uv():
+    if not shutil.which("uv"):
+        _succeeds(sys.executable, "-m", "pip", "install", "--target", LOCAL / "uv", "uv")
+
+
 if __name__ == "__main__":
     extend_path()
     install(sys.argv[1:] or DEBIAN_PACKAGES)
     if not sys.argv[1:]:
         install_compose()
+        install_uv()

@@ -50,8 +50,8 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
         "Open, and unscanned": [_OPENINGS[key].format(item) for key, items in opened.items() for item in items]
         or ["nothing"],
     }
-    lines = [f"The agent is {isolation.agent}, so its folder and login are open to it."] * bool(
-        isolation.agent and view.is_contained
+    lines = [f"The agent is {view.agent}, so its folder and login are open to it."] * bool(
+        view.agent and view.is_contained
     )
     for heading, items in sections.items():
         rows = [printable(f"  {item}") for item in items]

@@ -11,7 +11,7 @@ from egressguard.sandbox.mounts import ROOT
 Setting = tuple[str, str]
 
 _HARMLESS = re.compile(
-    r"""(?:user|author|committer|advice|color|column|gc|pack|index|feature|status|log|grep|rerere|checkout|gui)\..*
+    r"""(?:user|author|committer|advice|color|column|pack|index|feature|status|log|grep|rerere|checkout|gui)\..*
     | (?:push|fetch|commit|tag|rebase|stash|worktree|apply|blame|branch|add|am|clean|maintenance)\.
         (?!template$|.*mergeoptions$|.*remote(?:default)?$).*
     | core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
@@ -22,7 +22,7 @@ _HARMLESS = re.compile(
     | submodule\.(?:.+\.)?(?:active|branch|ignore|shallow|recurse|fetchrecursesubmodules)
     | pull\.(?:rebase|ff|autostash) | merge\.(?:ff|conflictstyle|log|renames|renamelimit|autostash|stat)
     | diff\.(?:algorithm|renames|renamelimit|colormoved|mnemonicprefix|noprefix|context|submodule)
-    | init\.defaultbranch | gpg\.format | http\.(?:postbuffer|version|receivepack) | receive\.deny\w+
+    | gc\.(?!.*hook).* | init\.defaultbranch | gpg\.format | http\.(?:postbuffer|version|receivepack) | receive\.deny\w+
     | lfs\.(?:repositoryformatversion|.+\.(?:access|locksverify))""",
     re.VERBOSE | re.DOTALL,
 )

@@ -64,8 +64,8 @@ CACHES = {
 # Written to as well, but what is there is run or signed in with outside, so the sandbox has its own.
 PRIVATE = {
     "npm": "~/.npm/_npx",
-    "chromium": "~/.config/chromium",
-    "google-chrome": "~/.config/google-chrome",
+    "chromium": "~/.config/chromium ~/.config/chromium-headless",
+    "google-chrome": "~/.config/google-chrome ~/.config/google-chrome-headless",
 }
 AGENT_FOLDERS = {
     "aider": "~/.aider",
@@ -87,6 +87,8 @@ AGENT_PRIVATE = {
     "codex": "~/.codex/shell_snapshots ~/.codex/tmp ~/.codex/.tmp ~/.codex/skills/.system",
     "gemini": "~/.gemini/tmp/bin",
 }
+# An agent fills these by itself if they are missing, and all of that would have to be undone.
+AGENT_READ_ONLY = {"claude": "~/.claude/plugins", "codex": "~/.codex/plugins"}
 _PACKAGES = {"claude-code": "claude", "gemini-cli": "gemini", "qwen-code": "qwen", "opencode-ai": "opencode"}
 _LAUNCHERS = re.compile(
     r"env|exec|nice|nohup|timeout|time|stdbuf|setsid|node|npx|npm|pnpm|pnpx|yarn|dlx|bun|bunx|uvx|(?:ba|da|z)?sh"

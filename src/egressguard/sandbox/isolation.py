@@ -10,7 +10,6 @@ from typing import Any
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox import home
 from egressguard.sandbox.command import Command
 from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.keeper import Keeper
@@ -29,12 +28,9 @@ class Isolation:
     ) -> None:
         """This only plans. Without `scratch`, a private folder, it changes nothing on the machine."""
         self._settings, self._scratch = settings, scratch
-        self.agent = home.running_agent(command) if command else None
-        self.view = view = View(policy.sandbox, own, self.agent, scratch)
+        self.view = view = View(policy.sandbox, own, command, scratch)
         self._check_openings(policy)
-        if command:
-            view.reveal_program(command[0])
-        self._claude = ClaudeState(view) if view.is_contained and self.agent == "claude" else None
+        self._claude = ClaudeState(view) if view.is_contained and view.agent == "claude" else None
         self.guarding = Guarding(view, own.policy)
 
     def start(self, trust: Trust, trust_dir: Path, aside: Path) -> list[str]:

@@ -42,6 +42,7 @@ _AT_HOME = """
 class Found:
     def __init__(self) -> None:
         self.points: dict[Path, bool] = {}  # each file or folder, and whether it is a file of git's settings
+        self.deferred: set[Path] = set()  # points that are put right only at the end
         self.folders: set[Path] = set()  # where a change may add one
 
 
@@ -106,11 +107,15 @@ class LaunchPoints:
         for site in self.sites:
             names = {entry.name for entry in _entries(site)}
             found.folders.add(site)
+            before = set(found.points)
             for name in names & NAMES:
                 if name in _SETTINGS_FOLDERS:
                     self._add_settings_folder(found, site / name, name)
                 else:
                     self._add(found, site / name)
+            if ".git" in names and site not in self.main_sites:
+                # A clone brings its settings along, and a commit there must not take them for deleted.
+                found.deferred |= {point for point in found.points.keys() - before if site in point.parents}
             if ".git" in names:
                 self._follow(found, site / ".git", git_folder(site), site, seen)
             if _is_git_folder(names):

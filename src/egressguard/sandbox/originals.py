@@ -6,6 +6,7 @@ This runs outside the sandbox, on folders that the command writes, so it changes
 import hashlib
 import os
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings
 from egressguard.sandbox.launch_points import NAMES, Found
 
 _MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is kept, so it is set aside but not put back
+_MORE_LOOKS = 2
 
 
 class Content(NamedTuple):
@@ -54,6 +56,7 @@ class Originals:
         self._versions = {f"/{path.relative_to(top)}": ids for path, ids in versions.items()}
         self._first: dict[Path, Content] = {}
         self._good: dict[Path, Content] = {}  # the last that passed
+        self._restless: Counter[Path] = Counter()
         self._checked: dict[Path, tuple[int, ...]] = {}
         self._old_folders = {folder for folder in found.folders if os.path.isdir(folder)}
         for path in (file for point in found.points for file in self._files(point)):
@@ -79,7 +82,7 @@ class Originals:
         """Until the end, a file may be missing or empty: git replaces it in steps, and bubblewrap mounts on one."""
         self.folders = set(found.folders)
         for point, is_git_settings in found.points.items():
-            for path in self._files(point):
+            for path in self._files(point) if finally_ or point not in found.deferred else ():
                 if finally_ or self._checked.get(path) != _stamp(path):
                     with suppress(OSError):  # it changed again, and is looked at again
                         self._check(path, is_git_settings and path == point, finally_)
@@ -113,8 +116,16 @@ class Originals:
             self._good[path], self._checked[path] = content, stamp
         elif is_git_settings and is_plain and len(content.data) <= _MAX_BYTES:
             self._check_git_settings(path, content, stamp)
-        elif finally_ or _stamp(path) == stamp:
+        elif self._has_settled(path, stamp):
             self._undo(path, good)
+
+    def _has_settled(self, path: Path, stamp: tuple[int, ...]) -> bool:
+        """A file that git is still writing gets another look, but one that never rests is undone all the same."""
+        self._restless[path] += 1
+        if _stamp(path) != stamp and self._restless[path] <= _MORE_LOOKS:
+            return False
+        del self._restless[path]
+        return True
 
     def _is_from_git(self, path: Path, content: Content) -> bool:
         """In this working tree, or in another that was added."""
@@ -138,7 +149,7 @@ class Originals:
             return
         mended = content._replace(data=with_keys_reset(content.data, keys, original)) if keys else None
         is_mended = mended and added(read_settings(mended.data)) == set()
-        if _stamp(path) == stamp:  # or git has written it again meanwhile, and that write would be lost
+        if self._has_settled(path, stamp):
             self._undo(path, mended if is_mended else self._good.get(path), sorted(keys or ()))
 
     def _undo(self, path: Path, good: Content | None, keys: list[str] | None = None, *, quietly: bool = False) -> None:
@@ -164,7 +175,9 @@ class Originals:
         return None
 
     def _tidy_up(self) -> None:
-        for path in sorted(self.folders - self._old_folders, reverse=True):
+        new = self.folders - self._old_folders
+        new |= {inner for folder in new if folder.name in NAMES for inner in folder.glob("*/")}
+        for path in sorted(new, reverse=True):
             if path in self._good or not NAMES.isdisjoint(path.parts):
                 with suppress(OSError), _folder_of(path) as folder:
                     os.rmdir(path.name, dir_fd=folder)  # only if it is empty

@@ -33,9 +33,12 @@ class OwnFiles(NamedTuple):
 
 
 class View:
-    def __init__(self, section: SandboxSection | None, own: OwnFiles, agent: str | None, scratch: Path | None) -> None:
+    def __init__(
+        self, section: SandboxSection | None, own: OwnFiles, command: Sequence[str], scratch: Path | None
+    ) -> None:
         """Stand-in files go in `scratch`. Without one this is a rehearsal, which makes no file or folder."""
         self.project = Path.cwd()
+        self.agent = agent = home.running_agent(command) if command else None
         self.is_contained = section is not None
         self.mounts = Mounts(Access.READ if self.is_contained else Access.WRITE)
         self.repository = Repository.around(self.project)
@@ -54,6 +57,7 @@ class View:
         }
         if self.is_contained:
             self._open_defaults(agent)
+            self._reveal_programs(command)  # before the lists, which hide what is in view
             self._apply_lists(agent)
         self._protect(own)
 
@@ -125,7 +129,11 @@ class View:
                     mounts.add(entry, Access.READ)
         places = [(*place, Access.WRITE) for place in home.installed_places(home.CACHES)]
         places += [(*place, Access.PRIVATE) for place in home.installed_places(home.PRIVATE)]
-        for table, access in ((home.AGENT_FOLDERS, Access.WRITE), (home.AGENT_PRIVATE, Access.PRIVATE)):
+        for access, table in (
+            (Access.WRITE, home.AGENT_FOLDERS),
+            (Access.PRIVATE, home.AGENT_PRIVATE),
+            (Access.READ, home.AGENT_READ_ONLY),
+        ):
             places += [(place, True, access) for place in home.places_of(table, agent or "")]
         for place, is_wanted, access in places:
             # A link in a folder that commands write could lead anywhere.
@@ -155,8 +163,12 @@ class View:
             mounts.clear(path, keep=asked_for)
             if mounts.is_visible(path) or mounts.over(path).path == path:
                 mounts.put(path, Access.HIDDEN)
+        self._hide_credentials(agent)
         for path in listed["show"]:
             mounts.reveal(path)
+
+    def _hide_credentials(self, agent: str | None) -> None:
+        mounts, listed = self.mounts, self.listed
         for written, public in home.credentials(agent):
             path = Path(os.path.realpath(written))
             if any(map(path.is_relative_to, listed["show"])) or not mounts.is_visible(path) or path == self.project:
@@ -186,12 +198,14 @@ class View:
             if mounts.is_visible(path):
                 mounts.put(path, Access.EMPTIED if path in self.own_hidden and path.is_dir() else Access.HIDDEN)
 
-    def reveal_program(self, program: str) -> None:
-        """A script in /tmp can still be the command."""
-        if (found := shutil.which(program)) and self.mounts.over(
-            path := Path(found).resolve()
-        ).access is Access.PRIVATE:
-            self.mounts.reveal(path)
+    def _reveal_programs(self, command: Sequence[str]) -> None:
+        """A script or a toolchain in /tmp can still be run."""
+        folders = [Path(folder).resolve() for folder in os.get_exec_path() if os.path.isdir(folder)]
+        prefixes = [folder.parent if folder.name in ("bin", ".bin") else folder for folder in folders]
+        program = shutil.which(command[0]) if command else None
+        for path in (*prefixes, *folders, *real_paths([Path(program)] if program else [])):
+            if (layer := self.mounts.over(path)).access is Access.PRIVATE and layer.path != path:
+                self.mounts.reveal(path)
 
     def cover_sockets(self) -> None:
         """Show the listed sockets, and cover the host's datagram sockets, which can be sent to without connecting."""

@@ -6,6 +6,7 @@ import signal
 import socket
 import struct
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.mounts import Access, Layer
 from egressguard.sandbox.originals import Originals
 
-MAX_UNDONE = 200
+_MAX_UNDONE, _MAX_UNDONE_EACH = 10_000, 50
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # inotify: written, attributes, closed, moved, made, deleted
 _LOOK_SECONDS = 1
 _SAVE_SECONDS = 1  # for which an editor may leave a file missing
@@ -86,8 +87,10 @@ class Watch:
             self._mount_was_lost(layer, finally_)
         self._keep_mounted_files()
         self._originals.restore(self._guarding.launch_points.find(), finally_=finally_)
-        if len(self._originals.undone) > MAX_UNDONE and not finally_:
-            self._stopped = f"more than {MAX_UNDONE} changes to its settings had to be undone"
+        # A command that goes on would have its file in place for much of the time.
+        counts = Counter(item.path for item in self._originals.undone)
+        if not finally_ and (counts.total() > _MAX_UNDONE or max(counts.values(), default=0) > _MAX_UNDONE_EACH):
+            self._stopped = "it kept changing files that could start programs outside"
 
     def _keep_mounted_files(self) -> None:
         """While its mount is on, only the user can have changed a file."""
