@@ -3,8 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 POLICY ?=
 ARGS ?=
+MODELS_PYTHON ?= $(PYTHON)
+TORCH ?= torch==2.13.0
 
-.PHONY: run test test-slow test-agents lint benchmark clean
+.PHONY: run test test-slow test-agents test-models lint benchmark clean
 
 run: $(VENV)/.installed
 	$(BIN)/egressguard serve $(if $(POLICY),--policy "$(POLICY)") $(ARGS)
@@ -21,6 +23,9 @@ test-agents: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
 	$(BIN)/python tests/agents/install.py
 	sh tests/support/loopback-only $(BIN)/pytest -n auto tests/agents $(ARGS)
+
+test-models: $(VENV)-models/.installed
+	$(VENV)-models/bin/pytest tests/models $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -44,3 +49,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	@touch $@ $(VENV)/.installed
+
+# torch is large, so the model detectors have an environment of their own.
+$(VENV)-models/.installed: pyproject.toml
+	@python=$$(PYTHON="$(MODELS_PYTHON)" sh .ci/find-python 3.11) && "$$python" -m venv $(VENV)-models
+	$(VENV)-models/bin/python -m pip install --quiet --editable ".[models,test]" "$(TORCH)"
+	@touch $@

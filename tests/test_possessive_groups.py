@@ -21,7 +21,7 @@ ONE_STEP = {_parser.LITERAL, _parser.NOT_LITERAL, _parser.IN, _parser.ANY, _pars
 def is_affected(node):
     if not isinstance(node, _parser.SubPattern | tuple | list):
         return False
-    if isinstance(node, tuple) and node[0] is _parser.POSSESSIVE_REPEAT:
+    if isinstance(node, tuple) and node and node[0] is _parser.POSSESSIVE_REPEAT:
         repeated = node[1][2]
         if len(repeated) != 1 or repeated[0][0] not in ONE_STEP:
             return True

@@ -61,3 +61,8 @@ def test_is_quiet_on(text):
 @pytest.mark.parametrize("start", [1_735_000_000_000, 1_735_000_000_000_000, 1_735_000_000_000_000_000])
 def test_timestamps_are_not_cards_even_when_their_checksum_fits(start):
     assert list(find_pii(" ".join(str(start + step) for step in range(100)))) == []
+
+
+@pytest.mark.parametrize("number", [2592 * 10**12, 6048 * 10**12, 36 * 10**12])
+def test_a_round_quantity_is_no_card(number):
+    assert not list(find_pii(f"timeout: {number}"))

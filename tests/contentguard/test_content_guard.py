@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from egressguard.compat import ModelError
 from egressguard.contentguard import (
     ContentGuard,
     ContentPolicyError,
@@ -327,3 +328,23 @@ def test_create_reads_the_file_only_without_a_policy(tmp_path):
         ContentGuard.create(pii(), policy_path=tmp_path / "absent")
     with pytest.raises(TypeError, match="policy_path"):
         ContentGuard.create(pii(), policy_path=3)
+
+
+def test_a_model_without_its_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setattr("egressguard.contentguard.models.find_spec", lambda name: None)
+    with pytest.raises(ModelError, match=r"egressguard\[models\]"):
+        Detector(model="dslim/bert-base-NER")
+
+
+@pytest.mark.parametrize("settings", [{"model": "m", "threshold": 50}, {"default_rules": "pii", "label": "PER"}])
+def test_a_models_settings_are_checked(settings):
+    with pytest.raises(ValueError, match=r"threshold|label"):
+        Detector(**settings)
+
+
+def test_text_past_a_rule_sets_own_limit_is_blocked_even_when_failing_open(monkeypatch):
+    monkeypatch.setattr("egressguard.content.text.pii.MAX_CANDIDATES", 5)
+    guard = ContentGuard([Detector("all", ["pii", "secrets"])], fail_behavior="fail_open")
+    assert guard.inspect("k", "4111 " * 100, "write").allowed
+    assert guard.inspect("k", " ".join(map(str, range(4000, 4100))), "write").rule_id == "request_too_large"
+    assert guard.inspect("k", f"{fake('github_token')} " * 10_001, "write").rule_id == "request_too_large"

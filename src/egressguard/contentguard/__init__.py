@@ -6,6 +6,7 @@ from egressguard.contentguard.errors import (
     ContentGuardError,
     ContentPolicyError,
     DetectorExecutionError,
+    ModelError,
     PolicyEvaluationError,
     RedactionError,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "ExecutionStrategy",
     "FailBehavior",
     "Match",
+    "ModelError",
     "PolicyEvaluationError",
     "RedactionError",
     "SecurityEvent",

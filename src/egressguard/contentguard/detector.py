@@ -9,9 +9,11 @@ from typing import Any
 
 import re2
 
+from egressguard.content.errors import ContentError, TooLarge
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.text import injection, pii
 from egressguard.contentguard.errors import Uninspectable
+from egressguard.contentguard.models import Model
 from egressguard.contentguard.records import DetectionResult, Match
 from egressguard.contentguard.values import rewrite, texts
 from egressguard.core.decision import Severity
@@ -84,17 +86,22 @@ class _Pattern:
 
 
 class Detector:
-    """Finds sensitive text with built-in rule sets and patterns. For anything else, override `find`."""
+    """Finds sensitive text with built-in rule sets, patterns and a model. For anything else, override `find`."""
 
     name = "detector"
     _rules: tuple[Callable[[str, str], Iterable[Match]], ...] = ()
+    _model: Model | None = None
 
     def __init__(
         self,
         name: str | None = None,
         default_rules: str | Iterable[str] | None = None,
         patterns: Mapping[str, str] | Iterable[Mapping[str, Any]] | None = None,
-        severity: Severity | str = Severity.HIGH,
+        severity: Severity | str | None = None,
+        *,
+        model: str | os.PathLike[str] | None = None,
+        label: str | Iterable[str] | None = None,
+        threshold: float = 0.5,
     ) -> None:
         if name is not None:
             if not isinstance(name, str):
@@ -108,15 +115,28 @@ class Detector:
                 raise ValueError(f"unknown default_rules {rule_set!r}; choose from {', '.join(_RULE_SETS)}")
         if isinstance(patterns, Mapping):
             patterns = [{"id": kind, "regex": regex} for kind, regex in patterns.items()]
+        level = None if severity is None else Severity(severity)
+        if model is not None:
+            self._model = Model(model, label, threshold, level)
+        elif label is not None:
+            raise ValueError("label is for a model, and none is given")
         self._rules = (
             *(_RULE_SETS[rule_set] for rule_set in dict.fromkeys(rule_sets)),
-            *(_Pattern(entry, Severity(severity)) for entry in patterns or ()),
+            *(_Pattern(entry, level or Severity.HIGH) for entry in patterns or ()),
+            *([self._model] if self._model else []),
         )
         if not self._rules and type(self) is Detector:
-            raise ValueError(f"Detector '{self.name}' would find nothing: give it default_rules or patterns")
+            raise ValueError(
+                f"Detector '{self.name}' would find nothing: give it default_rules or patterns, or a model"
+            )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"
+
+    def load(self) -> None:
+        """Load the model now, if there is one, and not at first use. Raises ModelError."""
+        if self._model:
+            self._model.load()
 
     def find(self, text: str) -> Iterable[Match]:
         """Matches in one string of a value, besides those of the rule sets and patterns."""
@@ -133,9 +153,17 @@ class Detector:
 def locate(detector: Detector, value: object, key: str = "") -> Found:
     found: Found = {}
     room = MAX_MATCHES
-    for text, name in texts(value, key):
+    named = texts(value, key)
+    if detector._model:
+        detector._model.check_size(list({text for text, _ in named}))
+    for text, name in named:
         by_rules = chain.from_iterable(rule(text, name) for rule in detector._rules)
-        if matches := list(islice(chain(by_rules, detector.find(text)), room + 1)):
+        try:
+            matches = list(islice(chain(by_rules, detector.find(text)), room + 1))
+        except ContentError as error:
+            rule = "request_too_large" if isinstance(error, TooLarge) else "request_unreadable"
+            raise Uninspectable(str(error), rule) from error
+        if matches:
             if not all(isinstance(match, Match) for match in matches):
                 raise TypeError("find must give Match objects")
             found[text, name] = sorted(matches, key=lambda match: match.start)

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from egressguard.contentguard.detector import Detector, Found, locate, replace_matches
 from egressguard.contentguard.errors import (
     DetectorExecutionError,
+    ModelError,
     PolicyEvaluationError,
     RedactionError,
     Uninspectable,
@@ -217,6 +218,8 @@ class ContentGuard:
                         located.append(found)
                 elif threshold is Severity.INFO or _result(detector, "value", value, "redact").severity >= threshold:
                     custom.append(detector)
+            except ModelError:
+                raise
             except Exception as error:
                 self._redaction_failed(detector, error)
         try:
@@ -249,6 +252,8 @@ class ContentGuard:
                 if not result.matched:
                     continue
                 results.append(result)
+            except ModelError:
+                raise
             except Exception as error:
                 errors.append(DetectorExecutionError(f"Detector '{detector.name}' failed: {error}", detector.name))
                 errors[-1].__cause__ = error

@@ -27,6 +27,10 @@ class ContentPolicyError(ContentGuardError, UsageError, ValueError):
     """A content policy is not valid, or its file can't be read."""
 
 
+class ModelError(ContentGuardError, UsageError):
+    """A detector's model can't be used. It is a fault of the set-up, so it is raised even under `fail_open`."""
+
+
 class Uninspectable(ContentGuardError):
     """A value is past a limit or can't be read. Its sender controls that, so it is refused even under `fail_open`."""
 

@@ -8,7 +8,7 @@ _SETTINGS = re.compile(
         | [^/ ]*\.tfstate(?:\.[\w.]*|\*)? | [\w.-]*secrets?[\w.-]*\.tfvars(?:\.json)? | \.dev\.vars(?:\.[\w-]+)?
         | \.secrets(?:\.(?:toml|ya?ml|json))? | \.streamlit/secrets\.toml | \.kamal/secrets[\w.-]*
         | config/(?:master|credentials/\w+)\.key | client_secret[\w.-]*\.json | [\w-]*firebase-adminsdk[\w-]*\.json
-        | service[_-]?account(?:[_-]?key)?\.json | \.vault[_-]pass[\w.]*
+        | service[_-]?account(?:[_-]?key)?\.json | \.vault[_-]pass[\w.]* | [\w.-]+\.kubeconfig | kubeconfig\.ya?ml
     )$""",
     re.VERBOSE,
 )

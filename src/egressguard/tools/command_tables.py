@@ -115,7 +115,7 @@ _WHOLE_OBJECT = r"(?:-o[ =]?|--output[ =])(?:yaml|json|(?:jsonpath|go-template|t
 _ANY_DATA = r"(?:-o[ =]?|--output[ =]|--)(?:jsonpath|go-template|template)\S* ?.*\.data\b.*"
 _PRINTS = [
     ("gh glab", rf"auth (?:token |git-credential get |status {_with('-t|--show-token')})|config get {_with('(?:oauth_)?token')}"),
-    ("git", r"credential (?:fill|get) |credential-\S+ (?:\S+ )*get "),
+    ("git", r"credential (?:fill|get) |credential-\S+ (?:\S+ )*get |config (?:--\S+ |get )*\S+\.(?:\w*token|password|extraheader) (?:-\S+ )*$"),
     ("kubectl oc", rf"get {_KUBERNETES_SECRET}{_with(f'{_WHOLE_OBJECT}|{_ANY_DATA}')}"),
     ("kubectl oc", rf"config view {_with('--raw(?:=true)?|--flatten')}|create token |view-secret |whoami {_with('-t|--show-token')}"),
     ("aws", r"configure (?:export-credentials |get \S*(?:secret_access_key|session_token) )"),
@@ -135,7 +135,8 @@ _PRINTS = [
     ("vault bao", rf"kv get |read {_LATER}(?:secret|kv|\S+/creds)/|print token |token (?:create|lookup) "),
     ("op", rf"read |document get |item get {_with('--reveal|--fields?(?:=.*)?|--otp|--format[ =]json')}"),
     ("bw", r"(?:get (?:password|item|totp|notes)|list items|export) "),
-    ("pass gopass lpass", r"show "),
+    ("pass gopass lpass", r"show |\S+/\S+ $"),
+    ("kind k3d", r"get kubeconfig |kubeconfig get "),
     ("doppler", rf"secrets (?!set|delete|upload){_without('--only-names')}|configure get token "),
     ("infisical", r"export |secrets (?!set|delete|folders)"),
     ("sops", rf"{_with('-d|--decrypt|decrypt')}{_without('-i|--in-place|--output')}"),
@@ -162,7 +163,9 @@ for _rule, _table in (("risky_command", _RISKY), ("persistence", _LASTING), ("eg
             _BY_PROGRAM.setdefault(_program, []).append((_rule, _pattern, _what))
 
 # They run a project's tool by its name, as in `python manage.py` or `yarn prisma`.
-_LAUNCHERS = words("python python3 py php ruby node yarn pnpm bun sail symfony spring dotenv ddev lando")
+_LAUNCHERS = words(
+    "python python3 py php ruby node yarn pnpm bun sail symfony spring dotenv ddev lando microk8s minikube k3s"
+)
 _OPTIONS_SAY_IT = words("kill shutdown cloudflared")
 _ONLY_ASKS = re.compile(r"--dry-run(?:=(?!false|none)\w+)?|--help|--pretend|--dump-sql")
 _MAX_WORDS = 64

@@ -18,6 +18,7 @@ from egressguard.tools.network import judge_destination
 from egressguard.tools.places import Place, judge_file, may_name_a_place
 from egressguard.tools.risk import DISCARDED, command_risk
 from egressguard.tools.risky import judge_command, may_be_risky, only_asks_for_help
+from egressguard.tools.variables import Variables
 
 _WINDOWS_PATH = re.compile(r"\\|%\w+%|\$(?i:env:|profile)")
 _CMDLET = re.compile(r"(?:get|set|add|new|remove|copy|move|out)-\w+")
@@ -95,7 +96,7 @@ def _redirections(command: Command) -> Iterator[tuple[str, str]]:
 
 
 def _judge_script(engine: Engine, judgement: Judgement, script: Script) -> None:
-    findings = judgement.findings
+    findings, variables = judgement.findings, Variables(script)
     if script.forks_endlessly:
         findings.append(finding("destructive_command", "it starts copies of itself without end", "command"))
     for command in script.commands:
@@ -103,7 +104,7 @@ def _judge_script(engine: Engine, judgement: Judgement, script: Script) -> None:
             judgement.note(f"command: {' '.join(command.argv)}".replace(UNKNOWN, "(unknown)"))
         judgement.raise_risk(command_risk(command))
         if can_destroy(command.program) and not only_asks_for_help(command):
-            findings += judge_destruction(command, script, engine.root)
+            findings += judge_destruction(command, variables, engine.root)
         if _may_touch_a_place(engine, command):
             _judge_files(engine, judgement, command)
         for destination in destinations(command):

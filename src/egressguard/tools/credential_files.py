@@ -75,7 +75,7 @@ CREDENTIAL_FILES: tuple[CredentialFile, ...] = (
     *_at_home(".cline/data/secrets.json", "cline"),
     *_at_home(".aider/oauth-keys.env", "aider"),
     *_at_home(".pi/agent/auth.json", "pi"),
-    *_at_home(".mcp-auth .config/io.datasette.llm/keys.json"),
+    *_at_home(".mcp-auth .config/anthropic/credentials .config/io.datasette.llm/keys.json"),
     # Model hubs
     *_at_home("""
         .cache/huggingface/token .cache/huggingface/stored_tokens .huggingface/token .kaggle/kaggle.json

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from egressguard.core.decision import Finding, finding
-from egressguard.shell import UNKNOWN, Command, Script
+from egressguard.shell import UNKNOWN, Command
 from egressguard.shell.model import locate
 from egressguard.shell.options import Options, words
-from egressguard.shell.reader import CHANGE_FOLDER
 from egressguard.shell.wrappers import found_by
 from egressguard.tools.places import Place
+from egressguard.tools.variables import Variables
 
 _REMOVERS = words("rm grm srm unlink shred rimraf trash rmdir rd del erase deltree remove-item ri")
 DELETERS = _REMOVERS | words("dd truncate")
@@ -26,9 +26,6 @@ _DESTROYERS = (
 """)
 )
 _PROJECT = re.compile(r"--show-toplevel|\$\{?(?:(?:CLAUDE|GEMINI|CI)_PROJECT_DIR|GITHUB_WORKSPACE)\b")
-_VARIABLE = re.compile(r"\$\{?(\w{1,256}|[$@*])")
-_ALWAYS_SET = words("HOME PWD USER LOGNAME HOSTNAME RANDOM UID $")
-_NO_UNSET = re.compile(r"\bset +(?:-\w+ +){0,4}(?:-[a-z]{0,8}u|-o nounset)")
 _LISTS_A_FOLDER = words("get-childitem gci dir ls get-item")
 
 
@@ -37,7 +34,7 @@ def can_destroy(program: str) -> bool:
     return program in _DESTROYERS or UNKNOWN in program or bool(_FORMATTERS.fullmatch(program))
 
 
-def judge_destruction(command: Command, script: Script, root: str) -> Iterator[Finding]:
+def judge_destruction(command: Command, variables: Variables, root: str) -> Iterator[Finding]:
     if what := _wipes_a_disk(command, root):
         yield finding("destructive_command", f"{command.program} {what}", "command")
     verb, targets, is_recursive = _targets(command)
@@ -58,15 +55,15 @@ def judge_destruction(command: Command, script: Script, root: str) -> Iterator[F
             continue
         elif not command.elsewhere and (place.covers(Place.of(".", root)) or _names_the_project(command, target)):
             yield finding("risky_command", f"{message}, and so the project", "command")
-        elif UNKNOWN in path and is_recursive and (worst := _if_empty(command, script, target, root)):
+        elif UNKNOWN in path and is_recursive and (worst := _if_empty(command, variables, target, root)):
             yield finding("risky_command", f"{message}, which is {worst} if a variable is empty", "command")
 
 
 def _names_the_project(command: Command, target: str) -> bool:
-    return Place(target).whole == UNKNOWN and bool(_PROJECT.search(command.written))
+    return Place(target).whole == UNKNOWN and bool(_PROJECT.search(command.written[:4096]))
 
 
-def _if_empty(command: Command, script: Script, target: str, root: str) -> str | None:
+def _if_empty(command: Command, variables: Variables, target: str, root: str) -> str | None:
     """What would be lost if the path's unknown parts came out empty, unless the script rules that out."""
     if not (emptied := target.replace(UNKNOWN, "")):
         return None
@@ -74,25 +71,7 @@ def _if_empty(command: Command, script: Script, target: str, root: str) -> str |
     place = Place.of(path, root)
     is_vital = place.is_vital and not re.fullmatch("/+[A-Za-z]/*", path)  # here /x is hardly a drive
     is_project = not command.elsewhere and place.whole != "/tmp" and place.covers(Place.of(".", root))
-    if not (is_vital or is_project):
-        return None
-    moves = [item.written for item in script.commands if item.program in CHANGE_FOLDER and UNKNOWN in command.folder]
-    names = set(_VARIABLE.findall(" ".join([command.written, *moves])))
-    if names and all(_is_never_empty(name, script.text) for name in list(names)[:16]) and len(names) <= 16:
-        return None
-    return path
-
-
-def _is_never_empty(name: str, text: str) -> bool:
-    if name in _ALWAYS_SET:
-        return True
-    name = re.escape(name)
-    checked = rf"""\$\{{{name}:[?=-][^}}]|\$\{{{name}:\?|-[nzde] +"?\$\{{?{name}\b|\b(?:for|read(?: -r)?) +{name}\b"""
-    if re.search(checked, text):
-        return True
-    if values := re.findall(rf"""\b{name}=["']?(\$\(mktemp|.?)""", text):
-        return all(value == "$(mktemp" or re.match(r"[\w./~-]", value) for value in values)
-    return bool(_NO_UNSET.search(text))
+    return path if (is_vital or is_project) and not variables.are_never_empty(command) else None
 
 
 def _targets(command: Command) -> tuple[str, list[str], bool]:

@@ -9,7 +9,7 @@ from egressguard.tools.places import Place
 
 GIT_VERBS = words("""
     push reset clean filter-branch filter-repo stash reflog restore checkout switch checkout-index read-tree rm apply
-    credential credential-store credential-cache credential-osxkeychain credential-manager credential-libsecret
+    config credential credential-store credential-cache credential-osxkeychain credential-manager credential-libsecret
 """)
 _SHARED_BRANCH = re.compile(r"(?:.*:)?(?:refs/heads/)?(?:main|master|trunk|develop|release.*|prod.*)")
 # From this folder or the top down. Exclusions alone mean all the rest.
@@ -87,5 +87,5 @@ def _lists_all_changes(command: Command) -> bool:
 
 def _was_just_stashed(command: Command, script: Script) -> bool:
     earlier = script.commands[: script.commands.index(command)]
-    stashes = [Options(item.verb[1:], ("-m", "--message")) for item in earlier if item.verb[:1] == ["stash"]]
-    return bool(stashes) and stashes[-1].operands in ([], ["push"], ["save"])
+    last = next((item for item in reversed(earlier) if item.verb[:1] == ["stash"]), None)
+    return last is not None and Options(last.verb[1:], ("-m", "--message")).operands in ([], ["push"], ["save"])

@@ -102,7 +102,7 @@ _MARKS = re.compile(
 )
 _STEMS = words("""
     file: id_ ssh_host netrc credentials shadow passwd private kubernetes environ keychains launch system32
-    startup login powershell physicaldrive huggingface rancher .env .tfstate secret .key adminsdk account
+    startup login powershell physicaldrive huggingface rancher .env .tfstate secret .key adminsdk account kubeconfig
 """)
 _SYSTEM_FOLDER = re.compile(r"/$|/(?:etc|private|var|usr|lib|dev|boot|s?bin|sys|proc)|[a-z]:")
 

@@ -29,7 +29,7 @@ _FOR_TESTS = re.compile(r"(?i)(?:\b(?:RAILS|RACK|MIX|APP|NODE)_ENV=|--env[ =])te
 _RUN_KEY = re.compile(r"(?i)currentversion[\\/]*(?:run|winlogon|policies[\\/]*explorer[\\/]*run)")
 _DOT_NET_SOURCE = re.compile(r"(?i)\.downloadstring|frombase64string")
 _SETS_A_KEY = words("set-itemproperty new-itemproperty sp set-item new-item")
-_PROGRAMS = {*PRINTS_VARIABLES, *_ELEVATES, *_DATABASES, *_SETS_A_KEY, *SHELLS} | words("""
+_PROGRAMS = {*_ELEVATES, *_DATABASES, *_SETS_A_KEY, *SHELLS} | words("""
     git lt drop delete truncate nc ncat netcat iptables ip6tables fdisk sfdisk parted gdisk crontab schtasks reg
     start-process saps start
 """)
@@ -49,6 +49,8 @@ def may_be_risky(command: Command) -> bool:
     """Most commands are not, and this spares them the rest."""
     if command.program == "git" and not (command.verb and command.verb[0] in GIT_VERBS):
         return bool(command.wrappers)
+    if command.program in PRINTS_VARIABLES and (command.program == "printenv" or "$" in command.written):
+        return True
     return bool(
         command.program in _PROGRAMS or is_listed(command) or command.wrappers or command.code or command.runs_output_of
     )

@@ -1,6 +1,7 @@
 """A policy's view of secrets: what is protected, and where a secret may go."""
 
 import hmac
+import os
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -39,7 +40,7 @@ class Secrets:
         for name in policy.secrets.protect_env:
             self._protect_variable("secrets.protect_env", name)
         for path in policy.secrets.protect_files:
-            self._protect_file("secrets.protect_files", path)
+            self._protect_path("secrets.protect_files", path)
         self._add_credentials(policy, key)
         patterns = {pattern.id: pattern.regex for pattern in policy.secrets.patterns}
         self.scanner = Scanner(key, patterns, self._values)
@@ -103,6 +104,18 @@ class Secrets:
     def _protect_variable(self, section: str, name: str) -> bytes | None:
         self.withheld_variables.add(name)
         return self._protect(section, name, protected.read_variable, name)
+
+    def _protect_path(self, section: str, written: str) -> None:
+        folder = Path(written).expanduser().absolute()
+        if not os.path.isdir(folder):
+            self._protect_file(section, written)
+            return
+        self.withheld_files.add(folder)
+        try:
+            for path in protected.files_in(folder):
+                self._protect_file(section, os.path.join(written, path.relative_to(folder)))
+        except protected.Unusable as error:
+            self.warnings.append(f"{section}: {error}")
 
     def _protect_file(self, section: str, written: str) -> bytes | None:
         path = Path(written).expanduser().absolute()

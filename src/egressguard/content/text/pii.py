@@ -1,20 +1,23 @@
 """Personal data in text. Cards and IBANs must pass their checksums, so most other long numbers don't match."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from string import ascii_uppercase
 
-from stdnum import iban, luhn, numdb
+from stdnum import iban, numdb
 
+from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Severity
 
+MAX_CANDIDATES = 200_000
 SEVERITIES = {"credit_card": Severity.CRITICAL, "iban": Severity.MEDIUM, "email": Severity.LOW, "phone": Severity.LOW}
 
 # Every repeat below is bounded, which keeps `re` linear. A look-ahead lets candidates overlap, so that a number
 # just before a card or an IBAN can't hide it.
 _CARD = re.compile(
-    r"(?<![0-9A-Za-z])(?<!\d\.)(?=(\d{13,19}|\d{4}([ \xa0.-])(?:\d{4}\2\d{4}\2\d{4}(?:\2\d{3})?|\d{6}\2\d{4,5}))"
+    r"(?<![0-9A-Za-z])(?<!\d\.)(?=([2-6]\d{12,18}"
+    r"|[2-6]\d{3}([ \xa0.-])(?:\d{4}\2\d{4}\2\d{4}(?:\2\d{3})?|\d{6}\2\d{4,5}))"
     r"(?![0-9A-Za-z]|\.\d))",
     re.ASCII,
 )
@@ -25,6 +28,8 @@ _ISSUED = re.compile(
     r"|3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?"  # Diners Club
     r"|(?:6011|64[4-9]\d|6[25]\d\d|35[2-8]\d)\d{12}(?:\d{3})?"  # Discover, UnionPay, JCB
 )
+_PLAIN = bytes.maketrans(b"0123456789", bytes(range(10)))
+_DOUBLED = bytes.maketrans(b"0123456789", bytes([0, 2, 4, 6, 8, 1, 3, 5, 7, 9]))
 _UUID_TAIL = re.compile(r"-[0-9a-f]{12}", re.IGNORECASE)
 _IBAN = re.compile(r"\b(?=([A-Z]{2}\d\d(?:[ \xa0-]?[A-Z0-9]){11,30})\b)", re.ASCII | re.IGNORECASE)
 _NO_SEPARATORS = str.maketrans("", "", " \xa0.-")
@@ -55,26 +60,55 @@ def find_pii(text: str) -> Iterator[tuple[str, int, int]]:
 
 def _cards(text: str) -> Iterator[_Span]:
     accounts = None
-    for match in _CARD.finditer(text):
-        start, written = match.start(), match[1]
-        # The last three digits may be a security code that follows the number.
-        for candidate in (written, written[:19]):
-            digits = candidate.translate(_NO_SEPARATORS)
-            end = start + len(candidate)
-            if _ISSUED.fullmatch(digits) and luhn.is_valid(digits) and not _UUID_TAIL.match(text, end):
-                if accounts is None:
-                    accounts = {index for span in _ibans(text) for index in range(*span)}
-                if start not in accounts:  # four groups in the middle of an IBAN can look like a card
-                    yield start, end
-                break
+    for start, end in _confirmed(_CARD, _card_length, text):
+        if accounts is None:
+            accounts = {index for span in _ibans(text) for index in range(*span)}
+        # Four groups in the middle of an IBAN can look like a card.
+        if start not in accounts and not _UUID_TAIL.match(text, end):
+            yield start, end
+
+
+def _confirmed(candidates: re.Pattern[str], measure: Callable[[str], int], text: str) -> Iterator[_Span]:
+    """`measure` gives the length of a true match, or 0. It costs far more than the search, so its work is capped."""
+    lengths: dict[str, int] = {}
+    for match in candidates.finditer(text):
+        if (length := lengths.get(match[1])) is None:
+            if len(lengths) >= MAX_CANDIDATES:
+                raise TooLarge(f"the text has more than {MAX_CANDIDATES:,} numbers that resemble a card or an IBAN")
+            length = lengths[match[1]] = measure(match[1])
+        if length:
+            yield match.start(), match.start() + length
+
+
+def _card_length(written: str) -> int:
+    """How much of it is a card's number. The last three digits may be a security code that follows."""
+    digits = written.encode("ascii", "ignore").translate(None, b" .-")
+    if _is_card(digits) and not (written.isdigit() and _is_a_quantity(written)):
+        return len(written)
+    return 19 if len(written) > 19 and _is_card(digits[:16]) else 0
+
+
+def _is_card(digits: bytes) -> bool:
+    # Luhn's sum comes first, and without a loop, since a table of numbers has a candidate in every cell.
+    total = sum(digits[-1::-2].translate(_PLAIN)) + sum(digits[-2::-2].translate(_DOUBLED))
+    return total % 10 == 0 and _ISSUED.fullmatch(digits.decode()) is not None
+
+
+def _is_a_quantity(digits: str) -> bool:
+    """A round number, such as 30 days in nanoseconds, or a power of two or one less."""
+    number = int(digits)
+    return digits.endswith("000000") or number.bit_count() == 1 or (number + 1).bit_count() == 1
 
 
 def _ibans(text: str) -> Iterator[_Span]:
-    for match in _IBAN.finditer(text):
-        shape = _iban_shape(match[1][:2].upper())
-        # The candidate may run on into the next words; the country's length says where it ends.
-        if shape and (found := shape.match(match[1])) and _is_iban(found[0].translate(_NO_SEPARATORS).upper()):
-            yield match.start(), match.start() + found.end()
+    return _confirmed(_IBAN, _iban_length, text)
+
+
+def _iban_length(written: str) -> int:
+    shape = _iban_shape(written[:2].upper())
+    # The candidate may run on into the next words; the country's length says where it ends.
+    found = shape.match(written) if shape else None
+    return found.end() if found and _is_iban(found[0].translate(_NO_SEPARATORS).upper()) else 0
 
 
 @cache
