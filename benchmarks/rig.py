@@ -129,7 +129,7 @@ def egressguard(folder: Path, ca: OriginCa) -> Iterator[Running]:
 @contextmanager
 def egressguard_enforcing(folder: Path, ca: OriginCa) -> Iterator[Running]:
     """It also reads each reply, and judges the tool calls in it and the results in each request."""
-    models = {"tool_calls": "enforce", "hosts": ["origin.test"]}
+    models = {"tool_calls": "enforce", "hosts": ["localhost"]}
     policy = {**POLICY, "models": models, "rules": [{"action": "allow", "tool": "shell"}]}
     with Proxy(folder / "enforcing", ca, policy, OPTIONS) as proxy:
         yield Running("egressguard, enforce", proxy.process.pid, proxy.port, proxy.trust())
