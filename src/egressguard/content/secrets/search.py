@@ -13,9 +13,9 @@ from egressguard.content.secrets.detectors import ANCHORS, match_at
 from egressguard.content.secrets.patterns import PatternSet
 
 _FORMS = tuple(archives.SIGNATURES.items())
-_ANCHORS = PatternSet([*ANCHORS, *(signature for _, (signature, _) in _FORMS)])
+_ANCHORS = PatternSet([*ANCHORS, *(signature for _, (signature, _) in _FORMS)], built_in=True)
 _BACKSLASH, _PERCENT, _RUN = range(3)
-_TRIGGERS = PatternSet([escapes.BACKSLASH_TRIGGER, escapes.PERCENT_TRIGGER, *runs.TRIGGERS])
+_TRIGGERS = PatternSet([escapes.BACKSLASH_TRIGGER, escapes.PERCENT_TRIGGER, *runs.TRIGGERS], built_in=True)
 _REGION_AT = (escapes.backslash_region, escapes.percent_region, runs.run_region)
 _WORTH_SKIPPING = (512, 512, 12)  # a run triggers at each of its characters
 _SMALL_BLOCK, _LARGE_BLOCK = 512, 128 * 1024
