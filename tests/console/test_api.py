@@ -1,13 +1,10 @@
 """The JSON API of a running proxy."""
 
 import pytest
-import yaml
 
-from egressguard.destinations import parse_url
-from egressguard.policy import Policy
 from tests.console.rig import HOLD_DELETES
 from tests.support.origin import eventually
-from tests.support.proxy import POLICY, exchange
+from tests.support.proxy import exchange
 from tests.support.tokens import fake
 
 
@@ -100,20 +97,18 @@ def test_a_bad_query_names_its_cause(console, query, cause):
     assert cause in response.json()["error"]
 
 
-def test_the_lines_for_a_refusal_allow_that_request_and_no_other(console, origin, session):
+def test_the_suggested_policy_lets_that_request_through_and_no_other(console, set_policy, origin, session):
+    """other.test is unlisted, and also at a private address, which the refusal did not get as far as learning."""
     url = origin.url("/v1/items", "other.test")
     with console.client(f"{session}:") as client:
-        client.get(url)
-    [record] = console.get("decisions", session=session)["decisions"]
-    suggestion = console.get(f"decisions/{record['cursor']}")["suggestion"]
-    assert "allowed_domains" in suggestion["explanation"]
-    rules = Policy(**{**POLICY, **yaml.safe_load(suggestion["lines"])}).ruleset()
-
-    def actions(method, url):
-        return {finding.action for finding in rules.judge_http(method, parse_url(url)).findings}
-
-    assert actions("GET", url) == {"allow"}
-    assert "block" in actions("POST", url) & actions("GET", url + "/more")
+        id = client.get(url).headers["X-Egressguard-Decision"]
+        suggestion = console.get(f"decisions/{id}")["suggestion"]
+        assert "allowed_domains" in suggestion["explanation"]
+        assert console.cli("suggest", f"Decision: {id}").stdout == suggestion["diff"]
+        set_policy(suggestion["policy"])
+        answers = [client.get(url), client.get(origin.url()), client.post(url), client.get(f"{url}/more")]
+    assert [answer.status_code for answer in answers] == [200, 200, 403, 403]
+    assert "allows it" in console.get(f"decisions/{id}")["suggestion"]["obstacle"]
 
 
 def test_a_failed_reload_shows_beside_the_policy_in_force(console, set_policy):

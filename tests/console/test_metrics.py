@@ -78,7 +78,13 @@ def test_no_label_comes_from_an_agent(console, origin, session):
     with console.client(f"{session}:") as client:
         client.get(origin.url(f"/{session}", f"{session}.test"))
     assert session not in console.stranger.get("/metrics").text
-    assert {name for sample in console.samples() for name in sample.labels} == {"action", "rule", "le", "outcome"}
+    assert {name for sample in console.samples() for name in sample.labels} == {
+        "action",
+        "rule",
+        "le",
+        "outcome",
+        "direction",
+    }
 
 
 def test_the_ca_expiry_is_the_certificates(console):

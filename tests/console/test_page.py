@@ -7,79 +7,21 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
-from egressguard.core.decision import decide, finding
-from egressguard.sessions.reporter import Reporter
-from tests.console.rig import start_chromium
+from egressguard.core.decision import finding
+from egressguard.policy import Policy
+from tests.console.page import report
 from tests.support.origin import eventually
 from tests.support.tokens import fake
 
 MARKUP = "<img src=x onerror=alert(1)><b id=planted>"
-TEXTS = """
-const texts = () => [...document.querySelectorAll(arguments[0])]
-  .filter((element) => element.checkVisibility())
-  .map((element) => element.innerText.replace(/\\s+/g, " "));
-"""
-WAIT = """
-const deadline = Date.now() + 20000;
-const look = () => {
-  const found = texts().find((text) => text.includes(arguments[1]));
-  found === undefined && Date.now() < deadline ? setTimeout(look, 20) : arguments[2](found);
-};
-look();
-"""
-
-
-class Page:
-    def __init__(self, browser, console):
-        self.browser, self._console = browser, console
-
-    def open(self, view):
-        self.browser.get(f"{self._console.address}/#{view}")
-
-    def texts(self, selector):
-        return self.browser.execute_script(f"{TEXTS} return texts()", selector)
-
-    def shows(self, selector, text=""):
-        """Waits in the page, which costs far less than asking the driver again and again."""
-        found = self.browser.execute_async_script(f"{TEXTS} {WAIT}", selector, text)
-        assert found is not None, f"no {text!r} in {selector}; the page says {self.texts('body')}"
-        return found
-
-    def click(self, selector):
-        self.shows(selector)
-        self.browser.find_element(By.CSS_SELECTOR, selector).click()
-
-    def press(self, *keys):
-        ActionChains(self.browser, duration=0).send_keys(*keys).perform()
-
-    def await_request(self, path):
-        self.shows("#approval .subject", path)
-        self.shows('[data-answer="once"][aria-disabled="false"]')
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with start_chromium() as running:
-        yield running
 
 
 @pytest.fixture
-def page(browser, console):
-    """Signed in. A script error, a failed load or a breach of the content security policy fails the test."""
-    browser.get(console.link)
-    page = Page(browser, console)
-    page.shows("nav [aria-current]")
-    yield page
-    assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
-
-
-def report(console, session, command, *findings):
-    decision = decide(findings)
-    Reporter(console.url.replace("//", f"//{quote(session, '')}:@")).report(decision, tool="Bash", resource=command)
-    return decision.id
+def origin(tls_origin):
+    return tls_origin
 
 
 def test_a_held_request_appears_is_approved_with_a_click_and_reaches_the_server(page, console, hold, origin, session):
@@ -150,8 +92,8 @@ def test_the_browser_itself_refuses_markup_and_inline_scripts(page):
 
 def test_traffic_is_live_and_a_refusal_explains_itself(page, console, origin, session):
     page.open("traffic")
-    page.shows("#pause")
-    ActionChains(page.browser, duration=0).move_to_element(page.browser.find_element(By.TAG_NAME, "h1")).perform()
+    page.shows("#traffic .live")
+    page.point_at("h1")
     page.press("/", session)
     page.shows("#traffic-list", "No decision matches")
     with console.client(f"{session}:") as client:
@@ -160,13 +102,15 @@ def test_traffic_is_live_and_a_refusal_explains_itself(page, console, origin, se
     page.shows("#traffic .row", "/refused")
     assert [text.split()[1] for text in page.texts("#traffic .row")] == ["block", "allow"]
     page.press(Keys.ESCAPE, "j", Keys.ENTER)
-    page.shows("#detail .suggestion", f'allowed_domains: - "other.test:{origin.port}"')
+    page.shows("#detail .suggestion", f'allowed_domains: +- "other.test:{origin.port}"')
     page.browser.set_permissions("clipboard-read", "granted")
-    page.click("#detail-body button")
+    page.shows("#detail .checked", "changes none of")
+    page.click("#detail-body button:nth-child(2)")
     page.shows("#detail-body button", "Copied")
-    assert page.browser.execute_script("return navigator.clipboard.readText()").startswith("allowed_domains:\n  - ")
+    assert Policy.from_yaml(page.run("return navigator.clipboard.readText()")).allowed_domains[0].startswith("other.")
     page.open("policy")
     page.shows("#policy", console.get("policy")["hash"])
+    page.shows("#policy", str(console.policy_file))
 
 
 def test_a_timeline_puts_requests_under_their_tool_calls(page, console, hold, origin, session):
@@ -181,7 +125,7 @@ def test_a_timeline_puts_requests_under_their_tool_calls(page, console, hold, or
     page.shows(".caused", "/cleaned")
     fetch, clean = page.texts(".step")
     assert "make fetch" in fetch and "/fetched" in fetch and "make clean" in clean and "held DELETE" in clean
-    page.click(".caused a")
+    page.click(".caused .held")
     page.await_request("/cleaned")
 
 
@@ -189,11 +133,12 @@ def test_choosing_a_view_keeps_the_tabs_on_the_screen(page):
     page.open("traffic")
     page.shows("#chart .legend")
     page.browser.execute_script("document.body.style.minHeight = '300vh'")  # as a long list makes it
-    page.click('nav a[href="#traffic"]')
+    page.click('nav a[href^="#traffic"]')
     assert page.browser.execute_script("return scrollY") == 0
 
 
 def test_the_token_leaves_the_address_and_a_wrong_one_asks_again(page, console):
+    page.open("traffic?action=block")
     page.shows("#health", "Running")
     assert console.token not in page.browser.current_url
     page.open("token=wrong")
@@ -201,6 +146,7 @@ def test_the_token_leaves_the_address_and_a_wrong_one_asks_again(page, console):
     page.browser.get_log("browser")
     page.browser.find_element(By.NAME, "token").send_keys(console.link, Keys.ENTER)
     page.shows("#chart .legend")
+    assert page.find("[name=action]").get_attribute("value") == "block"
 
 
 def test_the_page_ships_in_the_wheel(tmp_path):

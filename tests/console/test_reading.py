@@ -14,6 +14,7 @@ from egressguard.audit.tail import Position, Tail
 from egressguard.audit.writer import AuditLog
 from egressguard.console import summary as summary_module
 from egressguard.console.api import application
+from egressguard.console.board import Board
 from egressguard.console.sources import Sources
 from egressguard.console.summary import Summary
 from egressguard.proxy.settings import Settings
@@ -113,7 +114,9 @@ def test_damage_hides_only_itself(path):
     lines = [b'"decision" \xff', b'["decision"]', b"[" * 100_000 + b'"decision"', b"x" * 5_000_000, b""]
     with path.open("ab") as file:
         file.write(b"\n".join([*lines, *(json.dumps(item).encode() for item in misshapen), b'{"event":"decision"']))
-    client = TestClient(application(Sources(Settings(path.parent), None, path, None), None))
+    board = Board(1)
+    board.observer().policy("name: x\nallowed_domains: [b.example]\n", "", None)
+    client = TestClient(application(Sources(Settings(path.parent), None, path, board), None))
     for query in ("", "?q=a.example"):
         found = client.get(f"/api/v1/decisions{query}").json()["decisions"]
         assert [item["id"] for item in found] == [sound.id]

@@ -44,7 +44,10 @@ def test_approvals_and_blocks_arrive_in_slacks_form_with_an_agents_text_inert(co
         text = message["text"]
         assert message == {"text": text, "unfurl_links": False, "unfurl_media": False}
         assert "`&lt;!channel&gt; '&lt;x.test|go&gt;' @here`" in text
-        assert not re.search("[<>]|://|hush", text)
+        assert not re.search("[<>]|://|hush", re.sub(rf"<{console.address}/#[\w?=-]+\|[\w ]+>", "", text))
+        assert console.token not in text
+    assert announced(slack, f"<{console.address}/#approvals?id={approval['id']}|Answer it>")
+    assert announced(slack, f"<{console.address}/#traffic?decision=")
     assert (slack.requests[0].method, slack.requests[0].headers["Content-Type"]) == ("POST", "application/json")
 
 
@@ -82,6 +85,48 @@ def test_retries_are_bounded_and_only_for_what_may_pass(origin, caplog, statuses
     assert deliver(origin) == {outcome: 1}
     assert len(origin.requests) == len(statuses)
     assert "hush" not in caplog.text
+
+
+# From api.slack.com/changelog/2016-05-17-changes-to-errors-for-incoming-webhooks.
+SLACK_ERRORS = [
+    (400, "invalid_payload"),
+    (400, "user_not_found"),
+    (403, "action_prohibited"),
+    (404, "channel_not_found"),
+    (410, "channel_is_archived"),
+    (500, "rollup_error"),
+]
+
+
+@pytest.mark.parametrize(("status", "word"), SLACK_ERRORS)
+def test_each_of_slacks_errors_is_named_until_a_message_arrives(origin, status, word):
+    origin.routes["/"] = lambda handler: handler.reply(word.encode(), status)
+    courier = courier_to(origin)
+    courier.send("news")
+    eventually(lambda: courier.outcomes["failed"])
+    assert (courier.failure, len(origin.requests)) == (f"it answered {status} {word}", 4 if status == 500 else 1)
+    origin.routes["/"] = lambda handler: handler.reply(b"ok")
+    courier.send("more")
+    courier.close(30)
+    assert (courier.failure, courier.outcomes["sent"]) == (None, 1)
+
+
+def test_slacks_rate_limit_is_waited_out(origin, monkeypatch):
+    answers, waits = iter([(b"rate_limited", 429, {"Retry-After": "30"}), (b"ok", 200)]), []
+    origin.routes["/"] = lambda handler: handler.reply(*next(answers))
+    courier = courier_to(origin)
+    monkeypatch.setattr(courier._closing, "wait", waits.append)
+    courier.send("news")
+    courier.close(30)
+    assert (+courier.outcomes, waits[0]) == ({"sent": 1}, 30)
+
+
+def test_an_error_page_that_quotes_the_url_is_not_shown(origin):
+    origin.routes["/"] = lambda handler: handler.reply(f"Cannot POST {handler.path}".encode(), 404)
+    courier = courier_to(origin)
+    courier.send("news")
+    courier.close(30)
+    assert courier.failure == "it answered 404"
 
 
 @pytest.mark.parametrize("byte", [b"", b"H"], ids=["silent", "trickling"])

@@ -1,91 +1,258 @@
-"""Explains a recorded refusal, and gives the narrowest policy lines that would allow it."""
+"""Explains a recorded refusal, and finds the change to the policy in force that allows it and the least else.
 
-from collections.abc import Mapping
+Every draft is loaded and judged by the real engine before it is offered.
+"""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from egressguard.analysis.yaml_text import host_entry, is_literal, is_literal_path, origin_of, quoted, rule_line
-from egressguard.core.rules import BUILTIN_RULES
-from egressguard.destinations import BadDestination, Url, parse_url
+from egressguard.analysis.policy_edit import Edit, alone, edited
+from egressguard.analysis.remedies import STYLES, NoRemedy, Style, Wish, role_of
+from egressguard.analysis.replay import Replay
+from egressguard.audit.reader import Record
+from egressguard.core.decision import Action, Decision, Finding
+from egressguard.core.rules import builtin_rule
+from egressguard.destinations import BadDestination, is_address, parse_url
+from egressguard.policy import Policy, PolicyError
 
-_EXPLANATIONS = {
-    "egress_metadata_endpoint": "A cloud's metadata service hands out the machine's credentials. No policy opens it.",
-    "egress_own_port": "The request was for the proxy's own listener or console. No policy opens those.",
-    "egress_private_address": "The host is at an address inside a private network, and private_hosts does not list it.",
-    "egress_blocked_domain": "blocked_domains covers the host. Blocked beats allowed, so take it out of that list.",
-    "egress_not_allowed": "The host and port are not in allowed_domains. The rule keeps the host to this one request.",
-    "egress_exfil_service": "Anyone can receive data through this service, so allowed_domains has to name the host.",
-    "egress_raw_ip": "The request went to a bare address. Using the host's name is the narrowest change.",
-    "egress_name_mismatch": "The client gave different hosts in its CONNECT, TLS handshake and Host header.",
-    "secret_in_egress": "The request holds a secret. Allow it only if that secret belongs at this host.",
-    "protected_value": "The request holds a value that the policy says may never leave.",
-    "foreign_credential": "The request signs in to an account other than the policy's. See allow_other in credentials.",
-    "request_too_large": "The request is past a size limit. See limits.max_body_bytes and stream_uploads.",
-    "request_unreadable": "The request could not be read, so it could not be checked.",
-    "internal_error": "A check, the store or the audit log failed. The proxy's standard error has the cause.",
-    "identity_required": "The policy requires a token, from `egressguard token`, or a listed source address.",
-    "identity_invalid": "The token is wrong, expired or revoked. Issue one for a new session.",
-    "proxy_overloaded": "The proxy was at a limit of its own. A retry may pass.",
-    "limit_exceeded": "The session has used up a limit. Raise it, or start a new session.",
-    "policy_rule": "The policy's rules do not allow this call. The first match wins, so put the new rule first.",
-    "default_action": "No rule matches this call, so default_action decided.",
-    "tool_not_allowed": "allowed_tools does not cover this tool.",
-    "tool_denied": "blocked_tools covers this call. Take the entry out of that list.",
-    "capability_action": "capability_actions holds every tool that has this capability.",
-}
-_BUILTIN = "A built-in rule objects. rule_actions changes it for every call, so approving this one is narrower."
-_HOST_RULES = ("egress_not_allowed", "egress_exfil_service")
+RECENT_DECISIONS = 2000
+MAX_LISTED_CHANGES = 50
+
+_REFUSALS = ("review", "block")
+_ROUNDS = 5  # lifting one finding can uncover the next
+_NEIGHBOURS = 100  # recent decisions about the same host, by which drafts are compared
+_PROBED_RULES = 30
+_PRIVATE_NAME = re.compile(r"[^.]+|.*\.(?:internal|intranet|local|localhost|localdomain|lan|corp|svc|home\.arpa)")
+_SOME_PRIVATE_ADDRESS = "10.255.255.254"  # only judged
+_HINT = {
+    "rule": "egress_private_address",
+    "action": "allow",
+    "message": "",
+    "where": "address",
+}  # as a replay reads one
+_METHODS = ("get", "head", "post", "put", "patch", "delete")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_IDENTIFYING = ("source", "tool", "resource", "agent", "identity", "client", "findings")
 
 
-class Suggestion(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Suggestion:
     explanation: str
-    lines: str | None  # YAML to merge into the policy, or None if no added line would allow the call
+    obstacle: str | None = None  # why there is no change to offer
+    lines: str | None = None  # what is added, under its keys
+    diff: str | None = None
+    policy: str | None = None  # the whole file, changed
+    reach: list[str] = field(default_factory=list)  # what else it does, besides allowing this call
+    checked: int = 0  # other recent decisions that were judged by both policies
+    changed: int = 0
+    changes: list[Record] = field(default_factory=list)  # the newest of those that change, with `before` and `after`
+    may_be_private: bool = False  # the host's address is not known, and is taken to be public
 
 
-def suggest(record: Mapping[str, Any]) -> Suggestion:
-    explanation = _EXPLANATIONS.get(str(record.get("rule")), _BUILTIN)
-    objections = [item for item in record.get("findings") or () if item.get("action") in ("review", "block")]
-    sections: dict[str, dict[str, None]] = {}
-    for item in objections:
-        additions = _additions(item, record)
-        if not additions:
-            return Suggestion(explanation, None)
-        for heading, line in additions:
-            sections.setdefault(heading, {})[line] = None
-    text = "".join(f"{heading}\n" + "".join(f"{line}\n" for line in lines) for heading, lines in sections.items())
-    return Suggestion(explanation, text or None)
+class _Judge:
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self._replay = policy, Replay(policy)
+
+    def __call__(self, record: Record) -> Decision:
+        """What enforcing would do. A replay tells only of changes, so it is shown a pass."""
+        passed = {**record, "action": "allow", "would_be": None, "approval": None, "policy": None}
+        return next((change.after for change in self._replay.changes([passed])), Decision(Action.ALLOW))
+
+    def objections(self, record: Record) -> list[Finding]:
+        return [item for item in self(record).findings if item.action >= Action.REVIEW]
 
 
-def _additions(item: Mapping[str, Any], record: Mapping[str, Any]) -> list[tuple[str, str]]:
-    rule, tool, resource = item.get("rule"), str(record.get("tool")), str(record.get("resource"))
-    url: Url | None = None
-    with suppress(BadDestination):
-        url = parse_url(resource)
-    with suppress(BadDestination):
-        url = url or parse_url(f"[{host}]" if ":" in (host := record.get("host") or "") else host, "https")
-    if rule in _HOST_RULES and url:
-        narrowing = _allow_rule(tool, resource, url) if tool.startswith("http.") else []
-        return [("allowed_domains:", f"  - {quoted(host_entry(url))}"), *narrowing]
-    if rule == "egress_private_address" and url:
-        return [("private_hosts:", f"  - {quoted(host_entry(url))}")]
-    if rule == "secret_in_egress" and url and item.get("fingerprint"):
-        entry = f"{{fingerprint: {quoted(item['fingerprint'])}, to: [{quoted(host_entry(url))}]}}"
-        return [("secrets:\n  allow:", f"    - {entry}")]
-    if rule in ("policy_rule", "default_action"):
-        ref = str(item.get("where"))
-        return _allow_rule("git.push", ref, None) if ref.startswith("refs/") else _allow_rule(tool, resource, url)
-    if rule == "tool_not_allowed" and is_literal(tool):
-        return [("allowed_tools:", f"  - {quoted(tool)}")]
-    if rule in BUILTIN_RULES and rule not in _EXPLANATIONS:
-        return [("rule_actions:", f"  {rule}: warn")]
-    return []
+class _Draft(NamedTuple):
+    edits: list[Edit]
+    judge: _Judge
 
 
-def _allow_rule(tool: str, resource: str, url: Url | None) -> list[tuple[str, str]]:
-    if url and "://" in resource.partition(" ")[0]:
-        if not is_literal_path(url):
-            return []
-        resource = origin_of(url) + url.path
-    elif not is_literal(resource):
-        return []
-    return [("rules:", f"  - {rule_line(tool, resource)}")] if is_literal(tool) and ":" not in tool else []
+def is_refusal(record: Record) -> bool:
+    return record.get("action") in _REFUSALS or record.get("would_be") in _REFUSALS
+
+
+def explanation(record: Record) -> str:
+    return builtin_rule(record.get("rule")).explanation
+
+
+def suggest(
+    record: Record,
+    policy: Policy,
+    recent: Sequence[Record] = (),
+    *,
+    addresses: Sequence[str] = (),
+    private: bool = False,
+    file: str = "policy.yaml",
+) -> Suggestion:
+    """The host's name is never looked up, since that would send out what the refusal kept in.
+
+    So give its `addresses`, or say that it is `private`, where that is known.
+    """
+    host, before = record.get("host"), _Judge(policy)
+    known = [*addresses, *_seen_addresses(host, [record, *recent])]
+    if not known and host and not is_address(host) and (private or _PRIVATE_NAME.fullmatch(host)):
+        known = [_SOME_PRIVATE_ADDRESS]
+
+    def located(item: Record) -> Record:
+        if item.get("host") != host:
+            return item
+        return {**item, "findings": [*(item.get("findings") or ()), *({**_HINT, "address": each} for each in known)]}
+
+    wish = Wish(located(record), role_of(record, policy))
+    others = [located(item) for item in recent if _call(item, policy) != _call(record, policy)]
+    probes = [(what, located(probe)) for what, probe in _probes(wish, policy)]
+    try:
+        _check_is_reproduced(wish, before)
+        neighbours = [item for item in others if item.get("host") == host][:_NEIGHBOURS]
+        draft = _best_draft(wish, before, [*(probe for _, probe in probes), *neighbours])
+    except (NoRemedy, PolicyError) as error:
+        return Suggestion(explanation(record), obstacle=str(error))
+    changes = list(_changes(others, before, draft.judge))
+    wider = [
+        f"It also {'refuses' if Action(change['after']) > Action(change['before']) else 'allows'} {what}."
+        for what, probe in probes
+        for change in _changes([probe], before, draft.judge)
+    ]
+    text = draft.judge.policy.source
+    return Suggestion(
+        explanation(record),
+        lines=alone(draft.edits),
+        diff=_diff(policy.source, text, file),
+        policy=text,
+        reach=list(dict.fromkeys([*_caveats(wish, draft.edits), *wider])),
+        checked=len(others),
+        changed=len(changes),
+        changes=changes[:MAX_LISTED_CHANGES],
+        may_be_private=record.get("source") == "proxy" and not known and not is_address(host or ""),
+    )
+
+
+def _call(record: Record, policy: Policy) -> tuple[object, ...]:
+    """A retry of the same call is no other decision."""
+    causes = {(item["rule"], item.get("fingerprint"), item.get("resource")) for item in record.get("findings") or ()}
+    return record.get("tool"), record.get("resource"), role_of(record, policy), causes
+
+
+def _seen_addresses(host: str | None, records: Iterable[Record]) -> list[str]:
+    findings = (item for record in records if record.get("host") == host for item in record.get("findings") or ())
+    return list(dict.fromkeys(str(item["address"]) for item in findings if item.get("address")))[:8]
+
+
+def _check_is_reproduced(wish: Wish, judge: _Judge) -> None:
+    record = wish.record
+    recorded = {item["rule"] for item in record["findings"] or () if item["action"] in _REFUSALS}
+    again = {item.rule for item in judge.objections(record)}
+    is_same_policy = record.get("policy") == judge.policy.hash
+    if again and (recorded <= again or not is_same_policy):
+        return
+    for rule in sorted(recorded - again):
+        if not builtin_rule(rule).replayable and (is_same_policy or builtin_rule(rule).fixed):
+            raise NoRemedy(builtin_rule(rule).remedy)
+    if is_same_policy:
+        raise NoRemedy("It was decided by more than the log holds, so no change to the policy can be checked.")
+    raise NoRemedy("The policy in force is not the one that refused it, and allows it as far as the log can tell.")
+
+
+def _best_draft(wish: Wish, before: _Judge, samples: list[Record]) -> _Draft:
+    """The first that changes none of the samples, or else the one that changes the fewest."""
+    judges: dict[str, _Judge] = {}
+    scored: list[tuple[int, _Draft]] = []
+    failure: Exception = NoRemedy()
+    for style in STYLES:
+        try:
+            draft = _draft(wish, before, style, judges)
+        except (NoRemedy, PolicyError) as error:
+            failure = error
+            continue
+        if all(draft.edits != other.edits for _, other in scored):
+            changes = list(_changes(samples, before, draft.judge))
+            if not changes:
+                return draft
+            scored.append((len(changes), draft))
+    if not scored:
+        raise failure
+    return min(scored, key=lambda pair: pair[0])[1]
+
+
+def _draft(wish: Wish, before: _Judge, style: Style, judges: dict[str, _Judge]) -> _Draft:
+    draft = _Draft([], before)
+    for _ in range(_ROUNDS):
+        objections = draft.judge.objections(wish.record)
+        if not objections:
+            return draft
+        wanted = [edit for item in objections for edit in wish.edits(item, style, draft.edits)]
+        edits = list(dict.fromkeys([*draft.edits, *wanted]))
+        if edits == draft.edits:
+            break
+        text = edited(before.policy.source, edits)
+        if text not in judges:
+            judges[text] = _Judge(Policy.from_yaml(text))
+        draft = _Draft(edits, judges[text])
+    raise NoRemedy(builtin_rule(objections[0].rule).remedy)
+
+
+def _changes(records: Iterable[Record], before: _Judge, after: _Judge) -> Iterator[Record]:
+    verdicts: dict[str, tuple[Action, Action]] = {}
+    for record in records:
+        key = json.dumps([record.get(name) for name in _IDENTIFYING])
+        if key not in verdicts:
+            verdicts[key] = before(record).action, after(record).action
+        old, new = verdicts[key]
+        if old is not new:
+            shown = {name: record.get(name) for name in ("id", "ts", "session", "client", "tool", "resource")}
+            yield {**shown, "before": old.value, "after": new.value}
+
+
+def _probes(wish: Wish, policy: Policy) -> Iterator[tuple[str, Record]]:
+    """Made-up calls around this one, so that harm shows even where no such call is on record."""
+    clean = {**wish.record, "findings": []}
+    if url := wish.destination():
+        request, url = {**clean, "source": "proxy", "host": url.host}, replace(url, query="")
+        nearby = [
+            (f"other requests to {url.host}", replace(url, path=f"{url.path.rstrip('/')}/another")),
+            (f"other requests to {url.host}", replace(url, path="/another")),
+            *((f"other ports of {url.host}", replace(url, port=port)) for port in {80, 443, 8443} - {url.port}),
+            (f"other requests to {url.host}", replace(url, scheme="http" if url.scheme == "https" else "https")),
+            *(("other hosts", replace(url, host="another.example", port=port)) for port in (443, 8443)),
+        ]
+        rules = policy.ruleset(wish.role)
+        for rule in (rules.role_rules + rules.shared_rules)[:_PROBED_RULES]:
+            with suppress(BadDestination):
+                named = parse_url(rule.rule.resource.replace("*", "another"), "https") if rule.named_host else url
+                nearby += [(f"other requests to {named.host}", named)] if named != url else []
+        for method in _METHODS:
+            for what, other in [(f"other methods for {url}", url), *nearby]:
+                if other != url or f"http.{method}" != wish.tool:
+                    yield what, {**request, "tool": f"http.{method}", "resource": str(other), "host": other.host}
+    if not wish.url:
+        yield f"other calls of {wish.tool}", {**clean, "resource": "another"}
+    for item in wish.record["findings"] or ():
+        if item.get("tool"):
+            yield f"other calls of {item['tool']}", {**clean, "findings": [{**item, "resource": "another"}]}
+    for role in policy.agents.keys() - {wish.role}:
+        yield "this call for other roles", {**wish.record, "identity": "token", "agent": role}
+
+
+def _caveats(wish: Wish, edits: list[Edit]) -> Iterator[str]:
+    """What no made-up call can show."""
+    for edit in edits:
+        if edit.path[0] == "secrets":
+            yield "That secret may then go to this host in any request."
+        elif edit.path == ("rule_actions", "egress_not_allowed"):
+            yield "From then on, allowed_domains refuses no host for being unlisted."
+        elif edit.path[0] == "rule_actions":
+            yield f"It turns {edit.path[1]} into a warning for every call. Approving this one is narrower."
+        elif edit.path[-1] == "rules" and any(item.get("tool") for item in wish.record["findings"]):
+            yield "A rule for a ref or a GraphQL field holds at every repository and host."
+        elif edit.path[-1] == "rules" and wish.url and (wish.url.query or "regex:" not in edit.value):
+            yield "The rule holds for this URL with any query."
+
+
+def _diff(old: str, new: str, file: str) -> str:
+    lines = difflib.unified_diff(_LINE.findall(old), _LINE.findall(new), file, file)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -18,10 +18,10 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def rule_line(tool: str, resource: str) -> str:
+def rule_line(tool: str, resource: str, action: str = "allow") -> str:
     tool = "http.get" if tool.lower() == "http" else tool  # as a pattern, it would be every method
     name = tool if re.fullmatch(r"[A-Za-z]+[._][\w.]+|shell", tool, re.ASCII) else quoted(tool)
-    return f"{{action: allow, tool: {name}, resource: {quoted(resource)}}}"
+    return f"{{action: {action}, tool: {name}, resource: {quoted(resource)}}}"
 
 
 def written_rule(rule: Rule) -> str:
@@ -30,9 +30,9 @@ def written_rule(rule: Rule) -> str:
     return f"{{action: {action}, tool: {quoted(rule.tool)}, resource: {quoted(rule.resource)}{description}}}"
 
 
-def host_entry(url: Url) -> str:
+def host_entry(url: Url, *, with_port: bool = False) -> str:
     host = f"[{url.host}]" if ":" in url.host else url.host
-    return host if url.port in (0, 80, 443) else f"{host}:{url.port}"
+    return host if not url.port or (url.port in (80, 443) and not with_port) else f"{host}:{url.port}"
 
 
 def origin_of(url: Url) -> str:
@@ -64,4 +64,15 @@ def exact_pattern(text: str) -> str | None:
         return text
     if not text or not text.isprintable() or text != text.strip() or _MASKED_OR_CUT.search(text):
         return None
-    return "regex:" + re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
+    return f"regex:{escaped(text)}"
+
+
+def is_whole(path: str) -> bool:
+    """Whether the log holds a URL's path as it was sent."""
+    return not re.search(r"\[REDACTED:|\(withheld\)|…", path)
+
+
+def escaped(text: str) -> str:
+    """For RE2."""
+    plain = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
+    return "".join(character if character.isprintable() else f"\\x{{{ord(character):x}}}" for character in plain)

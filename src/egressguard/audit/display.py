@@ -1,10 +1,14 @@
 """Records as lines for a terminal."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 TIMELINE_WINDOW = 10_000  # records held back so that a request can join its tool call
 
+_MAX_DEPTH = 6  # an agent's labels could chain requests without end
+_TOKENS = {"input_tokens": "tokens in", "cache_tokens": "cached", "output_tokens": "out", "thinking_tokens": "thinking"}
 _NOT_DETAILS = frozenset({"v", "ts", "event", "node", "chain", "seq", "prev", "keyed", "mac"})
 
 
@@ -22,9 +26,27 @@ def format_decision(record: Mapping[str, Any], indent: str = "") -> str:
         f"{get('ts')} {action!s:6} {get('session') or get('client') or '-'}  "
         f"{indent}{get('tool')} {get('resource')}  [{get('id')}]"
     )
+    if isinstance(completed := get("completed"), dict):
+        line += f" {_outcome(completed)}"
+    if get("inferred"):
+        line += " (inferred)"
     if would_be or action != "allow" or get("approval"):
         line += f"  {f'would {would_be}, ' if would_be else ''}{get('rule')}: {get('reason')}"
+    if get("approval"):
+        line += f" ({'' if action in ('block', 'review') else 'passed under '}approval {get('approval')})"
     return printable(line)
+
+
+def _outcome(completed: Mapping[str, Any]) -> str:
+    get = completed.get
+    parts = [get("status"), get("error"), f"{get('bytes_sent') or 0} B sent, {get('bytes_received') or 0} B received"]
+    if is_turn(completed):
+        parts += [get("model"), *(f"{get(name)} {word}" for name, word in _TOKENS.items() if get(name) is not None)]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def is_turn(completed: Mapping[str, Any]) -> bool:
+    return any(completed.get(name) is not None for name in ("model", "input_tokens", "output_tokens"))
 
 
 def format_record(record: Mapping[str, Any]) -> str:
@@ -34,24 +56,51 @@ def format_record(record: Mapping[str, Any]) -> str:
     return printable(f"{record.get('ts')} {record.get('event')} {' '.join(details)}")
 
 
+@dataclass(slots=True)
+class _Step:
+    line: str
+    depth: int = 0
+    caused: list["_Step"] = field(default_factory=list)
+
+    def steps(self) -> Iterator["_Step"]:
+        yield self
+        for step in self.caused:
+            yield from step.steps()
+
+    def lines(self) -> Iterator[str]:
+        return (step.line for step in self.steps())
+
+
 def timeline(records: Iterable[Mapping[str, Any]], window: int = TIMELINE_WINDOW) -> Iterator[str]:
-    """Lines in order of time, except that each request stands under the tool call that caused it."""
-    groups: dict[str | int, list[str]] = {}
+    """Lines in order of time, except that a tool call stands under its model's turn, and a request under its call."""
+    roots: deque[_Step] = deque()
+    by_id: dict[str, _Step] = {}
     held = 0
-    for number, record in enumerate(records):
-        cause, is_decision = record.get("tool_call"), record.get("event") == "decision"
-        if is_decision and record.get("source") == "library":
-            groups.setdefault(str(record.get("id")), []).append(format_decision(record))
-        elif is_decision and cause:
-            if str(cause) not in groups:
-                groups[str(cause)] = [printable(f"{record.get('ts')} tool call {cause}")]
-            groups[str(cause)].append(format_decision(record, "  └ "))
+    for record in records:
+        cause = _cause(record)
+        if cause and cause not in by_id and cause == record.get("tool_call"):
+            by_id[cause] = _Step(printable(f"{record.get('ts')} tool call {cause}"))
+            roots.append(by_id[cause])
+        parent = by_id.get(cause or "")
+        if parent and parent.depth < _MAX_DEPTH:
+            step = _Step(format_decision(record, "  " * (parent.depth + 1) + "└ "), parent.depth + 1)
+            parent.caused.append(step)
         else:
-            groups[number] = [format_record(record)]
+            step = _Step(format_record(record))
+            roots.append(step)
+        if record.get("event") == "decision":
+            by_id.setdefault(str(record.get("id")), step)
         held += 1
         if held > window:
-            for key in list(groups)[: len(groups) // 2 + 1]:
-                yield from groups.pop(key)
-            held = sum(map(len, groups.values()))
-    for lines in groups.values():
-        yield from lines
+            for _ in range(len(roots) // 2 + 1):
+                yield from roots.popleft().lines()
+            kept = {id(step) for root in roots for step in root.steps()}
+            by_id, held = {key: step for key, step in by_id.items() if id(step) in kept}, len(kept)
+    for root in roots:
+        yield from root.lines()
+
+
+def _cause(record: Mapping[str, Any]) -> str | None:
+    """The id of the decision that this one belongs to."""
+    causes = (record.get("part_of"), record.get("tool_call")) if record.get("event") == "decision" else ()
+    return next((str(cause) for cause in causes if cause and cause != record.get("id")), None)

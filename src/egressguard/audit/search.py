@@ -1,51 +1,72 @@
 """Finds decisions in the log, a bounded stretch at a time."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
 
+from egressguard.audit.completions import Completions
 from egressguard.audit.reader import Record, parse_record
 from egressguard.audit.tail import Position, Tail
+from egressguard.audit.wanted import as_timestamp, host_forms, searched_text, spellings, who
 
 MAX_SEARCHED_BYTES = 16 * 1024 * 1024
 MAX_PARSED_RECORDS = 5000
-_FOLLOWED_BYTES = 8 * 1024 * 1024
-_SEARCHED_FIELDS = ("id", "session", "agent", "client", "tool", "resource", "host", "rule", "reason", "tool_call")
+MAX_REQUESTS_OF_AN_APPROVAL = 20
+_SKIPPING_IS_CHEAPER = 16  # times, for what is newer than a range
 _SPELLED_THE_SAME_IN_JSON = re.compile(r"[a-z0-9._-]+")
+_IMPLIED_PORT = re.compile(r":[0-9]+$")
+_ESCAPES = [b"%", b"\\u"]  # either can hide any text
+_TIMES = re.compile(rb'"ts": ?"([^"]*)"')
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Filter:
     fields: dict[str, list[str]] = field(default_factory=dict)  # each field must have one of its values
     text: str = ""
+    since: str | None = None  # in the records' own form, which sorts as text
+    until: str | None = None
+    events: tuple[str, ...] = ("decision",)
 
     def matches(self, record: Record) -> bool:
-        if record.get("event") != "decision":
-            return False
-        if any(record.get(name) not in values for name, values in self.fields.items()):
-            return False
-        return not self.text or self.text.lower() in _searched_text(record).lower()
+        moment = str(record.get("ts"))
+        return (
+            record.get("event") in self.events
+            and (self.since or moment) <= moment <= (self.until or moment)
+            and all(any(form in values for form in _forms(record, name)) for name, values in self.fields.items())
+            and (not self.text or any(map(searched_text(record).__contains__, self._spellings)))
+        )
 
-    def clues(self) -> list[list[bytes]]:
-        """A matching line, in lower case, holds one of each list. Looking for them is much cheaper than parsing."""
-        wanted = [*self.fields.values(), *([[self.text]] if self.text else [])]
-        return [[_clue(value) for value in values] for values in wanted]
+    def may_be_in(self, data: bytes) -> bool:
+        """Much cheaper than parsing."""
+        lowered = data.lower()
+        return all(any(clue in lowered for clue in options) for options in self._clues)
+
+    def select(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        return filter(self.matches, map(parse_record, filter(self.may_be_in, lines)))
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        return spellings(self.text)
+
+    @cached_property
+    def _clues(self) -> list[list[bytes]]:
+        """A matching line, in lower case, holds one of each list."""
+        clues = [list(map(_clue, values)) for values in self.fields.values()]
+        clues += [[*dict.fromkeys(map(_clue, self._spellings)), *_ESCAPES]] if self.text else []
+        return [*clues, [f'"{event}"'.encode() for event in self.events]]
 
 
-def _searched_text(record: Record) -> str:
-    findings = record.get("findings") or ()
-    values = [*map(record.get, _SEARCHED_FIELDS), record.get("approval")]
-    values += [item.get(name) for item in findings for name in ("rule", "kind", "fingerprint")]
-    return "\n".join(str(value) for value in values if value)
+def _forms(record: Record, name: str) -> list[Any]:
+    return host_forms(record) if name == "host" else [who(record) if name == "session" else record.get(name)]
 
 
 def _clue(value: str) -> bytes:
-    runs: list[str] = _SPELLED_THE_SAME_IN_JSON.findall(value.encode("ascii", "replace").decode().lower())
+    plain = _IMPLIED_PORT.sub("", value).encode("ascii", "replace").decode().lower()
+    runs: list[str] = _SPELLED_THE_SAME_IN_JSON.findall(plain)
     return max(runs, key=len, default="").encode()
-
-
-def _holds(data: bytes, clues: list[list[bytes]]) -> bool:
-    lowered = data.lower() if clues else data
-    return all(any(clue in lowered for clue in options) for options in clues)
 
 
 @dataclass(slots=True)
@@ -63,50 +84,57 @@ def search(
     page = Page(before or tail.end())
     if page.newest is None:
         return page
-    clues = wanted.clues()
     searched = parsed = 0
-    later = b""
     for block in tail.blocks_backwards(page.newest, after):
-        for position, line in block.lines_backwards() if _holds(block.data, clues) else ():
-            if b'"decision"' not in line or not _holds(line, clues):
+        times = _TIMES.findall(block.data) if wanted.since or wanted.until else []
+        if times and wanted.since and max(times) < wanted.since.encode():
+            break
+        is_too_new = times and wanted.until and min(times) > wanted.until.encode()
+        for position, line in block.lines_backwards() if not is_too_new and wanted.may_be_in(block.data) else ():
+            if not wanted.may_be_in(line):
                 continue
             record = parse_record(line)
             parsed += 1
             if wanted.matches(record):
-                following = (block.data[position.offset - block.start.offset + len(line) :], later)
-                completed = next(filter(None, (_completion(record, data) for data in following)), None)
-                page.decisions.append({**record, "cursor": str(position), "completed": completed})
+                page.decisions.append({**record, "cursor": str(position)})
             if len(page.decisions) >= limit or parsed >= MAX_PARSED_RECORDS:
                 page.older, page.reached = position, record.get("ts")
                 return page
-        later = block.data
-        searched += len(block.data)
+        searched += len(block.data) // (_SKIPPING_IS_CHEAPER if is_too_new else 1)
         if searched >= MAX_SEARCHED_BYTES:
             page.older, page.reached = block.start, parse_record(block.data.partition(b"\n")[0]).get("ts")
             return page
     return page
 
 
+def search_all(tail: Tail, wanted: Filter, limit: int) -> list[Record]:
+    """The newest matches, however far back they lie."""
+    page = search(tail, wanted, limit)
+    found = page.decisions
+    while page.older and len(found) < limit:
+        page = search(tail, wanted, limit - len(found), page.older)
+        found += page.decisions
+    return found
+
+
 def decision_at(tail: Tail, position: Position) -> Record | None:
-    """The decision that starts there, with its completion even if much was logged in between."""
-    line, _, following = tail.read_from(position, _FOLLOWED_BYTES).partition(b"\n")
-    record = parse_record(line)
-    if record.get("event") != "decision":
-        return None
-    return {**record, "cursor": str(position), "completed": _completion(record, following)}
+    block = next(tail.blocks_forwards(position), None)
+    record = parse_record(block.data.partition(b"\n")[0]) if block else {}
+    return {**record, "cursor": str(position)} if record.get("event") == "decision" else None
 
 
-def _completion(decision: Record, data: bytes) -> Record | None:
-    if decision.get("source") != "proxy" or decision.get("action") in ("block", "review"):
-        return None
-    quoted = f'"{decision.get("id")}"'.encode(errors="replace")
-    end = 0
-    for _ in range(8):  # an agent can repeat the id in its labels
-        found = data.find(quoted, end)
-        end = data.find(b"\n", found)
-        if found < 0 or end < 0:
-            break
-        record = parse_record(data[data.rfind(b"\n", 0, found) + 1 : end])
-        if record.get("event") == "completed" and record.get("id") == decision.get("id"):
-            return record
-    return None
+def decision_named(tail: Tail, id: str) -> Record | None:
+    """An agent chooses the id of what it reports, so that must not hide the proxy's own decision."""
+    wanted = Filter({"id": [id]})
+    found = search_all(tail, wanted, 1)
+    if found and found[0].get("reported"):
+        found = search_all(tail, Filter({"id": [id], "source": ["proxy", "model", "mcp"]}), 1) or found
+    return found[0] if found else None
+
+
+def requests_under(tail: Tail, approvals: list[str], created: float) -> list[Record]:
+    """The latest decisions that waited for these approvals or passed under them, with how each request ended."""
+    since = as_timestamp(datetime.fromtimestamp(created - 60, UTC))  # another proxy's clock may be ahead
+    found = search_all(tail, Filter({"approval": approvals}, since=since), MAX_REQUESTS_OF_AN_APPROVAL)
+    Completions(tail).attach(found)
+    return found

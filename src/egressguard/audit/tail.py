@@ -27,7 +27,7 @@ class Position(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         if not re.fullmatch(r"[0-9a-f]{16}-[0-9]{1,18}", text):
-            raise UsageError("not a cursor that this API gave")
+            raise UsageError("neither a decision's id nor a cursor that this API gave")
         return cls(text[:16], int(text[17:]))
 
 
@@ -53,6 +53,10 @@ class Block(NamedTuple):
     start: Position
     data: bytes
 
+    @property
+    def end(self) -> Position:
+        return Position(self.start.file, self.start.offset + len(self.data))
+
     def lines_backwards(self) -> Iterator[tuple[Position, bytes]]:
         offset = self.start.offset + len(self.data)
         for line in reversed(self.data.removesuffix(b"\n").split(b"\n")):
@@ -62,7 +66,11 @@ class Block(NamedTuple):
 
 class Tail:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
+
+    def start(self) -> Position | None:
+        names = [name for name, _ in self._newest_first()]
+        return Position(names[-1], 0) if names else None
 
     def end(self) -> Position | None:
         """Just past the last whole line, or None while there is none."""
@@ -87,22 +95,25 @@ class Tail:
             if is_last:
                 return
 
-    def read_from(self, position: Position, length: int) -> bytes:
-        """Up to `length` bytes from that place onwards, through the files that follow it."""
-        following = b""
-        for name, file in self._newest_first():
-            start = position.offset if name == position.file else 0
-            following = (os.pread(file.fileno(), length, start) + following)[:length]
-            if name == position.file:
-                return following
-        return b""
+    def blocks_forwards(self, start: Position) -> Iterator[Block]:
+        """What lies from that place onwards, through the files that follow it."""
+        names = []
+        for name, _ in self._newest_first():
+            names.append(name)
+            if name == start.file:
+                break
+        for wanted in reversed(names) if start.file in names else ():
+            for name, file in self._newest_first():
+                if name == wanted:
+                    yield from _blocks_from(name, file, start.offset if name == start.file else 0)
+                    break
 
     def _newest_first(self) -> Iterator[tuple[str, BinaryIO]]:
         live = None
-        with suppress(FileNotFoundError), open(self._path, "rb") as file:
+        with suppress(FileNotFoundError), open(self.path, "rb") as file:
             if live := _name(file):
                 yield live, file
-        rotated = rotated_files(self._path)
+        rotated = rotated_files(self.path)
         for path in reversed(rotated):
             with suppress(FileNotFoundError), open(path, "rb") as file:
                 if (name := _name(file)) and name != live:  # the live file may have been rotated meanwhile
@@ -124,3 +135,14 @@ def _blocks(name: str, file: BinaryIO, floor: int, end: int) -> Iterator[Block]:
                 break
         end = start + partial
         yield Block(Position(name, end), data[partial:])
+
+
+def _blocks_from(name: str, file: BinaryIO, offset: int) -> Iterator[Block]:
+    while data := os.pread(file.fileno(), _BLOCK_BYTES, offset):
+        if b"\n" not in data:
+            data = os.pread(file.fileno(), MAX_LINE_BYTES, offset)
+        whole = data[: data.rfind(b"\n") + 1]
+        if not whole and len(data) < MAX_LINE_BYTES:  # still being written
+            return
+        yield Block(Position(name, offset), whole or data)
+        offset += len(whole or data)

@@ -1,30 +1,58 @@
 """`egressguard approvals`."""
 
 import json
+import sys
 import time
-from contextlib import closing
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from egressguard.audit.display import printable
+from egressguard.audit.display import format_decision, printable
+from egressguard.audit.search import requests_under
+from egressguard.audit.tail import Tail
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator, seconds
-from egressguard.sessions.approvals import Approval, Approvals, Scope
+from egressguard.core.errors import UsageError
+from egressguard.sessions.approval import Scope, listed
+from egressguard.sessions.approvals import Approvals
+from egressguard.state.store import StoreError
 
-approvals = Typer(help="List and answer requests that wait for review.", add_completion=False, rich_markup_mode=None)
+approvals = Typer(help="List, answer and withdraw approvals.", add_completion=False, rich_markup_mode=None)
 
 _Id = Annotated[str, Argument(metavar="ID", help="From `approvals list`, or from the refusal.")]
+_SCOPES = {"once": " once", "session": " for the session", None: ""}
 
 
 @approvals.command("list")
-def list_pending(as_json: AsJson = False, state_dir: StateDir = None, store: StoreUrl = None) -> None:
+def list_approvals(
+    answered: Annotated[bool, Option("--answered", help="The answers in force, and then past ones.")] = False,
+    session: Annotated[str | None, Option(help="Only this session's, or this address's if it has none.")] = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+) -> None:
     """Show what waits for an answer, oldest first."""
     with closing(State(state_dir, store=store).open_store()) as shared:
-        pending = Approvals(shared, None).pending()
+        queue = Approvals(shared, None)
+        found = [item.to_dict() for item in queue.answered()] if answered else listed(queue.pending())
+    found = [item for item in found if session in (None, item["session"] or item["client"])]
+    nothing = "Nothing has been answered." if answered else "Nothing waits for review."
+    print(json.dumps(found, indent=2) if as_json else "\n\n".join(map(_described, found)) or nothing)
+
+
+@approvals.command()
+def show(id: _Id, as_json: AsJson = False, state_dir: StateDir = None, store: StoreUrl = None) -> None:
+    """Show one approval, answered or not, and the requests that waited for it or passed under it."""
+    state = State(state_dir, store=store)
+    with closing(state.open_store()) as shared:
+        approval = Approvals(shared, None).find(id)
+    requests = requests_under(Tail(state.log), [id, *approval.covered], approval.created)
     if as_json:
-        print(json.dumps([approval.to_dict() for approval in pending], indent=2))
+        print(json.dumps({**approval.to_dict(), "requests": requests}, indent=2))
     else:
-        print("\n\n".join(map(_described, pending)) or "Nothing waits for review.")
+        print(_described(approval.to_dict()), *(f"  {format_decision(item)}" for item in reversed(requests)), sep="\n")
 
 
 @approvals.command()
@@ -35,35 +63,78 @@ def approve(
     keys_dir: KeysDir = None,
     store: StoreUrl = None,
 ) -> None:
-    """Let the request pass: once, for the rest of its session, or for a time."""
+    """Let the request pass: once, or with all like it for the rest of its session or for a time."""
     chosen: Scope = "once" if scope == "once" else "session" if scope == "session" else seconds(scope, "--for")
-    _answer(State(state_dir, keys_dir, store), id, True, chosen)
+    with _recording(State(state_dir, keys_dir, store)) as queue:
+        answered = queue.answer(id, True, chosen, operator())
+    print(printable(f"approved {id}: {answered.tool} {answered.resource}"))
+    if answered.covered:
+        print(f"It also let through {len(answered.covered)} other waiting request(s): {' '.join(answered.covered)}")
 
 
 @approvals.command()
-def deny(id: _Id, state_dir: StateDir = None, keys_dir: KeysDir = None, store: StoreUrl = None) -> None:
-    """Refuse the request."""
-    _answer(State(state_dir, keys_dir, store), id, False, "once")
+def deny(
+    ids: Annotated[list[str], Argument(metavar="ID...", help="From `approvals list`, or from the refusal.")],
+    state_dir: StateDir = None,
+    keys_dir: KeysDir = None,
+    store: StoreUrl = None,
+) -> None:
+    """Refuse one request, or several."""
+    missed = 0
+    with _recording(State(state_dir, keys_dir, store)) as queue:
+        for id in dict.fromkeys(ids):
+            try:
+                denied = queue.answer(id, False, by=operator())
+            except (StoreError, OSError):
+                raise
+            except UsageError as error:  # one that was answered meanwhile must not keep the others waiting
+                print(f"egressguard: {printable(str(error))}", file=sys.stderr)
+                missed += 1
+            else:
+                print(printable(f"denied {id}: {denied.tool} {denied.resource}"))
+    if missed:
+        sys.exit(2)
 
 
-def _answer(state: State, id: str, approved: bool, scope: Scope) -> None:
+@approvals.command()
+def withdraw(id: _Id, state_dir: StateDir = None, keys_dir: KeysDir = None, store: StoreUrl = None) -> None:
+    """End an approval or a denial that is in force, so that the next such request asks again."""
+    with _recording(State(state_dir, keys_dir, store)) as queue:
+        withdrawn = queue.withdraw(id, operator())
+    print(printable(f"withdrew {id}: {withdrawn.tool} {withdrawn.resource}"))
+
+
+@contextmanager
+def _recording(state: State) -> Iterator[Approvals]:
     with closing(state.open_store()) as shared, closing(state.open_audit_log()) as audit:
-        answered = Approvals(shared, audit).answer(id, approved, scope, operator())
-    print(printable(f"{answered.state} {answered.id}: {answered.tool} {answered.resource}"))
+        yield Approvals(shared, audit)
 
 
-def _described(approval: Approval) -> str:
-    held = approval.held_until - time.time()
-    left = f"held for {held:.0f} s more" if held > 0 else f"expires in {(approval.expires - time.time()) / 60:.0f} min"
+def _described(approval: dict[str, Any]) -> str:
+    others = approval.get("also_covers")
     lines = [
-        f"{approval.id}  {approval.tool} {approval.resource}",
-        f"  from {approval.session or approval.client} ({approval.identity}), {left}",
-        *(
-            []
-            if approval.identity == "token"
-            else [f"  with no token, an answer covers every session at {approval.client}"]
-        ),
-        *(f"  {item['rule']}: {item['message']}" for item in approval.findings),
-        *(f"  | {line}" for line in approval.evidence.split("\n") if approval.evidence),
+        f"{approval['id']}  {approval['tool']} {approval['resource']}",
+        f"  from {approval['session'] or approval['client']} ({approval['identity']}), {_standing(approval)}",
+        approval["identity"] != "token" and f"  with no token, an answer covers every session at {approval['client']}",
+        others and f"  approving with --for also lets through {others} other waiting request(s)",
+        *(f"  {item['rule']}: {item['message']}" for item in approval["findings"]),
+        *(f"  | {line}" for line in approval["evidence"].split("\n") if approval["evidence"]),
     ]
-    return "\n".join(map(printable, lines))
+    return "\n".join(printable(line) for line in lines if line)
+
+
+def _standing(approval: dict[str, Any]) -> str:
+    now, scope = time.time(), approval["scope"]
+    if approval["state"] == "pending":
+        if approval["held_until"] > now:
+            return f"held for {approval['held_until'] - now:.0f} s more"
+        return f"the agent has left; expires in {(approval['expires'] - now) / 60:.0f} min"
+    reach = f" for {timedelta(seconds=scope)}" if isinstance(scope, int) else _SCOPES[scope]
+    when = datetime.fromtimestamp(approval["answered"] or approval["created"], UTC)
+    endings = {
+        None: f"in force, {timedelta(seconds=max(0, round(approval['expires'] - now)))} left",
+        "withdrawn": f"withdrawn by {approval['withdrawn_by']}",
+        "covered": f"as part of {approval['under']}",
+    }
+    ending = endings.get(approval["ended"], approval["ended"])
+    return f"{approval['state']}{reach} by {approval['by'] or 'someone'} at {when:%Y-%m-%dT%H:%M:%SZ}; {ending}"

@@ -10,22 +10,23 @@ from typing import Annotated
 
 from typer import Option
 
+from egressguard.audit.completions import Join
 from egressguard.audit.display import format_record, timeline
+from egressguard.audit.export import CSV_HEADER, csv_lines
 from egressguard.audit.query import Query
 from egressguard.audit.reader import (
     Parser,
-    Record,
     RotatingLog,
     follow_batches,
     newest_rotation,
     oldest_first,
     read_batches,
 )
+from egressguard.audit.wanted import SOURCES, as_timestamp, wanted_host
 from egressguard.cli.options import AsJson, Logs, State, StateDir, seconds
 from egressguard.cli.progress import reading_progress
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
-from egressguard.destinations import BadDestination, parse_url
 
 _Moment = Annotated[str | None, Option(metavar="TIME", help="An ISO 8601 time (UTC by default), or an age such as 2h.")]
 _LINES_PER_WRITE = 1000
@@ -33,25 +34,52 @@ _LINES_PER_WRITE = 1000
 
 def log(
     logs: Logs = None,
-    session: Annotated[str | None, Option(help="One session's timeline, with requests under their tool calls.")] = None,
+    session: Annotated[str | None, Option(help="One session's story: model turns, tool calls and requests.")] = None,
     host: Annotated[str | None, Option()] = None,
     action: Annotated[str | None, Option(help="allow, warn, redact, review or block.")] = None,
     rule: Annotated[str | None, Option(help="The id of the deciding rule, or of any finding.")] = None,
     id: Annotated[str | None, Option(help="One decision, and what became of it.")] = None,
     fingerprint: Annotated[str | None, Option(help="Every sighting of one secret.")] = None,
+    source: Annotated[str | None, Option(help="proxy, library, model or mcp.")] = None,
+    approval: Annotated[str | None, Option(help="An approval's answers, and what waited or passed under it.")] = None,
+    search: Annotated[str, Option(metavar="TEXT", help="Text in a URL, command, id or reason, as pasted.")] = "",
     since: _Moment = None,
     until: _Moment = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Keep printing new records.")] = False,
     as_json: AsJson = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, with each request's outcome.")] = False,
     state_dir: StateDir = None,
 ) -> None:
     """Read and filter the audit trail."""
-    wanted = {"id": id, "fingerprint": fingerprint, "session": session, "host": host and _host(host), "rule": rule}
-    wanted["action"] = action and _action(action)
+    if as_json and as_csv:
+        raise UsageError("give either --json or --csv")
+    if source not in (None, *SOURCES):
+        raise UsageError(f"--source {source}: expected one of {', '.join(SOURCES)}")
+    wanted = {
+        "id": id,
+        "fingerprint": fingerprint,
+        "session": session,
+        "host": host and wanted_host(host),
+        "rule": rule,
+    }
+    wanted |= {"action": action and _action(action), "source": source, "approval": approval}
     fields = {name: value for name, value in wanted.items() if value is not None}
-    query, parse = Query(fields, _timestamp(since, "--since"), _timestamp(until, "--until")), Parser()
+    query, parse = Query(fields, _timestamp(since, "--since"), _timestamp(until, "--until"), search), Parser()
+    join = Join()
+
+    def lines(batches: Iterable[list[bytes]]) -> Iterator[str]:
+        if as_json:
+            return (line.decode().lstrip("\ufeff").rstrip() for line, _ in query.select(batches, parse))
+        if as_csv or (session is not None and id is None):
+            records = join.over(batches, lambda batch: (record for _, record in query.select([batch], parse)))
+            return csv_lines(records) if as_csv else timeline(records)
+        selected = (record for _, record in query.select(batches, parse))
+        return (format_record(record) for record in selected if id or record.get("event") != "completed")
+
     state = State(state_dir)
+    header = [CSV_HEADER] if as_csv else []
     if follow:
+        _write(iter(header))
         *earlier, live = oldest_first(logs) if logs else [state.log]
         is_stream = str(live) == "-" or (os.path.exists(live) and not os.path.isfile(live))
         if not (is_stream or os.path.exists(live)):
@@ -59,34 +87,18 @@ def log(
         followed = RotatingLog(live, newest_rotation(live) if logs else 0)
         with suppress(KeyboardInterrupt):
             for batch in chain(read_batches(earlier), read_batches([live]) if is_stream else follow_batches(followed)):
-                _write(_lines(query.select([batch], parse), query, as_json))
+                _write(lines([batch]))
     else:
         paths = state.logs(logs)
         with reading_progress(paths) as advance:
-            _write(_lines(query.select(read_batches(paths, advance), parse), query, as_json))
+            _write(chain(header, lines(read_batches(paths, advance))))
     parse.warn()
-
-
-def _lines(selected: Iterable[tuple[bytes, Record]], query: Query, as_json: bool) -> Iterator[str]:
-    if as_json:
-        return (line.decode().lstrip("\ufeff").rstrip() for line, _ in selected)
-    records = (record for _, record in selected if "id" in query.fields or record.get("event") != "completed")
-    return timeline(records) if "session" in query.fields else map(format_record, records)
 
 
 def _write(lines: Iterator[str]) -> None:
     while some := list(islice(lines, _LINES_PER_WRITE)):
         sys.stdout.write("\n".join(some) + "\n")
     sys.stdout.flush()
-
-
-def _host(text: str) -> str:
-    try:
-        return parse_url(
-            f"[{text}]" if text.count(":") > 1 and "[" not in text and "/" not in text else text, "https"
-        ).host
-    except BadDestination:
-        return text  # the log can also hold a host that was masked
 
 
 def _action(text: str) -> str:
@@ -106,7 +118,6 @@ def _timestamp(text: str | None, option: str) -> str | None:
             moment = datetime.fromisoformat(text.strip())
             if option == "--until" and len(text.strip()) <= len("2027-01-31"):
                 moment += timedelta(days=1, milliseconds=-1)  # that day is included
-        utc = moment.astimezone(UTC) if moment.tzinfo else moment
+        return as_timestamp(moment)
     except (ValueError, OverflowError, UsageError):
         raise UsageError(f"{option} {text}: expected a time such as 2027-01-31T09:00Z, or an age such as 2h") from None
-    return utc.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"

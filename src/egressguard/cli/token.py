@@ -10,24 +10,34 @@ from typer import Argument, Option
 from egressguard.audit.display import printable
 from egressguard.cli.options import KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
+from egressguard.sessions.reviewers import issue_reviewer_token, reviewer_key
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys
 from egressguard.state.store import REVOCATION_CACHE_SECONDS
 
 
 def token(
-    session: Annotated[str, Option(help="The session's name.")],
+    session: Annotated[str | None, Option(help="The name of an agent's session.")] = None,
     agent: Annotated[str | None, Option(metavar="ROLE", help="A role under `agents:` in the policy.")] = None,
+    reviewer: Annotated[str | None, Option(metavar="NAME", help="Print this person's link to the console.")] = None,
+    read_only: Annotated[bool, Option("--read-only", help="The reviewer can look, and change nothing.")] = False,
     ttl: Annotated[str, Option(metavar="TIME", help="How long it is valid, such as 15m or 7d.")] = "12h",
     state_dir: StateDir = None,
     keys_dir: KeysDir = None,
 ) -> None:
-    """Print a signed token, to use as the password in the proxy URL: http://SESSION:TOKEN@HOST:PORT."""
+    """Print a session's token, for the proxy URL http://SESSION:TOKEN@HOST:PORT, or a reviewer's link."""
     lifetime = seconds(ttl, "--ttl")
+    if (session is None) == (reviewer is None):
+        raise UsageError("give either --session NAME, for an agent, or --reviewer NAME, for a person")
+    if agent if reviewer is not None else read_only:
+        raise UsageError("--agent goes with --session, and --read-only with --reviewer")
     state = State(state_dir, keys_dir)
     if state.runtime and not keys_dir and not Keys.find(state.keys_dir):  # a new key's token would be refused
         raise UsageError(f"the proxy's keys are not in {state.runtime.keys_dir}; give --keys-dir")
     state.warn_if_unused()
+    if session is None:
+        _print_link(state, reviewer or "", lifetime, read_only)
+        return
     if agent:
         try:
             state.check_role(agent)
@@ -36,17 +46,27 @@ def token(
     print(issue_token(Keys.load(state.keys_dir).token, session, agent, lifetime))
 
 
+def _print_link(state: State, name: str, lifetime: int, read_only: bool) -> None:
+    signed = issue_reviewer_token(reviewer_key(Keys.load(state.keys_dir)), name, lifetime, read_only=read_only)
+    if state.runtime and state.runtime.console:
+        print(f"{state.runtime.console}#token={signed}")
+    else:
+        print("egressguard: no console's address is known here; paste this token into its page", file=sys.stderr)
+        print(signed)
+
+
 def revoke(
     session: Annotated[str, Argument(help="The session's name.")],
     state_dir: StateDir = None,
     keys_dir: KeysDir = None,
     store: StoreUrl = None,
 ) -> None:
-    """Stop a session's tokens for good, open connections included."""
+    """Refuse a session's name for good, open connections included. An agent with no token can take another name."""
     state = State(state_dir, keys_dir, store)
     with closing(state.open_store()) as shared:
         shared.revoke(session)  # first, because a log that is full must not keep a session alive
     time.sleep(REVOCATION_CACHE_SECONDS)  # so that it holds for every worker once this command has returned
     print(f"revoked {printable(session)}")
+    print("Its tokens are dead. If the name is only a label, the agent can go on under another, or under none.")
     with closing(state.open_audit_log()) as audit:
         audit.event("session_revoked", session=session, by=operator())

@@ -2,11 +2,14 @@
 
 import hmac
 import ipaddress
+import time
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from egressguard.sessions.reviewers import Reviewer, read_reviewer_token
 
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _HEADERS = {
@@ -27,11 +30,26 @@ def problem(status: int, message: str, headers: dict[str, str] | None = None) ->
     return JSONResponse({"error": message}, status, headers)
 
 
+def _unauthorised(reviewer: Reviewer | None, method: str) -> Response | None:
+    challenge = {"WWW-Authenticate": "Bearer"}
+    if reviewer is None:
+        return problem(401, "send the admin token or a reviewer's as `Authorization: Bearer TOKEN`", challenge)
+    if reviewer.expires and reviewer.expires < time.time():
+        return problem(401, "this link has expired; `egressguard token --reviewer NAME` makes a new one", challenge)
+    if reviewer.read_only and method not in ("GET", "HEAD"):
+        return problem(403, "this link is read-only")
+    return None
+
+
 class Access:
-    def __init__(self, app: ASGIApp, *, token: str, name: str, loopback: bool) -> None:
+    """A request that is let in has its Reviewer as `scope["user"]`."""
+
+    def __init__(
+        self, app: ASGIApp, *, token: str, name: str, loopback: bool, reviewer_key: bytes | None = None, url: str = ""
+    ) -> None:
         self._app = app
-        self._token = token.encode()
-        self._names = ("localhost", name)
+        self._token, self._reviewer_key = token.encode(), reviewer_key
+        self._names = {"localhost", name, urlsplit(url).hostname}
         self._loopback = loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,24 +58,31 @@ class Access:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(scope["path"], Headers(scope=scope))
+        headers = Headers(scope=scope)
+        refusal = self._refusal(scope["path"], headers)
+        if not refusal and scope["path"].startswith("/api/"):
+            scope["user"] = self._reviewer(headers)
+            refusal = _unauthorised(scope["user"], scope["method"])
         await (refusal or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:
         host = headers.get("host", "")
         # On a network, a scraper or a load balancer knows us by a name that we were never told.
         if not self._is_ours(host) and (self._loopback or path not in _PROBES):
-            return problem(403, "the Host header must be an address, localhost or the name given to --admin")
+            return problem(403, "the Host header must be an address, localhost, or the name in --admin or --admin-url")
         # Behind a reverse proxy Origin differs from Host, and the browser vouches for the page instead.
         origin = headers.get("origin")
         if origin not in (None, f"http://{host}", f"https://{host}") and headers.get("sec-fetch-site") != "same-origin":
             return problem(403, "requests from another origin are refused")
-        if path.startswith("/api/"):
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._token):
-                message = "send the admin token as `Authorization: Bearer TOKEN`"
-                return problem(401, message, {"WWW-Authenticate": "Bearer"})
         return None
+
+    def _reviewer(self, headers: Headers) -> Reviewer | None:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        if hmac.compare_digest(token.strip().encode(), self._token):
+            return Reviewer()
+        return read_reviewer_token(self._reviewer_key, token.strip()) if self._reviewer_key else None
 
     def _is_ours(self, host: str) -> bool:
         """DNS rebinding needs a name, so any address will do; so will any port, for the sake of forwarded ones."""

@@ -4,6 +4,7 @@ import http.client
 import json
 import logging
 import queue
+import re
 import socket
 import ssl
 import threading
@@ -20,6 +21,7 @@ MAX_QUEUED_MESSAGES = 100
 TIMEOUT_SECONDS = 5
 RETRY_SECONDS = (1.0, 4.0, 15.0)
 MAX_RETRY_AFTER_SECONDS = 60
+_ERROR_WORD = re.compile(rb"[a-z]+(?:_[a-z]+)+")  # any other body could quote the URL
 _PAUSE_SECONDS = 1.0  # Slack takes one message a second
 
 _log = logging.getLogger(__name__)
@@ -48,15 +50,23 @@ class Endpoint:
                 return cls(secure, url.hostname, url.port or (443 if secure else 80), target)
         raise UsageError("--webhook: expected an http:// or https:// URL, in ASCII and without spaces")
 
-    def post(self, body: bytes) -> tuple[int, float]:
-        """The status and the wait that it asks for. http.client follows neither redirects nor proxy variables."""
+    def post(self, body: bytes) -> tuple[int, str, float]:
+        """The status, Slack's word for an error, and the wait that it asks for.
+
+        http.client follows neither redirects nor proxy variables.
+        """
         kind = http.client.HTTPSConnection if self.secure else http.client.HTTPConnection
         with closing(kind(self.host, self.port, timeout=TIMEOUT_SECONDS)) as connection:
             headers = {"Content-Type": "application/json", "User-Agent": "egressguard"}
             connection.request("POST", self.target, body, headers)
             with _deadline(connection.sock, TIMEOUT_SECONDS), connection.getresponse() as response:
                 wait = response.getheader("Retry-After", "")
-                return response.status, min(float(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0
+                word = _ERROR_WORD.fullmatch(response.read(64).strip()) if response.status >= 400 else None
+                return (
+                    response.status,
+                    word[0].decode() if word else "",
+                    min(float(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0,
+                )
 
 
 @contextmanager
@@ -80,6 +90,7 @@ class Courier:
         self, endpoint: Endpoint, retry_seconds: Sequence[float] = RETRY_SECONDS, pause: float = _PAUSE_SECONDS
     ) -> None:
         self.outcomes: Counter[str] = Counter(sent=0, failed=0, dropped=0)
+        self.failure: str | None = None  # of the last attempt
         self._endpoint, self._retry_seconds, self._pause = endpoint, retry_seconds, pause
         self._queue: queue.Queue[str] = queue.Queue(MAX_QUEUED_MESSAGES)
         self._closing = threading.Event()
@@ -115,16 +126,20 @@ class Courier:
         body = json.dumps({"text": text, "unfurl_links": False, "unfurl_media": False}).encode()
         for delay in (*self._retry_seconds, None):
             try:
-                status, asked = self._endpoint.post(body)
+                status, word, asked = self._endpoint.post(body)
             except (OSError, ValueError, http.client.HTTPException) as error:
-                untrusted = isinstance(error, ssl.SSLCertVerificationError)
-                failure, asked = "its certificate is not trusted" if untrusted else type(error).__name__, 0
+                self.failure, asked = _described(error), 0
             else:
-                if 200 <= status < 300:
-                    return None
-                failure = f"it answered {status}"
+                self.failure = None if 200 <= status < 300 else f"it answered {status} {word}".strip()
                 if status < 500 and status not in (408, 429):
                     break
             if delay is not None:
                 self._closing.wait(max(delay, asked))
-        return failure
+        return self.failure
+
+
+def _described(error: Exception) -> str:
+    """Never the error's own message, which may name the host."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "its certificate is not trusted"
+    return f"it gave no answer ({type(error).__name__})"

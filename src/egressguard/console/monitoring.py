@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import socket
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ class Monitoring:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._webhook = Endpoint.parse(settings.webhook) if settings.webhook else None
+        self._public_url = _page_url(settings) if settings.admin_url else None
         self._keys = Keys.load(settings.keys_dir or settings.state_dir / "keys")
         log = settings.audit_log or settings.state_dir / "audit.jsonl"
         self._log = None if log == "-" else Path(os.path.abspath(log))
@@ -31,12 +33,16 @@ class Monitoring:
 
     @property
     def link(self) -> str | None:
-        """The page's URL. The token is in the fragment, which a browser does not send."""
+        """The token is in the fragment, which a browser does not send."""
+        return self._url and f"{self._url}#token={self._keys.admin.hex()}"
+
+    @property
+    def _url(self) -> str | None:
         if not self.own_addresses:
             return None
         address, port = self.own_addresses[0]
         host = "127.0.0.1" if ipaddress.ip_address(address).is_unspecified else self._name
-        return f"http://{f'[{host}]' if ':' in host else host}:{port}/#token={self._keys.admin.hex()}"
+        return self._public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
     def observer(self) -> Observer:
         return self._board.observer()
@@ -50,7 +56,7 @@ class Monitoring:
         from egressguard.console import process
         from egressguard.console.sources import Sources
 
-        sources = Sources(self._settings, self._keys, self._log, self._board)
+        sources = Sources(self._settings, self._keys, self._log, self._board, self._url)
         process.run(sources, self._listener, self._name, self._webhook, self._announced)
 
     def stop_listening(self) -> None:
@@ -60,6 +66,15 @@ class Monitoring:
     def close(self) -> None:
         self.stop_listening()
         self._board.close()
+
+
+def _page_url(settings: Settings) -> str:
+    url = (settings.admin_url or "").strip()
+    if not settings.admin:
+        raise UsageError("--admin-url needs --admin, which is where the console listens")
+    if not re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?(?:/[\w./~%-]*)?", url, re.ASCII):
+        raise UsageError(f"--admin-url {url}: expected a URL with no query, such as https://egress.corp.example/")
+    return f"{url.rstrip('/')}/"
 
 
 def _bind(admin: str) -> tuple[str, socket.socket]:

@@ -14,6 +14,7 @@ from egressguard.console.api import application
 from egressguard.console.delivery import Courier, Endpoint
 from egressguard.console.sources import Sources
 from egressguard.console.webhook import Announcer
+from egressguard.sessions.reviewers import reviewer_key
 
 MAX_CONNECTIONS = 256
 
@@ -43,8 +44,10 @@ def _serve(
     sources: Sources, listener: socket.socket, name: str, courier: Courier | None, stop: threading.Event
 ) -> None:
     loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    keys, url = sources.keys, sources.url or ""
+    app = application(sources, courier)
     config = uvicorn.Config(
-        Access(application(sources, courier), token=sources.keys.admin.hex(), name=name, loopback=loopback),
+        Access(app, token=keys.admin.hex(), reviewer_key=reviewer_key(keys), name=name, url=url, loopback=loopback),
         http="h11",
         ws="none",
         lifespan="off",

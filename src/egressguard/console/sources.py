@@ -1,7 +1,7 @@
 """What the console reads and writes, apart from the workers: the log, the store and the CA."""
 
 import os
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from cryptography import x509
@@ -10,35 +10,49 @@ from egressguard.audit.tail import Tail
 from egressguard.audit.writer import AuditLog
 from egressguard.console.board import Board
 from egressguard.core.errors import UsageError
+from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
 from egressguard.sessions.approvals import Approval, Approvals
 from egressguard.state.folder import Keys
 from egressguard.state.store import Store, StoreError
 from egressguard.state.stores import open_store
 
+_loaded = lru_cache(maxsize=1)(Policy.from_yaml)
+
 
 class Sources:
     """The store and the log are opened on first use, and again if that failed, so the console starts without them."""
 
-    def __init__(self, settings: Settings, keys: Keys, log: Path | None, board: Board) -> None:
-        self.keys = keys
-        self.board = board
+    def __init__(self, settings: Settings, keys: Keys, log: Path | None, board: Board, url: str | None = None) -> None:
+        self.settings, self.keys, self.board = settings, keys, board
+        self.url = url  # the page's
         self.tail = Tail(log) if log else None
-        self._settings = settings
         self._log = log
 
     @cached_property
-    def approvals(self) -> Approvals:
-        settings = self._settings
-        audit = AuditLog(
-            self._log or "-", self.keys.audit, max_bytes=settings.audit_max_bytes, keep=settings.audit_keep
-        )
-        return Approvals(self._store, audit)
+    def store(self) -> Store:
+        return open_store(self.settings.store, self.settings.state_dir)
+
+    @cached_property
+    def audit(self) -> AuditLog:
+        settings = self.settings
+        return AuditLog(self._log or "-", self.keys.audit, max_bytes=settings.audit_max_bytes, keep=settings.audit_keep)
+
+    @property
+    def policy_file(self) -> Path | None:
+        """The one that a person edits. `run` gives its proxy a copy."""
+        file = (self.settings.given or self.settings).policy
+        return file and file.absolute()
+
+    def policy(self) -> Policy | None:
+        """The policy in force, if a worker has posted all of it."""
+        notes = self.board.policies()
+        return _loaded(notes[0]["source"]) if notes and not notes[0]["truncated"] else None
 
     def pending(self) -> list[Approval] | None:
         """None while the store can't be reached."""
         try:
-            return Approvals(self._store, None).pending()
+            return Approvals(self.store, None).pending()
         except (StoreError, UsageError):
             return None
 
@@ -48,18 +62,14 @@ class Sources:
     def ca_expiry(self) -> float | None:
         """When the first of the certificates that clients are told to trust runs out."""
         try:
-            certificates = x509.load_pem_x509_certificates((self._settings.state_dir / "ca.pem").read_bytes())
+            certificates = x509.load_pem_x509_certificates((self.settings.state_dir / "ca.pem").read_bytes())
         except (OSError, ValueError):
             return None
         return min(certificate.not_valid_after_utc.timestamp() for certificate in certificates)
 
-    @cached_property
-    def _store(self) -> Store:
-        return open_store(self._settings.store, self._settings.state_dir)
-
     def _store_answers(self) -> bool:
         try:
-            self._store.is_revoked("")
+            self.store.is_revoked("")
         except (StoreError, UsageError):
             return False
         return True

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.reader import Record, parse_record
 from egressguard.audit.tail import Position, Tail
+from egressguard.audit.wanted import who
 from egressguard.core.decision import Action
 
 MAX_DECISIONS = 100_000
@@ -112,7 +113,7 @@ def _digest(record: Record) -> _Seen | None:
     except (KeyError, TypeError, ValueError):
         return None
     rule = record.get("rule") if record["action"] != "allow" or record.get("would_be") else None
-    return _Seen(time, *map(_name, (record["action"], record.get("host"), rule, record.get("session"))))
+    return _Seen(time, *map(_name, (record["action"], record.get("host"), rule, who(record))))
 
 
 def _name(value: object) -> str:

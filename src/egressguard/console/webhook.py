@@ -45,15 +45,21 @@ def _message(title: str, lines: Sequence[str], has_more: bool = False) -> str:
     return "\n".join([f"*egressguard: {title}*", *shown])
 
 
-def approvals_message(approvals: Sequence[Mapping[str, Any]]) -> str:
+def _link(console: str | None, view: str, label: str) -> str:
+    """It holds no token, since a channel has more readers than the console."""
+    return f" <{console}#{view}|{label}>" if console else ""
+
+
+def approvals_message(approvals: Sequence[Mapping[str, Any]], console: str | None = None) -> str:
     lines = [
         f"{_call(item)}: {quoted(item['reason'])}. To let it pass: `egressguard approvals approve {item['id']}`"
+        + _link(console, f"approvals?id={item['id']}", "Answer it")
         for item in approvals
     ]
     return _message(f"{len(approvals)} waiting for approval", lines)
 
 
-def blocks_message(records: Sequence[Mapping[str, Any]], has_more: bool) -> str:
+def blocks_message(records: Sequence[Mapping[str, Any]], has_more: bool, console: str | None = None) -> str:
     """Blocks of one session at one host by one rule share a line."""
     alike: dict[str, list[Mapping[str, Any]]] = {}
     for record in records:
@@ -61,6 +67,7 @@ def blocks_message(records: Sequence[Mapping[str, Any]], has_more: bool) -> str:
     lines = [
         f"{_call(first)}: {quoted(first.get('rule'))}, {quoted(first.get('reason'))}, id {quoted(first.get('id'))}"
         + (f" (and {len(rest)} like it)" if rest else "")
+        + _link(console, f"traffic?decision={first.get('cursor')}", "See why")
         for first, *rest in alike.values()
     ]
     return _message(f"{'at least ' if has_more else ''}{len(records)} blocked", lines, has_more)
@@ -97,7 +104,7 @@ class Announcer:
         if pending is None:
             return
         if fresh := [approval.to_dict() for approval in pending if approval.id not in self._known_approvals]:
-            self._courier.send(approvals_message(fresh))
+            self._courier.send(approvals_message(fresh, self._sources.url))
         self._known_approvals = {approval.id for approval in pending}
 
     def _announce_logged_blocks(self, tail: Tail) -> None:
@@ -109,7 +116,7 @@ class Announcer:
             blocks, older = blocks + more.decisions, more.older
         self._announced.position = page.newest or after
         if blocks:
-            self._courier.send(blocks_message(blocks[::-1], has_more=older is not None))
+            self._courier.send(blocks_message(blocks[::-1], older is not None, self._sources.url))
 
     def _announce_counted_blocks(self) -> None:
         """With no file to read, the workers' counts are all that is known."""

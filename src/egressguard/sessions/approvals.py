@@ -4,61 +4,31 @@ import hashlib
 import json
 import os
 import time
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, without_query_values
 from egressguard.core.decision import Action, Decision
 from egressguard.core.errors import UsageError
+from egressguard.sessions.approval import Approval, Scope
+from egressguard.sessions.history import History, as_past
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import Store, StoreError, TooManyApprovals
+
+__all__ = ["Approval", "Approvals", "Scope"]
 
 PENDING_SECONDS = 3600
 ONCE_SECONDS = 900  # how long a single approval waits for its retry
 DENIED_SECONDS = 300  # how long a denial also answers retries
 SESSION_SECONDS = 24 * 3600  # what "the session" means where no token ends it
-
-Scope = Literal["once", "session"] | int  # or a number of seconds
+MAX_PAST_ANSWERS = 100  # in one list
 
 _SLOT_LENGTH = 12
 _POLL_NOTE_SECONDS = 1  # how often a held call's polling is written down
 _GONE_SECONDS = 3  # a call that stops polling has left, or its worker has died
-_INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled", "holder")
 _ANSWERS = "answers"
 _MAX_ANSWERS_LISTED = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    id: str
-    state: str  # pending, approved, denied, used or expired
-    scope: Scope | None
-    created: float
-    expires: float
-    held_until: float
-    decision: str
-    session: str | None
-    agent: str | None
-    client: str
-    identity: str
-    tool_call: str | None
-    tool: str
-    resource: str
-    destination: str
-    rule: str | None
-    reason: str
-    findings: list[dict[str, str]]
-    evidence: str
-    owner: str
-    subject: str  # a digest of this very call, which is all that "once" covers
-    grant: str  # a digest of the session, the destination and the findings, which a longer scope covers
-    session_ends: float | None
-    answering: bool = False
-    polled: float = 0  # when a held call last asked for the answer
-    holder: str = ""  # the worker that holds the call, and vouches for all of its holds at once in place of polling
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name not in _INTERNAL}
 
 
 def _digest(*parts: Any) -> str:
@@ -69,6 +39,7 @@ class Approvals:
     def __init__(self, store: Store, audit: AuditLog | None) -> None:
         self._store = store
         self._audit = audit
+        self._history = History(store)
 
     def request(
         self,
@@ -93,7 +64,7 @@ class Approvals:
         subject, now = _digest(grant, identity.session, tool, content or (resource, evidence)), time.time()
         resource = without_query_values(resource)
         slot = subject[:_SLOT_LENGTH]
-        if granted := self._read(grant)[1]:
+        if granted := self._granted(grant):
             known = self._read(slot)[1]
             return known if known and known.state == "denied" else granted
         fresh = Approval(
@@ -147,7 +118,8 @@ class Approvals:
         while True:
             stored, known = self._read(slot)
             if known and known.id == id and known.state == "approved":
-                if self._swap(slot, stored, replace(known, state="used", expires=time.time() + 10)):
+                if self._swap(slot, stored, _spent(known)):
+                    self._history.update(replace(known, ended="used"))
                     return known
                 continue
             if known is None or known.id != id:
@@ -156,12 +128,15 @@ class Approvals:
             is_held = known.state == "pending" and not known.answering and now < last_seen.held_until
             if is_held and not known.holder and now - known.polled >= _POLL_NOTE_SECONDS:
                 self._swap(slot, stored, replace(known, polled=now))
-            return known if known.state == "denied" else self._read(known.grant)[1] or known
+            granted = None if known.state == "denied" else self._granted(known.grant)
+            if granted and known.state == "pending":
+                self._cover(id, granted)
+            return granted or known
 
     def pending(self) -> list[Approval]:
         """Oldest first. One that a longer approval already covers needs no answer."""
-        known = [Approval(**json.loads(document)) for document in self._store.approvals()]
-        granted = {item.grant for item in known if item.state == "approved" and item.scope != "once"}
+        known = self._all()
+        granted = {item.grant for item in known if item.is_standing}
         waiting = [item for item in known if item.state == "pending" and item.grant not in granted]
         holders = list({item.holder for item in waiting if item.holder})
         notes = self._store.notes([f"holder:{holder}" for holder in holders])
@@ -169,6 +144,21 @@ class Approvals:
         return sorted(
             (item if item.holder in alive else _as_it_stands(item) for item in waiting), key=lambda item: item.created
         )
+
+    def answered(self) -> list[Approval]:
+        """Every answer in force, and then the latest past ones, each newest first."""
+        in_force = {item.id: item for item in self._all() if item.is_in_force}
+        latest = self._history.latest(MAX_PAST_ANSWERS + len(in_force))
+        past = [as_past(item) for item in latest if item.id not in in_force][:MAX_PAST_ANSWERS]
+        return sorted(in_force.values(), key=lambda item: item.answered or item.created, reverse=True) + past
+
+    def find(self, id: str) -> Approval:
+        """Raises UsageError."""
+        current = [*self.pending(), *(item for item in self._all() if item.is_in_force)]
+        for item in [*current, *map(as_past, self._history.find([id]))]:
+            if item.id == id:
+                return item
+        raise _unknown(id)
 
     def keep_holding(self, holder: str) -> None:
         self._store.set_notes({f"holder:{holder}": "alive"}, _GONE_SECONDS)
@@ -190,50 +180,98 @@ class Approvals:
         slot = id[:_SLOT_LENGTH]
         while True:
             stored, known = self._read(slot) if id.isascii() and id.isalnum() else (None, None)
-            if known is None or known.id != id:
-                raise UsageError(f"there is no approval {id!r}; it may have expired")
-            if known.state != "pending" or known.answering:
-                raise UsageError(f"the approval {id} has been answered already")
+            if known is None or known.id != id or known.state != "pending" or known.answering:
+                for earlier in self._history.find([id]):
+                    raise UsageError(f"the approval {id} has been answered already: {earlier.state} by {earlier.by}")
+                raise (
+                    UsageError(f"the approval {id} has been answered already")
+                    if known and known.id == id
+                    else _unknown(id)
+                )
             # Taken first and decided last, so that an answer counts only once it is on record.
             taken = replace(known, answering=True, expires=time.time() + 60)
             if self._swap(slot, stored, taken):
                 break
-        answered = _answered(known, approve, scope)
+        answered = _answered(known, approve, scope, by)
+        if answered.is_standing:
+            alike = [item.id for item in self.pending() if item.grant == known.grant and item.id != id]
+            answered = replace(answered, covered=alike)
         try:
-            self._record(answered, by)
+            self._record(answered, answered.state, by)
         except AuditError:
-            self._swap(slot, _document(taken), known)
+            self._swap(slot, taken.document, known)
             raise
-        final = answered
-        if approve and scope != "once":
-            final = replace(answered, state="used", expires=time.time() + 10)
+        if answered.is_standing:
             try:
                 self._swap(known.grant, self._read(known.grant)[0], answered)
             except TooManyApprovals:
-                final = answered = _answered(known, approve, "once")
-        if not self._swap(slot, _document(taken), final):
+                answered = _answered(known, approve, "once", by)
+        self._history.add(answered)
+        if not self._swap(slot, taken.document, _spent(answered) if answered.is_standing else answered):
             raise StoreError(f"the store lost the approval {id} while it was being answered")
         self._store.set_notes({f"{_ANSWERS}:{self._store.add(_ANSWERS, 1)}": known.grant}, 60)
+        for other in answered.covered:
+            self._cover(other, answered)
         return answered
 
-    def _record(self, answered: Approval, by: str) -> None:
+    def withdraw(self, id: str, by: str = "") -> Approval:
+        """End an answer that is in force, so that the next such request asks again."""
+        known = self.find(id)
+        if not known.is_in_force:
+            cause = f"the approval {known.under} covered it" if known.under else known.ended or "it has no answer yet"
+            raise UsageError(f"the approval {id} is not in force, so it can't be withdrawn: {cause}")
+        # A log that is full must neither keep an approval alive nor let a denial go unseen.
+        if known.state == "denied":
+            self._record(known, "withdrawn", by)
+        slot = known.grant if known.is_standing else id[:_SLOT_LENGTH]
+        stored, current = self._read(slot)
+        if not (current and current.id == id and current.is_in_force and self._swap(slot, stored, _spent(known))):
+            raise UsageError(f"the approval {id} was used or ended just now")
+        withdrawn = replace(known, ended="withdrawn", withdrawn_by=by, expires=time.time())
+        self._history.update(withdrawn)
+        if known.state == "approved":
+            self._record(known, "withdrawn", by)
+        return withdrawn
+
+    def _cover(self, id: str, granted: Approval) -> None:
+        """Settle a waiting approval by a longer one, or it would wait again once that had ended."""
+        stored, known = self._read(id[:_SLOT_LENGTH])
+        if not known or known.id != id or known.state != "pending" or known.answering:
+            return
+        if self._swap(id[:_SLOT_LENGTH], stored, _spent(known)):
+            covered = _answered(known, True, granted.scope or "once", granted.by or "")
+            covered = replace(covered, under=granted.id, ended="covered", expires=granted.expires)
+            self._history.update(covered)
+            with suppress(AuditError):  # the answer that counts is on record
+                self._record(covered, "approved", covered.by, under=granted.id)
+
+    def _record(self, approval: Approval, answer: str, by: str | None, **more: str) -> None:
         if self._audit:
             shown = ("session", "agent", "client", "tool", "resource", "destination", "rule", "scope")
-            details = {name: getattr(answered, name) for name in shown}
-            self._audit.event(
-                "approval", id=answered.decision, approval=answered.id, answer=answered.state, by=by, **details
-            )
+            details = {name: getattr(approval, name) for name in shown} | more
+            self._audit.event("approval", id=approval.decision, approval=approval.id, answer=answer, by=by, **details)
+
+    def _all(self) -> list[Approval]:
+        return list(map(Approval.read, self._store.approvals()))
 
     def _read(self, slot: str) -> tuple[str | None, Approval | None]:
         stored = self._store.approval(slot)
-        return stored, Approval(**json.loads(stored)) if stored else None
+        return stored, Approval.read(stored) if stored else None
+
+    def _granted(self, grant: str) -> Approval | None:
+        known = self._read(grant)[1]
+        return known if known and known.is_standing else None
 
     def _swap(self, slot: str, stored: str | None, new: Approval) -> bool:
-        return self._store.swap_approval(slot, stored, _document(new), new.owner, new.expires)
+        return self._store.swap_approval(slot, stored, new.document, new.owner, new.expires)
 
 
-def _document(approval: Approval) -> str:
-    return json.dumps(asdict(approval))
+def _unknown(id: str) -> UsageError:
+    return UsageError(f"there is no approval {id!r}; it may have expired")
+
+
+def _spent(approval: Approval) -> Approval:
+    return replace(approval, state="used", expires=time.time() + 10)
 
 
 def _as_it_stands(approval: Approval) -> Approval:
@@ -243,12 +281,13 @@ def _as_it_stands(approval: Approval) -> Approval:
     return replace(approval, held_until=min(approval.held_until, max(approval.polled, approval.created)))
 
 
-def _answered(approval: Approval, approve: bool, scope: Scope) -> Approval:
+def _answered(approval: Approval, approve: bool, scope: Scope, by: str) -> Approval:
     now = time.time()
+    approval = replace(approval, by=by, answered=now, evidence="")
     if not approve:
-        return replace(approval, state="denied", expires=now + DENIED_SECONDS, evidence="")
+        return replace(approval, state="denied", expires=now + DENIED_SECONDS)
     if scope == "session":
         expires = approval.session_ends or now + SESSION_SECONDS
     else:
         expires = now + (ONCE_SECONDS if scope == "once" else scope)
-    return replace(approval, state="approved", scope=scope, expires=expires, evidence="")
+    return replace(approval, state="approved", scope=scope, expires=expires)

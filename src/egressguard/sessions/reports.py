@@ -12,6 +12,7 @@ from egressguard.policy import Limits
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.endpoint import DECISIONS_PATH, MAX_REPORTS_PER_MINUTE, REVIEWS_PATH
 from egressguard.sessions.identity import Identity
+from egressguard.sessions.ledger import Ledger
 from egressguard.state.store import Store, TooManyApprovals
 
 _Id = Annotated[str, Field(pattern=r"^[0-9a-f]{8,32}$")]
@@ -76,6 +77,8 @@ class ReportDesk:
             return 200, {"id": decision.id}
         if not any(item.action is Action.REVIEW for item in decision.findings):
             return 400, {"error": "findings: none of them asks for a review"}
+        if given := Ledger(self._store, identity.key).take_over("hook", tool, resource):  # in the model's reply
+            return 200, {"approval": given, "state": "approved"}
         try:
             approval = self._approvals.request(
                 decision,

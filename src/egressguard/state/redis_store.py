@@ -152,6 +152,11 @@ class RedisStore(Store):
             )
             return exceeded
 
+    def _usage(self, key: bytes) -> tuple[int, int]:
+        with self._redis() as client:
+            requests, upload_bytes = client.hmget(_PREFIX + b"usage:" + key, "requests", "upload_bytes")
+        return int(requests or 0), int(upload_bytes or 0)
+
     def _revoke(self, session: bytes) -> None:
         with self._redis() as client:
             client.sadd(_REVOKED, session)

@@ -103,10 +103,7 @@ class SqliteStore(Store):
 
     def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int) -> str | None:
         with self._transaction() as database:
-            used = database.execute("SELECT requests, upload_bytes FROM usage WHERE key = ?", [key]).fetchone() or (
-                0,
-                0,
-            )
+            used = _usage(database, key)
             if requests and limits.max_requests is not None and used[0] + requests > limits.max_requests:
                 return "max_requests"
             if (
@@ -125,6 +122,10 @@ class SqliteStore(Store):
                 database.execute("INSERT INTO recent VALUES (?, ?)", [key, now])
             database.execute("REPLACE INTO usage VALUES (?, ?, ?)", [key, used[0] + requests, used[1] + upload_bytes])
             return None
+
+    def _usage(self, key: bytes) -> tuple[int, int]:
+        with self._database() as database:
+            return _usage(database, key)
 
     def _revoke(self, session: bytes) -> None:
         with self._transaction() as database:
@@ -177,3 +178,9 @@ class SqliteStore(Store):
 def _approval(database: sqlite3.Connection, slot: str) -> str | None:
     rows = database.execute("SELECT document FROM approvals WHERE slot = ? AND expires > ?", [slot, time.time()])
     return next((document for [document] in rows.fetchall()), None)
+
+
+def _usage(database: sqlite3.Connection, key: bytes) -> tuple[int, int]:
+    return next(
+        iter(database.execute("SELECT requests, upload_bytes FROM usage WHERE key = ?", [key]).fetchall()), (0, 0)
+    )

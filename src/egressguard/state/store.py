@@ -32,6 +32,10 @@ class Store(ABC):
             return finding("limit_exceeded", message, f"limits.{exceeded}", limit=exceeded)
         return None
 
+    def usage(self, key: str) -> tuple[int, int]:
+        """The requests and the uploaded bytes that `spend` has counted."""
+        return self._usage(_encoded(key))
+
     def revoke(self, session: str) -> None:
         self._revoke(_encoded(session))
 
@@ -81,6 +85,9 @@ class Store(ABC):
     @abstractmethod
     def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int) -> str | None:
         """The name of the limit that would be passed."""
+
+    @abstractmethod
+    def _usage(self, key: bytes) -> tuple[int, int]: ...
 
     @abstractmethod
     def _revoke(self, session: bytes) -> None: ...

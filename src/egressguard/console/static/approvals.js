@@ -1,72 +1,80 @@
 // The queue of approvals. So that nobody approves what they did not read, a refresh only appends to the list,
 // a finished request keeps its place, and only the person moves the selection.
 
-import { get, post } from "./api.js";
-import { findingList, shortened, toolCallBehind, whoAsks } from "./decision.js";
-import { byId, code, facts, fill, h, redraw, speak } from "./dom.js";
-import { clock, duration, toolName } from "./format.js";
+import { drawAnswers } from "./answers.js";
+import { command, get, link, now, post } from "./api.js";
+import { force, inBrief, inFull, isHeld, outcome, verdict, whoOf } from "./approval.js";
+import { byId, code, confirmFirst, empty, fill, h, here, redraw, route, speak, tellFailure } from "./dom.js";
+import { duration, joined, plural, scopeName, shortened } from "./format.js";
 
 const ARMING_MS = 500; // a click or key already on its way must not land on a request that has just appeared
+const FAILURE_MS = 3000; // the least time for which a failure is shown
 const MAX_ROWS = 1000;
+const DENIED_AT_ONCE = 100;
 
-const entries = new Map(); // id -> { approval, row, ending, failure, isSending }
+const entries = new Map(); // id -> { approval, row, box, isGone, failure, isSending }
 const buttons = [...document.querySelectorAll("[data-answer]")];
 let selected = null;
-let linked = null; // the id that the address names
+let linked = null; // the id that the address names, until it has a row
+let isUnknown = false; // the store does not know that id
+let session = "";
 let armedAt = 0;
-let serverAhead = 0;
 
-const now = () => Date.now() / 1000 + serverAhead;
-const waiting = () => [...entries.values()].filter((entry) => !entry.ending);
-const canAnswer = () => selected && !selected.ending && !selected.isSending && performance.now() >= armedAt;
+const isWaiting = (entry) => entry.approval.state === "pending" && !entry.isGone;
+const listed = () => [...entries.values()].filter((entry) => !session || whoOf(entry.approval) === session);
+const waiting = () => listed().filter(isWaiting);
+const ticked = () => waiting().filter((entry) => entry.box.checked);
+const alike = (entry) => [...entries.values()].filter((other) => other !== entry && isWaiting(other) && other.approval.group === entry.approval.group);
+const canAnswer = () => selected && isWaiting(selected) && !selected.isSending && performance.now() >= armedAt && !link.status?.reviewer.read_only;
 
-const isHeld = (approval) => approval.held_until > now();
-
-function standing({ approval, ending }) {
-  return ending ?? `${duration((isHeld(approval) ? approval.held_until : approval.expires) - now())} left`;
+function standing({ approval, isGone }) {
+  if (approval.state !== "pending") return verdict(approval);
+  if (isGone) return approval.expires <= now() ? "Expired unanswered" : "No longer waiting";
+  return isHeld(approval) ? `${duration(approval.held_until - now())} left` : "The agent has left";
 }
 
 function advice(entry) {
-  if (entry.failure) return h("span.trouble", entry.failure);
-  if (entry.ending) return h("b", entry.ending);
-  return [h("b", standing(entry)), isHeld(entry.approval) ? " · the agent is waiting" : " · refused for now; approve it and a retry passes"];
+  const { approval, failure } = entry;
+  if (!isWaiting(entry)) return [h("b", standing(entry)), failure && h("span.trouble", " · yours did not count"), approval.state !== "pending" && ` · ${force(approval)}`];
+  if (failure) return h("span.trouble", `Not confirmed: ${failure.message}`);
+  const next = isHeld(approval) ? "the agent is waiting" : "approve it, and a retry passes";
+  return [h("b", standing(entry)), ` · ${link.status.reviewer.read_only ? "your link is read-only" : next}`];
+}
+
+function drawList() {
+  const [shown, count, picker] = [new Set(listed()), ticked().length, byId("queue-session")];
+  for (const entry of entries.values()) {
+    entry.row.parentNode.hidden = !shown.has(entry);
+    entry.row.classList.toggle("finished", !isWaiting(entry));
+    entry.row.ariaCurrent = entry === selected ? "true" : null;
+    entry.box.disabled = !isWaiting(entry);
+    redraw(entry.row.lastChild, standing(entry), () => standing(entry));
+  }
+  const names = [...new Set(["", session, ...[...entries.values()].map((entry) => whoOf(entry.approval))])];
+  redraw(picker, names, () => names.map((value) => h("option", { value }, shortened(value) || "All sessions")));
+  if (picker.value !== session) picker.value = session;
+  byId("tick-all").checked = count > 0 && count === waiting().length;
+  redraw(byId("deny-ticked"), count, () => `Deny ${count}`);
+  byId("deny-ticked").disabled = !count;
+  byId("clear-finished").disabled = waiting().length === shown.size;
 }
 
 function draw() {
-  byId("no-approvals").hidden = entries.size > 0;
-  byId("queue").hidden = entries.size === 0;
-  for (const entry of entries.values()) {
-    entry.row.classList.toggle("finished", Boolean(entry.ending));
-    entry.row.ariaCurrent = entry === selected ? "true" : null;
-    redraw(entry.row.lastChild, standing(entry), () => standing(entry));
-  }
+  byId("no-approvals").hidden = entries.size > 0 || Boolean(linked);
+  byId("queue").hidden = !byId("no-approvals").hidden;
+  byId("answers").hidden = !selected;
+  drawList();
   for (const button of buttons) button.ariaDisabled = !canAnswer();
-  byId("clear-finished").disabled = waiting().length === entries.size;
   byId("next-approval").disabled = !waiting().some((entry) => entry !== selected);
-  if (selected) fill(byId("approval-state"), advice(selected));
+  fill(byId("approval-state"), selected && advice(selected));
+  redraw(byId("approval"), [selected?.approval.id, linked, isUnknown], () => (selected ? inFull(selected.approval) : nothingSelected()));
+  const [answered, others] = [selected && selected.approval.state !== "pending" && selected.approval, selected && isWaiting(selected) ? alike(selected).length : 0];
+  redraw(byId("outcome"), [answered, others], () => (answered ? outcome(answered) : others > 0 && h("p.also", "For the session or for a time also lets through ", h("b", plural(others, "other waiting request")), ".")));
 }
 
-function marked(evidence) {
-  return evidence.split(/(\[REDACTED:[\w.:-]+\])/).map((part, index) => (index % 2 ? h("mark", part) : part));
-}
-
-/** Anyone can claim a label, so without a token an approval goes to the client's address. */
-function reach({ identity, client }) {
-  const who = identity === "token" ? "this session" : h("b", `any session at ${client} that has no token`);
-  return h("p.reach.muted", "Approving for the session or for a time also lets through later requests from ", who, ", if they go to this destination and are held for the same reasons.");
-}
-
-function inFull(approval) {
-  return [
-    h("h2", "To ", code(approval.destination || approval.tool)),
-    h("p.subject", h("b", toolName(approval.tool)), " ", code(approval.resource)),
-    h("h3", "Why it was held"),
-    approval.findings.length ? findingList(approval.findings) : h("p", approval.reason),
-    h("h3", "Who asks"),
-    facts({ ...whoAsks(approval), "Tool call": toolCallBehind(approval), Asked: clock(approval.created), Approval: code(approval.id) }),
-    reach(approval),
-    approval.evidence && [h("h3", "Evidence, with secrets masked"), h("pre.evidence", { tabIndex: 0 }, marked(approval.evidence))],
-  ];
+function nothingSelected() {
+  if (!isUnknown) return empty(linked ? "Loading…" : "No request is selected");
+  return empty("This approval is not known", [code(shortened(linked)), " expired unanswered, ended over 30 days ago, or belongs to another proxy."], h("a", { href: route("traffic", { approval: linked }) }, "Look for it in the log"));
 }
 
 function arm() {
@@ -75,113 +83,154 @@ function arm() {
 }
 
 function select(entry) {
-  if (!entry || entry === selected) return;
-  selected = entry;
-  fill(byId("approval"), inFull(entry.approval));
+  if (!entry) return;
+  [selected, linked, isUnknown] = [entry, null, false];
+  history.replaceState(null, "", here({ id: entry.approval.id }));
   draw();
+  // On a narrow screen the list lies below the buttons, and the request that they answer must be the one in view.
+  if (byId("answers").getBoundingClientRect().top < 0) scrollTo(0, 0);
 }
 
 function moveTo(entry) {
   select(entry);
-  entry?.row.focus();
+  entry?.row.focus({ preventScroll: true });
+  if (entry) byId("approval-list").scrollTop = entry.row.parentNode.offsetTop - byId("approval-list").clientHeight / 2;
 }
 
-function step(by) {
-  const all = [...entries.values()];
-  moveTo(all[all.indexOf(selected) + by]);
-}
+const step = (by) => moveTo(listed()[listed().indexOf(selected) + by]);
 
 function next() {
-  const all = [...entries.values()];
-  const at = all.indexOf(selected);
-  moveTo([...all.slice(at + 1), ...all.slice(0, at)].find((entry) => !entry.ending));
+  const at = listed().indexOf(selected);
+  moveTo([...listed().slice(at + 1), ...listed().slice(0, Math.max(at, 0))].find(isWaiting));
 }
 
 function add(approval) {
-  const entry = { approval };
-  entry.row = h(
-    "button",
-    { onclick: () => select(entry) },
-    h("b", shortened(approval.destination || approval.tool)),
-    h("span", shortened(approval.reason)),
-    h("span.muted", shortened(approval.session ?? approval.client)),
-    h("span.standing"),
-  );
+  const entry = { approval, box: h("input.acts", { type: "checkbox", ariaLabel: "Select for denying", onchange: drawList }) };
+  const where = approval.tool.startsWith("http.") && approval.destination;
+  entry.row = h("button", { onclick: () => select(entry) }, h("span.brief", inBrief(approval)), h("span.muted", shortened(joined(where, approval.reason))), h("span", shortened(whoOf(approval))), h("span.standing"));
   entries.set(approval.id, entry);
-  byId("approval-list").append(h("li", entry.row));
+  byId("approval-list").append(h("li", entry.box, entry.row));
+}
+
+/** An answer is final, and the store drops its evidence. */
+function update(entry, approval) {
+  if (approval.state !== "pending" || entry.approval.state === "pending") entry.approval = { ...entry.approval, ...approval, evidence: entry.approval.evidence };
 }
 
 function clearFinished() {
   for (const [id, entry] of entries) {
-    if (!entry.ending) continue;
+    if (isWaiting(entry)) continue;
     entries.delete(id);
     entry.row.parentNode.remove();
   }
-  if (selected?.ending) selected = null;
+  if (!listed().includes(selected)) selected = null;
   selectFirst();
 }
 
 function selectFirst() {
-  if (entries.has(linked)) {
+  const first = !selected && (linked ? entries.get(linked) : waiting()[0]);
+  if (first) {
     arm();
-    select(entries.get(linked));
-    linked = null;
-  }
-  if (!selected && entries.size) {
-    arm();
-    select(waiting()[0]);
+    [selected, linked] = [first, null];
   }
   draw();
 }
 
+/** Asks again if more have joined while the person was reading. */
+async function agreesToOthers(entry, scope, told = []) {
+  const others = alike(entry);
+  if (scope === "once" || others.every((other) => told.includes(other))) return true;
+  const title = `This also lets through ${plural(others.length, "other waiting request")}`;
+  const body = [h("p", `Approving ${scopeName(scope)} covers these too, unread:`), h("ul.changes", others.map((other) => h("li", inBrief(other.approval))))];
+  return (await confirmFirst(title, body, `Approve all ${others.length + 1}`)) && agreesToOthers(entry, scope, others);
+}
+
 async function answer(choice) {
-  if (!canAnswer()) return;
-  const entry = selected;
-  const seconds = Number(byId("grant-seconds").value);
-  const [body, ending] = {
-    once: [{ approve: true, scope: "once" }, "Approved once"],
-    session: [{ approve: true, scope: "session" }, "Approved for the session"],
-    time: [{ approve: true, scope: seconds }, `Approved for ${duration(seconds)}`],
-    deny: [{ approve: false }, "Denied"],
-  }[choice];
+  const [entry, scope] = [selected, { session: "session", time: Number(byId("grant-seconds").value) }[choice] ?? "once"];
+  if (!canAnswer() || !(await agreesToOthers(entry, scope))) return;
   Object.assign(entry, { isSending: true, failure: null });
   draw();
   try {
-    await post(`approvals/${entry.approval.id}`, body);
-    entry.ending = ending;
+    update(entry, await post(`approvals/${entry.approval.id}`, { approve: choice !== "deny", scope }));
   } catch (error) {
-    entry.failure = `Not confirmed: ${error.message}`;
+    entry.failure = { message: error.message, at: Date.now(), isLost: error.status === 409 };
   }
   entry.isSending = false;
-  speak(entry.failure ?? ending);
+  speak(entry.failure?.message ?? standing(entry));
   draw();
+}
+
+async function denyTicked() {
+  const ids = ticked().map((entry) => entry.approval.id);
+  const missed = [];
+  while (ids.length) {
+    const result = await post("approvals/deny", { ids: ids.splice(0, DENIED_AT_ONCE) });
+    for (const approval of result.denied) update(entries.get(approval.id), approval);
+    missed.push(...Object.values(result.missed));
+  }
+  draw();
+  if (missed.length) confirmFirst(`${plural(missed.length, "request")} could not be denied`, h("ul.changes", missed.map((why) => h("li", why))));
+}
+
+/** What became of an approval that does not wait. That takes a search of the log, so a slow one is repeated seldom. */
+let learned = { id: null, until: 0 };
+async function learnOutcome() {
+  const [id, started] = [linked ?? (selected && !isWaiting(selected) && selected.approval.id), Date.now()];
+  if (!id || (id === learned.id && started < learned.until)) return;
+  const approval = await get(`approvals/${encodeURIComponent(id)}`).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+  learned = { id, until: approval ? started + 10 * (Date.now() - started) : Infinity };
+  if (approval && !entries.has(id)) add(approval);
+  if (approval) update(entries.get(id), approval);
+  isUnknown = !approval && id === linked;
 }
 
 for (const button of buttons) button.onclick = () => answer(button.dataset.answer);
 byId("clear-finished").onclick = clearFinished;
 byId("next-approval").onclick = next;
+byId("deny-ticked").onclick = () => denyTicked().catch(tellFailure);
+byId("queue-session").onchange = (event) => (location.hash = route("approvals", { session: event.target.value }));
+byId("tick-all").onchange = (event) => {
+  for (const entry of waiting()) entry.box.checked = event.target.checked;
+  drawList();
+};
 
 export const approvals = {
   open(parameters) {
-    linked = parameters.get("id");
+    [session, linked, isUnknown, learned] = [parameters.session ?? "", parameters.id ?? null, false, {}];
+    if (linked) selected = null;
+    scrollTo(0, 0);
     arm();
     clearFinished();
   },
   async refresh(status) {
-    serverAhead = status.now - Date.now() / 1000;
     draw();
-    const pending = new Map((await get("approvals")).approvals.map((approval) => [approval.id, approval]));
-    for (const [id, entry] of entries) {
-      if (pending.has(id)) entry.approval = pending.get(id);
-      else if (!entry.ending && !entry.isSending) entry.ending = entry.approval.expires <= now() ? "Expired" : "Settled by another answer";
+    const [queue, answers] = (await Promise.all([get("approvals"), get("approvals", { answered: true })])).map((body) => body.approvals);
+    const known = new Map([...queue, ...answers].map((approval) => [approval.id, approval]));
+    for (const { id: under, covered, state, scope, by, answered } of answers) {
+      for (const id of covered) known.set(id, { state, scope, by, answered, under, ended: "covered" });
     }
-    const arrivals = [...pending.values()].filter((approval) => !entries.has(approval.id));
+    const isWell = Object.values(status.checks).every(Boolean);
+    for (const [id, entry] of entries) {
+      entry.isGone = !known.has(id) && !entry.isSending;
+      if (known.has(id)) update(entry, known.get(id));
+      if (entry.failure && !entry.failure.isLost && (!isWaiting(entry) || (isWell && Date.now() - entry.failure.at > FAILURE_MS))) entry.failure = null;
+    }
+    const arrivals = queue.filter((approval) => !entries.has(approval.id));
     arrivals.forEach(add);
     // A console left open for weeks must not grow without end; it tidies up only while nobody is at it.
     if (entries.size > MAX_ROWS && !byId("queue").matches(":hover") && !document.hasFocus()) clearFinished();
-    if (arrivals.length) speak(`${waiting().length} waiting for approval`);
+    if (arrivals.length) speak(`${queue.length} waiting for approval`);
+    drawAnswers(answers.filter((approval) => !session || whoOf(approval) === session));
+    const standingCount = answers.filter((approval) => approval.in_force && approval.state === "approved").length;
+    redraw(byId("no-approvals"), standingCount, () => nothingWaits(standingCount));
     selectFirst();
-    linked = null;
+    await learnOutcome();
+    selectFirst();
   },
-  keys: { a: () => answer("once"), s: () => answer("session"), t: () => answer("time"), d: () => answer("deny"), j: () => step(1), k: () => step(-1), n: next },
+  keys: { a: () => answer("once"), s: () => answer("session"), t: () => answer("time"), d: () => answer("deny"), j: () => step(1), k: () => step(-1), n: next, x: () => selected?.box.click() },
 };
+
+function nothingWaits(inForce) {
+  const passing = inForce > 0 && h("b", `${plural(inForce, "approval")} in force below ${inForce === 1 ? "lets" : "let"} requests through without asking.`);
+  return empty("Nothing is waiting for you", passing, "A request that the policy holds for review appears here within a second, and in:", code(command("approvals list")));
+}

@@ -1,40 +1,60 @@
-// One decision: as a row in a list, and in full with its explanation.
+// One decision as a row, and the parts that its full view shares with an approval's.
 
-import { findDecisions, get } from "./api.js";
-import { byId, code, copyButton, facts, fill, h, route, sessionLink } from "./dom.js";
-import { bytes, clock, elapsed, fullTime, toolName } from "./format.js";
+import { findDecisions } from "./api.js";
+import { code, fill, h, here, route, sessionLink } from "./dom.js";
+import { bytes, clock, elapsed, joined, number, personName, scopeName, shortened, toolName } from "./format.js";
 
 const ACTIONS = ["allow", "warn", "redact", "review", "block"];
-const ROW_CHARACTERS = 300;
-const IDENTITIES = { token: "proved by a token", address: "known by its address", label: "a label, not verified" };
+const TAGS = { library: "reported", model: "tool call", mcp: "MCP" };
+export const IDENTITIES = { token: "proved by a token", address: "known by its address", label: "a label, not verified" };
 
+export const clicked = { record: null }; // saves the full view a search of the log
 export const badge = (action, text = action) => h(`span.badge.${ACTIONS.includes(action) ? action : "allow"}`, String(text));
-export const shortened = (text) => String(text ?? "").slice(0, ROW_CHARACTERS);
+export const isRefused = ({ action }) => action === "block" || action === "review";
+export const isUnfinished = (record) => record.source === "proxy" && !isRefused(record) && !record.completed;
+export const isTurn = ({ completed }) => Boolean(completed) && (completed.model ?? completed.input_tokens ?? completed.output_tokens ?? null) !== null;
+export function tokens({ input_tokens: input, output_tokens: output, cache_tokens: cached, thinking_tokens: thinking }) {
+  if ((input ?? output ?? null) === null) return "tokens not known";
+  return [`${number(input ?? 0)} tokens in`, cached && `${number(cached)} cached`, `${number(output ?? 0)} out`, thinking && `${number(thinking)} thinking`].filter(Boolean).join(", ");
+}
 
-function outcome({ completed, action, rule, would_be: wouldBe, approval }) {
-  if (wouldBe) return `would ${wouldBe}: ${rule}`;
-  if (action !== "allow") return rule;
-  if (!completed) return approval ? "approved" : "";
-  return [approval && "approved", completed.error ? "failed" : completed.status, elapsed(completed.duration_ms ?? 0)].filter(Boolean).join(" · ");
+export const nameOf = (record) => (record.reported ? record.cursor : record.id); // an agent chooses the ids that it reports
+
+export function ending(record) {
+  const { completed } = record;
+  if (!completed) return isUnfinished(record) && !record.part_of ? "no end on record yet" : "";
+  const size = bytes((completed.bytes_sent ?? 0) + (completed.bytes_received ?? 0));
+  return joined(completed.status, completed.error && "failed", isTurn(record) ? tokens(completed) : joined(size, elapsed(completed.duration_ms ?? 0)));
+}
+
+function approvalTag(record) {
+  const { approval, answer } = record;
+  if (!approval || isRefused(record)) return null;
+  const title = answer ? `Approved ${scopeName(answer.scope)} by ${personName(answer.by)}` : "";
+  return h("span.tag.review", { title }, answer && answer.scope !== "once" ? "standing approval" : "approved");
 }
 
 export function row(record) {
+  const cause = record.would_be ? `would ${record.would_be}: ${record.rule}` : record.action !== "allow" && record.rule;
+  const outcome = shortened(joined(ending(record), cause));
+  const [name, subject] = isTurn(record) ? ["Model turn", record.completed.model ?? record.resource] : [toolName(record.tool), record.resource];
+  const tags = [approvalTag(record), [record.inferred && "inferred", TAGS[record.source]].filter(Boolean).map((tag) => h("span.tag", tag))];
   return h(
-    "button.row",
-    { onclick: () => showDecision(record) },
+    "a.row",
+    { href: here({ decision: nameOf(record) }), onclick: () => (clicked.record = record), cursor: record.cursor },
     h("span.when", clock(record.ts)),
     h("span.verdict", badge(record.action)),
-    h("span.what", h("b", shortened(toolName(record.tool))), " ", code(shortened(record.resource))),
+    h("span.what", tags, h("b", shortened(name)), " ", code(shortened(subject))),
     h("span.who", shortened(record.session ?? record.client)),
-    h("span.outcome", shortened(outcome(record))),
+    h("span.outcome", { title: outcome }, outcome),
   );
 }
 
 /** A request that is being held. It has no record until it is answered. */
 export function heldRow({ id, created, tool, resource }) {
   return h(
-    "a.row",
-    { href: route("approvals", { id }) },
+    "a.row.held",
+    { href: route("approvals", { id }), cursor: id },
     h("span.when", clock(created)),
     h("span.verdict", badge("review", "held")),
     h("span.what", h("b", shortened(toolName(tool))), " ", code(shortened(resource))),
@@ -44,7 +64,7 @@ export function heldRow({ id, created, tool, resource }) {
 
 export function whoAsks({ session, agent, client, identity }) {
   const trust = IDENTITIES[identity];
-  return { Session: session && [sessionLink(session), trust && h("span.muted", ` ${trust}`)], Agent: code(agent), Client: code(client) };
+  return { Session: session && [sessionLink(session), trust && h("span.muted", ` ${trust}`)], Agent: code(agent), Client: session ? code(client) : sessionLink(client) };
 }
 
 export function findingList(findings) {
@@ -59,55 +79,15 @@ export function findingList(findings) {
 }
 
 /** The tool call that a request says it came from; it fills itself in once the log has been searched. */
-export function toolCallBehind({ tool_call: id, session }) {
-  if (!id) return null;
+export function toolCallBehind({ tool_call: id, session, inferred, id: own, decision }) {
+  if (!id || id === own || id === decision) return null;
   const holder = h("span", code(id));
   findDecisions({ id, session }, 1, 4).then(
     ({ decisions: [call] }) =>
       call
-        ? fill(holder, h("b", String(call.tool)), " ", code(call.resource), h("span.muted", ` at ${clock(call.ts)}, as the agent reported it`))
+        ? fill(holder, h("b", String(call.tool)), " ", code(call.resource), h("span.muted", ` at ${clock(call.ts)}, ${inferred ? "inferred, as it was the only call open" : call.source === "library" ? "as the agent reported it" : "as the proxy read it"}`))
         : holder.append(h("span.muted", " (no recent record of it in this log)")),
     () => holder.append(h("span.muted", " (the log could not be searched)")),
   );
   return holder;
-}
-
-function remedy({ explanation, lines }) {
-  if (!lines) return [h("h3", "What it means"), h("p", explanation)];
-  const block = h("pre.suggestion", { copied: lines }, lines);
-  return [h("h3", "What it means"), h("p", explanation), h("div.bar", h("h3", "Policy lines that would allow it"), copyButton(block)), block];
-}
-
-function response({ status, error, bytes_sent: sent, bytes_received: received, duration_ms: took }) {
-  return [status, error, `${bytes(sent ?? 0)} sent, ${bytes(received ?? 0)} received in ${elapsed(took ?? 0)}`].filter(Boolean).join(" · ");
-}
-
-function inFull(record) {
-  return [
-    h("p.subject", badge(record.action), " ", h("b", String(toolName(record.tool))), " ", code(record.resource)),
-    record.would_be && h("p", "Monitor mode let this pass. Enforcing would ", badge(record.would_be)),
-    h("h3", "Why"),
-    record.findings?.length ? findingList(record.findings) : h("p", String(record.reason ?? "")),
-    record.suggestion && remedy(record.suggestion),
-    h("h3", "Details"),
-    facts({
-      Time: fullTime(record.ts),
-      ...whoAsks(record),
-      "Tool call": toolCallBehind(record),
-      Response: record.completed && response(record.completed),
-      Address: code(record.completed?.address),
-      Approval: code(record.approval),
-      "Judged by": [record.source === "library" ? "the library" : "the proxy", record.node && ` on ${record.node}`],
-      Policy: code(record.policy),
-      Id: code(record.id),
-    }),
-  ];
-}
-
-async function showDecision(record) {
-  const body = fill(byId("detail-body"), h("p.muted", "Loading…"));
-  body.cursor = record.cursor;
-  byId("detail").showModal();
-  const content = await get(`decisions/${record.cursor}`).then(inFull, (error) => [h("p.trouble", `No explanation: ${error.message}.`), inFull(record)]);
-  if (body.cursor === record.cursor) fill(body, content);
 }

@@ -53,18 +53,51 @@ export function facts(pairs) {
 }
 
 export const code = (text) => (text ? h("code", String(text)) : null);
-export const route = (view, parameters) => `#${view}?${new URLSearchParams(parameters)}`;
+export const route = (view, parameters) => `#${view}?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`;
 export const sessionLink = (session) => (session ? h("a", { href: route("sessions", { session }) }, code(session)) : null);
 export const speak = (message) => fill(byId("spoken"), message);
 
-export function copyButton(source) {
-  const button = h("button", "Copy");
+/** The view that the address names, and its parameters. */
+export function address() {
+  const [, view, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
+  return [view, Object.fromEntries(new URLSearchParams(query))];
+}
+
+export function here(changes) {
+  const [view, parameters] = address();
+  return route(view, { ...parameters, ...changes });
+}
+
+export const empty = (title, ...paragraphs) => h("div.empty", h("h2", title), paragraphs.filter(Boolean).map((paragraph) => h("p", paragraph)));
+
+export function save(name, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+/** Resolves to whether the person went on. With no `label` it only tells. */
+export function confirmFirst(title, body, label) {
+  const dialog = byId("confirm");
+  fill(byId("confirm-title"), title);
+  fill(byId("confirm-body"), body);
+  Object.assign(fill(byId("go-on"), label), { hidden: !label, onclick: () => dialog.close("yes") });
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+export const tellFailure = (error) => confirmFirst("That was not confirmed", h("p.trouble", error.message));
+
+export function copyButton(source, label = "Copy") {
+  const button = h("button", label);
   button.onclick = async () => {
     try {
       await navigator.clipboard.writeText(source.copied);
       fill(button, "Copied");
     } catch {
       // Browsers keep the clipboard from a page on plain HTTP, unless it is on loopback.
+      source.closest("details")?.setAttribute("open", "");
       getSelection().selectAllChildren(source);
       fill(button, "Selected: now copy it");
     }

@@ -1,33 +1,45 @@
-// A list of decisions that follows the log and pages back through it. It keeps still while someone is using it.
+// A list of decisions that follows the log and pages back through it, without ever moving what someone is reading.
 
-import { findDecisions, get } from "./api.js";
-import { fill, h, isInUse, redraw } from "./dom.js";
-import { clock, plural } from "./format.js";
+import { findDecisions, get, link } from "./api.js";
+import { isUnfinished, row } from "./decision.js";
+import { code, empty, fill, h, isInUse, redraw } from "./dom.js";
+import { clock, number, plural } from "./format.js";
 
 const PAGE = 100;
 const MAX_LIVE_ROWS = 500;
+const MAX_NEW_ROWS = 2000; // that gather while someone reads; then the list stops following, and says so
 const CALLS_PER_SEARCH = 16;
-const REREAD_POLLS = 5; // rows this new are read again, to learn how their requests ended
+
+export const rowOf = (record) => (record.row ??= row(record));
 
 export class Feed {
   paused = false;
-  held = []; // approvals that have no record yet, for `arrange` to place
-  #filters = {};
+  others = []; // things with no decision of their own, for `arrange` to place
+  #filters = null;
   #search = null;
 
-  /** `arrange(records, held)` makes the rows, given the newest first; `whenEmpty()` says why there are none. */
-  constructor(parent, { arrange, whenEmpty, olderOnTop = false }) {
-    Object.assign(this, { arrange, whenEmpty, rows: h("div.rows"), note: h("span.muted") });
+  /** `arrange(records, others)` makes the rows, given the newest first; `whenEmpty()` says why there are none. */
+  constructor(parent, { arrange, whenEmpty, newestLast = false }) {
+    Object.assign(this, { arrange, whenEmpty, newestLast, rows: h("div.rows"), note: h("span.muted") });
     this.more = h("button", { hidden: true, onclick: () => this.#loadOlder() });
-    const foot = h("div.bar.foot", this.note, this.more);
-    parent.append(...(olderOnTop ? [foot, this.rows] : [this.rows, foot]));
+    this.sign = h("button.live", { onclick: () => this.toggle() });
+    const [head, foot] = [h("div.bar.head", this.note, this.sign), h("div.foot", this.more)];
+    this.scroller = newestLast ? h("div.scroller", foot, this.rows) : document.scrollingElement;
+    parent.append(head, ...(newestLast ? [this.scroller] : [this.rows, foot]));
   }
 
-  get isStill() {
-    return this.paused || isInUse(this.rows) || document.querySelector("dialog[open]") !== null;
+  /** A list that grows at its end moves nothing, so it need not hold still. */
+  get #isStill() {
+    return this.paused || (!this.newestLast && isInUse(this.rows));
+  }
+
+  get #isAtNewest() {
+    const { scrollTop, scrollHeight, clientHeight } = this.scroller;
+    return this.newestLast ? scrollHeight - scrollTop - clientHeight < 30 : this.rows.getBoundingClientRect().top >= 0;
   }
 
   show(filters) {
+    if (JSON.stringify(filters) === JSON.stringify(this.#filters)) return;
     this.#filters = filters;
     this.#search = null;
     this.more.hidden = true;
@@ -35,35 +47,63 @@ export class Feed {
     fill(this.note, "Searching…");
   }
 
+  toggle() {
+    if (this.#search?.isBehind) this.#search = null;
+    this.paused = Boolean(this.#search) && !this.paused;
+    this.drawSign();
+  }
+
+  drawSign() {
+    const { isBehind, fresh } = this.#search ?? {};
+    const state = link.isStale ? "Offline" : isBehind ? "Far behind: jump to the newest" : this.paused ? "Paused" : this.#isStill ? "Holding still" : "Live";
+    const label = fresh?.length && !isBehind ? `${state} · ${number(fresh.length)} new` : state;
+    this.sign.ariaPressed = this.paused;
+    redraw(this.sign, label, () => [h(state === "Live" ? "i.dot.good" : state === "Offline" ? "i.dot.bad" : "i.dot"), label, h("kbd", "p")]);
+  }
+
   async refresh() {
-    if (!this.#search) return this.#start();
     const search = this.#search;
-    if (!search.ends || search.isBusy || this.isStill) return;
-    const page = await get("decisions", { ...this.#filters, after: search.ends[0], limit: PAGE });
-    if (search !== this.#search || search.isBusy || this.isStill) return;
-    const fresh = new Set(page.decisions.map((record) => record.cursor));
-    const kept = search.records.filter((record) => !fresh.has(record.cursor));
-    if (page.older && kept.length === search.records.length) {
-      if (!page.decisions.length) return this.#start();
-      Object.assign(search, { records: page.decisions, older: page.older, reached: page.reached }); // never show a gap
-    } else {
-      search.records = [...page.decisions, ...kept];
+    if (!search) return this.#start();
+    if (!search.records || search.isBusy) return;
+    search.isBusy = true;
+    await Promise.all([this.#follow(search), this.#learnEndings(search)]).finally(() => (search.isBusy = false));
+    if (search !== this.#search) return;
+    const isFollowing = !this.#isStill && this.#isAtNewest && !search.hasPaged;
+    if (search.isBehind && isFollowing) return this.#start();
+    if (!this.#isStill) search.records = [...search.fresh.splice(0), ...search.records];
+    if (isFollowing) {
+      search.gathered = 0;
+      const last = search.records.length > MAX_LIVE_ROWS && search.records[MAX_LIVE_ROWS - 1];
+      if (last) Object.assign(search, { records: search.records.slice(0, MAX_LIVE_ROWS), older: last.cursor, reached: last.ts });
     }
-    if (search.records.length > search.room) {
-      const last = search.records[search.room - 1];
-      Object.assign(search, { records: search.records.slice(0, search.room), older: last.cursor, reached: last.ts });
-    }
-    search.ends = [...search.ends, page.newest].slice(-REREAD_POLLS);
     this.#draw();
+  }
+
+  async #follow(search) {
+    if (search.isBehind) return;
+    const page = await findDecisions({ ...this.#filters, after: search.newest }, MAX_NEW_ROWS, CALLS_PER_SEARCH);
+    search.gathered += page.decisions.length;
+    search.isBehind = Boolean(page.older) || search.gathered > MAX_NEW_ROWS; // never show a gap
+    if (!search.isBehind) Object.assign(search, { newest: page.newest, fresh: [...page.decisions, ...search.fresh] });
+  }
+
+  async #learnEndings({ records }) {
+    const unfinished = records.filter(isUnfinished).sort((a, b) => (a.askedAt ?? 0) - (b.askedAt ?? 0)).slice(0, PAGE);
+    if (!unfinished.length) return;
+    const { completions } = await get("completions", { cursors: unfinished.map((record) => record.cursor).join() });
+    for (const record of unfinished) {
+      record.askedAt = Date.now();
+      if (completions[record.cursor]) Object.assign(record, { completed: completions[record.cursor], row: null });
+    }
   }
 
   async #start() {
     const search = (this.#search = {});
     try {
-      const page = await findDecisions(this.#filters, PAGE, CALLS_PER_SEARCH, () => search === this.#search);
+      const { decisions, older, reached, newest } = await findDecisions(this.#filters, PAGE, CALLS_PER_SEARCH, () => search === this.#search);
       if (search !== this.#search) return;
-      Object.assign(search, { records: page.decisions, older: page.older, reached: page.reached, ends: [page.newest], room: MAX_LIVE_ROWS });
-      this.#draw();
+      Object.assign(search, { records: decisions, fresh: [], gathered: 0, older, reached, newest });
+      this.#draw(true);
     } catch (error) {
       if (search === this.#search) this.#search = null;
       throw error;
@@ -72,28 +112,47 @@ export class Feed {
 
   async #loadOlder() {
     const search = this.#search;
-    if (search.isBusy) return;
-    search.isBusy = true;
-    fill(this.note, "Searching…");
+    if (!search?.records || search.isPaging) return;
+    Object.assign(search, { isPaging: true, hasPaged: true });
+    redraw(this.more, null, () => "Searching…");
     try {
       const page = await findDecisions({ ...this.#filters, before: search.older }, PAGE, CALLS_PER_SEARCH, () => search === this.#search);
-      Object.assign(search, { records: [...search.records, ...page.decisions], older: page.older, reached: page.reached });
-      search.room = search.records.length + MAX_LIVE_ROWS;
+      Object.assign(search, { records: [...search.records, ...page.decisions], older: page.older, reached: page.reached, isPaging: false });
       if (search === this.#search) this.#draw();
     } catch (error) {
+      search.isPaging = false;
       fill(this.note, `Nothing more was loaded: ${error.message}.`);
-    } finally {
-      search.isBusy = false;
     }
   }
 
-  #draw() {
-    const { records, older, reached } = this.#search;
-    const state = [records.map((record) => [record.cursor, record.completed !== null]), this.held.map((approval) => approval.id), Boolean(older)];
-    redraw(this.rows, state, () => (records.length || this.held.length ? this.arrange(records, this.held) : !older && this.whenEmpty()));
-    const extent = older ? (reached ? `back to ${clock(reached)}` : "so far") : "in the whole log";
-    fill(this.note, (records.length || older) && `${plural(records.length, "decision")} ${extent}`);
-    fill(this.more, records.length ? "Load older" : "Search further back").hidden = !older;
+  #draw(isFirst = false) {
+    if (this.rows.matches(":active")) return; // the click would be lost
+    const { records, older, reached, isPaging } = this.#search;
+    const state = [records.map((record) => [record.cursor, record.completed !== null]), this.others.map((other) => other.id ?? other.cursor), Boolean(older)];
+    const extent = older ? (reached ? `back to ${clock(reached)}` : "so far") : "in all";
+    this.#keepingPlace(isFirst, () => {
+      redraw(this.rows, state, () => (records.length || this.others.length ? this.arrange(records, this.others) : !older && this.whenEmpty()));
+      fill(this.note, `${plural(records.length, "decision")} ${extent}`);
+      if (!isPaging) redraw(this.more, records.length > 0, () => (records.length ? "Load older" : "Search further back"));
+      this.more.hidden = !older;
+    });
+  }
+
+  #keepingPlace(isFirst, draw) {
+    const find = (cursor) => cursor && this.all().find((item) => item.cursor === cursor);
+    const top = (item) => item.getBoundingClientRect().top;
+    const follows = isFirst || this.#isAtNewest;
+    const anchor = !follows && this.all().find((item) => top(item) >= Math.max(0, top(this.scroller)));
+    const [was, focused] = [anchor && top(anchor), document.activeElement];
+    draw();
+    if (focused !== document.activeElement) find(focused.cursor)?.focus({ preventScroll: true });
+    if (find(anchor?.cursor)) this.scroller.scrollTop += top(find(anchor.cursor)) - was;
+    else if (follows && this.newestLast) this.scroller.scrollTop = this.scroller.scrollHeight;
+    else if (isFirst && top(this.rows) < 0) this.rows.parentNode.scrollIntoView();
+  }
+
+  all() {
+    return [...this.rows.querySelectorAll(".row")];
   }
 }
 
@@ -103,9 +162,5 @@ export function moveFocus(rows, step) {
 }
 
 export function noLog() {
-  return h(
-    "div.empty",
-    h("h2", "There is no log file to read"),
-    h("p", "The audit log goes to standard output (", h("code", "--audit-log -"), "), so look for traffic in your log collector. Approvals, the policy and metrics still work here."),
-  );
+  return empty("There is no log file to read", ["The audit log goes to standard output (", code("--audit-log -"), "), so look for traffic in your log collector. Approvals, the policy and metrics still work here."]);
 }

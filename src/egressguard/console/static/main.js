@@ -1,9 +1,11 @@
 // Signing in, choosing the view, polling, and the keyboard.
 
-import { forgetToken, get, hasToken, keepToken } from "./api.js";
+import { forgetToken, get, keepToken, link, token } from "./api.js";
 import { approvals } from "./approvals.js";
-import { byId, fill, h, redraw } from "./dom.js";
-import { clock } from "./format.js";
+import { detail } from "./detail.js";
+import { address, byId, code, fill, h, here, redraw } from "./dom.js";
+import { clock, fullTime } from "./format.js";
+import { notify } from "./notify.js";
 import { policy } from "./policy.js";
 import { sessions } from "./sessions.js";
 import { traffic } from "./traffic.js";
@@ -19,20 +21,26 @@ let lastAnswer = null;
 
 function display(name) {
   for (const id of [...VIEWS.keys(), "sign-in"]) byId(id).hidden = id !== name;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  for (const tab of document.querySelectorAll("nav a")) {
+    tab.ariaCurrent = tab.hash.split("?")[0] === `#${name}` ? "page" : null;
+    // A tab leads back to its view's filters.
+    if (tab.ariaCurrent && name !== "approvals") tab.href = here({ decision: null });
+  }
   document.body.classList.toggle("signed-out", name === "sign-in");
 }
 
 function navigate() {
   if (location.hash.startsWith("#token=")) {
     keepToken(location.hash.slice("#token=".length));
-    history.replaceState(null, "", location.pathname);
+    history.replaceState(null, "", location.pathname + (sessionStorage.getItem("view") ?? ""));
   }
-  const [name, query] = location.hash.slice(1).split("?");
-  byId("detail").close();
-  view = hasToken() ? VIEWS.get(name) : null;
-  display(hasToken() ? name : "sign-in");
-  view?.open(new URLSearchParams(query));
+  const [name, parameters] = address();
+  sessionStorage.setItem("view", location.hash);
+  view = token() ? VIEWS.get(name) : null;
+  byId("confirm").close();
+  display(token() ? name : "sign-in");
+  view?.open(parameters);
+  detail.open(view && parameters.decision);
   poll();
 }
 
@@ -43,6 +51,10 @@ function drawStatus(status) {
   byId("waiting").classList.toggle("some", waiting > 0);
   const troubles = Object.keys(TROUBLES).filter((check) => !status.checks[check]).map((check) => TROUBLES[check]);
   if (status.policy.error && view !== policy) troubles.push("The policy's last reload failed: see Policy");
+  if (status.webhook_failure) troubles.push(`The webhook is failing: ${status.webhook_failure}`);
+  const { name, read_only: readOnly, expires } = status.reviewer;
+  document.body.classList.toggle("read-only", readOnly);
+  redraw(byId("reviewer"), status.reviewer, () => name && h("span", { title: `Until ${fullTime(expires)}` }, name, readOnly && " (read-only)"));
   drawHealth(troubles.length || status.policy.error ? "Needs attention" : "Running");
   return troubles;
 }
@@ -55,44 +67,59 @@ async function poll() {
   clearTimeout(timer);
   const mine = ++round;
   let troubles = [];
-  if (!hasToken()) return;
+  if (!token()) return;
   try {
     const status = await get("status");
     if (mine !== round) return;
-    lastAnswer = Date.now() / 1000;
+    Object.assign(link, { status, serverAhead: status.now - Date.now() / 1000 });
     troubles = drawStatus(status);
+    notify(status);
     if (!view) return location.replace(status.pending_approvals || !status.has_log ? "#approvals" : "#traffic");
-    if (!document.hidden) await view.refresh(status);
+    if (!document.hidden) await Promise.all([view.refresh(status), detail.refresh()]);
+    lastAnswer = Date.now() / 1000;
+    link.isStale = false;
   } catch (error) {
     if (mine !== round) return;
-    if (error.status === 401) return signOut();
+    if (error.status === 401) return signOut(error);
     if (error.status === 0) drawHealth("Offline");
-    if (!troubles.length) troubles = [`Not up to date${lastAnswer ? ` since ${clock(lastAnswer)}` : ""}: ${error.message}`];
+    link.isStale = true;
+    troubles.push(`Not up to date${lastAnswer ? ` since ${clock(lastAnswer)}` : ""}: ${error.message}`);
   }
   if (mine !== round) return;
+  view?.feed?.drawSign();
   redraw(byId("notice"), troubles, () => troubles.map((trouble) => h("p", trouble)));
   timer = setTimeout(poll, POLL_MS);
 }
 
-function signOut() {
+function signOut({ message }) {
   forgetToken();
-  fill(byId("sign-in-why"), h("span.trouble", "That token was not accepted."), " Use the link that ", h("code", "egressguard serve"), " printed.");
+  redraw(byId("notice"), [], () => []);
+  const why = message.includes("expired") ? "That link has expired." : "That token was not accepted.";
+  fill(byId("sign-in-why"), h("span.trouble", why), " Use the link that ", code("egressguard serve"), " printed, or one from ", code("egressguard token --reviewer NAME"), ".");
+  navigate();
+}
+
+function signIn(text) {
+  keepToken(text.split("#token=").at(-1));
   navigate();
 }
 
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
-  keepToken(event.target.token.value.split("#token=").at(-1));
+  signIn(event.target.token.value);
   event.target.reset();
-  navigate();
 };
+
+// A link from the webhook opens a tab with no token, which asks the console's other tabs for theirs.
+const tabs = new BroadcastChannel("sign-in");
+tabs.onmessage = ({ data }) => (data ? token() || signIn(data) : token() && tabs.postMessage(token()));
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
   if (event.key === "Escape") return document.activeElement.blur();
-  if (!view || !byId("use-keys").checked || event.target.matches("input, #filters select")) return;
+  if (!view || !byId("use-keys").checked || event.target.matches("input:not([type=checkbox]), #filters select, #queue-session")) return;
   const name = [...VIEWS.keys()][Number(event.key) - 1];
-  const act = name ? () => (location.hash = name) : event.key === "?" ? () => byId("keys").showModal() : view.keys[event.key];
+  const act = name ? () => document.querySelector(`nav a[href^="#${name}"]`).click() : event.key === "?" ? () => byId("keys").showModal() : view.keys[event.key];
   if (!act) return;
   event.preventDefault();
   if (!event.repeat || "jk".includes(event.key)) act();
@@ -105,8 +132,8 @@ for (const dialog of document.querySelectorAll("dialog")) {
 byId("show-keys").onclick = () => byId("keys").showModal();
 byId("use-keys").checked = localStorage.getItem("shortcuts") !== "off";
 byId("use-keys").onchange = (event) => localStorage.setItem("shortcuts", event.target.checked ? "on" : "off");
-byId("window").onchange = poll;
 addEventListener("keydown", onKey);
 addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", poll);
 navigate();
+if (!token()) tabs.postMessage(null);

@@ -1,7 +1,7 @@
 // The chart and the top lists.
 
 import { get } from "./api.js";
-import { byId, fill, h, isInUse, redraw, route } from "./dom.js";
+import { byId, fill, h, here, isInUse, redraw } from "./dom.js";
 import { clock, duration, number, plural } from "./format.js";
 
 const STACK = ["block", "review", "redact", "warn", "allow"]; // refusals sit on the axis, where they compare best
@@ -9,6 +9,8 @@ const REFRESH_MS = 4000;
 
 let latest = null;
 let asked = { window: null, at: 0 };
+
+export const forgetSummary = () => (latest = null);
 
 /** The summary of the chosen window; it is fetched again only every few seconds, once it is complete. */
 export async function summary() {
@@ -31,14 +33,17 @@ function sized(element, dimension, share) {
   return element;
 }
 
-function chart({ bars, bar_seconds: step, since, until }) {
+function chart({ bars, bar_seconds: step, since, until }, range) {
   const total = (bar) => STACK.reduce((sum, action) => sum + bar[action], 0);
   const peak = Math.max(...bars.map(total));
   const sums = STACK.map((action) => [action, bars.reduce((sum, bar) => sum + bar[action], 0)]);
   const columns = bars.map((bar) => {
     const present = STACK.filter((action) => bar[action]);
     const title = [clock(bar.start), ...present.map((action) => `${number(bar[action])} ${action}`)].join("\n");
-    return h("div", { title }, present.map((action) => sized(h(`i.${action}`), "height", bar[action] / peak)));
+    const [from, to] = [bar.start * 1000, (bar.start + step) * 1000 - 1];
+    const href = here({ since: new Date(from).toISOString(), until: new Date(to).toISOString() });
+    const isOutside = to < Date.parse(range.since) || from > Date.parse(range.until);
+    return h(isOutside ? "a.outside" : "a", { title, href, tabIndex: -1 }, present.map((action) => sized(h(`i.${action}`), "height", bar[action] / peak)));
   });
   const label = `Decisions over time: ${sums.map(([action, sum]) => `${sum} ${action}`).join(", ")}`;
   return [
@@ -53,18 +58,18 @@ function drawRanking(list, entries, filter) {
   const line = ({ name, count, refused }) =>
     h(
       "a",
-      { href: route("traffic", { [filter]: name }), title: `${plural(count, "decision")}, ${number(refused)} refused` },
+      { href: here({ [filter]: name }), title: `${plural(count, "decision")}, ${number(refused)} refused` },
       h("span.name", name),
       h("span.muted", number(count)),
       h("span.meter", refused > 0 && sized(h("i.block"), "width", refused / entries[0].count), count > refused && sized(h("i.allow"), "width", (count - refused) / entries[0].count)),
     );
-  redraw(list, entries, () => (entries.length ? entries.map((entry) => h("li", line(entry))) : h("li.muted", "None in this window")));
+  redraw(list, [entries, location.hash], () => (entries.length ? entries.map((entry) => h("li", line(entry))) : h("li.muted", "None in this window")));
 }
 
-export async function drawOverview() {
+export async function drawOverview(range) {
   const report = await summary();
-  redraw(byId("chart"), report.bars, () => chart(report));
-  fill(byId("coverage"), `Covers ${coverage(report)}${report.coverage === "reading" ? "" : ", whatever the filters."}`);
+  redraw(byId("chart"), [report.bars, location.hash], () => chart(report, range));
+  fill(byId("coverage"), `Covers ${coverage(report)}${report.coverage === "reading" ? "" : ", whatever the filters. Click a bar to list its decisions."}`);
   drawRanking(byId("top-hosts"), report.hosts, "host");
   drawRanking(byId("top-rules"), report.rules, "rule");
 }

@@ -1,70 +1,114 @@
-// A session's timeline, oldest first, with requests under the tool calls that caused them.
+// The recent sessions, and for one of them its standing, its totals and its story.
 
-import { get } from "./api.js";
-import { heldRow, row, shortened } from "./decision.js";
-import { byId, code, fill, h, isInUse, redraw, route } from "./dom.js";
+import { command, get, link, post } from "./api.js";
+import { IDENTITIES } from "./decision.js";
+import { byId, code, confirmFirst, empty, fill, h, here, isInUse, redraw, route, tellFailure } from "./dom.js";
 import { Feed, moveFocus, noLog } from "./feed.js";
-import { clock, number, plural } from "./format.js";
-import { coverage, summary } from "./overview.js";
+import { bytes, clock, joined, number, plural } from "./format.js";
+import { coverage, forgetSummary, summary } from "./overview.js";
+import { timeline } from "./timeline.js";
 
 const form = byId("find-session");
 let session = null;
 
-function timeline(newestFirst, held) {
-  const steps = [];
-  const byCall = new Map();
-  const stepOf = (id) => {
-    if (!byCall.has(id)) byCall.set(id, steps[steps.push({ id, requests: [] }) - 1]);
-    return byCall.get(id);
-  };
-  for (const record of newestFirst.toReversed()) {
-    if (record.source === "proxy" && record.tool_call) stepOf(record.tool_call).requests.push(row(record));
-    else if (record.source === "library" && !stepOf(record.id).call) stepOf(record.id).call = row(record);
-    else steps.push({ call: row(record), requests: [] });
-  }
-  for (const approval of held) {
-    if (approval.tool_call && approval.tool_call !== approval.decision) stepOf(approval.tool_call).requests.push(heldRow(approval));
-    else steps.push({ call: heldRow(approval), requests: [] });
-  }
-  return steps.map(({ id, call, requests }) =>
-    h(
-      "div.step",
-      call ?? h("p.unrecorded.muted", "Tool call ", code(shortened(id)), ", which has no record among these"),
-      requests.length > 0 && h("div.caused", { role: "group", ariaLabel: "Requests of this tool call" }, requests),
-    ),
-  );
-}
-
 const feed = new Feed(byId("timeline"), {
   arrange: timeline,
-  whenEmpty: () => h("div.empty", h("h2", "No record of this session"), h("p", "The whole log was searched. The name must match exactly.")),
-  olderOnTop: true,
+  whenEmpty: () => (link.status.has_log ? empty("No record of this session", "The whole log was searched. The name must match exactly.") : noLog()),
+  newestLast: true,
 });
 
-function choice({ name, count, refused, latest }) {
+const marks = ({ revoked, tainted_by: taint }) => [revoked && h("span.tag.block", "stopped"), taint && h("span.tag.review", "tainted")];
+
+function choice(entry) {
+  const { name, count, refused, latest } = entry;
   return h(
     "li",
     h(
       "a",
       { href: route("sessions", { session: name }), ariaCurrent: name === session ? "true" : null },
-      h("b", name),
+      h("b", marks(entry), name),
       h("span.muted", `${clock(latest)} · ${plural(count, "decision")}`, refused > 0 && [" ", h("span.trouble", `· ${number(refused)} refused`)]),
     ),
   );
 }
 
+function invitation(hasSessions) {
+  if (!link.status.has_log) return noLog();
+  if (hasSessions) return empty("Choose a session", "Its story shows each model turn, the tool calls in it and the requests that they caused.");
+  if (link.status.is_run) return empty("No session yet", "It appears with the command's first request.");
+  return empty("No session yet", "Give a shell a session of its own:", code(`eval "$(${command("env --session my-agent")})"`));
+}
+
 async function drawList() {
   const report = await summary();
   const list = byId("session-list");
+  redraw(byId("no-session"), report.sessions.length > 0, () => invitation(report.sessions.length > 0));
   if (list.session === session && isInUse(list)) return;
   list.session = session;
   redraw(list, [report.sessions, session], () => report.sessions.map(choice));
-  fill(byId("sessions-coverage"), `${report.sessions.length ? "The latest sessions" : "No session is named"} among ${coverage(report)}`);
+  fill(byId("sessions-coverage"), report.sessions.length > 0 && `The latest sessions among ${coverage(report)}`);
 }
 
-async function drawTimeline(status) {
-  const pending = status.pending_approvals ? (await get("approvals")).approvals : [];
-  feed.held = pending.filter((approval) => approval.session === session && approval.held_until > status.now);
+function reachOfStopping({ identity }) {
+  if (identity === "token") return "Every token for this name is refused.";
+  return "This name is only a label. Requests that carry it are refused, but the agent can go on under another name, or under none. To be sure, end its process, or have the policy require tokens.";
+}
+
+async function act(path, name, title, body, label) {
+  if (await confirmFirst(title, body, label)) await post(`sessions/${path}`, { session: name }).then(forgetSummary, tellFailure);
+}
+
+function stop(report) {
+  const body = [h("p", code(report.session), " is refused for good, and its open connections are ended. This can't be undone."), h("p", reachOfStopping(report))];
+  act("revoke", report.session, "Stop this session?", body, "Stop it");
+}
+
+function clearTaint({ session: name }) {
+  const body = h("p", code(name), " has read injection text, which may still be in its conversation. Its calls that act will pass without review again.");
+  act("clear-taint", name, "Clear the taint?", body, "Clear it");
+}
+
+function heading(report) {
+  const { revoked, tainted_by: taint, identity, agent, client, is_address: isAddress } = report;
+  const known = isAddress ? "Requests from this address that name no session. With no name, they can't be stopped here." : joined(agent, IDENTITIES[identity], client && `from ${client}`);
+  const buttons = [taint && h("button", { onclick: () => clearTaint(report) }, "Clear taint"), !revoked && !isAddress && h("button.danger", { onclick: () => stop(report) }, "Stop session")];
+  return [
+    h("div.bar", h("h2", { id: "session-name" }, marks(report), code(report.session)), h("div.buttons.acts", buttons)),
+    h("p.muted", known),
+    revoked && h("p.trouble", "Stopped. ", reachOfStopping(report)),
+    taint && h("p", "It ", h("a", { href: here({ decision: taint }) }, "read injection text"), ", so its calls that act need review."),
+  ];
+}
+
+function figures({ totals, limits, is_whole: isWhole, identity }) {
+  if (!totals) return [];
+  const figure = (value, label) => h("div", h("b", value), h("span.muted", label));
+  const limited = ({ name, used, limit }) => {
+    const show = name.endsWith("bytes") ? bytes : number;
+    return h("div", h("b", `${show(used)} of ${show(limit)}`), h("span.muted", name, identity !== "token" && ", by address"), h("meter", { max: limit || 1, value: used, high: 0.8 * limit, optimum: 0 }));
+  };
+  return [
+    totals.turns > 0 && [figure(number(totals.turns), "model turns"), figure(`${number(totals.input_tokens)} / ${number(totals.output_tokens)}`, "tokens in / out")],
+    totals.cache_tokens > 0 && figure(number(totals.cache_tokens), "cached tokens"),
+    totals.thinking_tokens > 0 && figure(number(totals.thinking_tokens), "thinking tokens"),
+    figure(number(totals.tool_calls), "tool calls"),
+    figure(number(totals.requests), "requests"),
+    figure(number(totals.refused), "refused"),
+    figure(`${bytes(totals.bytes_sent)} / ${bytes(totals.bytes_received)}`, "sent / received"),
+    limits.map(limited),
+    !isWhole && h("span.muted", "Reading older records…"),
+  ];
+}
+
+async function drawSession(status) {
+  const name = session;
+  const [report, pending] = await Promise.all([status.checks.store && get("sessions", { session: name }), status.pending_approvals && get("approvals", { session: name })]);
+  if (name !== session) return;
+  if (report) {
+    redraw(byId("session-head"), [name, report.revoked, report.tainted_by, report.identity, report.is_address], () => heading(report));
+    redraw(byId("session-totals"), report, () => figures(report));
+  }
+  feed.others = [...(report?.events ?? []), ...(pending?.approvals ?? []).filter((approval) => approval.held_until > status.now)];
   await feed.refresh();
 }
 
@@ -73,20 +117,19 @@ form.onsubmit = (event) => {
   location.hash = route("sessions", { session: form.session.value.trim() });
 };
 
-const rows = () => [...(session ? feed.rows.querySelectorAll(".row") : byId("session-list").querySelectorAll("a"))];
+const rows = () => (session ? feed.all() : [...byId("session-list").querySelectorAll("a")]);
 
 export const sessions = {
+  feed,
   open(parameters) {
-    session = parameters.get("session");
+    if (parameters.session === session) return;
+    session = parameters.session;
     byId("timeline").hidden = !session;
     byId("no-session").hidden = Boolean(session);
-    fill(byId("session-name"), "Session ", code(session));
+    redraw(byId("session-head"), null, () => h("h2", code(session)));
+    redraw(byId("session-totals"), null, () => []);
     feed.show({ session });
   },
-  async refresh(status) {
-    byId("sessions").classList.toggle("no-log", !status.has_log);
-    if (!status.has_log) return redraw(byId("no-session"), "no log", () => [...noLog().children]);
-    await Promise.all([drawList(), session && drawTimeline(status)]);
-  },
-  keys: { j: () => moveFocus(rows(), 1), k: () => moveFocus(rows(), -1), "/": () => form.session.select() },
+  refresh: (status) => Promise.all([drawList(), session && drawSession(status)]),
+  keys: { j: () => moveFocus(rows(), 1), k: () => moveFocus(rows(), -1), p: () => feed.toggle(), "/": () => form.session.select() },
 };

@@ -1,63 +1,75 @@
 // Live traffic and its filters. The filters live in the address, so a view can be shared and gone back to.
 
-import { row } from "./decision.js";
-import { byId, h, redraw, route } from "./dom.js";
-import { Feed, moveFocus, noLog } from "./feed.js";
+import { command, getFile, link } from "./api.js";
+import { byId, code, empty, here, save, tellFailure } from "./dom.js";
+import { Feed, moveFocus, noLog, rowOf } from "./feed.js";
 import { drawOverview } from "./overview.js";
 
 const TYPING_MS = 250;
 const form = byId("filters");
 const fields = [...form.elements].filter((field) => field.name);
-const filters = () => Object.fromEntries(fields.map((field) => [field.name, field.value.trim()]).filter(([, value]) => value));
-let hasLog = true;
+const isTime = (field) => field.type === "datetime-local";
+let filters = {};
+
+/** Times are local in the form, and UTC in the address. */
+function read(field) {
+  if (!isTime(field) || !field.value) return field.value.trim();
+  return new Date(new Date(field.value).getTime() + (field.name === "until" ? 999 : 0)).toISOString();
+}
+
+function write(field, value) {
+  const date = new Date(value);
+  const local = () => new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19);
+  if (read(field) !== value) field.value = !isTime(field) ? value : Number.isNaN(date.getTime()) ? "" : local();
+}
 
 const feed = new Feed(byId("traffic-list"), {
-  arrange: (records) => records.map(row),
+  arrange: (records) => records.map(rowOf),
   whenEmpty() {
-    if (!hasLog) return noLog();
-    if (Object.keys(filters()).length) return h("div.empty", h("h2", "No decision matches"), h("p", "The whole log was searched, rotated files included."));
-    return h("div.empty", h("h2", "No traffic yet"), h("p", "Point a shell at the proxy with ", h("code", 'eval "$(egressguard env)"'), " and its requests appear here."));
+    if (!link.status.has_log) return noLog();
+    if (Object.keys(filters).length) return empty("No decision matches", "The whole log was searched, rotated files included.");
+    if (link.status.is_run) return empty("No traffic yet", "The command's requests appear here.");
+    return empty("No traffic yet", "Point a shell at the proxy, and its requests appear here:", code(`eval "$(${command("env")})"`));
   },
 });
 
-function drawPause() {
-  const label = feed.paused ? "Paused" : feed.isStill ? "Holding still" : "Live";
-  byId("pause").ariaPressed = feed.paused;
-  redraw(byId("pause"), label, () => [h(label === "Live" ? "i.dot.good" : "i.dot"), label, h("kbd", "p")]);
-}
-
-function togglePause() {
-  feed.paused = !feed.paused;
-  drawPause();
-}
-
 let typing;
-function applySoon() {
+let lastEdited = null;
+
+/** Back undoes all that was typed into one field, and not each letter. */
+function applySoon({ target }) {
   clearTimeout(typing);
-  typing = setTimeout(() => byId("traffic").hidden || location.replace(route("traffic", filters())), TYPING_MS);
+  typing = setTimeout(() => {
+    if (byId("traffic").hidden) return;
+    const next = here(Object.fromEntries(fields.map((field) => [field.name, read(field)])));
+    if (next !== location.hash) history[target === lastEdited ? "replaceState" : "pushState"](null, "", next);
+    dispatchEvent(new Event("hashchange"));
+    lastEdited = target.matches("input") ? target : null;
+  }, TYPING_MS);
 }
 
 form.oninput = form.onreset = applySoon;
 form.onsubmit = (event) => event.preventDefault();
-byId("pause").onclick = togglePause;
+byId("window").onchange = (event) => (location.hash = here({ window: event.target.value }));
+for (const button of document.querySelectorAll("[data-export]")) {
+  const format = button.dataset.export;
+  button.onclick = () => getFile("export", { ...filters, format }).then((blob) => save(`decisions.${format}`, blob), tellFailure);
+}
 
 export const traffic = {
+  feed,
   open(parameters) {
-    for (const field of fields) {
-      if (field !== document.activeElement) field.value = parameters.get(field.name) ?? "";
-    }
-    feed.show(filters());
+    lastEdited = null;
+    filters = Object.fromEntries(fields.map(({ name }) => [name, parameters[name]]).filter(([, value]) => value));
+    for (const field of fields) write(field, filters[field.name] ?? "");
+    form.approval.hidden = !filters.approval;
+    byId("window").value = parameters.window;
+    byId("window").value ||= "3600";
+    feed.show(filters);
   },
   async refresh(status) {
-    hasLog = status.has_log;
-    byId("overview").hidden = form.hidden = !hasLog;
-    drawPause();
-    await Promise.all([feed.refresh(), drawOverview()]);
+    byId("overview").hidden = form.hidden = !status.has_log;
+    await Promise.all([feed.refresh(), drawOverview(filters)]);
   },
-  keys: {
-    j: () => moveFocus([...feed.rows.children], 1),
-    k: () => moveFocus([...feed.rows.children], -1),
-    p: togglePause,
-    "/": () => form.q.select(),
-  },
+  keys: { j: () => moveFocus(feed.all(), 1), k: () => moveFocus(feed.all(), -1), p: () => feed.toggle(), "/": () => form.q.select() },
 };

@@ -1,0 +1,101 @@
+"""Adds to a policy's text in place. A load and dump would also rewrap and reindent lines that nobody changed."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from egressguard.analysis.yaml_text import quoted
+from egressguard.policy import PolicyError
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Edit(NamedTuple):
+    path: tuple[str, ...]
+    value: str  # YAML on one line
+    is_item: bool = True  # it goes first in the list at `path`; otherwise it is the value there
+
+
+def edited(source: str, edits: Sequence[Edit]) -> str:
+    """Items of one list keep the order in which they are given. Raises PolicyError."""
+    newline = "\r\n" if "\r\n" in source else "\n"
+    text, expected = source if source.endswith("\n") else source + newline, yaml.load(source, _Loader)
+    for edit in _last_first(edits):
+        start, end, addition = _place(text, yaml.compose(text, _Loader), edit)
+        text = text[:start] + addition.replace("\n", newline) + text[end:]
+        expected = _with(expected, edit)
+        if _loaded(text) != expected:
+            key = ".".join(edit.path)
+            raise PolicyError(f"{key} is written in a way, such as with an anchor, that has to be edited by hand")
+    return text
+
+
+def alone(edits: Sequence[Edit]) -> str:
+    """Only what is added, under its keys."""
+    return edited("name: x\n", edits).partition("\n")[2]
+
+
+def _last_first(edits: Sequence[Edit]) -> list[Edit]:
+    paths = list(dict.fromkeys(edit.path for edit in edits))
+    return [edit for path in paths for edit in reversed(edits) if edit.path == path]
+
+
+def _loaded(text: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError:
+        return None
+
+
+def _with(data: Any, edit: Edit) -> Any:
+    if edit.path:
+        inner = _with((data or {}).get(edit.path[0]), edit._replace(path=edit.path[1:]))
+        return {**(data or {}), edit.path[0]: inner}
+    value = yaml.load(edit.value, _Loader)
+    return [value, *(data or [])] if edit.is_item else value
+
+
+def _place(text: str, node: Any, edit: Edit, key: Any = None, in_flow: bool = False) -> tuple[int, int, str]:
+    """The span of the text to replace, and what goes there. `node` is the value of `key`."""
+    start, end = node.start_mark.index, node.end_mark.index
+    if isinstance(node, yaml.ScalarNode):
+        if in_flow or start < end or not (edit.path or edit.is_item):
+            return start, end, " " * (start == end) + _in_flow(edit)
+        return _below(text, key, _in_block(edit, key.start_mark.column + 2))
+    for name, value in node.value if edit.path else ():
+        if name.value == edit.path[0]:
+            return _place(text, value, edit._replace(path=edit.path[1:]), name, node.flow_style)
+    if node.flow_style:
+        opening = re.compile(r"[\[{]").search(text, start).end()  # type: ignore[union-attr]
+        return opening, opening, _in_flow(edit)[1:-1] + (", " if node.value else "")
+    if key is None:
+        return end, end, _in_block(edit, node.value[0][0].start_mark.column)
+    first_line = re.compile(r"\n( *)[^\s#]").search(text, key.end_mark.index)
+    return _below(text, key, _in_block(edit, len(first_line[1]) if first_line else 0))
+
+
+def _below(text: str, key: Any, lines: str) -> tuple[int, int, str]:
+    next_line = text.index("\n", key.end_mark.index) + 1
+    return next_line, next_line, lines
+
+
+def _in_flow(edit: Edit) -> str:
+    text = f"[{edit.value}]" if edit.is_item else edit.value
+    for name in reversed(edit.path):
+        text = f"{{{_key(name)}: {text}}}"
+    return text
+
+
+def _in_block(edit: Edit, column: int) -> str:
+    lines = [f"{'  ' * depth}{_key(name)}:" for depth, name in enumerate(edit.path)]
+    if edit.is_item:
+        lines.append(f"{'  ' * len(lines)}- {edit.value}")
+    else:
+        lines[-1] += f" {edit.value}"
+    return "".join(f"{' ' * column}{line}\n" for line in lines)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[a-z_]{4,}", name) else quoted(name)

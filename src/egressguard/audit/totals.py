@@ -1,0 +1,78 @@
+"""What one session has done, added up from the log a bounded stretch at a time."""
+
+from collections import Counter, deque
+from typing import Any
+
+from egressguard.audit.completions import Completions, was_forwarded
+from egressguard.audit.display import is_turn
+from egressguard.audit.reader import Record
+from egressguard.audit.search import MAX_PARSED_RECORDS, Filter, search
+from egressguard.audit.tail import Position, Tail
+
+_SEARCHES_PER_CALL = 4
+_MAX_EVENTS = 100
+_MAX_UNFINISHED = 2000
+_EVENTS = ("decision", "session_revoked", "taint_cleared", "run_started", "run_ended")
+_SUMMED = ("bytes_sent", "bytes_received", "input_tokens", "output_tokens", "cache_tokens", "thinking_tokens")
+_COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
+
+
+class Totals:
+    def __init__(self, tail: Tail, session: str) -> None:
+        self._tail, self._completions = tail, Completions(tail)
+        self._wanted = Filter({"session": [session]}, events=_EVENTS)
+        self._newest: Position | None = None
+        self._unread: list[tuple[Position, Position | None]] = []  # stretches, the newest last
+        self._unfinished: deque[Record] = deque(maxlen=_MAX_UNFINISHED)
+        self._counts = Counter(dict.fromkeys(_COUNTS, 0))
+        self.events: list[Record] = []  # oldest first
+        self.latest: Record | None = None  # its newest decision
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._unread
+
+    def read(self) -> dict[str, Any]:
+        """Take in what is new, and reach further back."""
+        if (end := self._tail.end()) and end != self._newest:
+            self._unread.append((end, self._newest))
+            self._newest = end
+        unfinished = list(self._unfinished)
+        self._unfinished.clear()
+        self._add_outcomes(unfinished)
+        for _ in range(_SEARCHES_PER_CALL):
+            if self._unread:
+                before, after = self._unread.pop()
+                page = search(self._tail, self._wanted, MAX_PARSED_RECORDS, before, after)
+                self._unread += [(page.older, after)] if page.older else []
+                self._add(page.decisions)
+        return dict(self._counts)
+
+    def _add(self, newest_first: list[Record]) -> None:
+        decisions = [record for record in newest_first if record["event"] == "decision"]
+        events = [*self.events, *(record for record in newest_first if record["event"] != "decision")]
+        self.events = sorted(events, key=_time)[-_MAX_EVENTS:]
+        self.latest = max(filter(None, [*decisions[:1], self.latest]), key=_time, default=None)
+        for record in decisions:
+            self._counts["decisions"] += 1
+            self._counts["refused"] += record["action"] in ("block", "review")
+            if record.get("source") == "proxy":
+                self._counts["requests"] += not record.get("part_of")
+            else:
+                self._counts["tool_calls"] += record.get("resource") != "(result)"
+        self._add_outcomes(list(filter(was_forwarded, decisions)))
+
+    def _add_outcomes(self, forwarded: list[Record]) -> None:
+        self._completions.attach(forwarded)
+        for record in forwarded:
+            if completed := record["completed"]:
+                self._counts["turns"] += is_turn(completed)
+                # The bytes of a message are also those of its connection.
+                for name in _SUMMED[2:] if record.get("part_of") else _SUMMED:
+                    self._counts[name] += value if isinstance(value := completed.get(name), int) else 0
+            else:
+                self._unfinished.append(record)
+
+
+def _time(record: Record) -> str:
+    return str(record.get("ts"))

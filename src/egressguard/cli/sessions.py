@@ -1,0 +1,56 @@
+"""`egressguard sessions`."""
+
+import json
+from contextlib import closing
+from typing import Annotated, Any
+
+from typer import Argument, Typer
+
+from egressguard.audit.display import printable
+from egressguard.audit.tail import Tail
+from egressguard.audit.totals import Totals
+from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator
+from egressguard.cli.suggest import PolicyFile, policy_file
+from egressguard.core.errors import UsageError
+from egressguard.policy import Policy
+from egressguard.sessions.standing import standing
+from egressguard.sessions.taints import Taints
+
+sessions = Typer(help="Show a session's totals, or clear its taint.", add_completion=False, rich_markup_mode=None)
+
+_Name = Annotated[str, Argument(metavar="NAME", help="The session's name, or its client's address if it has none.")]
+
+
+@sessions.command()
+def show(
+    name: _Name, policy: PolicyFile = None, as_json: AsJson = False, state_dir: StateDir = None, store: StoreUrl = None
+) -> None:
+    """Show whether a session is revoked or tainted, and its totals against the policy's limits."""
+    state = State(state_dir, store=store)
+    file, totals = policy_file(state, policy), Totals(Tail(state.log), name)
+    totals.read()
+    while not totals.is_whole:
+        totals.read()
+    with closing(state.open_store()) as shared:
+        report = standing(name, shared, totals, Policy.from_file(file) if file else None)
+    print(json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _described(report))))
+
+
+@sessions.command("clear-taint")
+def clear_taint(name: _Name, state_dir: StateDir = None, keys_dir: KeysDir = None, store: StoreUrl = None) -> None:
+    """Let a session that has read injection text act again without review."""
+    state = State(state_dir, keys_dir, store)
+    with closing(state.open_store()) as shared, closing(state.open_audit_log()) as audit:
+        if not Taints(shared, audit).clear(name, operator()):
+            raise UsageError(f"the session {name!r} is not tainted")
+    print(f"cleared the taint of {printable(name)}")
+
+
+def _described(report: dict[str, Any]) -> list[str]:
+    marks = [report["revoked"] and "revoked", report["tainted_by"] and f"tainted by decision {report['tainted_by']}"]
+    known = f"{report['identity']} at {report['client']}" if report["identity"] else "no record in the log"
+    return [
+        f"{report['session']}: {', '.join(filter(None, [known, *marks]))}",
+        *(f"  {name.replace('_', ' '):<18}{count:,}" for name, count in report["totals"].items()),
+        *(f"  {item['name']:<18}{item['used']:,} of {item['limit']:,}" for item in report["limits"]),
+    ]

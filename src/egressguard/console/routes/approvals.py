@@ -1,0 +1,101 @@
+"""Listing, answering and withdrawing approvals."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal
+
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from egressguard.audit.search import requests_under
+from egressguard.audit.writer import AuditError
+from egressguard.console.routes.web import Body, Json, actor, body_of, flag, refuse_unknown
+from egressguard.console.sources import Sources
+from egressguard.core.errors import UsageError
+from egressguard.sessions.approval import listed
+from egressguard.sessions.approvals import Approvals
+from egressguard.state.store import StoreError
+
+MAX_GRANT_SECONDS = 7 * 24 * 3600
+MAX_DENIED_AT_ONCE = 100
+
+
+class _Answer(Body):
+    approve: bool
+    scope: Literal["once", "session"] | Annotated[int, Field(ge=1, le=MAX_GRANT_SECONDS)] = "once"
+
+
+class _Selection(Body):
+    ids: Annotated[list[str], Field(min_length=1, max_length=MAX_DENIED_AT_ONCE)]
+
+
+class ApprovalRoutes:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self.routes = [
+            Route("/approvals", self.list_all),
+            Route("/approvals/deny", self.deny, methods=["POST"]),
+            Route("/approvals/{id}", self.show),
+            Route("/approvals/{id}", self.answer, methods=["POST"]),
+            Route("/approvals/{id}/withdraw", self.withdraw, methods=["POST"]),
+        ]
+
+    def list_all(self, request: Request) -> Response:
+        refuse_unknown(request, "answered", "session")
+        queue, session = Approvals(self._sources.store, None), request.query_params.get("session") or None
+        found = [item.to_dict() for item in queue.answered()] if flag(request, "answered") else listed(queue.pending())
+        return Json({"approvals": [item for item in found if session in (None, item["session"] or item["client"])]})
+
+    def show(self, request: Request) -> Response:
+        with _failing_as(404):
+            approval = Approvals(self._sources.store, None).find(request.path_params["id"])
+        tail = self._sources.tail
+        requests = requests_under(tail, [approval.id, *approval.covered], approval.created) if tail else []
+        return Json({**approval.to_dict(), "requests": requests})
+
+    async def answer(self, request: Request) -> Response:
+        scopes = f'"once", "session" or 1 to {MAX_GRANT_SECONDS} seconds'
+        answer = await body_of(request, _Answer, f"approve (true or false) and optionally scope ({scopes})")
+
+        def give() -> Response:
+            with _failing_as(409):
+                id = request.path_params["id"]
+                return Json(self._recording().answer(id, answer.approve, answer.scope, actor(request)).to_dict())
+
+        return await run_in_threadpool(give)
+
+    async def deny(self, request: Request) -> Response:
+        selection = await body_of(request, _Selection, f"ids, a list of 1 to {MAX_DENIED_AT_ONCE} approvals")
+
+        def deny_each() -> Response:
+            denied, missed = [], {}
+            for id in dict.fromkeys(selection.ids):
+                try:
+                    with _failing_as(409):
+                        denied.append(self._recording().answer(id, False, by=actor(request)).to_dict())
+                except HTTPException as error:
+                    missed[id] = error.detail
+            return Json({"denied": denied, "missed": missed})
+
+        return await run_in_threadpool(deny_each)
+
+    def withdraw(self, request: Request) -> Response:
+        with _failing_as(409):
+            return Json(self._recording().withdraw(request.path_params["id"], actor(request)).to_dict())
+
+    def _recording(self) -> Approvals:
+        return Approvals(self._sources.store, self._sources.audit)
+
+
+@contextmanager
+def _failing_as(status: int) -> Iterator[None]:
+    try:
+        yield
+    except (StoreError, AuditError):
+        raise
+    except UsageError as error:
+        raise HTTPException(status, str(error)) from None

@@ -1,0 +1,70 @@
+"""A session's standing, stopping it, and clearing its taint. A name may be `..`, so it is never part of a path."""
+
+import threading
+import time
+from functools import lru_cache, partial
+from typing import Annotated
+
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from egressguard.audit.totals import Totals
+from egressguard.console.routes.web import Body, Json, actor, body_of, refuse_unknown
+from egressguard.console.sources import Sources
+from egressguard.core.errors import UsageError
+from egressguard.sessions.standing import standing
+from egressguard.sessions.taints import Taints
+from egressguard.sessions.tokens import MAX_LABEL_LENGTH
+from egressguard.state.store import REVOCATION_CACHE_SECONDS
+
+_WATCHED_SESSIONS = 16
+_EXPECTED = f"session, a name of 1 to {MAX_LABEL_LENGTH} characters"
+
+
+class _Named(Body):
+    session: Annotated[str, Field(min_length=1, max_length=MAX_LABEL_LENGTH)]
+
+
+class SessionRoutes:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._totals = lru_cache(_WATCHED_SESSIONS)(partial(Totals, sources.tail)) if sources.tail else None
+        self._lock = threading.Lock()
+        self.routes = [
+            Route("/sessions", self.show),
+            Route("/sessions/revoke", self.revoke, methods=["POST"]),
+            Route("/sessions/clear-taint", self.clear_taint, methods=["POST"]),
+        ]
+
+    def show(self, request: Request) -> Response:
+        refuse_unknown(request, "session")
+        if not (name := request.query_params.get("session")):
+            raise UsageError("give the parameter session; the summary lists the recent ones")
+        with self._lock:
+            totals = self._totals(name) if self._totals else None
+            return Json(standing(name, self._sources.store, totals, self._sources.policy()))
+
+    async def revoke(self, request: Request) -> Response:
+        name = (await body_of(request, _Named, _EXPECTED)).session
+
+        def stop() -> Response:
+            self._sources.store.revoke(name)  # first, because a log that is full must not keep a session alive
+            self._sources.audit.event("session_revoked", session=name, by=actor(request))
+            time.sleep(REVOCATION_CACHE_SECONDS)  # so that it holds for every worker once we have answered
+            return Json({"session": name, "revoked": True})
+
+        return await run_in_threadpool(stop)
+
+    async def clear_taint(self, request: Request) -> Response:
+        name = (await body_of(request, _Named, _EXPECTED)).session
+
+        def clear() -> Response:
+            if not Taints(self._sources.store, self._sources.audit).clear(name, actor(request)):
+                raise HTTPException(409, "that session is not tainted")
+            return Json({"session": name, "tainted_by": None})
+
+        return await run_in_threadpool(clear)

@@ -1,0 +1,70 @@
+// One approval in words: what it asks, where it stands, and what became of the request.
+
+import { now, post } from "./api.js";
+import { ending, findingList, isRefused, toolCallBehind, whoAsks } from "./decision.js";
+import { code, facts, h, route, tellFailure } from "./dom.js";
+import { clock, duration, personName, plural, scopeName, shortened, toolName } from "./format.js";
+
+export const isHeld = (approval) => approval.held_until > now();
+export const whoOf = (approval) => approval.session ?? approval.client;
+export const verdict = ({ state, scope }) => (state === "denied" ? "Denied" : `Approved ${scopeName(scope)}`);
+
+/** The method and the path, since the requests in a queue often share their host. */
+export function inBrief({ tool, resource }) {
+  const path = tool.startsWith("http.") ? resource.replace(/^\w+:\/\/[^/]*/, "") : resource;
+  return [h("b", shortened(toolName(tool))), " ", code(shortened(path))];
+}
+
+export function force({ in_force: inForce, ended, expires, withdrawn_by: by }) {
+  if (inForce) return `${duration(expires - now())} left`;
+  return ended === "withdrawn" ? `withdrawn by ${personName(by)}` : ended;
+}
+
+export function withdrawButton({ id }) {
+  const onclick = ({ currentTarget: button }) => post(`approvals/${id}/withdraw`).then(() => (button.disabled = true), tellFailure);
+  return h("button.acts", { onclick }, "Withdraw");
+}
+
+function fate({ id, state, scope, ended, under, requests, tool }) {
+  const passed = requests.filter((record) => !isRefused(record));
+  const link = (text) => h("a", { href: route("traffic", { approval: id }) }, text);
+  if (state === "denied") return "The request was not sent.";
+  if (passed.length && !tool.startsWith("http.")) return [link("The call was let through"), "."];
+  if (passed.length) return [link(scope === "once" || under ? "The request was sent" : "Requests were sent under it"), `; the latest: ${ending(passed[0])}.`];
+  if (ended === "used") return "The agent has used the approval. This proxy's log has no record of the request being sent.";
+  return `This proxy's log has no request that was sent under it.${ended ? "" : " One that waits, or a retry, passes."}`;
+}
+
+export function outcome(approval) {
+  const { by, answered, under, covered, requests } = approval;
+  return h(
+    "div.outcome-card",
+    h("div.bar", h("p", h("b", verdict(approval)), ` by ${personName(by)}`, answered && ` at ${clock(answered)}`), approval.in_force && withdrawButton(approval)),
+    under && h("p", "It was not answered by itself, but by ", h("a", { href: route("approvals", { id: under }) }, "a longer approval of another request"), "."),
+    covered.length > 0 && h("p", `It also answered ${plural(covered.length, "other waiting request")}.`),
+    requests && h("p", fate(approval)),
+  );
+}
+
+function marked(evidence) {
+  return evidence.split(/(\[REDACTED:[\w.:-]+\])/).map((part, index) => (index % 2 ? h("mark", part) : part));
+}
+
+/** Anyone can claim a label, so without a token an approval goes to the client's address. */
+function reach({ identity, client }) {
+  const who = identity === "token" ? "this session" : h("b", `any session at ${client} that has no token`);
+  return h("p.reach.muted", "Approving for the session or for a time also lets through later requests from ", who, ", if they go to this destination and are held for the same reasons.");
+}
+
+export function inFull(approval) {
+  return [
+    h("h2", "To ", code(approval.destination || approval.tool)),
+    h("p.subject", h("b", toolName(approval.tool)), " ", code(approval.resource)),
+    h("h3", "Why it was held"),
+    approval.findings.length ? findingList(approval.findings) : h("p", approval.reason),
+    h("h3", "Who asks"),
+    facts({ ...whoAsks(approval), "Tool call": toolCallBehind(approval), Asked: clock(approval.created), Approval: code(approval.id) }),
+    reach(approval),
+    approval.evidence && [h("h3", "Evidence, with secrets masked"), h("pre.evidence", { tabIndex: 0 }, marked(approval.evidence))],
+  ];
+}

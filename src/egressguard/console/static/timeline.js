@@ -1,0 +1,45 @@
+// A session's story, oldest first: each model turn, the tool calls in it, and the requests that they caused.
+
+import { heldRow } from "./decision.js";
+import { code, h } from "./dom.js";
+import { rowOf } from "./feed.js";
+import { clock, personName, shortened } from "./format.js";
+
+const MAX_DEPTH = 6; // an agent's labels could chain requests without end
+const EVENTS = {
+  session_revoked: ({ by }) => `Stopped by ${personName(by)}`,
+  taint_cleared: ({ by }) => `Taint cleared by ${personName(by)}`,
+  run_started: ({ command }) => ["Started ", code(shortened([command].flat().join(" ")))],
+  run_ended: ({ status }) => `Ended with status ${status}`,
+};
+
+const drawn = ({ line, caused }) => [line, caused.length > 0 && h("div.caused", { role: "group" }, caused.map(drawn))];
+
+/** `others` are the session's events, and its approvals that are being held. */
+export function timeline(newestFirst, others) {
+  const top = { caused: [], depth: 0 };
+  const steps = new Map();
+
+  function add(parent, line, id) {
+    const holder = parent?.depth <= MAX_DEPTH ? parent : top;
+    const step = { line, caused: [], depth: holder.depth + 1 };
+    holder.caused.push(step);
+    if (id && !steps.has(id)) steps.set(id, step);
+    return step;
+  }
+
+  function parentOf({ part_of: whole, tool_call: call }, id) {
+    if (whole || !call || call === id) return steps.get(whole);
+    return steps.get(call) ?? add(top, h("p.aside.muted", "Tool call ", code(shortened(call)), ", which has no record among these"), call);
+  }
+
+  const events = others.filter((other) => other.event);
+  const addEvent = (event) => add(top, h("p.aside", h("span.when", clock(event.ts)), " ", EVENTS[event.event](event)));
+  for (const record of newestFirst.toReversed()) {
+    while (events[0]?.ts < record.ts) addEvent(events.shift());
+    add(parentOf(record, record.id), rowOf(record), record.id);
+  }
+  events.forEach(addEvent);
+  for (const approval of others.filter((other) => !other.event)) add(parentOf(approval, approval.decision), heldRow(approval));
+  return top.caused.map((step) => h("div.step", drawn(step)));
+}

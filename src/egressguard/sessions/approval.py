@@ -1,0 +1,73 @@
+"""One request for a person's answer, and what became of it."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+Scope = Literal["once", "session"] | int  # or a number of seconds
+
+_INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled", "holder")
+
+
+@dataclass(frozen=True)
+class Approval:
+    id: str
+    state: str  # pending, approved or denied; and to a caller that waits for it, used or expired
+    scope: Scope | None
+    created: float
+    expires: float
+    held_until: float
+    decision: str
+    session: str | None
+    agent: str | None
+    client: str
+    identity: str
+    tool_call: str | None
+    tool: str
+    resource: str
+    destination: str
+    rule: str | None
+    reason: str
+    findings: list[dict[str, str]]
+    evidence: str
+    owner: str
+    subject: str  # a digest of this very call, which is all that "once" covers
+    grant: str  # a digest of the session, the destination and the findings, which a longer scope covers
+    session_ends: float | None
+    answering: bool = False
+    polled: float = 0  # when a held call last asked for the answer
+    holder: str = ""  # the worker that holds the call, and vouches for all of its holds at once in place of polling
+    by: str | None = None
+    answered: float | None = None
+    covered: list[str] = field(default_factory=list)  # the other waiting approvals that this answer settled
+    under: str | None = None  # the longer approval that settled this one
+    ended: str | None = None  # why the answer is no longer in force: used, expired, withdrawn or covered
+    withdrawn_by: str | None = None
+
+    @classmethod
+    def read(cls, document: str) -> Self:
+        return cls(**json.loads(document))
+
+    @property
+    def document(self) -> str:
+        return json.dumps(vars(self))
+
+    @property
+    def is_in_force(self) -> bool:
+        return self.state in ("approved", "denied") and not self.ended
+
+    @property
+    def is_standing(self) -> bool:
+        return self.state == "approved" and self.scope != "once"
+
+    def to_dict(self) -> dict[str, Any]:
+        shown = {name: value for name, value in vars(self).items() if name not in _INTERNAL}
+        return {**shown, "in_force": self.is_in_force, "group": self.grant[:16]}
+
+
+def listed(pending: Sequence[Approval]) -> list[dict[str, Any]]:
+    """Each with the number of the others that approving it for longer than once would also let through."""
+    sizes = Counter(item.grant for item in pending)
+    return [{**item.to_dict(), "also_covers": sizes[item.grant] - 1} for item in pending]

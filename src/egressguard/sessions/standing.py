@@ -1,0 +1,43 @@
+"""Where a session stands: whether it is stopped or tainted, and what it has used of its limits."""
+
+from typing import Any
+
+from egressguard.audit.totals import Totals
+from egressguard.policy import Policy
+from egressguard.sessions.ledger import EXECUTIONS, TOKENS, TOOL_CALLS, Ledger
+from egressguard.sessions.taints import Taints
+from egressguard.state.store import Store
+
+
+def standing(session: str, store: Store, totals: Totals | None, policy: Policy | None) -> dict[str, Any]:
+    counts = totals.read() if totals else None
+    latest = (totals and totals.latest) or {}
+    has_token = latest.get("identity") == "token"
+    key = f"session:{session}" if has_token else f"address:{latest.get('client')}"
+    return {
+        "session": session,
+        "revoked": store.is_revoked(session),
+        "tainted_by": Taints(store).causes([session]).get(session),
+        "identity": latest.get("identity"),
+        "is_address": bool(latest) and not latest.get("session"),
+        "agent": latest.get("agent"),
+        "client": latest.get("client"),
+        "totals": counts,
+        "is_whole": totals is None or totals.is_whole,
+        "limits": _limits(key, store, policy) if policy and latest else [],
+        "events": totals.events if totals else [],
+    }
+
+
+def _limits(key: str, store: Store, policy: Policy) -> list[dict[str, Any]]:
+    """The store's own counts, since those decide, and a caller with no token shares them with its address."""
+    requests, upload_bytes = store.usage(key)
+    ledger = Ledger(store, key)
+    pairs = {
+        "max_tokens": (ledger.used(TOKENS), policy.limits.max_tokens),
+        "max_tool_calls": (ledger.used(TOOL_CALLS), policy.max_tool_calls),
+        "max_executions": (ledger.used(EXECUTIONS), policy.max_executions),
+        "max_requests": (requests, policy.limits.max_requests),
+        "max_upload_bytes": (upload_bytes, policy.limits.max_upload_bytes),
+    }
+    return [{"name": name, "used": used, "limit": limit} for name, (used, limit) in pairs.items() if limit is not None]
