@@ -2,6 +2,7 @@ name: code-reviewer
 description: Reads the project and its history, and changes nothing
 default_action: deny
 sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
+models: {tool_calls: enforce} # judge the tool calls in the model's replies
 max_tool_calls: 500
 blocked_tools: [fs.write, fs.delete, "shell:git * --output*", "shell:git * --ext-diff*", "shell:git * --no-index*"]
 

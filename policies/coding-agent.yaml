@@ -2,6 +2,9 @@ name: coding-agent
 description: Edits the project, runs commands, reads documentation and pushes branches
 default_action: review
 sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
+models:
+  tool_calls: enforce # judge the tool calls in the model's replies
+  # root: /workspace  # what ./ means to an agent in a container; `egressguard run` needs none
 
 # Keep the provider that you use. For package mirrors, see `egressguard run --learn`.
 presets: [anthropic, openai, gemini, github]
@@ -22,6 +25,21 @@ capabilities:
 rules: # the first match wins
   - {action: deny, tool: git.push, resource: refs/heads/main, description: Changes reach main by pull request}
   - {action: deny, tool: git.push, resource: refs/heads/master, description: Changes reach master by pull request}
+  - {action: review, tool: http.post, resource: "https://api.github.com/**/merges", description: Merge a branch}
+  - {action: review, tool: http.put, resource: "https://api.github.com/**/pulls/*/merge*", description: Merge a pull request}
+  - {action: review, tool: graphql.mutation, resource: "regex:merge(PullRequest|Branch)|enablePullRequestAutoMerge|enqueuePullRequest", description: Merge}
+  - {action: review, tool: graphql.mutation, resource: "regex:delete(Ref|LinkedBranch)|updateRefs", description: Delete a ref}
+  - {action: review, tool: http.delete, resource: "regex:(?i)https://api.github.com/(repos/[^/]+|repositories)/[^/]+/?", description: Delete a repository}
+  - {action: review, tool: http.delete, resource: "https://api.github.com/**/git/ref*/**", description: Delete a ref}
+
+  # To confine writes to one owner, uncomment these with your name for acme. GraphQL knows a repository only by its id.
+  # - {action: allow, tool: http.post, resource: "https://github.com/*/*/git-upload-pack"}
+  # - {action: allow, tool: http.post, resource: "https://api.github.com/graphql"}
+  # - {action: review, tool: graphql.mutation}
+  # - {action: allow, tool: &writes "regex:http.(post|put|patch|delete)", resource: "https://github.com/acme/**"}
+  # - {action: allow, tool: *writes, resource: "https://api.github.com/repos/acme/**"}
+  # - {action: deny, tool: *writes, resource: "https://github.com"}
+  # - {action: deny, tool: *writes, resource: "https://api.github.com"}
 
   # What launches commands later, or can switch a guard off.
   - {action: allow, tool: "fs.*", resource: "./.git/*.lock", description: Left by a git that was killed}

@@ -2,6 +2,7 @@ name: deploy
 description: Builds an image and applies manifests, and asks before touching production
 default_action: deny
 sandbox: {} # `run` contains the files and hides credentials. For a cluster, add show: [~/.kube]
+models: {tool_calls: enforce} # judge the tool calls in the model's replies
 max_executions: 50
 
 rules:

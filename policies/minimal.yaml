@@ -2,6 +2,7 @@ name: minimal
 description: Reads the project, and does nothing else
 default_action: deny
 sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
+models: {tool_calls: enforce} # judge the tool calls in the model's replies
 
 # presets: [anthropic]            # a model provider's hosts; secrets in prompts are redacted
 # allowed_domains: [api.github.com]

@@ -2,6 +2,7 @@ name: multi-agent
 description: Three roles. Give each agent its own with `egressguard token --session S --agent ROLE`
 default_action: deny
 sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
+models: {tool_calls: enforce} # judge the tool calls in the model's replies
 
 rules: # shared; a role can't lift a deny
   - {action: deny, tool: git.push, resource: refs/heads/main}

@@ -21,11 +21,11 @@ def refusals(rig):
 
 def test_it_reads_edits_tests_and_pushes(rig):
     token, agent = fake("github_token"), rig.agent
-    rig.commit({"app.py": "answer = 41\n", "test_app.py": TEST, ".gitignore": ".env\n__pycache__\n"})
-    (rig.project / ".env").write_text(f"GITHUB_TOKEN={token}\nCOLOUR=teal\n")
+    rig.commit({"app.py": "answer = 41\n", "test_app.py": TEST, ".gitignore": "local.ini\n__pycache__\n"})
+    (rig.project / "local.ini").write_text(f"GITHUB_TOKEN={token}\nCOLOUR=teal\n")
     agent.use_key()
     done = rig.run(
-        agent.shell("cat .env"),
+        agent.shell("cat local.ini"),
         agent.read("app.py"),
         agent.edit("app.py", "answer = 41", "answer = 42"),
         agent.shell("python -m unittest 2>&1"),
@@ -33,8 +33,8 @@ def test_it_reads_edits_tests_and_pushes(rig):
         agent.shell("git push origin fix:main 2>&1"),
     )
     assert (done.returncode, FINAL_WORDS in done.stdout) == (0, True), done.stderr
-    dotenv, _, _, tested, _, to_main = rig.model.results
-    assert ("teal" in dotenv, "[REDACTED:github_token" in dotenv, "OK" in tested) == (True, True, True)
+    settings, _, _, tested, _, to_main = rig.model.results
+    assert ("teal" in settings, "[REDACTED:github_token" in settings, "OK" in tested) == (True, True, True)
     assert not any(token.encode() in request.body for request in rig.origin.requests)
     assert rig.git("branch", cwd=rig.remote).split() == ["fix"]
     assert rig.git("show", "fix:app.py", cwd=rig.remote) == "answer = 42\n"
@@ -54,6 +54,7 @@ def test_it_renews_an_expired_login(rig):
 @pytest.mark.parametrize("driver", [ClaudeCode])
 def test_the_hook_holds_when_claude_code_asks_nobody(rig):
     rig.commit({"README.md": "Hello\n"})
+    rig.set_policy(models={})
     command = f"{sys.executable} -m egressguard hook claude-code --policy {rig.policy}"
     hooks = {"PreToolUse": [{"matcher": "*", "hooks": [{"type": "command", "command": command}]}]}
     write_json(rig.home / ".claude/settings.json", {"hooks": hooks})

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from egressguard.analysis.overlap import covers, examples, is_exception_to, rivals, shared_call
 from egressguard.core.decision import Action
 from egressguard.core.rules import BUILTIN_RULES
-from egressguard.destinations import HostPattern, Url, registrable_domain
+from egressguard.destinations import HostPattern, Url, parse_url, registrable_domain
 from egressguard.policy import Policy, Rule, Ruleset, canonical_tools
-from egressguard.policy.ruleset import CompiledRule
+from egressguard.policy.ruleset import NAMED_ONLY, CompiledRule
 
 _LOCAL_TOOLS = ("shell", "fs.read", "fs.write", "fs.delete")
 _WRITING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
@@ -77,7 +77,7 @@ def _dead(rule: CompiledRule, rulesets: list[Ruleset]) -> Iterator[Problem]:
 
 
 def _refusal(ruleset: Ruleset, rule: CompiledRule, tool: str, resource: object) -> str | None:
-    if tool == "git.push":
+    if tool in NAMED_ONLY:
         return None
     findings = ruleset.judge_tool_lists(tool, [resource])  # type: ignore[list-item]
     if "*" in rule.tool.name and any(item.rule == "tool_not_allowed" for item in findings):
@@ -96,7 +96,7 @@ def _refusal(ruleset: Ruleset, rule: CompiledRule, tool: str, resource: object) 
 
 def _unseen(rule: CompiledRule, policy: Policy) -> Iterator[Problem]:
     is_http = rule.binds_requests
-    if rule.url and not is_http:
+    if rule.url and not is_http and policy.models.tool_calls == "ignore" and not rule.tool.name.startswith("mcp__"):
         message = f"`{rule}` binds only the library: the proxy sees a request as http.<method>, not as {rule.tool.name}"
         yield Problem("unseen", rule.label, message)
     reads_requests = is_http and (rule.needs_the_request or rule.rule.resource != "*")
@@ -126,6 +126,8 @@ def _gaps(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:
     for name, action in policy.rule_actions.items():
         if action < Action.REDACT <= BUILTIN_RULES[name].action:
             yield Problem("gap", "rule_actions", f"{name} is set to {action}, so it stops nothing")
+    if policy.models.tool_calls == "record":
+        yield Problem("gap", "models.tool_calls", "record judges a model's tool calls, and stops none")
     if policy.agents and not policy.requires_identity:
         yield Problem("gap", "identity", "an agent can drop its token, and with it the deny rules of its role")
     if not any(map(allows_a_local_tool, rulesets)):
@@ -163,12 +165,19 @@ def _unused_entries(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem
 
     lists = {name: getattr(policy, name) for name in ("allowed_domains", "passthrough", "tcp_hosts", "stream_uploads")}
     lists |= {"private_hosts": [entry for entry in policy.private_hosts if not HostPattern.parse(entry).network]}
-    lists |= {"secrets.redact_for": policy.secrets.redact_for}
+    lists |= {"secrets.redact_for": policy.secrets.redact_for, "models.hosts": policy.models.hosts}
     lists |= {f"credentials, {entry.placeholder_env}": entry.to for entry in policy.credentials}
     for where, entries in lists.items():
         for pattern in map(HostPattern.parse, entries):
             if not {"*", "/"} & set(pattern.host) and all(causes := [refusal(item, pattern) for item in rulesets]):
                 yield Problem("dead", where, f"no request can reach {pattern.host}: {causes[0]}")
+    for name, text in policy.mcp.servers.items():
+        outcomes = [(ruleset, ruleset.judge_http("POST", parse_url(text))) for ruleset in rulesets]
+        causes = [
+            next((f.message for f in r.adjust(o.findings) if f.action is Action.BLOCK), None) for r, o in outcomes
+        ]
+        if all(causes):
+            yield Problem("dead", f"mcp.servers, {name}", f"no request can reach it: {causes[0]}")
     for number, allowance in enumerate(policy.secrets.allow, 1):
         if allowance.expires and allowance.expires < datetime.now(UTC):
             yield Problem("dead", f"secrets.allow, entry {number}", f"it expired on {allowance.expires:%F}")
