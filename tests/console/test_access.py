@@ -1,7 +1,9 @@
 """Who gets an answer from the console."""
 
 import socket
+from contextlib import closing
 
+import httpx
 import pytest
 from starlette.responses import Response
 from starlette.testclient import TestClient
@@ -10,10 +12,24 @@ from egressguard.console.access import Access
 from egressguard.console.monitoring import Monitoring
 from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
+from egressguard.sessions.reviewers import issue_reviewer_token, reviewer_key
+from egressguard.state.folder import Keys
+from tests.support.commands import egressguard
 from tests.support.origin import eventually
 from tests.support.proxy import exchange
 
-API = ["status", "policy", "summary", "decisions", f"decisions/{'0' * 16}-0", "approvals", "approvals/1", "unknown"]
+API = [
+    "status",
+    "policy",
+    "summary",
+    "decisions",
+    f"decisions/{'0' * 16}-0",
+    "approvals",
+    "approvals/1",
+    "export",
+    "sessions",
+    "unknown",
+]
 
 
 def test_a_bare_port_means_loopback(console):
@@ -83,3 +99,54 @@ def test_a_bad_address_is_a_usage_error(tmp_path, admin):
 def test_a_port_in_use_is_a_usage_error(console, tmp_path):
     with pytest.raises(UsageError, match="already in use"):
         Monitoring(Settings(tmp_path, admin=console.address.removeprefix("http://")))
+
+
+def test_a_reviewer_is_named_on_record_and_a_read_only_one_changes_nothing(console, hold, session):
+    def bearer(*options):
+        link = egressguard("token", "--state-dir", console.state, "--reviewer", *options).out.strip()
+        address, token = link.split("/#token=")
+        assert address == console.address
+        return {"Authorization": f"Bearer {token}"}
+
+    hold()
+    [approval] = eventually(lambda: console.pending(session))
+    path, watcher = f"approvals/{approval['id']}", bearer("eve", "--read-only")
+    assert console.api.get(path, headers=watcher).json()["state"] == "pending"
+    for action in (path, f"{path}/withdraw", "approvals/deny", "sessions/revoke", "sessions/clear-taint"):
+        assert console.api.post(action, json={"approve": True}, headers=watcher).status_code == 403
+    assert (
+        console.api.post(path, json={"approve": False}, headers=bearer("ann")).json()["by"].startswith("reviewer:ann")
+    )
+    with console.client(f"eve:{watcher['Authorization'].split()[1]}") as client, pytest.raises(httpx.ProxyError):
+        client.get("https://origin.test/")
+
+
+def test_neither_an_expired_link_nor_one_made_from_the_admin_token_gets_in(console):
+    keys = Keys.load(console.state / "keys")
+    for token in (issue_reviewer_token(reviewer_key(keys), "ann", -5), issue_reviewer_token(keys.admin, "ann", 60)):
+        assert console.api.get("status", headers={"Authorization": f"Bearer {token}"}).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        [],
+        ["--reviewer", " "],
+        ["--reviewer", "a\nb"],
+        ["--reviewer", "a", "--session", "s"],
+        ["--session", "s", "--read-only"],
+    ],
+)
+def test_a_token_is_for_one_named_person_or_session(tmp_path, options):
+    result = egressguard("token", "--state-dir", tmp_path, *options)
+    assert (result.code, result.out) == (2, "")
+
+
+def test_links_use_the_address_that_people_reach(tmp_path):
+    with closing(Monitoring(Settings(tmp_path, admin="0", admin_url="https://egress.test/ops"))) as monitoring:
+        assert monitoring.link.startswith("https://egress.test/ops/#token=")
+    client = TestClient(Access(Response(), token="t", name="", url="https://egress.test/ops/", loopback=True))
+    assert client.get("http://egress.test/").status_code == 200
+    for url in ("egress.test", "https://a.test/|x>", "javascript://a"):
+        with pytest.raises(UsageError, match="--admin-url"):
+            Monitoring(Settings(tmp_path, admin="0", admin_url=url))

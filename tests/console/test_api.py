@@ -1,8 +1,14 @@
 """The JSON API of a running proxy."""
 
+import json
+from contextlib import closing
+
 import pytest
 
+from egressguard.sessions.taints import Taints
+from egressguard.state.stores import open_store
 from tests.console.rig import HOLD_DELETES
+from tests.support.commands import egressguard
 from tests.support.origin import eventually
 from tests.support.proxy import exchange
 from tests.support.tokens import fake
@@ -72,6 +78,10 @@ def test_decisions_are_filtered_and_paged(console, origin, session):
     assert paths() == ["three", "two", "one"]
     assert paths(action="block,review") == paths(host="OTHER.test") == paths(rule="egress_not_allowed") == ["three"]
     assert paths(q="/TWO") == ["two"]
+    assert paths(since="2001-01-01", until="2999-01-01T00:00+02:00", source="proxy") == paths()
+    assert paths(until="2001-01-01") == paths(since="2999-01-01") == paths(source="model,mcp") == []
+    exported = console.api.get("export", params={"session": session, "action": "allow"}).text.splitlines()
+    assert [json.loads(line)["resource"][-3:] for line in exported] == ["one", "two"]
     page = console.get("decisions", session=session, limit=2)
     assert (paths(before=page["older"]), paths(after=page["newest"])) == (["one"], [])
     assert console.get(f"decisions/{page['decisions'][1]['cursor']}")["completed"]["status"] == 200
@@ -89,6 +99,12 @@ def test_decisions_are_filtered_and_paged(console, origin, session):
         ("decisions?before=../x", "cursor"),
         ("decisions/x", "cursor"),
         ("summary?window=0", "window"),
+        ("decisions?since=yesterday", "since"),
+        ("decisions?source=hook", "source"),
+        ("export?format=xls", "format"),
+        ("approvals?answered=maybe", "answered"),
+        ("completions?cursors=x", "cursor"),
+        ("sessions", "session"),
     ],
 )
 def test_a_bad_query_names_its_cause(console, query, cause):
@@ -104,7 +120,7 @@ def test_the_suggested_policy_lets_that_request_through_and_no_other(console, se
         id = client.get(url).headers["X-Egressguard-Decision"]
         suggestion = console.get(f"decisions/{id}")["suggestion"]
         assert "allowed_domains" in suggestion["explanation"]
-        assert console.cli("suggest", f"Decision: {id}").stdout == suggestion["diff"]
+        assert egressguard("suggest", f"Decision: {id}", "--state-dir", console.state).out == suggestion["diff"]
         set_policy(suggestion["policy"])
         answers = [client.get(url), client.get(origin.url()), client.post(url), client.get(f"{url}/more")]
     assert [answer.status_code for answer in answers] == [200, 200, 403, 403]
@@ -133,3 +149,25 @@ def test_no_policy_lets_an_agent_reach_the_console(console, set_policy, mode):
     with console.tunnel(port, tls=False) as peer:
         response = exchange(peer, f"GET / HTTP/1.1\r\nHost: origin.test:{port}\r\n\r\n".encode())
         assert response.headers["X-Egressguard-Rule"] == "egress_own_port"
+
+
+def test_revoking_a_label_refuses_that_name_and_no_other(console, origin):
+    assert console.api.post("sessions/revoke", json={"session": ".."}).json()["revoked"]
+    for name, status in (("..", 407), ("another-name", 200)):
+        with console.client(f"{name}:") as client:
+            assert client.get(origin.url()).status_code == status
+    assert console.get("sessions", session="..").items() >= {"revoked": True, "identity": "label"}.items()
+    assert console.records("session_revoked", session="..", by="console:127.0.0.1")
+
+
+def test_the_command_shows_a_session_and_clears_its_taint(console, origin, session):
+    def run(verb):
+        return egressguard("sessions", verb, session, "--state-dir", console.state)
+
+    with closing(open_store(None, console.state)) as store, console.client(f"{session}:") as client:
+        Taints(store).add(session, "0123456789abcdef")
+        client.get(origin.url())
+    assert "label at 127.0.0.1, tainted by decision 0123456789abcdef" in run("show").out
+    assert [run("clear-taint").code for _ in range(2)] == [0, 2]
+    assert console.api.post("sessions/clear-taint", json={"session": session}).status_code == 409
+    assert [event["event"] for event in console.get("sessions", session=session)["events"]] == ["taint_cleared"]

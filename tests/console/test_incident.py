@@ -93,6 +93,7 @@ def test_a_standing_approval_is_announced_found_marked_and_withdrawn(
     assert "withdrawn by reviewer:Zoë" in console.cli("approvals", "list", "--answered", "--session", session).stdout
 
 
+@slow
 def test_a_link_to_an_answered_approval_shows_its_outcome_and_no_live_button(page, console, hold_in_order, session):
     [first], _ = hold_in_order("/answered"), hold_in_order("/someone-elses", name=f"{session}-other")
     id = console.pending(session)[0]["id"]
@@ -128,6 +129,7 @@ def test_a_tab_that_loses_a_race_is_told_what_happened(page, console, hold_in_or
     page.forgive_failed_calls()
 
 
+@slow
 def test_one_sessions_requests_are_denied_at_once(page, console, hold_in_order, session):
     hold_in_order("/kept", name=f"{session}-other")
     held = hold_in_order("/1", "/2", "/3")

@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,6 +9,7 @@ import pytest
 from egressguard.audit.writer import AuditError, AuditLog
 from egressguard.core.decision import decide, finding
 from egressguard.core.errors import UsageError
+from egressguard.sessions.approval import listed
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import MAX_APPROVALS_EACH, TooManyApprovals
@@ -125,3 +127,77 @@ def test_an_answer_s_record_has_no_query_value(approvals, tmp_path):
     call = {"tool": "bash", "resource": command, "destination": f"tool bash: {command}", "evidence": ""}
     approvals.answer(approvals.request(decide([finding("risky_command", "")]), ASKER, **call).id, True)
     assert "s3cret" not in (tmp_path / "audit.jsonl").read_text()
+
+
+def standings(approvals):
+    return [(item.state, item.scope, item.by, item.ended) for item in approvals.answered()]
+
+
+@pytest.mark.parametrize("answer", [(True, "once"), (True, "session"), (True, 600), (False, "once")])
+def test_a_withdrawn_answer_asks_again_and_is_on_record(approvals, tmp_path, answer):
+    id = ask(approvals).id
+    approvals.answer(id, *answer, by="ann")
+    assert approvals.find(id).is_in_force
+    approvals.withdraw(id, "bob")
+    again = ask(approvals)
+    assert (again.state, again.id == id, approvals.pending()[0].id) == ("pending", False, again.id)
+    [past] = approvals.answered()
+    assert (past.by, past.ended, past.withdrawn_by) == ("ann", "withdrawn", "bob")
+    record = json.loads((tmp_path / "audit.jsonl").read_text().splitlines()[-1])
+    assert record.items() >= {"approval": id, "answer": "withdrawn", "by": "bob"}.items()
+    for other in (id, again.id, "é"):
+        with pytest.raises(UsageError, match=r"not in force|no approval"):
+            approvals.withdraw(other)
+    approvals.answer(again.id, True, 600)
+    assert ask(approvals, path="/later").state == "approved"
+
+
+def test_answers_in_force_come_first_and_past_ones_say_how_they_ended(approvals):
+    for host, answer in {"d": (False, "once"), "u": (True, "once"), "e": (True, 1)}.items():
+        approvals.answer(ask(approvals, host=host).id, *answer, by=host)
+    ask(approvals, host="u")
+    expected = [("denied", None, "d", None), ("approved", 1, "e", "expired"), ("approved", "once", "u", "used")]
+    eventually(lambda: standings(approvals) == expected)
+
+
+def test_what_a_longer_approval_covered_is_settled_for_good(approvals, tmp_path):
+    first, second, _ = ask(approvals), ask(approvals, path="/other"), ask(approvals, host="b.example")
+    assert [item["also_covers"] for item in listed(approvals.pending())] == [1, 1, 0]
+    assert approvals.answer(first.id, True, 600, "ann").covered == [second.id]
+    with pytest.raises(UsageError, match="answered already: approved by ann"):
+        approvals.answer(second.id, False)
+    approvals.withdraw(first.id)
+    assert ([item.destination for item in approvals.pending()], approvals.find(second.id).under) == (
+        ["b.example:443"],
+        first.id,
+    )
+    records = [json.loads(line) for line in (tmp_path / "audit.jsonl").read_text().splitlines()]
+    assert [(record["approval"], record.get("under")) for record in records[:2]] == [
+        (first.id, None),
+        (second.id, first.id),
+    ]
+
+
+def test_a_full_log_keeps_a_denial_and_not_an_approval(approvals, store):
+    approved, denied = ask(approvals).id, ask(approvals, host="b.example").id
+    approvals.answer(approved, True, 600)
+    approvals.answer(denied, False)
+    for id in (approved, denied):
+        with pytest.raises(AuditError):
+            Approvals(store, AuditLog("/dev/full")).withdraw(id)
+    assert [ask(approvals, host=host).state for host in ("a.example", "b.example")] == ["pending", "denied"]
+
+
+def test_the_commands_deny_several_list_answers_and_withdraw(approvals, store_url, tmp_path):
+    def run(*words):
+        return egressguard("approvals", *words, "--state-dir", tmp_path, *(["--store", store_url] if store_url else []))
+
+    ids = [ask(approvals, path=f"/{number}").id for number in range(4)]
+    assert "also lets through 3 other waiting" in run("list").out
+    assert run("list", "--session", "another").out == "Nothing waits for review.\n"
+    denied = run("deny", ids[0], "unknown", ids[1])
+    assert (denied.code, denied.out.count("denied"), len(approvals.pending())) == (2, 2, 2)
+    assert f"1 other waiting request(s): {ids[3]}" in run("approve", ids[2], "--for", "1h").out
+    assert re.search(r"approved for 1:00:00 by cli:\S+ at \S+; in force, [01]:", run("list", "--answered").out)
+    assert f"as part of {ids[2]}" in run("show", ids[3]).out
+    assert [run("withdraw", ids[2]).code for _ in range(2)] == [0, 2]

@@ -1,7 +1,7 @@
 """Finds decisions in the log, a bounded stretch at a time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -44,8 +44,18 @@ class Filter:
         lowered = data.lower()
         return all(any(clue in lowered for clue in options) for options in self._clues)
 
-    def select(self, lines: Iterable[bytes]) -> Iterator[Record]:
-        return filter(self.matches, map(parse_record, filter(self.may_be_in, lines)))
+    def outside(self, data: bytes) -> tuple[bool, bool]:
+        """Whether all of these lines are older than the range, and whether all are newer."""
+        times = _TIMES.findall(data) if self.since or self.until else []
+        return (
+            bool(times and self.since and max(times) < self.since.encode()),
+            bool(times and self.until and min(times) > self.until.encode()),
+        )
+
+    def select(self, lines: list[bytes]) -> Iterator[Record]:
+        data = b"".join(lines)
+        likely = filter(self.may_be_in, lines) if self.may_be_in(data) and not any(self.outside(data)) else ()
+        return filter(self.matches, map(parse_record, likely))
 
     @cached_property
     def _spellings(self) -> list[str]:
@@ -86,10 +96,9 @@ def search(
         return page
     searched = parsed = 0
     for block in tail.blocks_backwards(page.newest, after):
-        times = _TIMES.findall(block.data) if wanted.since or wanted.until else []
-        if times and wanted.since and max(times) < wanted.since.encode():
+        is_too_old, is_too_new = wanted.outside(block.data)
+        if is_too_old:
             break
-        is_too_new = times and wanted.until and min(times) > wanted.until.encode()
         for position, line in block.lines_backwards() if not is_too_new and wanted.may_be_in(block.data) else ():
             if not wanted.may_be_in(line):
                 continue

@@ -23,6 +23,7 @@ _NAMED_IDS = [
     for label in (r"(?:decision|\bid)\W{1,4}", r"\[", r"approv(?:al|e)\W{1,4}")
 ]
 _LABEL = re.compile(r"^(?:(?:x-egressguard-)?(?:rule|why|also|session|host): +|egressguard refused )", re.IGNORECASE)
+_ORIGIN = re.compile(r"[a-z]+://[^/]*")
 _METHOD = re.compile(r"(?:http\.)?[A-Za-z]+ +(?=\S+$)|")
 
 
@@ -72,7 +73,9 @@ def spellings(text: str) -> list[str]:
 def searched_text(record: Mapping[str, Any]) -> str:
     listed = record.get("findings")
     findings = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
-    values = [*map(record.get, _SEARCHED_FIELDS), f"{record.get('tool')} {record.get('resource')}", *host_forms(record)]
+    values = [*map(record.get, _SEARCHED_FIELDS), *host_forms(record)]
+    call = f"{record.get('tool')} {record.get('resource')}"
+    values += [call, _ORIGIN.sub("", call, 1)]  # as a list of traffic shows it, and as one of approvals does
     values += [item.get(name) for item in findings for name in ("rule", "kind", "fingerprint", "message", "address")]
     return _folded("\n".join(str(value) for value in values if value))
 

@@ -6,7 +6,7 @@ import { clock, joined, personName, shortened } from "./format.js";
 
 function line(approval) {
   const { id, state, scope, destination, by, answered, in_force: inForce } = approval;
-  const subject = state === "approved" && scope !== "once" ? ["Anything held for the same reasons as ", inBrief(approval)] : inBrief(approval);
+  const subject = state === "approved" && scope !== "once" ? ["Anything held for the same reasons as ", inBrief(approval)] : inBrief(approval, 100);
   return h(
     "li",
     { approval },

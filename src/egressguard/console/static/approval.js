@@ -9,10 +9,10 @@ export const isHeld = (approval) => approval.held_until > now();
 export const whoOf = (approval) => approval.session ?? approval.client;
 export const verdict = ({ state, scope }) => (state === "denied" ? "Denied" : `Approved ${scopeName(scope)}`);
 
-/** The method and the path, since the requests in a queue often share their host. */
-export function inBrief({ tool, resource }) {
+/** The method and the path, since the requests in a queue often share their host and differ at their end. */
+export function inBrief({ tool, resource }, most = 60) {
   const path = tool.startsWith("http.") ? resource.replace(/^\w+:\/\/[^/]*/, "") : resource;
-  return [h("b", shortened(toolName(tool))), " ", code(shortened(path))];
+  return [h("b", shortened(toolName(tool))), " ", code(path.length > most ? `${path.slice(0, most / 2)}…${path.slice(-most / 2)}` : path)];
 }
 
 export function force({ in_force: inForce, ended, expires, withdrawn_by: by }) {

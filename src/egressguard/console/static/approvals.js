@@ -69,7 +69,7 @@ function draw() {
   fill(byId("approval-state"), selected && advice(selected));
   redraw(byId("approval"), [selected?.approval.id, linked, isUnknown], () => (selected ? inFull(selected.approval) : nothingSelected()));
   const [answered, others] = [selected && selected.approval.state !== "pending" && selected.approval, selected && isWaiting(selected) ? alike(selected).length : 0];
-  redraw(byId("outcome"), [answered, others], () => (answered ? outcome(answered) : others > 0 && h("p.also", "For the session or for a time also lets through ", h("b", plural(others, "other waiting request")), ".")));
+  redraw(byId("outcome"), [answered, others], () => (answered ? outcome(answered) : others > 0 && h("p.also", "Approving for the session or for a time also lets through ", h("b", plural(others, "other waiting request")), ".")));
 }
 
 function nothingSelected() {
@@ -141,7 +141,7 @@ async function agreesToOthers(entry, scope, told = []) {
   const others = alike(entry);
   if (scope === "once" || others.every((other) => told.includes(other))) return true;
   const title = `This also lets through ${plural(others.length, "other waiting request")}`;
-  const body = [h("p", `Approving ${scopeName(scope)} covers these too, unread:`), h("ul.changes", others.map((other) => h("li", inBrief(other.approval))))];
+  const body = [h("p", `Approving ${scopeName(scope)} covers these too, unread:`), h("ul.changes", others.map((other) => h("li", inBrief(other.approval, 400))))];
   return (await confirmFirst(title, body, `Approve all ${others.length + 1}`)) && agreesToOthers(entry, scope, others);
 }
 

@@ -38,13 +38,13 @@ export function row(record) {
   const cause = record.would_be ? `would ${record.would_be}: ${record.rule}` : record.action !== "allow" && record.rule;
   const outcome = shortened(joined(ending(record), cause));
   const [name, subject] = isTurn(record) ? ["Model turn", record.completed.model ?? record.resource] : [toolName(record.tool), record.resource];
-  const tags = [approvalTag(record), [record.inferred && "inferred", TAGS[record.source]].filter(Boolean).map((tag) => h("span.tag", tag))];
+  const tags = [approvalTag(record), [record.inferred && "inferred", record.resource === "(result)" ? "result" : TAGS[record.source]].filter(Boolean).map((tag) => h("span.tag", tag))];
   return h(
     "a.row",
     { href: here({ decision: nameOf(record) }), onclick: () => (clicked.record = record), cursor: record.cursor },
     h("span.when", clock(record.ts)),
     h("span.verdict", badge(record.action)),
-    h("span.what", tags, h("b", shortened(name)), " ", code(shortened(subject))),
+    h("span.what", tags, h("b", shortened(name)), " ", code(shortened(subject)), isTurn(record) && h("span.muted", ` at ${shortened(record.host)}`)),
     h("span.who", shortened(record.session ?? record.client)),
     h("span.outcome", { title: outcome }, outcome),
   );

@@ -12,8 +12,8 @@ const dialog = byId("detail");
 let shown = null; // { name, record, isPrivate, isLoaded }
 
 function diffBlock(diff) {
-  const lines = diff.split(/(?<=\n)/).slice(2);
-  return h("pre.suggestion", { copied: diff, tabIndex: 0 }, lines.map((line) => [h(DIFF_LINES[line[0]] ?? "span", line.trimEnd()), "\n"]));
+  const lines = diff.trimEnd().split(/\r?\n/);
+  return h("pre.suggestion", { copied: diff, tabIndex: 0 }, lines.map((line, index) => h(index < 2 ? "span.muted" : (DIFF_LINES[line[0]] ?? "span"), line.replaceAll("\t", " "))));
 }
 
 function change({ explanation, obstacle, diff, policy, reach, checked, changed, changes, may_be_private: mayBePrivate }) {

@@ -39,7 +39,6 @@ export class Feed {
   }
 
   show(filters) {
-    if (JSON.stringify(filters) === JSON.stringify(this.#filters)) return;
     this.#filters = filters;
     this.#search = null;
     this.more.hidden = true;

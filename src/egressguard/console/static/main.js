@@ -36,10 +36,13 @@ function navigate() {
   }
   const [name, parameters] = address();
   sessionStorage.setItem("view", location.hash);
+  const last = view;
+  if (last) last.scrolled = scrollY;
   view = token() ? VIEWS.get(name) : null;
   byId("confirm").close();
   display(token() ? name : "sign-in");
-  view?.open(parameters);
+  if (view !== last) scrollTo(0, view?.scrolled ?? 0);
+  view?.open(parameters, view !== last);
   detail.open(view && parameters.decision);
   poll();
 }

@@ -121,14 +121,15 @@ const rows = () => (session ? feed.all() : [...byId("session-list").querySelecto
 
 export const sessions = {
   feed,
-  open(parameters) {
-    if (parameters.session === session) return;
+  open(parameters, isEntered) {
+    if (parameters.session === session && !isEntered) return;
     session = parameters.session;
     byId("timeline").hidden = !session;
     byId("no-session").hidden = Boolean(session);
     redraw(byId("session-head"), null, () => h("h2", code(session)));
     redraw(byId("session-totals"), null, () => []);
     feed.show({ session });
+    scrollTo(0, 0);
   },
   refresh: (status) => Promise.all([drawList(), session && drawSession(status)]),
   keys: { j: () => moveFocus(rows(), 1), k: () => moveFocus(rows(), -1), p: () => feed.toggle(), "/": () => form.session.select() },

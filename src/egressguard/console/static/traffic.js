@@ -9,7 +9,7 @@ const TYPING_MS = 250;
 const form = byId("filters");
 const fields = [...form.elements].filter((field) => field.name);
 const isTime = (field) => field.type === "datetime-local";
-let filters = {};
+let filters = null;
 
 /** Times are local in the form, and UTC in the address. */
 function read(field) {
@@ -60,12 +60,12 @@ export const traffic = {
   feed,
   open(parameters) {
     lastEdited = null;
-    filters = Object.fromEntries(fields.map(({ name }) => [name, parameters[name]]).filter(([, value]) => value));
+    const wanted = Object.fromEntries(fields.map(({ name }) => [name, parameters[name]]).filter(([, value]) => value));
+    if (JSON.stringify(wanted) !== JSON.stringify(filters)) feed.show((filters = wanted));
     for (const field of fields) write(field, filters[field.name] ?? "");
     form.approval.hidden = !filters.approval;
     byId("window").value = parameters.window;
     byId("window").value ||= "3600";
-    feed.show(filters);
   },
   async refresh(status) {
     byId("overview").hidden = form.hidden = !status.has_log;
