@@ -15,6 +15,7 @@ from egressguard.sandbox import home, machine
 from egressguard.sandbox.capture import is_closed, remote_target
 from egressguard.sandbox.git_settings import is_harmless
 from egressguard.sandbox.names import STAND_INS, StandIns
+from egressguard.traffic.secrets import Secrets
 from tests.sandbox.helpers import write
 from tests.support.commands import egressguard
 
@@ -145,7 +146,9 @@ def test_credentials_are_found_where_a_variable_has_moved_them(tmp_path, monkeyp
         monkeypatch.setenv(variable, str(tmp_path))
         (tmp_path / name).touch()
     for agent, expected in ((None, {"auth.json", "hub", "token"}), ("codex", {"hub", "token"})):
-        assert {path.name for path, _ in home.credentials(agent) if path.parent == tmp_path} == expected
+        assert {
+            path.name for path, _ in home.credentials(agent, tmp_path / "project") if path.parent == tmp_path
+        } == expected
 
 
 def test_only_the_registries_are_left_of_an_npmrc(tmp_path):
@@ -156,18 +159,21 @@ def test_only_the_registries_are_left_of_an_npmrc(tmp_path):
 
 
 HARMLESS = """user.name=A branch.a.b.remote=origin branch.x.merge=refs/heads/x remote.origin.url=git@a.test:b.git
-    remote.o.url=https://a.test/b remote.o.url=ssh://[::1]/b pull.rebase=true commit.gpgsign=true core.fsmonitor=false"""
+    remote.o.url=https://a.test/b remote.o.url=ssh://[::1]/b pull.ff=only commit.gpgsign=true core.fsmonitor=false"""
 PROGRAMS = """core.pager=x core.editor=x core.askpass=x core.gitproxy=x core.worktree=/ core.alternaterefscommand=x
     pager.log=x alias.a=log credential.helper=x diff.external=x diff.a.textconv=x merge.a.driver=x gpg.program=x
     gpg.ssh.defaultkeycommand=x sequence.editor=x remote.o.uploadpack=x remote.o.vcs=x remote.o.url=ext::x
     remote.o.pushurl=odd://x branch.a.remote=ext::x submodule.a.update=!x url.ext::x.insteadof=https init.templatedir=x
     includeif.onbranch:a.path=x gc.recentobjectshook=x hook.a.command=x trailer.a.cmd=x protocol.ext.allow=always
-    branch.a.mergeoptions=-sx pull.twohead=x lfs.customtransfer.a.path=x some.future=x"""
+    branch.a.mergeoptions=-sx pull.twohead=x lfs.customtransfer.a.path=x some.future=x
+    remote.o.url=./a:b remote.o.url=file:///a rebase.instructionformat=x"""
 
 
 def test_a_git_setting_is_harmless_only_if_it_is_known_to_be():
     settings = [*HARMLESS.split(), *PROGRAMS.split()]
-    assert [item for item in settings if is_harmless(tuple(item.split("=")), lambda _: False)] == HARMLESS.split()
+    assert [
+        item for item in settings if is_harmless(tuple(item.split("=")), "origin".__eq__, lambda _: False)
+    ] == HARMLESS.split()
 
 
 @pytest.mark.parametrize(
@@ -192,3 +198,12 @@ def test_run_and_doctor_give_the_remedy_for_refused_namespaces(tmp_path, monkeyp
     result = egressguard("doctor")
     assert (result.code, "RTM_NEWADDR" in result.out, remedy in result.out) == (1, True, True)
     assert remedy in str(machine.NoIsolation(REFUSED))
+
+
+def test_each_file_of_a_protected_folder_is_a_protected_value(tmp_path):
+    write(tmp_path, {"deep/key": "a value to protect", "flag": "1"})
+    policy = Policy(name="test", secrets={"protect_files": [str(tmp_path)]})
+    assert "to protect" not in Secrets.load(policy, bytes(32), strict=True).scanner.mask("x a value to protect x")
+    write(tmp_path, {f"many/{number}": "" for number in range(1000)})
+    with pytest.raises(PolicyError, match="more than 1000 files"):
+        Secrets.load(policy, bytes(32), strict=True)

@@ -62,17 +62,30 @@ def test_only_the_project_and_caches_are_writable_and_credentials_are_hidden(use
 
 
 def test_the_lists_add_to_the_defaults(user):
-    files = ["data/old", "customers/list", ".aws/config", ".aws/credentials"]
+    files = ["data/old", "customers/list", ".aws/config", ".aws/credentials", "vault/deep/key"]
     write(user.home, {name: f"{name}-of-the-user\n" for name in files})
     write(user.work, {"deploy/run": "deploy\n", ".claude/skills/old": ""})
     lists = {"write": ["~/data", "./.claude/skills"], "read_only": ["./deploy"], "hide": ["$HOME/customers"]}
-    user.set_policy(sandbox={**lists, "show": ["~/.aws/config"]})
+    user.set_policy(sandbox={**lists, "show": ["~/.aws/config"]}, secrets={"protect_files": ["~/vault"]})
     attempts = plant("~/data/new", ".claude/skills/new", "deploy/run", "deploy/new", "~/customers/new", "~/.aws/config")
     output = user.shell(each(*attempts, "mv deploy moved", *(f"cat ~/{name}" for name in files)))
     assert output.split() == ["data/old-of-the-user", ".aws/config-of-the-user"]
     planted = [name for name, text in contents(user.work.parent).items() if text and text.endswith("planted\n")]
     assert sorted(planted) == ["home/data/new", "work/.claude/skills/new"]
     assert contents(user.work / "deploy") == {"run": "deploy\n"}
+
+
+@slow
+def test_a_credential_stays_hidden_behind_a_link_and_in_the_project(user):
+    write(user.home, {"disk/hub/token": "a credential", "disk/hub/model": "model\n", "dotfiles/ssh/id": "a credential"})
+    write(user.work, {".netrc": "a credential", ".npmrc": "the project's\n"})
+    (user.home / ".cache").mkdir()
+    (user.home / ".cache/huggingface").symlink_to("../disk/hub")
+    (user.home / ".ssh").symlink_to("dotfiles/ssh")
+    user.set_policy(sandbox={})
+    assert (
+        user.shell(each("grep -Rs credential ~ .", "cat ~/.cache/huggingface/model .npmrc")) == "model\nthe project's\n"
+    )
 
 
 SETTINGS = [
@@ -116,6 +129,7 @@ def test_nothing_can_be_planted_by_a_roundabout_way(user):
         ln -s ~/.gitconfig .mcp.json
         git init -q {deep}; git -C {deep} -c user.name=a -c user.email=a@origin.test commit -q --allow-empty -m a
         git add -f {deep} 2>/dev/null; git -C {deep} config core.fsmonitor planted
+        git init -q --bare node_modules/far; git remote add far node_modules/far; git remote add near ./sub
         git init -q sub; echo planted > sub/.git/hooks/post-checkout
         cp -r .git other; git config --file other/config core.pager planted; echo ../other > .git/commondir
     """
@@ -125,6 +139,8 @@ def test_nothing_can_be_planted_by_a_roundabout_way(user):
     assert not (user.work / "sub/.git/hooks/post-checkout").exists()
     assert "planted" not in git(user.work, "config", "--list") + (user.work / deep / ".git/config").read_text()
     assert (user.home / ".gitconfig").read_text() == ""
+    assert "node_modules" not in (user.work / ".git/config").read_text()
+    assert git(user.work, "config", "--file", ".git/config", "remote.near.url") == "./sub\n"
 
 
 @slow

@@ -15,7 +15,7 @@ from tests.sandbox import clients
 from tests.sandbox.helpers import IDENTITY, commit, free_port, git, write
 from tests.support.origin import Origin, OriginCa, eventually
 from tests.support.programs import needs
-from tests.support.proxy import Proxy, clean_environment
+from tests.support.proxy import EGRESSGUARD, Proxy, clean_environment
 from tests.support.ssh_server import SshServer
 from tests.support.tokens import fake
 
@@ -274,3 +274,26 @@ def test_a_quick_command_that_did_not_wait_for_the_proxy_is_still_recorded(run):
         [*command, sys.executable, "-Sc", attempt], cwd=run.work, env=environment, capture_output=True
     )
     assert (done.returncode, [item["host"] for item in run.decisions()]) == (1, ["other.test"])
+
+
+@slow
+def test_where_another_program_holds_the_kernels_notifications_it_says_so_and_stays_closed(user):
+    """The outer `run` is that program here."""
+    attempt = "import socket; print('ran'); socket.socket(socket.AF_UNIX)"
+    result = user(*EGRESSGUARD, "run", "--state-dir", "/tmp/inner", "--", sys.executable, "-c", attempt)
+    assert (result.stdout, "seccomp notifications are not available" in result.stderr) == ("ran\n", True), result.stderr
+    assert "PermissionError" in result.stderr
+
+
+@slow
+def test_many_captured_connections_at_once_each_reach_their_own_host(run, origin):
+    source = f"""if True:
+        import concurrent.futures, http.client, json
+        def fetch(number):
+            connection = http.client.HTTPSConnection(f"n{{number}}.origin.test", {origin.port})
+            connection.request("GET", f"/n{{number}}")
+            return connection.getresponse().status
+        print(json.dumps(list(concurrent.futures.ThreadPoolExecutor(40).map(fetch, range(120)))))
+    """
+    assert run.python(source, options=["--workers", "2"]) == [200] * 120
+    assert all(request.headers["Host"].startswith(f"{request.path[1:]}.") for request in origin.requests)

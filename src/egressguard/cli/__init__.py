@@ -1,8 +1,11 @@
 """The command line. Only the chosen command's module is imported, which keeps hooks quick."""
 
+import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -23,8 +26,10 @@ COMMANDS = {
     "verify": ("verify", "Check the audit trail's hash chain."),
     "learn": ("learn", "Draft the narrowest policy that allows recorded traffic."),
     "replay": ("replay", "List the recorded decisions that a policy would change."),
+    "suggest": ("suggest", "Show the policy change that would allow a refused call."),
     "token": ("token", "Print a session token, or a reviewer's link to the console."),
     "revoke": ("token", "Stop a session at once."),
+    "sessions": ("sessions", "Show a session's totals, or clear its taint."),
     "approvals": ("approvals", "List, answer and withdraw approvals."),
     "ca": ("ca", "Show and rotate the certificate authority."),
     "hook": ("hook", "Answer an agent's tool hook."),
@@ -61,10 +66,23 @@ def _run(name: str, arguments: list[str]) -> None:
         if name == "hook":  # it runs before every tool call, and does without Typer
             import_module(f"{__name__}.hook").main(arguments)
         else:
-            _load(name).main(arguments, prog_name=f"egressguard {name}")
+            with _importing():
+                command = _load(name)
+            command.main(arguments, prog_name=f"egressguard {name}")
     finally:
         if sys.stdout:
             sys.stdout.flush()
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules live for good, so neither a collection nor the exit need walk through them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _overview() -> str:

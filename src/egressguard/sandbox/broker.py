@@ -58,10 +58,14 @@ class Broker:
         waiting.register(self._notifications, select.POLLIN)
         while waiting.poll()[0][1] & select.POLLIN:
             buffer = bytearray(_NOTIFICATION.size)
-            with suppress(FileNotFoundError):  # the caller was interrupted
+            with suppress(FileNotFoundError, InterruptedError):  # the caller may have been interrupted
                 fcntl.ioctl(self._notifications, _RECEIVE, buffer)
                 id, thread, _, call, _, _, *arguments = _NOTIFICATION.unpack(buffer)
-                self._handle(_Request(id, thread, call, tuple(arguments)))
+                request = _Request(id, thread, call, tuple(arguments))
+                try:
+                    self._handle(request)
+                except Exception:  # such as no thread to spare; without a broker, every later call would hang
+                    self._respond(request, errno.EAGAIN)
 
     def _handle(self, request: _Request) -> None:
         if request.call not in (self._calls.connect, self._calls.listen):

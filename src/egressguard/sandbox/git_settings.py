@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from urllib.parse import unquote
 
 from egressguard.sandbox.git import git
 from egressguard.sandbox.mounts import ROOT
@@ -13,7 +14,7 @@ Setting = tuple[str, str]
 _HARMLESS = re.compile(
     r"""(?:user|author|committer|advice|color|column|pack|index|feature|status|log|grep|rerere|checkout|gui)\..*
     | (?:push|fetch|commit|tag|rebase|stash|worktree|apply|blame|branch|add|am|clean|maintenance)\.
-        (?!template$|.*mergeoptions$|.*remote(?:default)?$).*
+        (?!template$|instructionformat$|.*mergeoptions$|.*remote(?:default)?$).*
     | core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
         |eol|safecrlf|quotepath|whitespace|sparsecheckout(?:cone)?|untrackedcache|abbrev|commentchar|compression
         |longpaths|preloadindex|commitgraph|multipackindex|splitindex|trustctime|excludesfile|sharedrepository)
@@ -29,6 +30,7 @@ _HARMLESS = re.compile(
 _NAMES_A_REMOTE = re.compile(r"(?:remote|submodule)\..+\.(?:push)?url|branch\..+\.(?:push)?remote|remote\.pushdefault")
 # `helper::address`, and a scheme that git doesn't know, each start the program git-remote-NAME.
 _NAMES_A_HELPER = re.compile(r"-|[\w+.-]*::|(?!(?:https?|ssh|git|file)://)[\w+.-]+://")
+_NAMES_A_HOST = re.compile(r"[^/]*:")
 
 
 def read_settings(content: bytes) -> list[Setting] | None:
@@ -41,10 +43,14 @@ def read_settings(content: bytes) -> list[Setting] | None:
     return [(key, value) for key, _, value in (entry.partition("\n") for entry in listing.split("\0")[:-1])]
 
 
-def is_harmless(setting: Setting, is_in_project: Callable[[str], bool]) -> bool:
+def is_harmless(setting: Setting, is_safe_remote: Callable[[str], bool], is_in_project: Callable[[str], bool]) -> bool:
     key, value = setting
     if _NAMES_A_REMOTE.fullmatch(key):
-        return not _NAMES_A_HELPER.match(value)
+        if _NAMES_A_HELPER.match(value):
+            return False
+        # Pushing to a folder runs the hooks that are there.
+        path = "/" + unquote(value[7:]).partition("/")[2] if value.startswith("file://") else value
+        return bool(_NAMES_A_HOST.match(path)) or is_safe_remote(path)
     if key == "core.worktree":  # a submodule has one; elsewhere, a checkout would write over other files
         return is_in_project(value)
     if key == "core.fsmonitor":

@@ -134,15 +134,16 @@ def running_agent(command: Sequence[str]) -> str | None:
     return None
 
 
-def credentials(agent: str | None) -> Iterator[tuple[Path, list[Path] | None]]:
-    """Each credential file or folder on this machine but the agent's own login, with what is public in it."""
+def credentials(agent: str | None, project: Path) -> Iterator[tuple[Path, list[Path] | None]]:
+    """Each credential at home or atop the project, with what is public in it. The agent's own login is left out."""
     homes = {os.path.expanduser("~")}
     with suppress(KeyError):  # ssh goes by the account's home, whatever HOME says
         homes.add(pwd.getpwuid(os.getuid()).pw_dir)
-    for entry in (*map(CredentialFile, _HIDDEN_WHOLE), *CREDENTIAL_FILES):
+    for entry in (*(CredentialFile(path, only_there=True) for path in _HIDDEN_WHOLE), *CREDENTIAL_FILES):
         if entry.agent == agent:
             continue
-        patterns = {glob.escape(home) + entry.path[1:] for home in homes} if entry.path[0] == "~" else {entry.path}
+        tops = homes if entry.only_there else {*homes, str(project)}
+        patterns = {glob.escape(top) + entry.path[1:] for top in tops} if entry.path[0] == "~" else {entry.path}
         for path in [match for pattern in (*patterns, *locate(entry.path)[:-1]) for match in glob.glob(str(pattern))]:
             public = [Path(match) for name in entry.public for match in glob.glob(f"{glob.escape(path)}/{name}")]
             yield Path(path), public if entry.public else None

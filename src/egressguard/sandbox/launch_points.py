@@ -93,6 +93,19 @@ class LaunchPoints:
             self.sites |= linked
             waiting += linked
 
+    def covers(self, repository: Path) -> bool:
+        """Whether no hook can be planted in it unseen. Git tries its name with .git added too."""
+        places = [Path(os.path.realpath(f"{repository}{end}")) for end in ("", ".git")]
+        return all(
+            not self._is_writable(place)
+            or any(
+                len(steps := place.relative_to(root).parts) <= SEARCH_DEPTH
+                and _NOT_SEARCHED.union(NAMES).isdisjoint(steps[:-1] if place.name == ".git" else steps)
+                for root in filter(place.is_relative_to, self._roots)
+            )
+            for place in places
+        )
+
     def find(self) -> Found:
         """The quick part: what is at the sites now. A point need not exist."""
         found = Found()

@@ -36,6 +36,7 @@ class Mounts:
 
     def __init__(self, root: Access) -> None:
         self._layers = {ROOT: Layer(ROOT, root)}
+        self.links: dict[Path, Path] = {}  # symbolic links to make again, where an empty folder has covered them
 
     @property
     def layers(self) -> list[Layer]:
@@ -89,6 +90,9 @@ class Mounts:
             arguments += ["--bind", str(folder), f"{_PINS}{folder}"]
         arguments += ["--tmpfs", _PINS, "--remount-ro", _PINS]
         arguments += [word for layer in layers for word in _mount(layer)]
+        for link, target in self.links.items():
+            if (layer := self.over(link)).path != link and not (self.is_visible(link) or layer.source):
+                arguments += ["--symlink", str(target), str(link)]
         for layer in layers:  # last, since what is shown inside needs a place to be mounted on
             if layer.access is Access.HIDDEN and layer.path.is_dir():
                 arguments += ["--remount-ro", str(layer.path)]

@@ -7,7 +7,7 @@ import hashlib
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from egressguard.sandbox import kernel
 from egressguard.sandbox.git import ABSENT
 from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings, with_keys_reset
+from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.launch_points import NAMES, Found
 
 _MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is kept, so it is set aside but not put back
@@ -41,19 +42,15 @@ class Undone(NamedTuple):
 
 
 class Originals:
-    def __init__(
-        self,
-        found: Found,
-        is_ours_to_watch: Callable[[Path], bool],
-        versions: Mapping[Path, set[str]],
-        top: Path,
-        aside: Path,
-    ) -> None:
-        """`versions` are the contents that git holds for files in the working tree `top`. Each stays acceptable."""
+    def __init__(self, guarding: Guarding, aside: Path) -> None:
+        """What was written is kept in `aside`."""
         self.undone: list[Undone] = []
         self.folders: set[Path] = set()
-        self._is_watched, self._aside, self._top = is_ours_to_watch, aside, top
-        self._versions = {f"/{path.relative_to(top)}": ids for path, ids in versions.items()}
+        found, view = guarding.found, guarding.view
+        self._is_watched, self._is_covered = guarding.is_watched, guarding.launch_points.covers
+        self._aside, self._top = aside, view.repository.top if view.repository else view.project
+        # Each content that git holds for a file stays acceptable.
+        self._versions = {f"/{path.relative_to(self._top)}": ids for path, ids in guarding.versions.items()}
         self._first: dict[Path, Content] = {}
         self._good: dict[Path, Content] = {}  # the last that passed
         self._restless: Counter[Path] = Counter()
@@ -111,7 +108,8 @@ class Originals:
             if finally_ and not is_git_settings:
                 self._undo(path, good, quietly=good is None)
             return
-        known = [item for item in (good, self._first.get(path)) if item]
+        # A setting that passed may have come to mean something else, by way of a link.
+        known = [item for item in (None if is_git_settings else good, self._first.get(path)) if item]
         if any(map(content.means_the_same, known)) or self._is_from_git(path, content):
             self._good[path], self._checked[path] = content, stamp
         elif is_git_settings and is_plain and len(content.data) <= _MAX_BYTES:
@@ -136,10 +134,21 @@ class Originals:
         def is_in_project(value: str) -> bool:
             return Path(os.path.realpath(path.parent / value)).is_relative_to(self._top)
 
+        def is_safe_remote(value: str) -> bool:
+            remote = Path(os.path.expanduser(value))
+            top = next((folder.parent for folder in path.parents if folder.name == ".git"), path.parent)
+            # A submodule's paths start from its own working tree, so only a plain name is judged from here.
+            is_known = top in path.parents[:2] or remote.is_absolute() or remote.name == value
+            return is_known and self._is_covered(top / remote)
+
         def added(settings: list[Setting] | None) -> set[str] | None:
             if settings is None:
                 return None
-            return {item[0] for item in settings if item not in original and not is_harmless(item, is_in_project)}
+            return {
+                item[0]
+                for item in settings
+                if item not in original and not is_harmless(item, is_safe_remote, is_in_project)
+            }
 
         first = self._first.get(path)
         original = (first and read_settings(first.data)) or []

@@ -20,6 +20,7 @@ _PASSED_ON = {
 }
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SI_KERNEL = 0x80
+_PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 def _prctl(option: int, value: int) -> None:
@@ -73,8 +74,9 @@ class Orphans:
 
     def reap(self, spare: Collection[int]) -> None:
         """Collect those that have ended."""
-        for pid in _children() - set(spare):
-            os.waitpid(pid, os.WNOHANG)
+        with suppress(ChildProcessError):
+            while sys.platform == "linux" and (ended := os.waitid(os.P_ALL, 0, _PEEK)) and ended.si_pid not in spare:
+                os.waitpid(ended.si_pid, 0)
 
     def end(self, spare: Collection[int] = ()) -> None:
         while pids := _children() - self._not_ours - set(spare):
@@ -87,6 +89,11 @@ class Orphans:
 
 
 def _children() -> set[int]:
+    try:
+        if sys.platform == "linux":
+            os.waitid(os.P_ALL, 0, _PEEK)  # far quicker than reading /proc
+    except ChildProcessError:
+        return set()
     children, own_pid = set(), os.getpid()
     for status in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError, IndexError):  # it has just ended

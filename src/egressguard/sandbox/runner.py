@@ -1,6 +1,7 @@
 """One `run`: a private proxy, and a command that can reach nothing else."""
 
 import os
+import select
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from egressguard.audit.reader import log_files
+from egressguard.content.secrets.patterns import PatternSet
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.proxy.handover import open_channel
@@ -30,6 +32,7 @@ from egressguard.state.stores import open_store
 from egressguard.traffic.secrets import Secrets
 
 _STORE = "store.sqlite3"
+_HEAD_START_SECONDS = 0.05
 _DRAIN_SECONDS = 1  # the command has ended by then, so nobody waits for an answer
 # These may hold a password, and mean nothing to a client.
 _PROXY_ONLY_VARIABLES = {"EGRESSGUARD_STORE", "EGRESSGUARD_UPSTREAM_PROXY", "EGRESSGUARD_WEBHOOK"}
@@ -66,6 +69,7 @@ class Run:
         token = issue_token(keys.token, self.session, self.role, self.token_seconds)
         port = self._port()
         self._create_log()
+        PatternSet.cache = self.settings.state_dir.resolve() / "patterns"
         processes.hold_signals()
         with ExitStack() as cleanup:
             folder = Path(mkdtemp(prefix="egressguard-run-")).resolve()
@@ -96,12 +100,15 @@ class Run:
             def serve(on_ready: Callable[[], None]) -> None:
                 command.disown()
                 handovers.close()
+                if isolation and not _may_fail_to_start(settings):  # our imports would slow the command's own start
+                    select.select([command.listener, to_proxy], [], [], _HEAD_START_SECONDS)
                 start(settings, listener=command.listener, handovers=to_proxy, on_ready=on_ready)
 
             with command.listener, to_proxy:  # once only the proxy holds them, connections fail at once if it dies
                 proxy = PrivateProxy(serve, lambda: shutil.rmtree(folder, ignore_errors=True))
             cleanup.callback(proxy.stop)
-            cleanup.callback(orphans.end, spare=[proxy.pid])
+            if not isolation:  # a sandbox ends whole
+                cleanup.callback(orphans.end, spare=[proxy.pid])
             policy = self.policy.opened() if settings.learning else self.policy
             network = isolation.connect(command, policy.ruleset(self.role), handovers) if isolation else None
             if not network or _may_fail_to_start(settings):

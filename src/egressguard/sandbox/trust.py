@@ -91,6 +91,7 @@ def _build(folder: Path, settings: Settings, keys_dir: Path) -> None:
             subprocess.run(
                 [*store, "-A", "-a", "-n", f"egressguard {number}", "-t", "C,,"], capture_output=True, input=pem
             )
+        (folder / _NSS / "pkcs11.txt").unlink(missing_ok=True)  # it names this folder, and NSS writes it anew
 
 
 def _copy_system_folder(copy: Path, added: list[bytes]) -> None:

@@ -112,12 +112,15 @@ class View:
             )
         if key == "sockets" and not path.is_socket():
             raise fail("it is not a unix socket")
+        if written.is_symlink():
+            self.mounts.links[written.parent.resolve() / written.name] = path
         return path
 
     def _open_defaults(self, agent: str | None) -> None:
         mounts, real_home = self.mounts, Path.home().resolve()
         for name in ("/tmp", "/var/tmp", os.environ.get("TMPDIR"), os.environ.get("XDG_RUNTIME_DIR")):
-            if name and os.path.isdir(name) and (folder := Path(name).resolve()) not in (ROOT, real_home):
+            folder = Path(name or ROOT).resolve()
+            if os.path.isdir(folder) and folder not in (ROOT, real_home) and self.project not in folder.parents:
                 mounts.add(folder, Access.PRIVATE)
         if real_home.is_dir():
             mounts.reveal(real_home)
@@ -126,7 +129,10 @@ class View:
             mounts.add(cache, Access.PRIVATE)
             with suppress(OSError):
                 for entry in sorted(filter(os.path.isdir, cache.iterdir()))[:_MAX_CACHES]:
-                    mounts.add(entry, Access.READ)
+                    if entry.is_symlink():  # a mount would be a second view, in which nothing is hidden
+                        mounts.links[entry] = entry.resolve()
+                    else:
+                        mounts.add(entry, Access.READ)
         places = [(*place, Access.WRITE) for place in home.installed_places(home.CACHES)]
         places += [(*place, Access.PRIVATE) for place in home.installed_places(home.PRIVATE)]
         for access, table in (
@@ -169,7 +175,7 @@ class View:
 
     def _hide_credentials(self, agent: str | None) -> None:
         mounts, listed = self.mounts, self.listed
-        for written, public in home.credentials(agent):
+        for written, public in home.credentials(agent, self.project):
             path = Path(os.path.realpath(written))
             if any(map(path.is_relative_to, listed["show"])) or not mounts.is_visible(path) or path == self.project:
                 continue

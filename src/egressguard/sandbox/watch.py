@@ -31,8 +31,7 @@ class Watch:
 
     def __init__(self, guarding: Guarding, aside: Path) -> None:
         self._guarding, view = guarding, guarding.view
-        top = view.repository.top if view.repository else view.project
-        self._originals = Originals(guarding.found, guarding.is_watched, guarding.versions, top, aside)
+        self._originals = Originals(guarding, aside)
         self._is_nested = False
         self._vital = {*view.own_code, *filter(Path.is_dir, view.own_hidden)}
         wanted = {*guarding.mounted, *view.listed["read_only"], *self._vital}
