@@ -24,7 +24,9 @@ from egressguard.audit.display import printable
 from egressguard.core.decision import Action
 from egressguard.destinations import BadDestination, Url, is_address, is_public, normalize_host, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
+from egressguard.policy.keys import is_preset_file
 from egressguard.policy.ruleset import CompiledRule
+from egressguard.policy.schema import written
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
 from egressguard.tools.checker import RESULT
@@ -194,12 +196,13 @@ def draft_policy(
     draft = _Draft(ruleset)
     for record in records:
         draft.take(record)
-    kept = base.model_dump(mode="json", exclude_defaults=True, exclude={"name", "description"}) if base else {}
-    if draft.has_model_calls and "models" not in kept:
+    kept = _own_keys(ruleset) if ruleset else {}
+    if draft.has_model_calls and not (base and "models" in base.model_fields_set):
         kept["models"] = {"tool_calls": "enforce", "hosts": sorted(draft.model_hosts)}
-    default = "review" if kept.pop("default_action", None) == "review" else "deny"
+    kept.pop("default_action", None)
+    default = "review" if base and base.default_action is Action.REVIEW else "deny"
     # A role's hosts and rules stay its own.
-    owner = kept["agents"].pop(role) if role else kept
+    owner = kept.setdefault("agents", {}).pop(role, {}) if role else kept
     sections = {
         key: sorted({*entries, *(owner if key == "allowed_domains" else kept).pop(key, ())})
         for key, entries in draft.hosts.items()
@@ -226,6 +229,21 @@ def draft_policy(
     return "\n".join([*lines, *_as_lines(kept)]) + "\n"
 
 
+def _own_keys(base: Ruleset) -> dict[str, Any]:
+    """Its bases stay bases. The draft may be saved in another folder, so it names them by their whole paths."""
+    own = base.layers[-1]
+    kept = {name: value for name, value in written(own.keys).items() if name not in ("name", "description")}
+    for key in kept.keys() & {"extends", "presets"}:
+        whole = [
+            os.path.abspath(os.path.join(os.path.dirname(own.name), os.path.expanduser(item))) for item in kept[key]
+        ]
+        kept[key] = [
+            path if key == "extends" or is_preset_file(item) else item
+            for item, path in zip(kept[key], whole, strict=True)
+        ]
+    return kept
+
+
 def _as_lines(keys: Mapping[str, Any]) -> list[str]:
     return yaml.safe_dump(keys, sort_keys=False).splitlines() if keys else []
 
@@ -241,8 +259,9 @@ def _rules(draft: _Draft, base: Ruleset | None) -> list[str]:
     learned += [rule_line(*call) for call in sorted(draft.exact)]
     if base is None:
         return learned
-    everything = base.role_rules + base.shared_rules
-    own = base.role_rules if base.role else base.shared_rules[: len(base.policy.rules)]
+    file = base.book.files[-1]
+    everything = file.of_role + file.shared
+    own = file.of_role if base.role else file.shared[: file.own_count]
     cut = next((index for index, item in enumerate(own) if item.refuses_every_request), len(own))
     hidden = [
         item

@@ -26,17 +26,19 @@ def lint(policy: Policy) -> list[Problem]:
     roles = [policy.ruleset(role) for role in policy.agents]
     everyone = [shared, *roles]
     problems = [*_gaps(policy, everyone), *_wildcards(policy, everyone), *_unused_entries(policy, everyone)]
-    own_rules = shared.shared_rules[: len(policy.rules)]
-    problems += _hidden(shared.shared_rules, len(own_rules))
+    own = shared.book.files[-1]  # a base's rules are for its own audit
+    own_rules = own.shared[: own.own_count]
+    problems += _hidden(own.shared, own.own_count)
     problems += [problem for rule in own_rules for problem in (*_dead(rule, everyone), *_unseen(rule, policy))]
     problems += _open_hosts(policy.allowed_domains, shared, "allowed_domains")
     for entry in policy.blocked_tools:
         as_rule = CompiledRule(Rule(Action.BLOCK, tool=entry), "blocked_tools")
         problems += _unseen(as_rule, policy) if as_rule.binds_requests else ()
     for role, ruleset in zip(policy.agents, roles, strict=True):
-        problems += _hidden(ruleset.role_rules, len(ruleset.role_rules))
+        role_rules = ruleset.book.files[-1].of_role
+        problems += _hidden(role_rules, len(role_rules))
         problems += _open_hosts(policy.agents[role].allowed_domains, ruleset, f"role {role}, allowed_domains")
-        for rule in ruleset.role_rules:
+        for rule in role_rules:
             problems += [*_dead(rule, [ruleset]), *_unseen(rule, policy)]
     return [*problems, *_openings(policy)]
 
@@ -87,9 +89,12 @@ def _refusal(ruleset: Ruleset, rule: CompiledRule, tool: str, resource: object) 
         if not ("*" in rule.named_host.host and listed):
             findings += ruleset.judge_destination(resource.host, resource.port)
     blocking = [item.message.replace("zq1", "*") for item in ruleset.adjust(findings) if item.action is Action.BLOCK]
-    if not blocking and rule in ruleset.role_rules:
-        first = next((item for item in ruleset.shared_rules if item.matches(tool, resource)), None)  # type: ignore[arg-type]
-        if first and first.rule.action is Action.BLOCK:
+    first = None if blocking else ruleset.book.first_match(tool, resource, None)  # type: ignore[arg-type]
+    if first and first.refuses:
+        own = ruleset.book.files[-1]
+        if first not in own.of_role + own.shared:
+            return f"the base's rule stands ({first.label}: `{first}`)"
+        if rule in own.of_role and first in own.shared:
             return f"the shared {first.label} denies it"
     return blocking[0] if blocking else None
 

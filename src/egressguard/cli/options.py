@@ -1,13 +1,13 @@
 """Options that several commands share, and what they come to."""
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from egressguard.core.durations import duration
 from egressguard.core.errors import UsageError
 from egressguard.state.folder import Keys, Runtime, default_state_dir
 
@@ -25,16 +25,12 @@ Logs = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _MAX_SECONDS = 10 * 366 * 86400
 
 
 def seconds(text: str, option: str) -> int:
     """A length of time such as 90, 15m or 1h30m."""
-    written = text.strip().lower()
-    total = 0
-    if re.fullmatch(r"[0-9]{1,9}|(?:[0-9]{1,9}[smhdw])+", written):
-        total = sum(int(count) * _UNIT_SECONDS[unit or "s"] for count, unit in re.findall(r"(\d+)(\D?)", written))
+    total = duration(text) or 0
     if not 0 < total <= _MAX_SECONDS:
         raise UsageError(f"{option} {text}: expected a time from 1s to ten years, such as 90s, 15m, 12h or 7d")
     return total

@@ -55,7 +55,7 @@ class LivePolicy:
         self._key = fingerprint_key
         self._learning = learning
         self.error: str | None = None
-        self._files = FileWatch([path] if path else [])
+        self._files = FileWatch([path.absolute()] if path else [])
         self._retry_at, self._retry_seconds = math.inf, _FIRST_RETRY_SECONDS
         self.current = self._load()
         self.was_unchanged = False  # whether the last reload read what was in force already
@@ -84,7 +84,10 @@ class LivePolicy:
             self.error, self.was_unchanged, self._retry_at = loaded, False, time.monotonic() + self._retry_seconds
             return
         known = self.current
-        is_same = loaded.policy.source == known.policy.source and loaded.secrets.are_those_of(known.secrets)
+        is_same = (loaded.policy.source, loaded.hash) == (
+            known.policy.source,
+            known.hash,
+        ) and loaded.secrets.are_those_of(known.secrets)
         self.current = known if is_same else loaded
         self.error, self.was_unchanged, self._retry_at = None, is_same and not self.error, math.inf
 
@@ -93,7 +96,7 @@ class LivePolicy:
         if self._learning:
             policy = policy.opened()
         secrets = Secrets.load(policy, self._key, strict=True)
-        self._files.watch([*([self._path] if self._path else []), *secrets.withheld_files])
+        self._files.watch([*policy.files, *secrets.withheld_files])
         for role in (None, *policy.agents):  # compiled here, or the first request would wait for it
             policy.ruleset(role)
         return Enforced(policy, secrets, policy.hash)

@@ -44,6 +44,8 @@ def read_file(path: str | Path) -> bytes:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise PolicyError(f"{path}: the policy can't be read: {error.strerror}") from None
+    except ValueError:
+        raise PolicyError(f"{path!r}: no file can have that name") from None
 
 
 class Document:
@@ -82,6 +84,8 @@ class Document:
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
                 node = node.value[step]
                 line = node.start_mark.line
+            elif isinstance(node, yaml.SequenceNode):  # the step is an entry's own text
+                line = next((item.start_mark.line for item in node.value if item.value == step), line)
         return f"{self._name}:{line + 1}"
 
     def _check_depth(self, content: str | bytes) -> None:

@@ -9,17 +9,24 @@ from egressguard.policy import schema
 from egressguard.policy.models import McpSection, ModelsSection
 from egressguard.policy.presets import preset_names
 from egressguard.policy.sandbox import SandboxSection, TcpHost
-from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Tool, one_of
+from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Path, Tool, one_of
 
-_PresetName = Annotated[str, BeforeValidator(lambda name: one_of(*preset_names())(name))]
+
+def is_preset_file(entry: str) -> bool:
+    return "/" in entry or entry.lower().endswith((".yaml", ".yml"))
+
+
+def _preset(entry: object) -> object:
+    return entry if isinstance(entry, str) and is_preset_file(entry.strip()) else one_of(*preset_names())(entry)
 
 
 class Keys(schema.Section):
     name: Name
     description: Annotated[str, BeforeValidator(lambda text: text or "")] = ""
+    extends: ListOf[Path] = []
     mode: schema.Mode = "enforce"
     default_action: schema.Verdict = Action.BLOCK
-    presets: ListOf[_PresetName] = []
+    presets: ListOf[Annotated[Path, BeforeValidator(_preset)]] = []
     allowed_domains: ListOf[Host] = []
     blocked_domains: ListOf[Host] = []
     private_hosts: ListOf[Host] = []

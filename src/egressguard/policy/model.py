@@ -2,92 +2,63 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import yaml
-from pydantic import BaseModel, PrivateAttr, ValidationError, model_validator
+from pydantic import BaseModel, PrivateAttr
 
-from egressguard.core.decision import Action
-from egressguard.destinations import HostList, HostPattern, parse_url
-from egressguard.policy import schema
-from egressguard.policy.document import Document, PolicyError, read_file
+from egressguard.destinations import HostList
+from egressguard.policy.conflicts import no_role, refuse_conflicts
+from egressguard.policy.document import PolicyError, read_file
 from egressguard.policy.keys import Keys
-from egressguard.policy.presets import load_preset, preset_names
-from egressguard.policy.problems import Conflict, first_problem
-from egressguard.policy.ruleset import CompiledRule, Ruleset
-from egressguard.policy.schema import nearest
+from egressguard.policy.layers import Layer, Reader, keys_in
+from egressguard.policy.merging import merged
+from egressguard.policy.presets import load_preset
+from egressguard.policy.ruleset import Ruleset
+from egressguard.policy.schema import written
 
 _BUILTIN = (
     "name: builtin\ndescription: The public internet is open and every built-in rule is on\ndefault_action: allow\n"
 )
 
 
-class _Consistent(Keys):
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        for rule, action in self.rule_actions.items():
-            if action is Action.REDACT and rule != "secret_in_egress":
-                raise Conflict(["rule_actions", rule], "only secret_in_egress can be set to redact")
-        for index, allowance in enumerate(self.secrets.allow):
-            for role in set(allowance.agents) - set(self.agents):
-                raise Conflict(["secrets", "allow", index, "agents"], _no_role(role, self))
-        _refuse_repeats(["secrets", "patterns"], [pattern.id for pattern in self.secrets.patterns])
-        _refuse_repeats(["credentials"], [entry.placeholder_env for entry in self.credentials])
-        for index, entry in enumerate(self.passthrough):
-            tunnelled = HostPattern.parse(entry)
-            for what, pattern in self._hosts_that_are_read:
-                if tunnelled.overlaps(pattern):
-                    raise Conflict(["passthrough", index], f"{entry} is tunnelled unread, so it can't have {what}")
-        for index, entry in enumerate(self.tcp_hosts):
-            relayed = HostPattern.parse(entry)
-            for what, pattern in self._hosts_that_are_read:
-                if relayed.overlaps(pattern) and relayed.port in ((pattern.port,) if pattern.port else (80, 443)):
-                    raise Conflict(["tcp_hosts", index], f"{entry} is relayed unread, so it can't have {what}")
-        return self
-
-    @cached_property
-    def _hosts_that_are_read(self) -> list[tuple[str, HostPattern]]:
-        bundles = [self, *map(load_preset, self.presets)]
-        rules = [rule for owner in (*bundles, *self.agents.values()) for rule in owner.rules]  # type: ignore[attr-defined]
-        rules += [schema.Rule(Action.BLOCK, tool=entry) for entry in self.blocked_tools]
-        hosts = [("redaction", host) for bundle in bundles for host in bundle.secrets.redact_for]  # type: ignore[attr-defined]
-        hosts += [("its model's replies read", host) for host in self.models.hosts]
-        servers = map(parse_url, self.mcp.servers.values())
-        hosts += [("an MCP server", f"[{url.host}]" if ":" in url.host else url.host) for url in servers]
-        if self.models.tool_calls != "ignore" or self.limits.max_tokens is not None:
-            known = [entry for name in preset_names() for entry in load_preset(name).fields]
-            hosts += [("its model's replies read", host) for entry in known for host in entry.hosts]
-        hosts += [("a credential", host) for entry in self.credentials for host in entry.to]
-        return [(what, HostPattern.parse(host)) for what, host in hosts] + [
-            (f"a rule by path or method ({rule})", compiled.named_host)
-            for rule in rules
-            if (compiled := CompiledRule(rule)).named_host and compiled.needs_the_request
-        ]
+class _Source(NamedTuple):
+    content: str | bytes | None = None
+    path: Path | None = None
+    files: Mapping[Path, bytes] = {}  # the others, as they were read
 
 
-class Policy(_Consistent):
-    """The keys of a policy file, as attributes. A policy can't be changed once it is made."""
+class Policy(Keys):
+    """The keys of a policy file, as attributes. A policy can't be changed once it is made.
 
-    _text: str | None = PrivateAttr(None)
+    With `extends` they are those in force, except that `rules` are the file's own.
+    """
+
+    _source: _Source = PrivateAttr(_Source())
+    _layers: list[Layer] = PrivateAttr([])
     _open: bool = PrivateAttr(False)
 
-    def __init__(self, **keys: Any) -> None:
-        document: Document | None = keys.pop("__document__", None)
-        try:
-            super().__init__(**keys)
-        except ValidationError as error:
-            location, message = first_problem(error, Keys)
-            raise PolicyError(f"{document.place(location)}: {message}" if document else message) from None
+    def __init__(self, /, **keys: Any) -> None:
+        given = keys.get("__source__")
+        source = keys.pop("__source__") if isinstance(given, _Source) else _Source()
+        reader = Reader(source.files)
+        layers = reader.layers(keys, source.content, source.path)
+        super().__init__(**merged(layers))
+        self._source, self._layers = source._replace(files=reader.files), layers
+        refuse_conflicts(self, layers)
 
     @classmethod
-    def from_yaml(cls, text: str) -> Self:
-        return cls._load(text, "<policy>")
+    def from_yaml(cls, text: str, path: str | Path | None = None) -> Self:
+        """`path` is where the text is from. Without one, `extends` starts from the working folder."""
+        return cls._load(_Source(text, Path(path) if path else None))
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        return cls._load(read_file(path), str(path))
+        return cls._load(_Source(read_file(path), Path(path)))
 
     @classmethod
     async def from_file_async(cls, path: str | Path) -> Self:
@@ -101,33 +72,44 @@ class Policy(_Consistent):
         return cls.from_yaml(_BUILTIN)
 
     @classmethod
-    def _load(cls, content: str | bytes, name: str) -> Self:
-        document = Document(content, name)
-        if not isinstance(document.data, dict):
-            what = "is empty" if document.data is None else "is not a set of keys"
-            raise PolicyError(f"{name}:1: the policy {what}; it starts with a line such as `name: my-agent`")
-        keys = {str(key): value for key, value in document.data.items()}
-        for reserved in {"self", "__document__"} & keys.keys():
-            raise PolicyError(f"{document.place([reserved])}: unknown key {reserved!r}")
-        policy = cls(**keys, __document__=document)
-        policy._text = content if isinstance(content, str) else content.decode("utf-8-sig", "replace")
-        return policy
+    def _load(cls, source: _Source) -> Self:
+        assert source.content is not None
+        return cls(**{**keys_in(source.content, str(source.path or "<policy>")), "__source__": source})
+
+    def revised(self, text: str) -> Self:
+        """Another text in this file's place, on the same bases."""
+        return self._load(self._source._replace(content=text))
 
     def opened(self) -> "Policy":
         """This policy with every host allowed that it does not refuse by name, for recording what a command needs."""
-        policy = Policy(**{name: getattr(self, name) for name in self.model_fields_set})
+        policy = self.model_copy()
         policy._open = True
         return policy
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that it was read from, with its own first."""
+        return [*([self._source.path.absolute()] if self._source.path else []), *self._source.files]
 
     @cached_property
     def hash(self) -> str:
         """Of the meaning, so comments and line ends make no difference."""
-        meaning = [self._written(), self._open, [load_preset(name).model_dump(mode="json") for name in self.presets]]
+        presets = [
+            preset.model_dump(mode="json") for layer in self._current_layers() for preset in layer.presets.values()
+        ]
+        bases = [written(layer.keys) for layer in self._layers[:-1]]
+        meaning = [written(self), self._open, presets, *bases]
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()[:16]
 
     @property
     def source(self) -> str:
-        return self._text if self._text and "\0" not in self._text else yaml.safe_dump(self._written(), sort_keys=False)
+        content = self._source.content
+        text = content.decode("utf-8-sig", "replace") if isinstance(content, bytes) else content
+        return (
+            text
+            if text and "\0" not in text
+            else yaml.safe_dump(written(self._layers[-1].keys if self.extends else self), sort_keys=False)
+        )
 
     @property
     def requires_identity(self) -> bool:
@@ -140,8 +122,8 @@ class Policy(_Consistent):
         """What the policy says for one role, or for callers without a role."""
         if role not in self._rulesets:
             if role is not None and role not in self.agents:
-                raise PolicyError(_no_role(role, self))
-            self._rulesets[role] = Ruleset(self, role, is_open=self._open)
+                raise PolicyError(no_role(role, self))
+            self._rulesets[role] = Ruleset(self, self._current_layers(), role, is_open=self._open)
         return self._rulesets[role]
 
     @cached_property
@@ -152,8 +134,20 @@ class Policy(_Consistent):
     def _sources(self) -> list[tuple[str, HostList]]:
         return [(name, HostList(role.sources)) for name, role in self.agents.items() if role.sources]
 
-    def _written(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True)
+    def _current_layers(self) -> list[Layer]:
+        """A copy may have other rules and presets than the file that it came from."""
+        *bases, own = self._layers
+        presets = (
+            own.presets
+            if bases or self.presets == own.keys.presets
+            else {name: load_preset(name) for name in self.presets}
+        )
+        return [
+            *bases,
+            replace(
+                own, keys=own.keys.model_copy(update={"rules": self.rules, "agents": self.agents}), presets=presets
+            ),
+        ]
 
     def __copy__(self) -> Self:
         # A copy with changed keys must not inherit what was compiled from the old ones.
@@ -165,15 +159,3 @@ class Policy(_Consistent):
     def __getstate__(self) -> dict[Any, Any]:
         # Compiled patterns can't be pickled, and a policy that was used must still reach a worker process.
         return BaseModel.__getstate__(self.__copy__())
-
-
-def _no_role(role: str, policy: Keys) -> str:
-    return f"there is no role {role!r} under agents; {nearest(role, policy.agents) if policy.agents else 'it is empty'}"
-
-
-def _refuse_repeats(location: list[str], names: list[str]) -> None:
-    seen: set[str] = set()
-    for index, name in enumerate(names):
-        if name in seen:
-            raise Conflict([*location, index], f"{name} is listed twice")
-        seen.add(name)

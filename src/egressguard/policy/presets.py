@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, field_validator
 
 from egressguard.policy.document import Document, read_file
 from egressguard.policy.fields import FORMAT_FIELDS
@@ -20,13 +20,24 @@ class FormatsAt(Section):
 
 
 class Preset(Section):
-    description: str
+    description: str = ""
     part_of: str | None = None  # a preset that allows all that this one does, and replaces it if both are named
-    shared_domains: list[str] = []  # serve other uses too, so the rules narrow one only if the policy does not list it
-    allowed_domains: ListOf[Host]
+    shared_domains: ListOf[
+        Host
+    ] = []  # serve other uses too, so the rules narrow one only if the policy does not list it
+    allowed_domains: ListOf[Host] = []
     rules: ListOf[Rule] = []
     secrets: SecretsSection = SecretsSection()
     fields: ListOf[FormatsAt] = []  # whose signed and credential fields these hosts take
+
+    @field_validator("secrets")
+    @classmethod
+    def _only_about_hosts(cls, secrets: SecretsSection) -> SecretsSection:
+        if secrets.protect_env or secrets.protect_files or secrets.patterns:
+            raise ValueError(
+                "a preset has only `allow` and `redact_for` here; put the rest in a base, and use `extends`"
+            )
+        return secrets
 
 
 @cache

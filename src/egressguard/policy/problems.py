@@ -1,5 +1,6 @@
 """Says in one line what is wrong with a policy, and where."""
 
+import dataclasses
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from egressguard.policy.document import Location
-from egressguard.policy.schema import Rule, keys_of, nearest
+from egressguard.policy.schema import keys_of, nearest
 
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument", "invalid_key")
 _WORDING = {
@@ -22,28 +23,18 @@ _WORDING = {
 }
 
 
-class Conflict(ValueError):
-    """A value that is fine alone and wrong beside another."""
-
-    def __init__(self, location: Location, message: str) -> None:
-        super().__init__(message)
-        self.location = location
-
-
 def first_problem(error: ValidationError, model: type[BaseModel]) -> tuple[Location, str]:
     # A misspelt key also makes the right one look missing, and the misspelling is the cause.
     problem = min(error.errors(), key=lambda item: item["type"] not in _UNKNOWN_KEY)
     location: Location = [step for step in problem["loc"] if step != "[key]"]
     cause = problem.get("ctx", {}).get("error")
-    if isinstance(cause, Conflict):
-        location = cause.location
     if problem["type"] in _UNKNOWN_KEY:
         message = f"unknown key {location[-1]!r}; {nearest(location[-1], _keys_at(model, location[:-1]))}"
-        return location, _prefixed(location[:-1], message)
-    return location, _prefixed(location, str(cause or _WORDING.get(problem["type"], problem["msg"])))
+        return location, prefixed(location[:-1], message)
+    return location, prefixed(location, str(cause or _WORDING.get(problem["type"], problem["msg"])))
 
 
-def _prefixed(location: Location, message: str) -> str:
+def prefixed(location: Location, message: str) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
     line = f"{path}: {message}" if path else message
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
@@ -60,7 +51,7 @@ def _keys_at(section: Any, location: Location) -> list[str]:
 
 
 def _sections_in(annotation: Any) -> Iterator[Any]:
-    if annotation is Rule or (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+    if dataclasses.is_dataclass(annotation) or (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
         yield annotation
     for argument in typing.get_args(annotation):
         yield from _sections_in(argument)

@@ -8,14 +8,15 @@ from typing import Any
 
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.destinations import HostList, Url, parse_url
-from egressguard.policy.compiled import VERBS, CompiledRule, Outcome, compile_rules
+from egressguard.policy.compiled import VERBS, CompiledRule, Outcome
 from egressguard.policy.fields import FORMAT_FIELDS, SpecialFields
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.keys import Keys
+from egressguard.policy.layers import Layer
 from egressguard.policy.patterns import ToolPattern
-from egressguard.policy.presets import load_preset
 from egressguard.policy.resources import CommandResource, Resource
 from egressguard.policy.rule_index import RuleIndex
+from egressguard.policy.rulebook import RuleBook
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import canonical_tools
 from egressguard.policy.url_patterns import readings
@@ -29,31 +30,23 @@ Trace = list[str] | None
 
 
 class Ruleset:
-    def __init__(self, policy: Keys, role: str | None, *, is_open: bool = False) -> None:
+    def __init__(self, policy: Keys, layers: Sequence[Layer], role: str | None, *, is_open: bool = False) -> None:
         own = policy.agents[role] if role is not None else None
-        presets = {name: load_preset(name) for name in policy.presets}
-        presets = {name: preset for name, preset in presets.items() if preset.part_of not in presets}
-        self.policy, self.role = policy, role
+        self.policy, self.role, self.layers = policy, role, layers
         self.monitor = ((own and own.mode) or policy.mode) == "monitor"
-        self.role_rules = compile_rules(own.rules, f"role {role}, ") if own else []
-        self.shared_rules = compile_rules(policy.rules)
+        self.book = book = RuleBook(layers, role, is_open=is_open)
+        self.role_rules = [item for file in book.files for item in file.of_role]
+        self.shared_rules = [item for file in book.files for item in file.shared]
         allowed = [*policy.allowed_domains, *(own.allowed_domains if own else ())]
-        sections, listed = [policy.secrets], HostList(allowed)
-        yielding: set[CompiledRule] = set()
-        self._preset_rules: dict[CompiledRule, list[Rule]] = {}
-        for name, preset in presets.items():
-            rules = compile_rules(preset.rules, f"preset {name}, ")
-            self._preset_rules |= dict.fromkeys(rules, preset.rules)
-            kept_whole = set(filter(listed.matches, preset.shared_domains))
-            yielding.update(item for item in rules if item.named_host and item.named_host.host in kept_whole)
-            self.shared_rules += rules
-            allowed += preset.allowed_domains + preset.shared_domains
-            sections.append(preset.secrets)
-        if is_open:
-            self.role_rules, self.shared_rules = (
-                [item for item in rules if not item.refuses_every_request]
-                for rules in (self.role_rules, self.shared_rules)
-            )
+        listed, sections = HostList(allowed), [policy.secrets, *(preset.secrets for preset in book.presets)]
+        yielding = {
+            item
+            for item, preset in book.preset_of.items()
+            if item.named_host
+            and item.named_host.host in preset.shared_domains
+            and listed.matches(item.named_host.host)
+        }
+        allowed += [entry for preset in book.presets for entry in preset.allowed_domains + preset.shared_domains]
         self.hosts = HostRules(allowed, policy.blocked_domains, policy.private_hosts, is_open, policy.tcp_hosts)
         default = Action.ALLOW if is_open else policy.default_action
         message = f"{VERBS[default]} by default_action, since no rule matches"
@@ -64,7 +57,6 @@ class Ruleset:
             if item.rule.action is Action.ALLOW and item.named_host and not is_open and item not in yielding
         ]
         self._narrowing = RuleIndex(narrowing, lambda item: item.named_host)
-        self._indexes = [RuleIndex(rules, CompiledRule.only_host) for rules in (self.role_rules, self.shared_rules)]
         self._allowed_tools = [ToolPattern(text, refuses=False) for text in policy.allowed_tools if not is_open]
         self._blocked_tools = [ToolPattern(text, refuses=True) for text in policy.blocked_tools]
         self._passthrough = HostList(policy.passthrough, all_ports=True)
@@ -72,7 +64,7 @@ class Ruleset:
         self._redacted = HostList([host for section in sections for host in section.redact_for], all_ports=True)
         self._fields = [
             (HostList(entry.hosts), FORMAT_FIELDS[name])
-            for preset in presets.values()
+            for preset in book.presets
             for entry in preset.fields
             for name in entry.formats
         ]
@@ -155,8 +147,8 @@ class Ruleset:
         return [
             item
             for item in self._named[tool]
-            if item not in self._preset_rules
-            or all(any(rule is own for own in self._preset_rules[item]) for rule in admitted_by)
+            if (preset := self.book.preset_of.get(item)) is None
+            or all(any(rule is own for own in preset.rules) for rule in admitted_by)
         ]
 
     def binds(self, tool: str, admitted_by: Sequence[Rule | None] = ()) -> bool:
@@ -174,19 +166,12 @@ class Ruleset:
         ]
         if self._allowed_tools and not any(item.matches_name(tool) for item in self._allowed_tools):
             refusals.append(finding("tool_not_allowed", ""))
-        own, shared = (
-            next(
-                (
-                    item.rule.action
-                    for item in rules
-                    if item.tool.matches_name(tool)
-                    and (item.takes_any_resource or item.rule.action is not Action.BLOCK)
-                ),
-                None,
+        rule = self.book.deciding(
+            lambda item: (
+                item.tool.matches_name(tool) and (item.takes_any_resource or item.rule.action is not Action.BLOCK)
             )
-            for rules in (self.role_rules, self.shared_rules)
         )
-        actions = [shared, own or shared or self._default.action, *(item.action for item in self.adjust(refusals))]
+        actions = [(rule.outcome if rule else self._default).action, *(item.action for item in self.adjust(refusals))]
         return self.monitor or Action.BLOCK not in actions
 
     def judge_push(self, ref: str) -> Outcome:
@@ -296,23 +281,8 @@ class Ruleset:
     def _first_match(
         self, tool: str, resource: Resource, trace: Trace, among: Sequence[CompiledRule] | None = None
     ) -> Outcome | None:
-        found = []
-        lists = [self.role_rules, self.shared_rules]
-        if trace is None and isinstance(resource, Url):
-            lists = [index.for_host(resource.host) for index in self._indexes]
-        for rules in lists:
-            for item in rules:
-                matched = (among is None or item in among) and item.matches(tool, resource)
-                if trace is not None:
-                    step = "matches" if matched else "other resource" if item.tool.matches_name(tool) else "other tool"
-                    trace.append(f"{item.label} ({item}): {step}")
-                if matched:
-                    found.append(item)
-                    break
-        if not found:
-            return None
-        # A role's rule comes first, but it can't lift a shared deny.
-        return (found[-1] if found[-1].rule.action is Action.BLOCK else found[0]).outcome
+        rule = self.book.first_match(tool, resource, trace, among)
+        return rule.outcome if rule else None
 
     def _fall_back(self, trace: Trace) -> Outcome:
         if trace is not None:

@@ -5,21 +5,13 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from egressguard.destinations import HostPattern, is_metadata
-from egressguard.policy.schema import Count, Host, ListOf, Name, Section
+from egressguard.policy.schema import Count, Host, ListOf, Path, Section
 
 
 def _port(number: int) -> int:
     if not 0 < number < 65536:
         raise ValueError("a port is a number from 1 to 65535")
     return number
-
-
-def _path(text: str) -> str:
-    if text[0] in "\u2018\u2019\u201c\u201d\u201e\u00ab":
-        raise ValueError("the path starts with a curly quote; use straight quotes")
-    if odd := next((character for character in text if not character.isprintable()), None):
-        raise ValueError(f"the path has the invisible character U+{ord(odd):04X}")
-    return text
 
 
 def _one_port_of_a_host(entry: str) -> str:
@@ -33,16 +25,15 @@ def _one_port_of_a_host(entry: str) -> str:
 
 TcpHost = Annotated[Host, AfterValidator(_one_port_of_a_host)]
 _Port = Annotated[Count, AfterValidator(_port)]
-_Path = Annotated[Name, AfterValidator(_path)]
 
 
 class SandboxSection(Section):
     """Each list adds to the defaults. `run` expands `~` and variables, and takes a relative path from its folder."""
 
-    write: ListOf[_Path] = []
-    read_only: ListOf[_Path] = []
-    hide: ListOf[_Path] = []
-    show: ListOf[_Path] = []
+    write: ListOf[Path] = []
+    read_only: ListOf[Path] = []
+    hide: ListOf[Path] = []
+    show: ListOf[Path] = []
     host_ports: ListOf[_Port] = []
     publish: ListOf[_Port] = []
-    sockets: ListOf[_Path] = []
+    sockets: ListOf[Path] = []

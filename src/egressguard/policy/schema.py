@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Any, NoReturn, Self, TypeVar
@@ -10,12 +11,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.dataclasses import dataclass
 
 from egressguard.core.decision import Action
+from egressguard.core.durations import duration
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern
 from egressguard.policy.globs import regex
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 
 _T = TypeVar("_T")
+_AWS_VARIABLE = re.compile(r"(\w*_)(ACCESS_KEY_ID|SECRET_ACCESS_KEY|(?<=AWS_)SESSION_TOKEN)")
 _CONFIG = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
 
@@ -66,6 +69,14 @@ def _pattern_text(text: str) -> str:
     return text
 
 
+def _path(text: str) -> str:
+    if text[0] in "\u2018\u2019\u201c\u201d\u201e\u00ab":
+        raise ValueError("the path starts with a curly quote; use straight quotes")
+    if odd := next((character for character in text if not character.isprintable()), None):
+        raise ValueError(f"the path has the invisible character U+{ord(odd):04X}")
+    return text
+
+
 def _checked_by(parse: Callable[[str], object]) -> AfterValidator:
     def check(text: str) -> str:
         try:
@@ -99,6 +110,14 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _not_a_flag(value)
+    if (seconds := duration(value)) is None:
+        raise ValueError("expected a time such as 90s, 15m or 1h30m")
+    return seconds
+
+
 def _moment(value: Any) -> Any:
     """A bare date lasts to its end. Times are UTC unless they say otherwise."""
     if isinstance(value, str):
@@ -117,6 +136,7 @@ EMPTY_IF_NULL = BeforeValidator(lambda value: {} if value is None else value)
 MapOf = Annotated[dict[_K, _T], EMPTY_IF_NULL, AfterValidator(_FixedDict)]
 
 Name = Annotated[str, Field(min_length=1)]
+Path = Annotated[Name, AfterValidator(_path)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, lt=2**53)]
 Host = Annotated[str, _checked_by(HostPattern.parse)]
@@ -124,6 +144,7 @@ Tool = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: To
 Target = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: ResourcePattern(text, refuses=True))]
 Mode = Annotated[str, BeforeValidator(one_of("enforce", "monitor"))]
 Capability = Annotated[str, BeforeValidator(one_of("read", "write", "network", "exec"))]
+_Place = Annotated[str, BeforeValidator(one_of("header", "query", "path"))]
 RuleId = Annotated[str, AfterValidator(_changeable_rule)]
 _VERDICTS = ("allow", "warn", "review", "deny", "block", "flag")
 Verdict = Annotated[Action, BeforeValidator(lambda value: Action(one_of(*_VERDICTS)(value)))]
@@ -193,13 +214,28 @@ class CredentialEntry(Section):
     placeholder_env: Variable
     from_env: Variable | None = None
     from_file: Name | None = None
+    from_command: Name | Annotated[ListOf[str], Field(min_length=1)] | None = None
+    lifetime: Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=366 * 86400)] | None = None
     to: Annotated[ListOf[Host], Field(min_length=1)]
+    places: Annotated[ListOf[_Place], Field(alias="in")] = []
     allow_other: bool = False
+
+    @property
+    def aws_part(self) -> str | None:
+        """Which part of an AWS key it is, by its variable's name."""
+        found = _AWS_VARIABLE.fullmatch(self.placeholder_env)
+        return found[2] if found else None
+
+    @property
+    def aws_prefix(self) -> str:
+        return self.placeholder_env.removesuffix(self.aws_part or "")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if (self.from_env is None) == (self.from_file is None):
-            raise ValueError("give either from_env or from_file")
+        if [self.from_env, self.from_file, self.from_command].count(None) != 2:
+            raise ValueError("give either from_env or from_file, or else from_command")
+        if self.lifetime and not self.from_command:
+            raise ValueError("only a value from_command has a lifetime")
         if any(HostPattern.parse(host).host == "*" for host in self.to):
             raise ValueError('a credential can\'t go to "*": the agent could send it to a server of its own')
         return self
@@ -222,6 +258,11 @@ class ReviewSection(Section):
 
 
 def keys_of(section: type[Any]) -> list[str]:
-    return (
-        list(section.model_fields) if issubclass(section, BaseModel) else [f.name for f in dataclasses.fields(section)]
-    )
+    if issubclass(section, BaseModel):
+        return [field.alias or name for name, field in section.model_fields.items()]
+    return [field.name for field in dataclasses.fields(section)]
+
+
+def written(section: BaseModel) -> dict[str, Any]:
+    """Its keys as a file would have them, without those that are at their default."""
+    return section.model_dump(mode="json", by_alias=True, exclude_defaults=True)

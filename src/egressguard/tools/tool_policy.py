@@ -47,15 +47,13 @@ class ToolPolicy:
     def merged_into(self, policy: Policy | None) -> Policy:
         """The policy with these capabilities and actions. Where both set an action, the stricter one stands."""
         own = self._own
-        keys: dict[str, Any] = {"name": own.name, "default_action": Action.ALLOW}
-        if policy is not None:
-            keys = {name: getattr(policy, name) for name in policy.model_fields_set}
+        base = policy or Policy(name=own.name, default_action=Action.ALLOW)
+        keys: dict[str, Any] = {"capabilities": own.capabilities | base.capabilities}
+        keys["remote_tools"] = [*own.remote_tools, *base.remote_tools]
         for name in ("capability_actions", "rule_actions"):
-            theirs = keys.get(name, {})
+            theirs = getattr(base, name)
             keys[name] = theirs | {key: max(item, theirs.get(key, item)) for key, item in getattr(own, name).items()}
-        keys["capabilities"] = own.capabilities | keys.get("capabilities", {})
-        keys["remote_tools"] = [*own.remote_tools, *keys.get("remote_tools", ())]
-        return Policy(**keys)
+        return base.model_copy(update=keys)
 
     def judge_tool(self, tool: str, resources: list[Resource]) -> list[Finding]:
         findings = self._own.ruleset().judge_tool_lists(tool, resources)

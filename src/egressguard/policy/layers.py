@@ -1,0 +1,110 @@
+"""A policy's files: the one that was named, the bases that it extends, and their presets."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from egressguard.policy.document import Document, Location, PolicyError, read_file
+from egressguard.policy.keys import Keys, is_preset_file
+from egressguard.policy.presets import Preset, load_preset
+from egressguard.policy.problems import first_problem, prefixed
+
+MAX_FILES = 64
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One file's own keys."""
+
+    name: str
+    keys: Keys
+    presets: dict[str, Preset]  # by name, or by the path of its file
+    content: str | bytes | None  # None for keys that were given in code
+
+    def place(self, location: Location) -> str:
+        return self.name if self.content is None else Document(self.content, self.name).place(location)
+
+    def fail(self, location: Location, message: str) -> NoReturn:
+        place = "" if self.content is None else f"{self.place(location)}: "
+        raise PolicyError(place + prefixed(location, message))
+
+
+def keys_in(content: str | bytes, name: str, what: str = "policy") -> dict[str, Any]:
+    data = Document(content, name).data
+    if not isinstance(data, dict):
+        start = "name: my-agent" if what == "policy" else "allowed_domains: [example.com]"
+        raise PolicyError(
+            f"{name}:1: the {what} {'is empty' if data is None else 'is not a set of keys'}; "
+            f"it starts with a line such as `{start}`"
+        )
+    return {str(key): value for key, value in data.items()}
+
+
+def validated(model: type[_Model], keys: Mapping[str, Any], content: str | bytes | None, name: str) -> _Model:
+    try:
+        return model.model_validate(keys)
+    except ValidationError as error:
+        location, message = first_problem(error, model)
+        raise PolicyError(
+            message if content is None else f"{Document(content, name).place(location)}: {message}"
+        ) from None
+
+
+class Reader:
+    """Reads each file once. What is in `files` already is not read again."""
+
+    def __init__(self, files: Mapping[Path, bytes]) -> None:
+        self._known = files
+        self.files: dict[Path, bytes] = {}
+        self._layers: dict[str, Layer] = {}  # by real path, with every base before what extends it
+        self._open: dict[str, str] = {}  # the files whose bases are being read
+
+    def layers(self, keys: Mapping[str, Any], content: str | bytes | None, path: Path | None) -> list[Layer]:
+        """The bases in order, and last the file itself."""
+        self._add(keys, content, path)
+        return list(self._layers.values())
+
+    def _add(self, given: Mapping[str, Any], content: str | bytes | None, path: Path | None) -> None:
+        name, real = (str(path), os.path.realpath(path)) if path else ("<policy>", "")
+        layer = Layer(name, validated(Keys, given, content, name), {}, content)
+        folder = path.parent if path else Path()
+        self._open[real] = name
+        for index, written in enumerate(layer.keys.extends):
+            base, location = _beside(folder, written), ("extends", index)
+            if (same := os.path.realpath(base)) in self._open:
+                names = list(self._open.values())[list(self._open).index(same) :]
+                layer.fail(location, f"the files extend each other in a cycle: {' -> '.join([*names, names[0]])}")
+            if same not in self._layers:
+                text = self._read(base, layer, location)
+                self._add(keys_in(text, str(base)), text, base)
+        for index, entry in enumerate(layer.keys.presets):
+            if is_preset_file(entry):
+                file = _beside(folder, entry)
+                text = self._read(file, layer, ["presets", index])
+                layer.presets[str(file)] = validated(Preset, keys_in(text, str(file), "preset"), text, str(file))
+            else:
+                layer.presets[entry] = load_preset(entry)
+        del self._open[real]
+        self._layers[real] = layer
+
+    def _read(self, path: Path, naming: Layer, location: Location) -> bytes:
+        if len(self.files) >= MAX_FILES:
+            naming.fail(location, f"a policy may be made of {MAX_FILES} files at most")
+        key = path.absolute()
+        try:
+            self.files[key] = self._known[key] if key in self._known else read_file(path)
+        except PolicyError as error:
+            naming.fail(location, str(error))
+        return self.files[key]
+
+
+def _beside(folder: Path, written: str) -> Path:
+    path = folder / os.path.expanduser(written)
+    tidy = Path(os.path.normpath(path))
+    return tidy if os.path.realpath(tidy) == os.path.realpath(path) else path  # `..` after a link leads elsewhere

@@ -1,0 +1,66 @@
+"""The ordered rules for one role. Each file's are matched apart, and the strictest answer stands."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from egressguard.core.decision import Action
+from egressguard.destinations import Url
+from egressguard.policy.compiled import CompiledRule, compile_rules
+from egressguard.policy.layers import Layer
+from egressguard.policy.presets import Preset
+from egressguard.policy.resources import Resource
+from egressguard.policy.rule_index import RuleIndex
+
+
+class FileRules(NamedTuple):
+    of_role: list[CompiledRule]
+    shared: list[CompiledRule]  # the file's own, and then its presets'
+    own_count: int  # how many of the shared ones are its own
+
+
+class RuleBook:
+    def __init__(self, layers: Sequence[Layer], role: str | None, *, is_open: bool) -> None:
+        self.files: list[FileRules] = []  # with the first base first
+        self.presets: list[Preset] = []
+        self.preset_of: dict[CompiledRule, Preset] = {}
+        for layer in layers:
+            file = f"{layer.name}, " if len(layers) > 1 else ""
+            own = layer.keys.agents.get(role) if role is not None else None
+            of_role = compile_rules(own.rules if own else (), f"{file}role {role}, ")
+            shared = compile_rules(layer.keys.rules, file)
+            for name, preset in layer.presets.items():
+                if preset.part_of not in layer.presets:
+                    rules = compile_rules(preset.rules, f"{file}preset {name}, ")
+                    self.presets.append(preset)
+                    self.preset_of |= dict.fromkeys(rules, preset)
+                    shared += rules
+            if is_open:
+                of_role, shared = (
+                    [item for item in rules if not item.refuses_every_request] for rules in (of_role, shared)
+                )
+            self.files.append(FileRules(of_role, shared, sum(item not in self.preset_of for item in shared)))
+        self._indexes = [[RuleIndex(rules, CompiledRule.only_host) for rules in file[:2]] for file in self.files]
+
+    def first_match(
+        self, tool: str, resource: Resource, trace: list[str] | None, among: Sequence[CompiledRule] | None = None
+    ) -> CompiledRule | None:
+        def matches(item: CompiledRule) -> bool:
+            matched = (among is None or item in among) and item.matches(tool, resource)
+            if trace is not None:
+                step = "matches" if matched else "other resource" if item.tool.matches_name(tool) else "other tool"
+                trace.append(f"{item.label} ({item}): {step}")
+            return matched
+
+        return self.deciding(matches, resource.host if trace is None and isinstance(resource, Url) else None)
+
+    def deciding(self, matches: Callable[[CompiledRule], bool], host: str | None = None) -> CompiledRule | None:
+        """With a host, only the rules that could be about it are tried."""
+        strictest = None
+        for file, indexes in zip(self.files, self._indexes, strict=True):
+            lists = file[:2] if host is None else [index.for_host(host) for index in indexes]
+            of_role, shared = next(filter(matches, lists[0]), None), next(filter(matches, lists[1]), None)
+            # A role's rule comes first, but it can't lift a shared deny.
+            found = shared if shared and shared.rule.action is Action.BLOCK else of_role or shared
+            if found and (strictest is None or found.rule.action > strictest.rule.action):
+                strictest = found
+        return strictest
