@@ -2,13 +2,18 @@
 
 import json
 import os
+import subprocess
+import time
 
 import pytest
 
 from tests.agents import conftest
 from tests.agents.drivers import ClaudeCode, Codex, GeminiCli, write_json
+from tests.agents.install import PREFIX
 from tests.agents.model import FINAL_WORDS
 from tests.sandbox.helpers import contents, with_landlock, write
+from tests.support.origin import eventually
+from tests.support.programs import needs
 
 
 @pytest.fixture(params=[None, 4], ids=["this kernel", "Landlock 4"], autouse=True)
@@ -62,3 +67,44 @@ def test_geminis_shell_is_caught_in_ci_where_it_has_no_proxy_variables(rig):
     assert "proxy: []" in rig.model.results[0]
     seen = {item["host"]: item["action"] for item in rig.records(session="work", tool="http.get")}
     assert (seen["docs.python.org"], seen["other.test"]) == ("allow", "block")
+
+
+# What it asks in a new folder, the keys that say yes, and what it shows once it is ready.
+AT_A_TERMINAL = {
+    "claude": ("Yes, I trust", ["Down", "Enter"], "Claude Code v"),
+    "codex": ("Trust and continue", ["Enter"], "OpenAI Codex"),
+    "gemini": ("Trust folder", ["Enter"], "Type your message"),
+}
+
+
+def test_at_a_terminal_it_gets_past_its_first_question(rig):
+    needs("tmux")
+    rig.commit({"README.md": "Hello\n"})
+    write(rig.home, {".codex/config.toml": 'model = "gpt-5.1-codex"\n'})
+    write_json(rig.home / ".codex/auth.json", {"OPENAI_API_KEY": "made-up"})
+    write_json(rig.home / ".claude.json", {"hasCompletedOnboarding": True})
+    write_json(rig.home / ".gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}}})
+    rig.set_policy(presets=[])
+    environment = {"HOME": rig.home, "PATH": f"{PREFIX}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
+    environment |= dict.fromkeys(("GEMINI_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "made-up")
+    question, keys, ready = AT_A_TERMINAL[rig.agent.name]
+
+    def tmux(*arguments):
+        command = ["tmux", "-S", "../tmux", *arguments]
+        return subprocess.run(command, cwd=rig.project, env=environment, capture_output=True, text=True).stdout
+
+    def screen():
+        return tmux("capture-pane", "-p")
+
+    options = ["--policy", rig.policy, "--state-dir", rig.state]
+    tmux("new", "-d", "-x120", "-y40", *conftest.EGRESSGUARD, "run", *options, "--", rig.agent.name)
+    try:
+        eventually(lambda: question in screen(), 50)
+        for key in keys:
+            time.sleep(1.5)  # each ignores keys for a moment after it has asked
+            tmux("send-keys", key)
+        eventually(lambda: ready in screen().rpartition(question)[2], 50)
+        assert not (rig.state / "set-aside").exists()
+    finally:
+        print(screen())
+        tmux("kill-server")

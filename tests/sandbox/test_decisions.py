@@ -4,6 +4,7 @@ import os
 import socket
 import struct
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 from mitmproxy import dns
@@ -15,6 +16,7 @@ from egressguard.sandbox import home, machine
 from egressguard.sandbox.capture import is_closed, remote_target
 from egressguard.sandbox.git_settings import is_harmless
 from egressguard.sandbox.names import STAND_INS, StandIns
+from egressguard.sandbox.preferences import Preferences
 from egressguard.traffic.secrets import Secrets
 from tests.sandbox.helpers import write
 from tests.support.commands import egressguard
@@ -207,3 +209,20 @@ def test_each_file_of_a_protected_folder_is_a_protected_value(tmp_path):
     write(tmp_path, {f"many/{number}": "" for number in range(1000)})
     with pytest.raises(PolicyError, match="more than 1000 files"):
         Secrets.load(policy, bytes(32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("added", "passes"),
+    [
+        ('[projects."/work"]\ntrust_level = "trusted"', True),
+        ('[projects."/"]\ntrust_level = "trusted"', False),
+        ('notify = ["x"]', False),
+        ('[mcp_servers.a]\ncommand = "x"', False),
+        ("not toml", False),
+    ],
+)
+def test_codex_may_save_a_preference_and_nothing_else(added, passes):
+    preferences = Preferences("codex", {Path("/work")})
+    assert (
+        preferences.are_all_that_changed(preferences.file, b'model = "a"', f'model = "b"\n{added}'.encode()) == passes
+    )

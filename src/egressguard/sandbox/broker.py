@@ -24,7 +24,8 @@ from egressguard.sandbox.seccomp import system_calls
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x80082102
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RESPONSE = struct.Struct("=QqiI")
-_CONTINUE = 1
+_SET_FLAGS = 0x40082104
+_CONTINUE = _SYNC_WAKE_UP = 1
 _PIDFD_GETFD = 438
 _SIOCUNIXFILE = 0x89E0
 _MAX_ADDRESS = 128
@@ -54,6 +55,8 @@ class Broker:
 
     def serve(self) -> None:
         """Until the sandbox has ended."""
+        with suppress(OSError):  # Linux 6.6 can wake us on the caller's own core
+            fcntl.ioctl(self._notifications, _SET_FLAGS, _SYNC_WAKE_UP)
         waiting = select.poll()
         waiting.register(self._notifications, select.POLLIN)
         while waiting.poll()[0][1] & select.POLLIN:

@@ -8,6 +8,7 @@ from pathlib import Path
 from egressguard.sandbox.git import Repository
 from egressguard.sandbox.launch_points import NAMES, LaunchPoints
 from egressguard.sandbox.mounts import PROTECTING, Access
+from egressguard.sandbox.preferences import Preferences
 from egressguard.sandbox.view import View
 
 _GIT_WILDCARDS = re.compile(r"[\\*?\[ ]")
@@ -23,6 +24,9 @@ class Guarding:
         fixed = [policy.absolute() if view.is_contained else policy.resolve()] if policy else []
         self.launch_points = LaunchPoints(roots, fixed, view.repository, before.is_writable)
         self.found = self.launch_points.find()
+        self.preferences = Preferences(
+            view.agent, {view.project, view.repository.top if view.repository else view.project}
+        )
         self.mounted: set[Path] = set()
         self.versions: dict[Path, set[str]] = {}
         self._lifted = [path for path in view.listed["write"] if self._is_launch_point(path)]
@@ -59,6 +63,8 @@ class Guarding:
         return (
             (site is None or site in points.main_sites)
             and ".husky" not in point.parts
+            # At a terminal, Codex won't start in a new folder until it has saved that the user trusts it.
+            and not (self.view.agent == "codex" and point == self.preferences.file and os.isatty(0))
             and point not in self._lifted
             and not point.is_symlink()
             and (point.is_file() or point.is_dir())

@@ -84,7 +84,8 @@ AGENT_FOLDERS = {
 # Shell code and helper programs that an agent writes for itself, and that one running outside would execute.
 AGENT_PRIVATE = {
     "claude": "~/.claude/shell-snapshots ~/.claude/session-env",
-    "codex": "~/.codex/shell_snapshots ~/.codex/tmp ~/.codex/.tmp ~/.codex/skills/.system",
+    "codex": """~/.codex/shell_snapshots ~/.codex/tmp ~/.codex/.tmp ~/.codex/skills/.system
+        ~/.codex/packages/app-server-daemon ~/.codex/app-server-daemon ~/.codex/app-server-control""",
     "gemini": "~/.gemini/tmp/bin",
 }
 # An agent fills these by itself if they are missing, and all of that would have to be undone.

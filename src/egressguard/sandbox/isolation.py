@@ -17,7 +17,7 @@ from egressguard.sandbox.machine import NO_BROKER
 from egressguard.sandbox.mounts import Access
 from egressguard.sandbox.network import Network
 from egressguard.sandbox.own_ports import own_ports, own_sockets
-from egressguard.sandbox.stand_ins import ClaudeState, replace_network_settings
+from egressguard.sandbox.stand_ins import ClaudeState, lend_gemini_its_trust_list, replace_network_settings
 from egressguard.sandbox.trust import Trust
 from egressguard.sandbox.view import OwnFiles, View
 
@@ -29,6 +29,7 @@ class Isolation:
         """This only plans. Without `scratch`, a private folder, it changes nothing on the machine."""
         self._settings, self._scratch = settings, scratch
         self.view = view = View(policy.sandbox, own, command, scratch)
+        self.variables: dict[str, str] = {}  # for the command
         self._check_openings(policy)
         self._claude = ClaudeState(view) if view.is_contained and view.agent == "claude" else None
         self.guarding = Guarding(view, own.policy)
@@ -41,6 +42,8 @@ class Isolation:
         replace_network_settings(view)
         trust.install(view, self._scratch)
         view.mounts.put(trust_dir, Access.READ)
+        if view.is_contained and view.agent == "gemini":
+            self.variables = lend_gemini_its_trust_list(view, trust_dir.with_name("gemini"))
         self._keeper = Keeper(self.guarding, aside)
         return [*view.mounts.arguments(), "--chdir", os.getcwd()]
 

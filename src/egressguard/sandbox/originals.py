@@ -48,6 +48,7 @@ class Originals:
         self.folders: set[Path] = set()
         found, view = guarding.found, guarding.view
         self._is_watched, self._is_covered = guarding.is_watched, guarding.launch_points.covers
+        self._preferences = guarding.preferences
         self._aside, self._top = aside, view.repository.top if view.repository else view.project
         # Each content that git holds for a file stays acceptable.
         self._versions = {f"/{path.relative_to(self._top)}": ids for path, ids in guarding.versions.items()}
@@ -110,7 +111,11 @@ class Originals:
             return
         # A setting that passed may have come to mean something else, by way of a link.
         known = [item for item in (None if is_git_settings else good, self._first.get(path)) if item]
-        if any(map(content.means_the_same, known)) or self._is_from_git(path, content):
+        if (
+            any(map(content.means_the_same, known))
+            or self._is_from_git(path, content)
+            or (is_plain and self._preferences.are_all_that_changed(path, good.data if good else b"", content.data))
+        ):
             self._good[path], self._checked[path] = content, stamp
         elif is_git_settings and is_plain and len(content.data) <= _MAX_BYTES:
             self._check_git_settings(path, content, stamp)

@@ -115,7 +115,8 @@ class Run:
                 proxy.wait_until_ready()
             self.record.start(settings, keys.audit, self.policy, is_isolated=self.isolated)
             address = ProxyAddress("127.0.0.1", command.port, self.session, token)
-            command.release(arguments, _environment(secrets, address, trust_dir))
+            environment = _environment(secrets, address, trust_dir)
+            command.release(arguments, environment | (isolation.variables if isolation else {}))
             status = _wait(command, proxy, orphans)
             if network and network.may_have_been_used:
                 proxy.wait_until_ready()  # it has attempts to record

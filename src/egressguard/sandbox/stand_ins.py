@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,17 @@ def _is_local(line: bytes) -> bool:
     except (ValueError, IndexError):
         return True
     return address.is_loopback or address.is_unspecified
+
+
+def lend_gemini_its_trust_list(view: View, folder: Path) -> dict[str, str]:
+    """The variables to set. Gemini CLI restarts once a folder is trusted, and would ask for ever if that were lost."""
+    variable = "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
+    real = Path(os.environ.get(variable) or Path.home() / ".gemini/trustedFolders.json").resolve()
+    folder.mkdir()
+    if view.mounts.is_visible(real) and real.is_file():
+        shutil.copyfile(real, folder / real.name)
+    view.mounts.put(folder, Access.WRITE)
+    return {variable: str(folder / real.name)}
 
 
 class ClaudeState:
