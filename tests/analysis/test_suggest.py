@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import yaml
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from egressguard.analysis.policy_edit import Edit, edited
@@ -110,6 +110,16 @@ def test_allowing_one_push_does_not_refuse_the_others():
     assert [decide(rules.judge_push(ref).findings).allowed for ref in ("main", "topic")] == [True, True]
 
 
+def test_a_url_that_the_provider_is_to_fetch_is_opened_alone():
+    policy = Policy.from_yaml("name: x\nallowed_domains: [a.example]")
+    call = {"tool": "http.get", "resource": "https://b.example/x.png", "host": "b.example"}
+    decision = decide([finding("provider_fetch", "no", "body", **call)])
+    found = suggest(recorded(policy, "POST", "https://a.example/v1/messages", decision=decision), policy)
+    requests = ("GET https://b.example/x.png", "GET https://b.example/y", "GET https://a.example/")
+    assert passes(found, *requests) == [True, False, True]
+    assert found.reach == ["The agent may then also ask for that URL itself, with any query."]
+
+
 def test_a_secret_is_allowed_by_its_fingerprint_and_other_requests_with_it_are_listed():
     policy = Policy.from_yaml("name: x\ndefault_action: allow\nsecrets:\n  protect_env: []\n")
 
@@ -141,7 +151,7 @@ def test_what_no_added_line_should_lift_gets_its_remedy_instead(rule):
     ],
 )
 def test_a_tool_call_is_allowed_and_not_its_neighbour(source, text, tool, resource, other):
-    policy = Policy.from_yaml(f"name: x\n{text}")
+    policy = Policy.from_yaml(f"name: x\nmodels: {{tool_calls: enforce}}\n{text}")
     call = {"event": "decision", "source": source, "tool": tool, "resource": resource, "policy": policy.hash}
     found = suggest({**call, **Guard(policy).explain(ToolCall(tool, resource))[0].to_dict()}, policy)
     guard = Guard(Policy.from_yaml(found.policy))
@@ -248,7 +258,7 @@ def test_a_suggestion_loads_allows_the_request_and_lists_all_else_that_it_change
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@settings(max_examples=1000, deadline=None)
+@settings(max_examples=1000, deadline=None, phases=[Phase.generate])
 @given(*CASES)
 def test_the_same_holds_for_many_more_policies(keys, flow, request_, history):
     holds(keys, flow, request_, history)

@@ -143,33 +143,3 @@ def _template(record):
     kept = {name: value for name, value in record.items() if name not in ("chain", "seq", "prev", "keyed", "mac")}
     kept.update((name, f"%({name})s") for name in ("ts", "id", "session") if name in kept)
     return json.dumps(kept, separators=(",", ":")).encode()
-
-
-def write_story(log, session):
-    """Three model turns with their calls and requests. Returns the id of the finding that taints the session."""
-    asker = {"session": session, "identity": "token", "client": "127.0.0.1"}
-
-    def request(url, *rules, tool="http.get", size=0, fields=(), **outcome):
-        decision = write_decision(log, url, *rules, tool=tool, host=url.split("/")[2], **asker, **dict(fields))
-        if decision.allowed:
-            log.completed(decision.id, status=200, bytes_sent=0, bytes_received=size, duration_ms=84.0, **outcome)
-        return decision.id
-
-    def turn(input_tokens, output_tokens):
-        counts = {"model": "claude-sonnet-4-5", "input_tokens": input_tokens, "output_tokens": output_tokens}
-        return request("https://api.anthropic.com/v1/messages", tool="http.post", size=9000, **counts)
-
-    def call(turn, tool, resource, *rules):
-        return write_decision(log, resource, *rules, tool=tool, source="model", part_of=turn, **asker).id
-
-    first = turn(1200, 80)
-    call(first, "Read", "./requirements.txt")
-    under = {"tool_call": call(first, "Bash", "pip install -r requirements.txt"), "inferred": True}
-    request("https://packages.example.org/simple/requests/", size=48_200, fields=under)
-    request("https://telemetry.example.net/v2/events", "egress_not_allowed", tool="http.post", fields=under)
-    fetch = call(turn(2500, 120), "WebFetch", "https://docs.example.org/upgrading")
-    result = write_decision(
-        log, "(result)", "prompt_injection", tool="WebFetch", source="model", tool_call=fetch, **asker
-    )
-    call(turn(3800, 210), "Bash", "cat ~/.aws/credentials", "credential_file")
-    return result.id

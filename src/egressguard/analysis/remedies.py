@@ -26,6 +26,7 @@ from egressguard.policy import Policy
 from egressguard.policy.url_patterns import readings
 
 _URL_IN_A_COMMAND = re.compile(r"""[a-z]+://[^\s"'`;|<>)]+""", re.IGNORECASE)
+_NOT_WHOLE = "The log does not hold this call in full, so no rule can be written for it alone."
 _HOST_RULES = ("egress_not_allowed", "egress_exfil_service", "egress_blocked_domain")
 
 
@@ -49,7 +50,18 @@ class Wish:
     """A recorded call that is to pass."""
 
     record: Record
-    role: str | None
+    policy: Policy
+
+    @property
+    def role(self) -> str | None:
+        return role_of(self.record, self.policy)
+
+    @property
+    def fetches(self) -> list["Wish"]:
+        """The URLs that the provider was told to fetch. They are judged as the agent's own requests are."""
+        found = [item for item in self.record.get("findings") or () if item["rule"] == "provider_fetch"]
+        calls = [{name: item.get(name) for name in ("tool", "resource", "host")} for item in found if item.get("tool")]
+        return [Wish({**self.record, **call, "findings": [], "calls": []}, self.policy) for call in calls]
 
     @property
     def tool(self) -> str:
@@ -81,7 +93,7 @@ class Wish:
         if item.rule in (*_HOST_RULES, "egress_private_address") and (url := self.destination(item.host)):
             return self._opening(item.rule, url, style, own)
         if item.rule in ("policy_rule", "default_action"):
-            line = _named_rule(item, style) if item.tool else self._rule(style)
+            line = self._named_rule(item) if item.tool else self._rule(style)
             # A role's rule can't lift a shared deny.
             return [Edit(("rules",) if Edit((*own, "rules"), line) in made else (*own, "rules"), line)]
         if item.rule == "secret_in_egress" and (url := self.destination()):
@@ -105,7 +117,9 @@ class Wish:
             edits.append(Edit((*own, "rules"), self._rule(style)))
         if self.url and style.fenced:
             origins = (escaped(origin_of(replace(url, scheme=scheme))) for scheme in ("https", "http"))
-            edits.append(Edit((*own, "rules"), rule_line("http.*", f"regex:({'|'.join(origins)})/.*", "deny")))
+            # Naming such a service opens all of its ports.
+            rest = f"https://{url.host}" if rule == "egress_exfil_service" else f"regex:({'|'.join(origins)})/.*"
+            edits.append(Edit((*own, "rules"), rule_line("http.*", rest, "deny")))
         return edits
 
     def _allowances(self, url: Url) -> list[Edit]:
@@ -134,15 +148,15 @@ class Wish:
             return f"regex:{f'({forms})' if len(readings(url)) > 1 else forms}" + (r"\?.*" if url.query else "")
         if not url and (pattern := exact_pattern(self.resource) if self.resource else "regex:^$"):
             return pattern
-        raise NoRemedy("The log does not hold this call in full, so no rule can be written for it alone.")
+        raise NoRemedy(_NOT_WHOLE)
 
-
-def _named_rule(item: Finding, style: Style) -> str:
-    """Once one rule allows a call such as git.push, all others of that tool are refused. One that warns does less."""
-    pattern = exact_pattern(item.resource or "")
-    if not pattern:
-        raise NoRemedy("The log does not hold this call in full, so no rule can be written for it alone.")
-    return rule_line(item.tool or "", pattern, "warn" if style.as_regex else "allow")
+    def _named_rule(self, item: Finding) -> str:
+        """The first allow rule for a tool such as git.push refuses its other calls. A rule that warns does not."""
+        tool, pattern = item.tool or "", exact_pattern(item.resource or "")
+        if not pattern:
+            raise NoRemedy(_NOT_WHOLE)
+        others_pass_unmatched = not self.policy.ruleset(self.role).judge_named(tool, "another").findings
+        return rule_line(tool, pattern, "warn" if others_pass_unmatched else "allow")
 
 
 def role_of(record: Record, policy: Policy) -> str | None:

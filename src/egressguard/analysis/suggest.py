@@ -37,7 +37,7 @@ _HINT = {
 }  # as a replay reads one
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_IDENTIFYING = ("source", "tool", "resource", "agent", "identity", "client", "findings")
+_IDENTIFYING = ("source", "tool", "resource", "agent", "identity", "client", "findings", "calls")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,9 +103,9 @@ def suggest(
             return item
         return {**item, "findings": [*(item.get("findings") or ()), *({**_HINT, "address": each} for each in known)]}
 
-    wish = Wish(located(record), role_of(record, policy))
+    wish = Wish(located(record), policy)
     others = [located(item) for item in recent if _call(item, policy) != _call(record, policy)]
-    probes = [(what, located(probe)) for what, probe in _probes(wish, policy)]
+    probes = [(what, located(probe)) for each in (wish, *wish.fetches) for what, probe in _probes(each)]
     try:
         _check_is_reproduced(wish, before)
         neighbours = [item for item in others if item.get("host") == host][:_NEIGHBOURS]
@@ -135,7 +135,7 @@ def suggest(
 def _call(record: Record, policy: Policy) -> tuple[object, ...]:
     """A retry of the same call is no other decision."""
     causes = {(item["rule"], item.get("fingerprint"), item.get("resource")) for item in record.get("findings") or ()}
-    return record.get("tool"), record.get("resource"), role_of(record, policy), causes
+    return record.get("tool"), record.get("resource"), record.get("calls"), role_of(record, policy), causes
 
 
 def _seen_addresses(host: str | None, records: Iterable[Record]) -> list[str]:
@@ -159,9 +159,9 @@ def _check_is_reproduced(wish: Wish, judge: _Judge) -> None:
 
 
 def _best_draft(wish: Wish, before: _Judge, samples: list[Record]) -> _Draft:
-    """The first that changes none of the samples, or else the one that changes the fewest."""
+    """The first that changes none of the samples, or else the one that does the least harm."""
     judges: dict[str, _Judge] = {}
-    scored: list[tuple[int, _Draft]] = []
+    scored: list[tuple[tuple[int, ...], _Draft]] = []
     failure: Exception = NoRemedy()
     for style in STYLES:
         try:
@@ -173,10 +173,17 @@ def _best_draft(wish: Wish, before: _Judge, samples: list[Record]) -> _Draft:
             changes = list(_changes(samples, before, draft.judge))
             if not changes:
                 return draft
-            scored.append((len(changes), draft))
+            scored.append((_harm(changes), draft))
     if not scored:
         raise failure
     return min(scored, key=lambda pair: pair[0])[1]
+
+
+def _harm(changes: list[Record]) -> tuple[int, ...]:
+    """Breaking what passes is worst, and then opening what is refused."""
+    broken = sum(change["before"] not in _REFUSALS and change["after"] in _REFUSALS for change in changes)
+    opened = sum(change["before"] in _REFUSALS and change["after"] not in _REFUSALS for change in changes)
+    return broken, opened, len(changes)
 
 
 def _draft(wish: Wish, before: _Judge, style: Style, judges: dict[str, _Judge]) -> _Draft:
@@ -185,7 +192,9 @@ def _draft(wish: Wish, before: _Judge, style: Style, judges: dict[str, _Judge]) 
         objections = draft.judge.objections(wish.record)
         if not objections:
             return draft
-        wanted = [edit for item in objections for edit in wish.edits(item, style, draft.edits)]
+        causes = [(wish, item) for item in objections if not (item.rule == "provider_fetch" and item.tool)]
+        causes += [(fetch, item) for fetch in wish.fetches for item in draft.judge.objections(fetch.record)]
+        wanted = [edit for each, item in causes for edit in each.edits(item, style, draft.edits)]
         edits = list(dict.fromkeys([*draft.edits, *wanted]))
         if edits == draft.edits:
             break
@@ -208,9 +217,9 @@ def _changes(records: Iterable[Record], before: _Judge, after: _Judge) -> Iterat
             yield {**shown, "before": old.value, "after": new.value}
 
 
-def _probes(wish: Wish, policy: Policy) -> Iterator[tuple[str, Record]]:
+def _probes(wish: Wish) -> Iterator[tuple[str, Record]]:
     """Made-up calls around this one, so that harm shows even where no such call is on record."""
-    clean = {**wish.record, "findings": []}
+    clean, policy = {**wish.record, "findings": [], "calls": []}, wish.policy
     if url := wish.destination():
         request, url = {**clean, "source": "proxy", "host": url.host}, replace(url, query="")
         nearby = [
@@ -231,9 +240,6 @@ def _probes(wish: Wish, policy: Policy) -> Iterator[tuple[str, Record]]:
                     yield what, {**request, "tool": f"http.{method}", "resource": str(other), "host": other.host}
     if not wish.url:
         yield f"other calls of {wish.tool}", {**clean, "resource": "another"}
-    for item in wish.record["findings"] or ():
-        if item.get("tool"):
-            yield f"other calls of {item['tool']}", {**clean, "findings": [{**item, "resource": "another"}]}
     for role in policy.agents.keys() - {wish.role}:
         yield "this call for other roles", {**wish.record, "identity": "token", "agent": role}
 
@@ -247,8 +253,12 @@ def _caveats(wish: Wish, edits: list[Edit]) -> Iterator[str]:
             yield "From then on, allowed_domains refuses no host for being unlisted."
         elif edit.path[0] == "rule_actions":
             yield f"It turns {edit.path[1]} into a warning for every call. Approving this one is narrower."
+        elif edit.path[-1] == "rules" and wish.fetches:
+            yield "The agent may then also ask for that URL itself, with any query."
         elif edit.path[-1] == "rules" and any(item.get("tool") for item in wish.record["findings"]):
-            yield "A rule for a ref or a GraphQL field holds at every repository and host."
+            yield "A rule for a ref, a GraphQL field or a provider's tool holds at every repository and host."
+        elif edit.path[-1] == "rules" and wish.record.get("source") != "proxy" and not wish.resource:
+            yield "The rule holds for this tool whatever its arguments."
         elif edit.path[-1] == "rules" and wish.url and (wish.url.query or "regex:" not in edit.value):
             yield "The rule holds for this URL with any query."
 

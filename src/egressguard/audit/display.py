@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 TIMELINE_WINDOW = 10_000  # records held back so that a request can join its tool call
+RESULT = "(result)"  # the resource of a finding about what a tool returned
 
 _MAX_DEPTH = 6  # an agent's labels could chain requests without end
 _TOKENS = {"input_tokens": "tokens in", "cache_tokens": "cached", "output_tokens": "out", "thinking_tokens": "thinking"}
@@ -102,5 +103,7 @@ def timeline(records: Iterable[Mapping[str, Any]], window: int = TIMELINE_WINDOW
 
 def _cause(record: Mapping[str, Any]) -> str | None:
     """The id of the decision that this one belongs to."""
-    causes = (record.get("part_of"), record.get("tool_call")) if record.get("event") == "decision" else ()
+    causes = [record.get("part_of"), record.get("tool_call")] if record.get("event") == "decision" else []
+    if record.get("resource") == RESULT:  # it is part of the next turn's request, and is about its call
+        causes.reverse()
     return next((str(cause) for cause in causes if cause and cause != record.get("id")), None)

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from typing import Any
 
 from egressguard.audit.completions import Completions, was_forwarded
-from egressguard.audit.display import is_turn
+from egressguard.audit.display import RESULT, is_turn
 from egressguard.audit.reader import Record
 from egressguard.audit.search import MAX_PARSED_RECORDS, Filter, search
 from egressguard.audit.tail import Position, Tail
@@ -59,7 +59,7 @@ class Totals:
             if record.get("source") == "proxy":
                 self._counts["requests"] += not record.get("part_of")
             else:
-                self._counts["tool_calls"] += record.get("resource") != "(result)"
+                self._counts["tool_calls"] += record.get("resource") != RESULT
         self._add_outcomes(list(filter(was_forwarded, decisions)))
 
     def _add_outcomes(self, forwarded: list[Record]) -> None:

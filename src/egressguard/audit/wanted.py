@@ -15,7 +15,7 @@ SOURCES = ("proxy", "library", "model", "mcp")
 
 _SEARCHED_FIELDS = (
     *("id", "session", "agent", "client", "tool", "resource", "host", "rule", "reason"),
-    *("tool_call", "part_of", "approval"),
+    *("tool_call", "part_of", "approval", "calls"),
 )
 # As a refusal, its headers, its JSON, `log` or the webhook prints one.
 _NAMED_IDS = [

@@ -45,9 +45,12 @@ def suggest(
         raise UsageError(f"the decision {record['id']} is no refusal")
     if not (file or state.runtime):
         raise UsageError(f"no proxy has noted its policy in {state.folder}; give --policy")
+    loaded = Policy.from_file(file) if file else Policy.builtin()
+    if record.get("policy") != loaded.hash:
+        print(f"egressguard: {file or 'the built-in policy'} is not the policy that decided this", file=sys.stderr)
     found = analysis.suggest(
         record,
-        Policy.from_file(file) if file else Policy.builtin(),
+        loaded,
         search_all(tail, Filter(), analysis.RECENT_DECISIONS),
         addresses=Resolver(state.runtime.resolve if state.runtime else ()).known(record.get("host") or "") or (),
         private=private,

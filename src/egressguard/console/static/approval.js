@@ -28,8 +28,10 @@ export function withdrawButton({ id }) {
 function fate({ id, state, scope, ended, under, requests, tool }) {
   const passed = requests.filter((record) => !isRefused(record));
   const link = (text) => h("a", { href: route("traffic", { approval: id }) }, text);
-  if (state === "denied") return "The request was not sent.";
-  if (passed.length && !tool.startsWith("http.")) return [link("The call was let through"), "."];
+  const isRequest = tool.startsWith("http.");
+  if (state === "denied") return isRequest ? "The request was not sent." : "The call was refused.";
+  if (passed.length && !isRequest) return [link("The call was let through"), "."];
+  if (passed.length && !passed.some((record) => record.completed?.status)) return [link("It was let through"), `: ${passed[0].completed?.error ?? "no response is on record yet"}.`];
   if (passed.length) return [link(scope === "once" || under ? "The request was sent" : "Requests were sent under it"), `; the latest: ${ending(passed[0])}.`];
   if (ended === "used") return "The agent has used the approval. This proxy's log has no record of the request being sent.";
   return `This proxy's log has no request that was sent under it.${ended ? "" : " One that waits, or a retry, passes."}`;
@@ -51,14 +53,14 @@ function marked(evidence) {
 }
 
 /** Anyone can claim a label, so without a token an approval goes to the client's address. */
-function reach({ identity, client }) {
+function reach({ identity, client, destination }) {
   const who = identity === "token" ? "this session" : h("b", `any session at ${client} that has no token`);
-  return h("p.reach.muted", "Approving for the session or for a time also lets through later requests from ", who, ", if they go to this destination and are held for the same reasons.");
+  return h("p.reach.muted", "Approving for the session or for a time also lets through later requests from ", who, ", if they are for ", code(shortened(destination)), " and are held for the same reasons.");
 }
 
 export function inFull(approval) {
   return [
-    h("h2", "To ", code(approval.destination || approval.tool)),
+    approval.tool.startsWith("http.") ? h("h2", "To ", code(approval.destination)) : h("h2", "A tool call"),
     h("p.subject", h("b", toolName(approval.tool)), " ", code(approval.resource)),
     h("h3", "Why it was held"),
     approval.findings.length ? findingList(approval.findings) : h("p", approval.reason),

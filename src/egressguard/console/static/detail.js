@@ -55,6 +55,7 @@ function inFull(record) {
       Time: fullTime(record.ts),
       ...whoAsks(record),
       "Tool call": toolCallBehind(record),
+      "Stands for": record.calls?.map(({ tool, resource }) => h("div", h("b", String(toolName(tool))), " ", code(resource))),
       "Part of": record.part_of && h("a", { href: here({ decision: record.part_of }) }, code(record.part_of)),
       Response: completed ? response(completed) : isUnfinished(record) && !record.part_of && "No end is on record yet",
       Model: isTurn(record) && [code(completed.model), " ", tokens(completed)],

@@ -28,7 +28,8 @@ export function timeline(newestFirst, others) {
     return step;
   }
 
-  function parentOf({ part_of: whole, tool_call: call }, id) {
+  function parentOf({ part_of: whole, tool_call: call, resource }, id) {
+    if (resource === "(result)") return steps.get(call); // it is part of the next turn's request, and is about its call
     if (whole || !call || call === id) return steps.get(whole);
     return steps.get(call) ?? add(top, h("p.aside.muted", "Tool call ", code(shortened(call)), ", which has no record among these"), call);
   }
