@@ -18,6 +18,9 @@ capabilities:
   &claude-modes "regex:(Enter|Exit)(PlanMode|Worktree)|AskUserQuestion|StructuredOutput": []
   &codex-subagents "regex:(spawn|wait|close|resume)_agent|send_input|list_agent_models": []
   &codex-plans "regex:update_plan|(create|get|update)_goal|request_user_input|tool_search": []
+  &codex-team "regex:followup_task|interrupt_agent|list_agents|send_message|wait|sleep|clock__curr_time": []
+  &codex-user "regex:request_user_input_async|send_message_to_user_async|list_mcp_resources|list_mcp_resource_templates": []
+  web__run: [read, network]
   &gemini-subagents "regex:invoke_agent|activate_skill|complete_task|list_background_processes|read_background_output": []
   &gemini-plans "regex:write_todos|update_topic|(enter|exit)_plan_mode|ask_user|get_internal_docs": []
   LSP: [read]
@@ -60,7 +63,7 @@ rules: # the first match wins
   - {action: allow, tool: fs.write, resource: /dev/null}
   - {action: allow, tool: shell, description: Any command that the built-in rules pass}
   - {action: allow, tool: "regex:write_stdin|LSP"}
-  - {action: allow, tool: "regex:WebSearch|(google_)?web_search"}
+  - {action: allow, tool: "regex:WebSearch|(google_)?web_search|web__run"}
   - {action: allow, tool: http.get, resource: "https://docs.python.org"}
   - {action: allow, tool: http.get, resource: "https://developer.mozilla.org"}
   - {action: allow, tool: http.get, resource: "http://localhost:*"}
@@ -72,5 +75,7 @@ rules: # the first match wins
   - {action: allow, tool: *claude-modes}
   - {action: allow, tool: *codex-subagents}
   - {action: allow, tool: *codex-plans}
+  - {action: allow, tool: *codex-team}
+  - {action: allow, tool: *codex-user}
   - {action: allow, tool: *gemini-subagents}
   - {action: allow, tool: *gemini-plans}

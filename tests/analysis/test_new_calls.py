@@ -40,7 +40,7 @@ def test_replay_judges_each_kind_of_call():
     policy = Policy(name="x", allowed_domains=["llm.example"], models=models, rules=[reads])
     assert changes(policy) == {"1": "provider_fetch", "2": "default_action", "6": "default_action"}
     no_search = Policy(name="x", default_action="allow", rules=[{"action": "deny", "tool": "regex:provider.*|shell"}])
-    assert changes(no_search) == {"1": "policy_rule"}
+    assert changes(no_search) == {"1": "policy_rule", "2": "policy_rule"}
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class Replay:
         findings = self._kept(record, url)
         if is_request and url:
             findings += self._judge_request(record, url)
-        elif self._is_unjudged(record):
+        elif record.get("source") == "model" and is_bookkeeping(self._ruleset(record), str(record.get("tool"))):
             findings = []
         else:
             guard, tool = self._guard(self._role(record)), str(record.get("tool"))
@@ -98,13 +98,6 @@ class Replay:
                 del self._forwarded[next(iter(self._forwarded))]
             self._forwarded[str(record.get("id"))] = (record, url, findings)
         return change
-
-    def _is_unjudged(self, record: Record) -> bool:
-        """Whether the proxy would let this call of a model's pass unseen."""
-        is_ignored = self._policy.models.tool_calls == "ignore"
-        return record.get("source") == "model" and (
-            is_ignored or is_bookkeeping(self._ruleset(record), str(record.get("tool")))
-        )
 
     def _judge_request(self, record: Record, url: Url) -> list[Finding]:
         method = str(record.get("tool")).removeprefix("http.").upper()
