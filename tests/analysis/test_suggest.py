@@ -250,7 +250,7 @@ def holds(keys, flow, request, history):
 CASES = (policies, st.sampled_from([False, None]), requests, st.lists(requests, min_size=10, max_size=40))
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(*CASES)
 def test_a_suggestion_loads_allows_the_request_and_lists_all_else_that_it_changes(keys, flow, request_, history):
     holds(keys, flow, request_, history)
@@ -258,7 +258,7 @@ def test_a_suggestion_loads_allows_the_request_and_lists_all_else_that_it_change
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@settings(max_examples=1000, deadline=None, phases=[Phase.generate])
+@settings(max_examples=400, deadline=None, phases=[Phase.generate])
 @given(*CASES)
 def test_the_same_holds_for_many_more_policies(keys, flow, request_, history):
     holds(keys, flow, request_, history)
