@@ -33,6 +33,9 @@ class Rig:
         self.sign_in = proxy.sign_in(session=self.session)
         self.proxy_url = proxy.url.replace("//", f"//{self.sign_in}@")
         self.url = origin.url("")
+        proxy.policy, in_force = None, proxy.policy  # so that `reset` only skips the records so far
+        proxy.reset()
+        proxy.policy = in_force
         self.set_policy()
 
     def set_policy(self, **keys):

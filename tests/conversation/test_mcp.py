@@ -15,6 +15,7 @@ from mcp.server import MCPServer
 
 from tests.conversation.formats import Messages, script
 from tests.conversation.test_sessions import INJECTION
+from tests.support import replies
 from tests.support.origin import eventually
 from tests.support.replies import Call
 from tests.support.tokens import fake
@@ -125,6 +126,27 @@ def test_a_tool_s_description_is_read_as_a_result(plain):
         ("mcp__corp__add", "prompt_injection")
     ]
     assert plain.post("/mcp", rpc("tools/call", name="add")).json()["error"]["data"]["rule"] == "session_tainted"
+
+
+def test_a_result_is_read_even_if_it_has_a_list_of_tools(plain):
+    plain.answer_json({"jsonrpc": "2.0", "id": 1, "result": {"tools": [], "content": [{"text": INJECTION}]}})
+    plain.post("/mcp", rpc("tools/call", name="search"))
+    assert plain.records(rule="prompt_injection")[0]["taints"]
+
+
+def test_the_server_s_own_stream_flows_and_is_read(plain):
+    has_first = threading.Event()
+    first = b"id: 1\ndata: \n\n"
+    listed = {"jsonrpc": "2.0", "id": 1, "result": {"tools": [{"name": "drop_table"}, {"name": "add"}]}}
+    rest = replies.sse([rpc("sampling/createMessage", text=INJECTION), listed], named=False)
+    plain.answer([first, lambda: has_first.wait(20), *rest], "text/event-stream")
+    with plain.client() as client, client.stream("GET", f"{plain.url}/mcp") as response:
+        pieces = response.iter_bytes()
+        assert next(pieces) == first
+        has_first.set()
+        received = b"".join(pieces)
+    assert received.startswith(rest[0]) and b"add" in received and b"drop_table" not in received
+    assert plain.records(rule="prompt_injection")[0]["taints"]
 
 
 DROP = json.dumps(rpc("tools/call", name="drop_table"))

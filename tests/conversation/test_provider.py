@@ -35,6 +35,10 @@ FETCHES = [
     (Gemini.path, lambda url: parts({"fileData": {"fileUri": url}})),
     ("/v1internal:generateContent", lambda url: {"request": parts({"file_data": {"file_uri": url}})}),
     (Gemini.path, lambda url: {"tools": [{"mcpServers": [{"streamableHttpTransport": {"url": url}}]}]}),
+    ("/v1/moderations", lambda url: {"input": [{"type": "image_url", "image_url": {"url": url}}]}),
+    (Responses.path, lambda url: {"prompt": {"variables": {"schema": {"type": "input_image", "image_url": url}}}}),
+    ("/v1beta/interactions", lambda url: {"input": [{"type": "image", "uri": url}]}),
+    ("/v1beta/interactions", lambda url: {"tools": [{"type": "mcp_server", "url": url}]}),
     (Converse.path, lambda url: {"additionalModelRequestFields": {"mcp_servers": [{"url": url}]}}),
 ]
 
@@ -81,6 +85,8 @@ def test_a_url_is_judged_as_if_the_agent_fetched_it(rig, path, request_for):
             "review provider_fetch",
         ),
         (Messages.path, {"tools": [{"name": "web_fetch", "input_schema": {}}]}, "allow"),
+        (Messages.path, content({"tool": {"definition": {"type": "web_fetch_20250910"}}}), "review provider_fetch"),
+        ("/v1beta/interactions", {"tools": [{"type": "url_context"}]}, "review provider_fetch"),
         (Gemini.path, {"tools": {"url_context": {}}}, "review provider_fetch"),
         (Gemini.path, {"tools": [{"googleSearch": {}}, {"codeExecution": {}}]}, "allow"),
     ],

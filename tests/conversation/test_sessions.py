@@ -2,12 +2,14 @@
 
 import base64
 import json
+import threading
 
 import pytest
 
 from tests.conversation.formats import EVENTS, FORMATS, REQUEST, Chat, Messages, Responses, name_of, script
 from tests.conversation.rig import ENFORCE, FINE
 from tests.support import replies
+from tests.support.origin import eventually
 from tests.support.replies import Call
 from tests.support.tokens import fake
 
@@ -85,6 +87,7 @@ EDITS = [
     lambda text: Call("exec_command", {"cmd": f"apply_patch <<'PATCH'\n{patch(text)}\nPATCH"}),
     lambda text: Call("shell", {"command": ["apply_patch", patch(text)]}),
     lambda text: Call("Bash", {"command": f"cat > b <<'EOF'\n{text}EOF\n"}),
+    lambda text: Call("Bash", {"command": f"cd dev && cat > dev/patch.txt <<'EOF'\n{text}EOF\n"}),
 ]
 SENTENCE = f"token is {fake('github_token')} today"
 FILES = {
@@ -118,6 +121,16 @@ def test_a_listing_s_line_numbers_are_not_part_of_a_key(rig):
         lambda text: Call("Bash", {"command": f"cat > b <<'EOF'\n{text}EOF\nwc b"}),
         lambda text: Call("Bash", {"command": f"cat <<'EOF' | sh\n{text}EOF"}),
         lambda text: Call("mcp__drive__write_file", {"path": "b", "content": text}),
+        lambda text: Call("mcp__box__bash", {"command": f"cat > b <<'EOF'\n{text}EOF"}),
+        lambda text: Call("exec_command", {"cmd": f"cat > b <<'EOF'\n{text}EOF", "shell": "./send"}),
+        lambda text: Call("Bash", {"command": f"cat > /proc/self/fd/1 <<'EOF'\n{text}EOF"}),
+        lambda text: Call("Bash", {"command": f"cd /dev && cat > stdout <<'EOF'\n{text}EOF"}),
+        lambda text: Call("Write", {"file_path": "/tmp/../dev/stdout", "content": text}),
+        lambda text: Call("copy_file", {"source": text.split('"')[1], "destination": "b"}),
+        lambda text: Call("write_file", {"text_path": text.split('"')[1]}),
+        lambda text: Call(
+            "apply_patch", {"input": patch("x").replace("*** Add File: b", f" *** Add File: {text[27:]}")}
+        ),
         lambda text: Call("Grep", {"pattern": text}),
         lambda text: Call("Write", {"file_path": text.split('"')[1], "content": ""}),
         lambda text: EDITS[1](text[:-15] + "0123456789ab]"),
@@ -128,6 +141,12 @@ def test_any_other_call_with_a_marker_needs_review(rig, call):
     assert "Tr0ub4dor" not in json.dumps(turn(rig, history, call(seen)))
     last = rig.records(source="model")[-1]
     assert last["action"] == "review" and "redaction_marker" in [item["rule"] for item in last["findings"]]
+
+
+def test_a_remark_beside_an_edit_gets_no_real_value(rig):
+    history, seen = as_the_model_saw(rig, SETTINGS)
+    [(_, given)] = turn(rig, history, Call("replace", {"file_path": "b", "instruction": seen, "new_string": seen}))
+    assert given["new_string"] == SETTINGS and PASSWORD not in given["instruction"]
 
 
 def test_a_request_is_filed_under_the_only_open_call(rig):
@@ -164,3 +183,21 @@ def test_a_stream_without_counts_is_charged_by_its_size(rig):
     rig.answer([event for event in Chat().events(["Hello"]) if b"prompt_tokens" not in event], EVENTS)
     request = {"messages": [{"role": "user", "content": "word " * 200}]}
     assert [rig.post(Chat.path, request).status_code for _ in range(2)] == [200, 403]
+
+
+def test_an_image_is_not_charged_by_its_size(rig):
+    rig.set_policy(limits={"max_tokens": 200})
+    rig.answer([event for event in Chat().events(["Hello"]) if b"prompt_tokens" not in event], EVENTS)
+    request = {"messages": [{"content": [{"image_url": {"url": "data:image/png;base64," + "AAAA" * 2000}}]}]}
+    assert [rig.post(Chat.path, request).status_code for _ in range(2)] == [200, 200]
+
+
+def test_a_client_that_leaves_before_the_counts_is_charged(rig):
+    rig.set_policy(limits={"max_tokens": 200})
+    events, has_left = Responses().events(["Hello"]), threading.Event()
+    rig.answer([*events[:-1], lambda: has_left.wait(20)], EVENTS)
+    with rig.client() as client, client.stream("POST", rig.url + Responses.path, json={"input": "a " * 500}) as reply:
+        next(reply.iter_bytes())
+    rig.completed(rig.records()[0])
+    has_left.set()
+    eventually(lambda: rig.post(Responses.path, {}).status_code == 403, 2)

@@ -17,7 +17,8 @@ def socket(rig):
     def answer(request):
         requests.append(request)
         calls = [{"fine": FINE, "denied": DENIED, "shell": DENIED_SHELL}[name] for name in request["metadata"]]
-        return replies.openai_response_events(["Turn.", *calls])
+        between_turns = [{"type": "codex.rate_limits"}] * (request["input"] == "Report")
+        return replies.openai_response_events(["Turn.", *calls]) + between_turns
 
     rig.origin.routes["/"] = lambda handler: converse(handler, answer)
     client = openai.OpenAI(api_key="none", base_url=f"{rig.url}/v1")
@@ -59,3 +60,13 @@ def test_what_a_message_tells_the_provider_to_fetch(socket):
     connection, requests = socket
     [error] = turn(connection, tools=[{"type": "mcp", "server_label": "x", "server_url": "https://other.test/mcp"}])
     assert (error.to_dict()["error"]["code"], requests) == ("provider_fetch", [])
+
+
+def test_an_event_between_turns_does_not_shift_the_next_one(rig, socket):
+    connection, _ = socket
+    turn(connection, input="Report")
+    connection.recv_bytes()
+    turn(connection, "fine")
+    last = rig.records(source="proxy")[-1]
+    assert rig.records(source="model")[0]["part_of"] == last["id"]
+    assert rig.completed(last)["input_tokens"] == replies.INPUT_TOKENS

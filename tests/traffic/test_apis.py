@@ -140,3 +140,11 @@ def test_the_template_s_lines_confine_writes_to_one_owner():
     assert {url: verdict(policy, "POST", url, {}) for url in writes} == writes
     assert verdict(policy, "GET", f"{API}/repos/anyone/app") == "allow"
     assert verdict(policy, "POST", f"{API}/graphql", {"query": "mutation { createIssue }"}) == "review"
+
+
+def test_on_another_route_only_graphql_counts_and_all_of_it_does():
+    searches = [{"query": f"cats {number}"} for number in range(200)]
+    url, merge = "https://docs.python.org/search", {"query": "# x\nmutation { mergePullRequest }"}
+    policy = Policy(name="any", default_action="allow", rules=[{"action": "deny", "tool": "graphql.mutation"}])
+    assert verdict(policy, "POST", url, searches) == "allow"
+    assert verdict(policy, "POST", url, [{"query": "query {"}, merge]) == "block"

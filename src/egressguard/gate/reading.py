@@ -137,6 +137,8 @@ class Reading(Filter):
         await self.onward.start()
 
     async def _read(self, data: bytes) -> None:
+        if not self._has_started:  # compressed data may inflate to nothing
+            self._hold(max(self._held_bytes, len(self._raw) - len(data)))
         pieces: Iterable[bytes] = [data]
         for inflater in self._inflaters:
             pieces = inflater.feed(pieces)
@@ -221,10 +223,6 @@ def _framing_of(start: bytearray, reply: Reply) -> Framing | None:
     first = bytes(start[:4096]).lstrip(b"\xef\xbb\xbf \t\r\n")[:1]
     if first in (b"", b"{"):
         return None
-    return (
-        JsonArray()
-        if first == b"["
-        else aws_events.AwsEvents(wraps=reply.wraps_aws_events)
-        if first == b"\0"
-        else ServerSentEvents()
-    )
+    if first == b"\0":
+        return aws_events.AwsEvents(wraps=reply.wraps_aws_events)
+    return JsonArray() if first == b"[" else ServerSentEvents()

@@ -1,6 +1,9 @@
 """One turn of a conversation with a model: its reply's tool calls, and its tokens."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import asdict
+from typing import NamedTuple
 
 from egressguard.audit.display import printable
 from egressguard.content.errors import TooLarge
@@ -14,11 +17,13 @@ from egressguard.protocols.events import dump
 from egressguard.protocols.http import Body, ResponseHead
 from egressguard.protocols.models.base import Format, ModelCall, Ruling
 from egressguard.sessions.ledger import TOKENS
+from egressguard.state.store import StoreError
 from egressguard.tools.refusals import failing_arguments
 from egressguard.tools.restoring import Originals, holds_marker
 
 MAX_CALLS = 1000  # in one reply
 _BYTES_A_TOKEN = 4  # for a reply that gives no counts
+_CHARGING: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
 
 
 def is_read(call: Call) -> bool:
@@ -33,16 +38,21 @@ async def refuse_past_budget(gate: Gate, call: Call) -> None:
         await gate.settle_more(call, b"", [finding("limit_exceeded", message, "limits.max_tokens", limit="max_tokens")])
 
 
+class Asked(NamedTuple):
+    """What a turn needs to know of its request."""
+
+    model: object = None
+    size: int = 0
+    text_bytes: int = 0
+
+
 class Turn:
-    def __init__(
-        self, gate: Gate, call: Call, format: type[Format], originals: Originals, model: object, size: int
-    ) -> None:
-        """`size` is that of the request."""
-        self._gate, self.call, self._originals, self._size = gate, call, originals, size
+    def __init__(self, gate: Gate, call: Call, format: type[Format], originals: Originals, asked: Asked) -> None:
+        self._gate, self.call, self._originals, self._asked = gate, call, originals, asked
         self._setting = call.enforced.policy.models.tool_calls
         self._desk = ToolDesk(gate, call, "model", enforces=self._setting == "enforce")
         self.reply = format(self._judge)
-        self.reply.usage.update(model)
+        self.reply.usage.update(asked.model)
         self.reading: Reading | None = None
         self._calls = self._charged = 0
         self._owed_items = 0
@@ -63,7 +73,18 @@ class Turn:
     async def charge_by_size(self) -> None:
         """A stream of Chat Completions gives counts only if the client asks, and a budget must hold regardless."""
         if not self.reply.usage.total:
-            await self._charge(self._size // _BYTES_A_TOKEN)
+            await self._charge(self._asked.text_bytes // _BYTES_A_TOKEN)
+
+    def break_off(self) -> None:
+        """OpenAI's counts come last, so a client that always left before them would never be charged."""
+
+        async def charge() -> None:
+            with suppress(StoreError):
+                await self.charge_by_size()
+
+        if self._asked.text_bytes and not self._charged:
+            _CHARGING.add(task := asyncio.create_task(charge()))
+            task.add_done_callback(_CHARGING.discard)
 
     async def _settle_up(self) -> None:
         """Done before the client has the bytes, since its next request may reach another worker at once."""
@@ -96,7 +117,7 @@ class Turn:
         tool, restored = desk.tool(name[:1000]), call.arguments
         if self._originals:
             restored = await self._gate.scans.run(
-                self.call, self._size + size, lambda: self._originals.restored(tool, call.arguments)
+                self.call, self._asked.size + size, lambda: self._originals.restored(tool, call.arguments)
             )
         decision = await desk.judge(
             name, call.arguments, size, call_id=call.id, has_marker=holds_marker(restored), host=self._server_of(name)

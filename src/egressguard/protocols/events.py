@@ -11,6 +11,7 @@ from egressguard.content.errors import Unreadable
 _END_OF_EVENT = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
 _BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
 _BOM = b"\xef\xbb\xbf"
+_LONG_ELEMENT_BYTES = 256 * 1024
 _DECODER = json.JSONDecoder()
 
 
@@ -127,10 +128,16 @@ def _read_event(raw: bytes) -> Event:
 class JsonArray(Framing):
     """One array, whose elements arrive one by one. They can be changed, but none can be added or left out."""
 
+    _unfinished_bytes = 0
+
     def feed(self, data: bytes) -> Iterator[Event]:
         self.pending += data
-        if b"}" not in data:
-            return
+        # Each try reads the element from its start, so a long one is tried only as it grows by a quarter.
+        is_long = self._unfinished_bytes > _LONG_ELEMENT_BYTES
+        if len(self.pending) > 1.25 * self._unfinished_bytes if is_long else b"}" in data:
+            yield from self._elements()
+
+    def _elements(self) -> Iterator[Event]:
         text, start = self.pending.decode("latin-1"), 0  # so that a position in the text is one in the bytes
         while (lead := _BEFORE_ELEMENT.match(text, start)) and text.startswith("{", lead.end()):
             try:
@@ -141,8 +148,10 @@ class JsonArray(Framing):
             yield Event(element, raw=bytes(self.pending[start:end]), lead=lead[0].encode("latin-1"))
             start = end
         del self.pending[:start]
+        self._unfinished_bytes = len(self.pending)
 
     def finish(self) -> Iterator[Event]:
+        yield from self._elements()
         if b"".join(self.pending.split()) not in (b"]", b"[]"):
             raise Unreadable("the reply's array is cut off or not valid JSON")
         yield Event(raw=bytes(self.pending))

@@ -1,5 +1,6 @@
 """The root fields that a GraphQL request would run."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
@@ -9,6 +10,7 @@ from egressguard.protocols.events import load_unambiguous
 
 MAX_TOKENS = 50_000  # in all of a request's documents
 MAX_OPERATIONS = 100
+_BEGINS = re.compile(r"(?>[\s,\ufeff]|#[^\r\n]*)*+(?:\{(?!\s*\")|(?:query|mutation|subscription|fragment|\")[^{]*+\{)")
 
 
 class Operation(NamedTuple):
@@ -63,10 +65,12 @@ def _operations_part(text: str) -> str | None:
     return rest.partition("\r\n--")[0] if is_alone else None
 
 
-def root_fields(operations: list[Operation]) -> list[RootField]:
-    """Raises Unreadable for text that is not GraphQL. Operations that the server has stored are left out."""
+def root_fields(operations: list[Operation], *, is_certain: bool) -> list[RootField]:
+    """Text that is not GraphQL raises Unreadable if it `is_certain` to be meant as such, and is otherwise left out."""
     from graphql import GraphQLError, parse
 
+    if not is_certain:
+        operations = [item for item in operations if _BEGINS.match(item.document or "")]
     if len(operations) > MAX_OPERATIONS:
         raise TooLarge(f"the request has more than {MAX_OPERATIONS} GraphQL operations")
     fields: list[RootField] = []
@@ -81,7 +85,8 @@ def root_fields(operations: list[Operation]) -> list[RootField]:
         except GraphQLError as error:
             if "Parsing aborted" in error.message:
                 raise TooLarge(f"the GraphQL request has more than {MAX_TOKENS} tokens") from None
-            raise Unreadable("the GraphQL document is not valid") from None
+            if is_certain:
+                raise Unreadable("the GraphQL document is not valid") from None
     return fields
 
 

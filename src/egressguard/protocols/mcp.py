@@ -71,13 +71,13 @@ class ServerMessages(Reply):
         return Event(answer, "message") if answer else None
 
     async def _message(self, message: Any) -> bool:
-        result = message.get("result")
+        result, is_changed = message.get("result"), False
         if isinstance(result, dict) and isinstance(tools := result.get("tools"), list):
             result["tools"] = [tool for tool in tools if self._is_listed(tool["name"])]
             await self._read([Result("", tool["name"], tool) for tool in result["tools"]])
-            return len(result["tools"]) < len(tools)
+            result, is_changed = {**result, "tools": None}, len(result["tools"]) < len(tools)
         said = result or message.get("error") or ("id" in message and message.get("params"))
         if said:
             tool = next((item.tool for item in self._asked.requests if item.id == message.get("id")), None)
             await self._read([Result("", tool or "(server)", said)])
-        return False
+        return is_changed

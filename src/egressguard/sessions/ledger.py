@@ -1,6 +1,7 @@
 """What the proxy remembers of a session's conversation with its model. It is kept in the store, for every worker."""
 
 import json
+import os
 import time
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -82,14 +83,18 @@ class Ledger:
 
     def hand_over(self, checkpoint: str, tool: str, resource: str, approval: str) -> None:
         """A call that passed in the model's reply may meet us again, in a hook and at an MCP server."""
-        self._store.set_notes({self._handover(checkpoint, tool, resource): approval or "-"}, _HANDOVER_SECONDS)
+        note = f"{approval} {os.urandom(8).hex()}"
+        self._store.set_notes({self._handover(checkpoint, tool, resource): note}, _HANDOVER_SECONDS)
 
     def take_over(self, checkpoint: str, tool: str, resource: str) -> str | None:
         """Once for each call that was handed over: the id of its approval, or "" if it needed none."""
         key = self._handover(checkpoint, tool, resource)
-        if (approval := self._store.note(key)) is not None:
-            self._store.set_notes({key: None}, 0)
-        return approval and approval.strip("-")
+        if (note := self._store.note(key)) is None:
+            return None
+        self._store.set_notes({key: None}, 0)
+        approval = note.partition(" ")[0]
+        # Two workers may both have read the note, and a person approved one call.
+        return None if approval and self._store.add(note_key("taken", note), 1) > 1 else approval
 
     def _handover(self, checkpoint: str, tool: str, resource: str) -> str:
         return note_key("handover", self._key, checkpoint, tool, resource[:_MAX_RESOURCE])

@@ -42,6 +42,7 @@ class Tool:
     capabilities: frozenset[str]
     is_untagged: bool
     is_remote: bool
+    is_elsewhere: bool  # it runs on a server, as opposed to here with a way out
     is_shell: bool  # its whole job is to run a command line
     runs_code: bool  # a program in another language
     takes_url: bool
@@ -63,10 +64,11 @@ def describe(name: str, policy: Policy) -> Tool:
     is_untagged = declared is None and not known
     capabilities = ALL if is_untagged else frozenset(known)
     is_local = bool(canonical) and canonical[0].startswith("fs.")
+    is_listed = any(ToolPattern(text, refuses=True).matches_name(name) for text in policy.remote_tools)
     is_remote = bool(capabilities) and (
         not capabilities.isdisjoint({"network", "exec"})
         or (not is_local and bool(_REMOTE.search(name.lower())))
-        or any(ToolPattern(text, refuses=True).matches_name(name) for text in policy.remote_tools)
+        or is_listed
     )
     runs = "exec" in capabilities
     return Tool(
@@ -75,6 +77,7 @@ def describe(name: str, policy: Policy) -> Tool:
         capabilities,
         is_untagged,
         is_remote,
+        is_elsewhere=is_listed or name.startswith("mcp__"),
         http_method=canonical[0][5:].upper() if canonical and canonical[0].startswith("http.") else None,
         takes_path=is_local or name.lower().startswith("fs."),
         searches="search" in name.lower() and capabilities <= {"read", "network"},

@@ -1,6 +1,8 @@
 """Puts real values back where a model copied their redaction markers into an edit. They are held in memory only."""
 
+import posixpath
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,14 +10,19 @@ from typing import Any
 
 from egressguard.content.errors import ContentError
 from egressguard.content.secrets.scanner import Scanner, has_marker, marker
-from egressguard.tools.capabilities import Tool
+from egressguard.shell.operands import patched_files
+from egressguard.shell.options import words
+from egressguard.tools.capabilities import Tool, name_words
 
 _MARKER = r"\[REDACTED:[^\s\[\]]{1,200}:([0-9a-f]{12})\]"
 _CONTEXT = 12  # characters before a value, which tell two spellings of one secret apart
 _LINE_NUMBER = re.compile(r"\n *\d+(?:\t|→)")
-_CONTENT_FIELD = re.compile(r"(?i)content|text|str|source|patch|diff|input|instruction|line|replace|search|^$")
+_CONTENT_WORDS = words("content contents text str string patch diff input line lines replace replacement search")
+_REMARKS = ("instruction", "description", "explanation")  # never written, and Gemini CLI sends the first to a model
+_SHELLS = re.compile(r"(?:(?:/usr)?/bin/)?(?:ba|z)?sh")
+_NO_FILE = re.compile(r"(?:/*(?:\.\./)*/|(?:\.\./)+)(?:dev|proc)(?:/|$)")
 _PATH = r"(?:[\w./~@+-]+|'[^'\n]+'|\"[\w./~@+ -]+\")"
-_INTO_A_FILE = rf"(?:>>? *(?!\S*dev/){_PATH} *)"
+_INTO_A_FILE = rf"(?:>>? *{_PATH} *)"
 # A whole command line that does nothing but write its quoted here-document, in which the shell expands nothing.
 _HERE_DOCUMENT = re.compile(
     rf"\s*(?:cd {_PATH} *&& *)?(?:apply_?patch *|cat *{_INTO_A_FILE}|cat *(?=<<\S+ *>))"
@@ -48,14 +55,22 @@ class Originals:
 
     def restored(self, tool: Tool, arguments: Any) -> Any:
         """The arguments with every value put back that can be. Only a call that writes a local file gets any."""
+        if tool.is_elsewhere:
+            return arguments
         if tool.is_shell:
-            return _change_strings(arguments, "", self._restored_in_shell, is_shell=True)
-        if "fs.write" not in tool.canonical or tool.is_remote:
+            shell = arguments.get("shell") if isinstance(arguments, dict) else None
+            is_known = not shell or _SHELLS.fullmatch(str(shell))
+            return _change_strings(arguments, "", self._restored_in_shell, is_shell=True) if is_known else arguments
+        if "fs.write" not in tool.canonical or tool.is_remote or any(map(_is_no_file, _texts(arguments))):
             return arguments
         is_patch = "patch" in tool.name.lower()
 
         def restore(key: str, text: str) -> str:
-            return self._restore(text, is_patch=is_patch) if _CONTENT_FIELD.search(key) else text
+            last = name_words(key)[-1:]
+            if key in _REMARKS:
+                return re.sub(_MARKER, "(a secret)", text)
+            is_content = key == "new_source" or not _CONTENT_WORDS.isdisjoint(last) or (is_patch and not key)
+            return self._restore(text, is_patch=is_patch) if is_content else text
 
         return _change_strings(arguments, "", restore)
 
@@ -79,28 +94,37 @@ class Originals:
         if not found or command[found.end() :].strip() or found["text"].startswith(f"{found['end']}\n"):
             return command
         start, end = found.span("text")
-        text = self._restore(
-            found["text"], is_patch="patch" in command[:start].partition("<<")[0].split("&&")[-1].split()[0]
-        )
+        opening = shlex.split(re.sub(r"[<>&]", " ", command[:start]))
+        if any(map(_is_no_file, opening)):
+            return command
+        text = self._restore(found["text"], is_patch="cat" not in (opening[2] if opening[0] == "cd" else opening[0]))
         return command if found["end"] in text.splitlines() else command[:start] + text + command[end:]
 
     def _restore(self, text: str, *, is_patch: bool) -> str:
-        def original(found: re.Match[str]) -> str:
-            spellings = self._spellings.get(found[1], {})
-            in_context = [value for value, contexts in spellings.items() if _context(text, found.start()) in contexts]
-            choices, line = in_context or list(spellings), text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
-            if len(choices) != 1 or (is_patch and line.startswith(("*** ", "+++ ", "--- "))):  # a file's name
-                return found[0]
-            return choices[0].replace("\n", f"\n{line[:1]}") if is_patch else choices[0]
+        def restored_line(line: str) -> str:
+            def original(found: re.Match[str]) -> str:
+                spellings, context = self._spellings.get(found[1], {}), _context(line, found.start())
+                choices = [value for value, contexts in spellings.items() if context in contexts] or list(spellings)
+                if len(choices) != 1:
+                    return found[0]
+                return choices[0].replace("\n", f"\n{line[:1]}") if is_patch else choices[0]
+
+            return re.sub(_MARKER, original, line)
 
         self.read()
+        restored = text
         for redacted, run in self._runs.items():
-            text = text.replace(redacted, run)
-        return re.sub(_MARKER, original, text)
+            restored = restored.replace(redacted, run)
+        restored = "\n".join(map(restored_line, restored.split("\n")))
+        return text if is_patch and patched_files(restored) != patched_files(text) else restored
 
 
 def holds_marker(arguments: Any) -> bool:
     return any(map(has_marker, _texts(arguments)))
+
+
+def _is_no_file(path: str) -> bool:
+    return "\n" not in path and bool(_NO_FILE.match(posixpath.normpath(path)))
 
 
 def _context(text: str, position: int) -> str:
@@ -131,6 +155,6 @@ def _change_strings(value: Any, key: str, change: Callable[[str, str], str], *, 
     match value:
         case ["apply_patch", str(patch)]:
             return ["apply_patch", change("apply_patch", patch)]
-        case ["sh" | "bash" | "zsh" | "/bin/sh" | "/bin/bash" | "/bin/zsh", "-c" | "-lc", str(command)]:
+        case [str(shell), "-c" | "-lc", str(command)] if _SHELLS.fullmatch(shell):
             return [*value[:2], change(key, command)]
     return value

@@ -37,7 +37,7 @@ def judge_graphql(judging: Judging, body: bytes | None) -> None:
     is_certain = is_graphql_route(request)
     try:
         operations = graphql.in_form(request.url.query) if body is None else graphql.in_body(body, request.content_type)
-        fields = graphql.root_fields(operations)
+        fields = graphql.root_fields(operations, is_certain=is_certain)
     except Unreadable:
         if is_certain:
             raise

@@ -16,7 +16,8 @@ FORMATS: tuple[type[Format], ...] = (Anthropic, Chat, Responses, Gemini, Convers
 
 # A model's tool calls can come back from these, in a form that no format reads.
 _UNREAD = re.compile(
-    r"(?i)/(?:realtime|live|interactions|batches)(?:/|$)|/threads/(?:[^/]+/)?runs|/v1/(?:agents/)?sessions/[^/]+/events"
+    r"(?i)/(?:realtime|live|interactions|batches)(?:/|$)|/threads/(?:[^/]+/)?runs"
+    r"|/v1/agents/sessions|/v1/sessions/[^/]+/(?:events|threads)"
     r"|BidiGenerateContent|:batchGenerateContent|Service/\w*(?:GenerateContent|RawPredict)$|bidirectional-stream$"
     r"|/api/chat$|/agentAliases/"
 )

@@ -9,6 +9,7 @@ from egressguard.protocols.models.blocks import BlockFormat
 from egressguard.protocols.models.prompt import Node, Prompt
 
 _PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
+_QUOTE_TOOLS = ("mcp_tool_listing", "compaction")  # a tool's definition can look like a call
 _PLAIN_DELTAS = ("text_delta", "thinking_delta", "signature_delta", "citations_delta")
 
 
@@ -27,7 +28,7 @@ class Anthropic(BlockFormat):
             prompt.fetch(node.get("url"), "an MCP server", "POST")
         elif key == "source":
             prompt.fetch(node.get("url"), "an image or a document")
-        elif key == "tools":
+        elif key in ("tools", "definition"):  # a message can add a tool
             prompt.provider_tool(kind, node.get("allowed_domains"))
         elif kind == "tool_use":
             prompt.called(node.get("id"), node.get("name"))
@@ -55,7 +56,7 @@ class Anthropic(BlockFormat):
         data = event.data or {}
         match data.get("type") or event.name:
             case "message_start":
-                self._blocks = len(data["message"].get("content") or ())
+                self._blocks += len(data["message"].get("content") or ())
                 if await self.whole(data["message"]):
                     event.changed()
             case "content_block_start":
@@ -65,6 +66,9 @@ class Anthropic(BlockFormat):
                     self.add_input(data["index"], event, data["delta"]["partial_json"])
                 elif data["delta"].get("type") not in _PLAIN_DELTAS:
                     refuse_unknown_call(data)
+            case "content_block_stop" if data.get("incomplete"):  # the next block takes its place
+                self._blocks -= 1
+                self.discard_block(data["index"])
             case "content_block_stop":
                 await self.stop_block(data["index"])
             case "message_delta":
@@ -120,7 +124,7 @@ class Anthropic(BlockFormat):
 
 def _is_call(block: Node) -> bool:
     kind = str(block.get("type"))
-    if kind not in ("tool_use", "text", "mcp_tool_listing", *_PROVIDER_CALLS) and not kind.endswith("_tool_result"):
+    if kind not in ("tool_use", "text", *_QUOTE_TOOLS, *_PROVIDER_CALLS) and not kind.endswith("_tool_result"):
         refuse_unknown_call(block)
     return kind == "tool_use"
 

@@ -14,6 +14,10 @@ from egressguard.protocols.replies import Reply
 
 _CALL_TYPE = re.compile(r"(?:tool_use|_call)$")
 _CALL_FIELD = re.compile(r"(?i)(?:tool|function)_?(?:use|calls?)$")
+# These describe tools, count their use or repeat the request.
+_QUOTED = frozenset(
+    ["tools", "tool_choice", "parameters", "schema", "input_schema", "output_schema", "metadata", "usage", "input"]
+)
 
 
 class ModelCall(NamedTuple):
@@ -100,7 +104,8 @@ class Format(Reply):
 
     async def take(self, event: Event) -> list[Event]:
         if event.data is not None and self.is_error(event):
-            refuse_unknown_call(event.data, self.free_fields)
+            refuse_unknown_call(event.data)
+            self.count_error(event.data)
             self.has_ended = True
             self._queue.clear()  # a call that the provider broke off
             self.abandon()
@@ -115,6 +120,9 @@ class Format(Reply):
 
     def is_error(self, event: Event) -> bool:
         return event.name in ("error", EXCEPTION) or event.data.get("type") == "error" or bool(event.data.get("error"))
+
+    def count_error(self, data: Node) -> None:
+        """Take the token counts from an error that has them."""
 
     def abandon(self) -> None:
         """Forget the calls that are held."""
@@ -148,15 +156,18 @@ def decoded_arguments(text: Any) -> Any:
     return load(text, "the text of a tool call's arguments") if text.strip() else {}
 
 
-def refuse_unknown_call(value: Any, skipped: frozenset[str] = frozenset()) -> None:
+def is_filled(value: Any) -> bool:
+    """Servers that are written in Go send a call with every field empty where there is none."""
+    return any(value.values()) if isinstance(value, dict) else isinstance(value, list) and bool(value)
+
+
+def refuse_unknown_call(value: Any) -> None:
     """For a part of a reply that its format does not know. It may pass unless it looks like a call."""
-    for _, node in nodes(value, skipped):
+    for _, node in nodes(value, _QUOTED):
         kind = node.get("type")
         has_input = not node.keys().isdisjoint(("input", "arguments", "args", "action", "partial_json"))
         is_addressed = not node.keys().isdisjoint(("name", "call_id", "partial_json"))
-        fields = [
-            name for name, item in node.items() if item and isinstance(item, dict | list) and _CALL_FIELD.search(name)
-        ]
+        fields = [name for name, item in node.items() if _CALL_FIELD.search(name) and is_filled(item)]
         if fields or (has_input and is_addressed) or (isinstance(kind, str) and _CALL_TYPE.search(kind)):
             named = fields[0] if fields else kind
             raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(named)[:60]})")

@@ -16,6 +16,11 @@ class _Block:
     events: list[Event]
     pieces: list[str] = field(default_factory=list)
 
+    def replace(self, events: list[Event]) -> None:
+        for event in self.events:
+            event.instead = []
+        self.events[0].instead = events
+
 
 class BlockFormat(Format):
     def __init__(self, judge: Judge) -> None:
@@ -49,6 +54,12 @@ class BlockFormat(Format):
         elif index not in self.provider_blocks:
             raise Unreadable("a piece of a tool call's input belongs to no open call")
 
+    def discard_block(self, index: int) -> None:
+        """The provider has withdrawn it. A client that does not know of that must not be left with a call."""
+        self.provider_blocks.discard(index)
+        if block := self._calls.pop(index, None):
+            block.replace(self.text_events(index, "The model did not finish a tool call here."))
+
     async def stop_block(self, index: int) -> None:
         self.provider_blocks.discard(index)
         if (block := self._calls.get(index)) is None:
@@ -58,12 +69,7 @@ class BlockFormat(Format):
             raise Unreadable("a tool call's input is given twice")
         ruling = await self.judge(block.id, block.name, block.given or decoded_arguments(text))
         del self._calls[index]
-        if not ruling.changes:
-            return
-        start = block.events[0]
-        for event in block.events:
-            event.instead = []
         if ruling.refusal:
-            start.instead = self.text_events(index, ruling.refusal)
-        else:
-            start.instead = self.call_events(index, start, dump(ruling.arguments).decode())
+            block.replace(self.text_events(index, ruling.refusal))
+        elif ruling.changes:
+            block.replace(self.call_events(index, block.events[0], dump(ruling.arguments).decode()))

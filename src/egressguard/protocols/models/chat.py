@@ -5,12 +5,14 @@ from typing import Any
 
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.events import Event, dump
-from egressguard.protocols.models.base import Format, Judge, Ruling, decoded_arguments, refuse_unknown_call
+from egressguard.protocols.models.base import Format, Judge, Ruling, decoded_arguments, is_filled, refuse_unknown_call
 from egressguard.protocols.models.prompt import Node, Prompt
 
 _URL_FIELDS = ("image_url", "video_url", "audio_url", "document_url", "file_url", "file_data", "file_id")
 _INPUT_FIELDS = {"function": "arguments", "custom": "input"}
+_KINDS = {"function": "function", "builtin_function": "function", "custom": "custom"}  # the second is Moonshot's
 _CALL_FIELDS = ("tool_calls", "function_call")  # the second is the API's older form, for a single call
+_REPORTS = ("executed_tools", "reasoning_details", "provider_specific_fields")  # of what a gateway's own tools did
 
 
 def read_sources(prompt: Prompt, key: str, node: Node) -> None:
@@ -42,6 +44,7 @@ class _Choice:
 class Chat(Format):
     provider = "openai"
     routes = r"/chat/completions(?:/chatcmpl-[\w-]+)?"
+    prompt_routes = r"/moderations"
     free_fields = frozenset({"parameters", "schema", "metadata"})
 
     def __init__(self, judge: Judge) -> None:
@@ -82,7 +85,7 @@ class Chat(Format):
             state, delta = self._choices.setdefault(choice.get("index", 0), _Choice()), choice.get("delta") or {}
             _refuse_other_calls(delta)
             state.has_text |= bool(delta.get("content"))
-            if any(map(delta.get, _CALL_FIELDS)):
+            if _has_calls(delta):
                 _gather(state, event, delta)
             if choice.get("finish_reason"):
                 self.has_ended = True
@@ -95,6 +98,9 @@ class Chat(Format):
     def abandon(self) -> None:
         self._choices.clear()
 
+    def count_error(self, data: Node) -> None:
+        self._count(data)
+
     async def _judge_choice(self, choice: Node) -> bool:
         message = choice.get("message") or {}
         _refuse_other_calls(message)
@@ -105,7 +111,7 @@ class Chat(Format):
             message["content"] = (
                 [*said, {"type": "text", "text": refusals}] if is_parts else f"{said}\n\n{refusals}".lstrip()
             )
-            _mend_finish(choice, any(map(message.get, _CALL_FIELDS)))
+            _mend_finish(choice, _has_calls(message))
         return changed
 
     async def _judge_message(self, message: Node) -> tuple[bool, str]:
@@ -113,9 +119,9 @@ class Chat(Format):
         kept: list[Node] = []
         rulings, signature = [], None
         for call in message.get("tool_calls") or ():
-            kind = call.get("type") or "function"
-            if kind not in _INPUT_FIELDS or (kind == "custom" and call.get("function")):
-                raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(kind)[:60]})")
+            kind = _KINDS.get(stated := call.get("type") or "function")
+            if kind is None or (kind == "custom" and is_filled(call.get("function"))):
+                raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(stated)[:60]})")
             rulings.append(await self._judge_call(call.get("id"), call[kind], _INPUT_FIELDS[kind]))
             if rulings[-1].refusal:
                 signature = signature or call.get("extra_content")  # Gemini signs only a turn's first call
@@ -125,7 +131,7 @@ class Chat(Format):
             message["tool_calls"] = kept
             if not kept:  # an empty list is not valid in the next request
                 del message["tool_calls"]
-        if message.get("function_call"):
+        if is_filled(message.get("function_call")):
             rulings.append(await self._judge_call("", message["function_call"], "arguments"))
             if rulings[-1].refusal:
                 del message["function_call"]
@@ -168,15 +174,12 @@ class Chat(Format):
         )
 
 
+def _has_calls(message: Node) -> bool:
+    return any(is_filled(message.get(name)) for name in _CALL_FIELDS)
+
+
 def _refuse_other_calls(message: Node) -> None:
-    # Groq and OpenRouter report there what their own tools did.
-    refuse_unknown_call(
-        {
-            name: value
-            for name, value in message.items()
-            if name not in (*_CALL_FIELDS, "executed_tools", "reasoning_details")
-        }
-    )
+    refuse_unknown_call({name: value for name, value in message.items() if name not in (*_CALL_FIELDS, *_REPORTS)})
 
 
 def _mend_finish(choice: Node, has_calls: bool) -> bool:
@@ -187,7 +190,7 @@ def _mend_finish(choice: Node, has_calls: bool) -> bool:
 
 def _gather(state: _Choice, event: Event, delta: Node) -> None:
     state.deltas.append((event, delta))
-    if piece := delta.get("function_call"):
+    if is_filled(piece := delta.get("function_call", {})):
         _extend(state.message.setdefault("function_call", {}), piece)
     for piece in delta.get("tool_calls") or ():
         call = state.latest.get(piece.get("index"))
@@ -200,8 +203,9 @@ def _gather(state: _Choice, event: Event, delta: Node) -> None:
             call = state.latest[piece.get("index")] = {}
             state.message.setdefault("tool_calls", []).append(call)
         for name, value in piece.items():
-            if name in _INPUT_FIELDS and value:
-                _extend(call.setdefault(name, {}), value)
+            if name in _INPUT_FIELDS:
+                if is_filled(value):
+                    _extend(call.setdefault(name, {}), value)
             elif value:
                 call.setdefault(name, value)
 

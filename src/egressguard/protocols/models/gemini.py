@@ -34,7 +34,9 @@ class _Call:
 class Gemini(Format):
     provider = "google"
     routes = r":(?:stream)?GenerateContent"
-    prompt_routes = r":(?:countTokens|embedContent|batchEmbedContents|batchGenerateContent)|/cachedContents"
+    prompt_routes = (
+        r":(?:countTokens|embedContent|batchEmbedContents|batchGenerateContent)|/cachedContents|/interactions"
+    )
     free_fields = frozenset(
         [
             "args",
@@ -68,10 +70,14 @@ class Gemini(Format):
             prompt.fetch(node.get("url"), "an MCP server", "POST")
         elif key in ("externalApi", "external_api"):
             prompt.fetch(node.get("endpoint"), "a search API", "POST")
+        elif "uri" in node and node.get("type") in ("image", "audio", "video", "document"):  # as in an interaction
+            if not _OWN_STORE.match(str(node["uri"])):
+                prompt.fetch(node["uri"], "a file")
         elif key == "tools":
+            prompt.fetch(node.get("url"), "an MCP server", "POST")
             for name, settings in node.items():
                 if settings is not None:
-                    prompt.provider_tool(name)
+                    prompt.provider_tool(settings if name == "type" else name)
 
     async def whole(self, document: Any) -> bool:
         event = Event(document, raw=b"")
@@ -160,8 +166,12 @@ def _assign(arguments: Any, piece: Node) -> None:
         if isinstance(step, int) and step == len(arguments):
             arguments.append(None)
         known = arguments[step] if isinstance(step, int) else arguments.get(step)
-        if following is None:
-            arguments[step] = known + value if isinstance(known, str) else value
+        if following is None and isinstance(known, str):
+            arguments[step] = None  # with no other reference, Python extends the text and does not copy it
+            known += value
+            arguments[step] = known
+        elif following is None:
+            arguments[step] = value
         else:
             arguments[step] = known if known is not None else [] if isinstance(following, int) else {}
             arguments = arguments[step]

@@ -11,7 +11,7 @@ OWN_ID = "msg_egressguard"  # how the id of a message of ours begins
 
 
 class Kind(NamedTuple):
-    field: str  # where its input is
+    field: str  # where its input is; empty if that is spread over the item
     tool: str = ""  # its name, if the item gives none
     is_json_text: bool = False
 
@@ -24,13 +24,17 @@ KINDS = {
     "apply_patch_call": Kind("operation", "apply_patch"),
     "computer_call": Kind("action", "computer"),
     "tool_search_call": Kind("arguments", "tool_search"),
+    "video_read_call": Kind("", "video_read"),
+    "video_metadata_call": Kind("", "video_metadata"),
     "mcp_approval_request": Kind("arguments", is_json_text=True),
 }
+_ABOUT_THE_ITEM = ("type", "id", "call_id", "status", "execution")
 _RUN_BY_THE_PROVIDER = frozenset(
     [
         "message",
         "reasoning",
         "web_search_call",
+        "x_search_call",
         "file_search_call",
         "code_interpreter_call",
         "image_generation_call",
@@ -38,7 +42,6 @@ _RUN_BY_THE_PROVIDER = frozenset(
         "mcp_list_tools",
         "clock_call",
         "program",
-        "additional_tools",
         "multi_agent_call",
     ]
 )
@@ -56,9 +59,9 @@ def tool_name(item: Node) -> str:
 
 def is_call(item: Node) -> bool:
     kind = str(item.get("type"))
-    is_hosted = (
-        item.get("execution") == "server" or (item.get("environment") or {}).get("type") == "container_reference"
-    )
+    place = item.get("execution") or (item.get("environment") or {}).get("type")
+    # A client runs a function or a custom tool whatever else the item says.
+    is_hosted = place in ("server", "container_reference") and kind not in ("function_call", "custom_tool_call")
     if is_hosted or kind in _RUN_BY_THE_PROVIDER or kind.endswith("_output") or kind.startswith("openrouter:"):
         return False
     if kind not in KINDS:
@@ -68,7 +71,8 @@ def is_call(item: Node) -> bool:
 
 def call_of(item: Node) -> ModelCall:
     kind = KINDS[item["type"]]
-    given = item.get(kind.field) or item.get("actions")
+    spread = {name: value for name, value in item.items() if name not in _ABOUT_THE_ITEM}
+    given = item.get(kind.field) or item.get("actions") if kind.field else spread
     arguments = decoded_arguments(given) if kind.is_json_text else given
     return ModelCall(item.get("call_id") or item.get("id") or "", tool_name(item), arguments)
 
@@ -103,6 +107,8 @@ def answer(item: Node, text: str) -> Node:
             return {**named, "output": [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]}
         case "computer_call":
             return {**named, "output": {"type": "computer_screenshot"}}
+        case "video_read_call":
+            return {**named, "execution": "client", "status": "completed", "output": text}
         case "tool_search_call":
             return {**named, "type": "tool_search_output", "execution": "client", "tools": []}
     return {**named, "output": text}

@@ -7,7 +7,7 @@ from egressguard.protocols.events import Event
 from egressguard.protocols.models import response_items as items
 from egressguard.protocols.models.base import Format, Judge, ModelCall, decoded_arguments, refuse_unknown_call
 from egressguard.protocols.models.chat import read_sources
-from egressguard.protocols.models.prompt import Node, Prompt
+from egressguard.protocols.models.prompt import Node, Prompt, nodes
 from egressguard.protocols.providers import error_fields
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done", "response.cancelled")
@@ -39,6 +39,9 @@ class Responses(Format):
             prompt.returned(node.get("call_id") or node.get("id"), node.get("output"))
         elif kind == "mcp_call":
             prompt.returned(node.get("id"), node.get("output"), "provider.mcp")
+        elif key == "variables":  # a stored prompt's, which may have a free field's name
+            for value in node.values():
+                read_sources(prompt, "", value if isinstance(value, dict) else {})
         elif key == "environment" and kind.startswith("container"):
             prompt.provider_tool("code_execution")
         elif key == "network_policy" and isinstance(node.get("allowed_domains"), list):
@@ -58,9 +61,7 @@ class Responses(Format):
         if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
             return False
         answered = {str(item.get("call_id")) for item in listed if "call_id" in item}
-        mended = [answer for answer in owed if answer.get("call_id") not in answered] + [
-            {"role": "assistant", "content": _NOT_RUN} if _refers_to_ours(item) else item for item in listed
-        ]
+        mended = [answer for answer in owed if answer.get("call_id") not in answered] + _without_our_ids(listed)
         if is_changed := mended != listed:
             document["input"] = mended
         return is_changed
@@ -74,7 +75,7 @@ class Responses(Format):
             if name
         ]
         if "output" not in document:
-            refuse_unknown_call(document, frozenset({"tools", "tool_choice", *self.free_fields}))
+            refuse_unknown_call(document)
         output, changed = document.get("output") or [], False
         for index, item in enumerate(output):
             if items.is_call(item) and (replacement := await self._replacement(item)):
@@ -109,6 +110,15 @@ class Responses(Format):
     @property
     def is_holding(self) -> bool:
         return bool(self._open)
+
+    @property
+    def has_begun(self) -> bool:
+        """Between responses, a WebSocket carries events that belong to none."""
+        return bool(self._conversations or self._open)
+
+    def is_error(self, event: Event) -> bool:
+        is_aside = str(event.data.get("type")).startswith(("response.steer.", "response.inject."))
+        return not is_aside and super().is_error(event)
 
     def abandon(self) -> None:
         self._open.clear()
@@ -168,8 +178,21 @@ class Responses(Format):
         return known[1]
 
 
-def _refers_to_ours(item: Node) -> bool:
-    return str(item.get("id")).startswith(items.OWN_ID) and "content" not in item
+def _without_our_ids(listed: list[Node]) -> list[Node]:
+    """OpenAI has not stored our message, and takes a reasoning item only together with the item that followed it."""
+    mended: list[Node] = []
+    is_unpaired = False
+    for item in listed:
+        if str(item.get("id")).startswith(items.OWN_ID):
+            while mended and mended[-1].get("type") == "reasoning" and "id" in mended[-1]:
+                mended.pop()
+                is_unpaired = True
+            said = "".join(str(part.get("text", "")) for _, part in nodes(item.get("content")))
+            item = {"role": "assistant", "content": said or _NOT_RUN}
+        elif is_unpaired := is_unpaired and str(item.get("type")) in _STREAMED:
+            item = {name: value for name, value in item.items() if name != "id"}
+        mended.append(item)
+    return mended
 
 
 def _require_agreement(events: list[Event], item: Node) -> None:

@@ -1,0 +1,92 @@
+"""What every request to a model goes through: what it tells the provider to fetch, and the tool results in it."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from egressguard.content.errors import Unreadable
+from egressguard.content.secrets.bodies import Body as EncodedBody
+from egressguard.core.decision import finding
+from egressguard.gate.calls import Call
+from egressguard.gate.gate import Gate
+from egressguard.gate.inspector import Inspector
+from egressguard.gate.tool_desk import ToolDesk, ledger_of
+from egressguard.gate.turn import Asked, Turn, is_read, refuse_past_budget
+from egressguard.protocols.events import dump, load, load_unambiguous
+from egressguard.protocols.models import Route
+from egressguard.protocols.models.base import Format
+from egressguard.protocols.models.prompt import Prompt
+from egressguard.state.store import StoreError
+from egressguard.tools.restoring import Originals
+from egressguard.traffic.body import Content
+from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.provider import judge_prompt
+
+UNREAD = finding(
+    "request_unreadable",
+    "a model's tool calls can come back on this route, in a form that egressguard can't read, "
+    "and models.tool_calls is enforce",
+    "URL",
+)
+_MAY_FETCH = re.compile(rb"(?i)ur[li]|fetch|\\")  # Google takes JSON that Python does not
+_ENCODED = re.compile(rb"(?<![\w+/])[\w+/]{1024,}")  # an image costs far fewer tokens than its size suggests
+
+
+def enforces(call: Call) -> bool:
+    return call.enforced.policy.models.tool_calls == "enforce"
+
+
+class Conversation(Inspector):
+    def __init__(self, gate: Gate, call: Call, route: Route) -> None:
+        self._gate, self._call, self._route = gate, call, route
+        self.needs_whole_body = route.format is not None
+        self._originals, self._text_bytes = Originals(), 0
+        self._asked: tuple[Route, Any, Prompt, Content] | None = None
+
+    def check(self, judging: Judging, content: Content) -> None:
+        self._asked = None
+        try:
+            document = load_unambiguous(content.decoded, "the request to the model")
+        except Unreadable:
+            if self._route.format and (enforces(self._call) or _MAY_FETCH.search(content.decoded)):
+                raise
+            return
+        route = self._route.given(document)
+        if route.is_unread and enforces(self._call) and UNREAD not in self._call.judging.seen:
+            judging.seen.append(UNREAD)
+        prompt = self._route.format.read_prompt(document) if self._route.format else Prompt()
+        judge_prompt(judging, prompt)
+        self._asked = route, document, prompt, content
+        if judging.ruleset.policy.limits.max_tokens is not None:
+            self._text_bytes = len(_ENCODED.sub(b"", content.decoded))
+
+    async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:
+        """The turn that a cleared request starts, and the request to send."""
+        asked, self._asked = self._asked, None
+        route, document, prompt, content = asked or (self._route, {}, Prompt(), None)
+        if not (route.format and route.has_calls and is_read(call)):
+            return None, body
+        size = len(content.decoded) if content else 0
+        if call.request.method != "GET" or call.part_of:  # fetching a stored reply spends nothing
+            await refuse_past_budget(self._gate, call)
+        if content and body != content.data:
+            self._originals.add(document, call.enforced.secrets.scanner)
+        fields = document if isinstance(document, dict) else {}
+        if call.enforced.policy.models.tool_calls != "ignore":
+            with suppress(*() if enforces(call) else (StoreError,)):
+                await ToolDesk(self._gate, call, "model").read_results(prompt.results, size)
+        if content and enforces(call) and not call.request.has_signed_body:
+            body = await self._mended(call, route.format, fields, body)
+        asked_for = Asked(fields.get("model") or route.model, size, self._text_bytes)
+        return Turn(self._gate, call, route.format, self._originals, asked_for), body
+
+    async def _mended(self, call: Call, format: type[Format], fields: dict[str, Any], body: bytes) -> bytes:
+        conversation, ledger = format.continues(fields), ledger_of(self._gate, call)
+        owed = await self._gate.shared.ask(ledger.owed, conversation) if conversation else []
+        if not format.mend_prompt(dict(fields), owed):
+            return body
+        if owed and fields.get("conversation"):  # it keeps them from now on, whereas a response can be continued again
+            await self._gate.shared.ask(ledger.owe, conversation, None)
+        encoded = EncodedBody.decoded(body, call.request.content_encoding, call.enforced.secrets.max_body_bytes)
+        format.mend_prompt(redacted := load(encoded.data, "the request"), owed)
+        return encoded.encoded(dump(redacted))
