@@ -146,6 +146,7 @@ class Origin(ThreadingHTTPServer):
         return f"{'https' if self._tls else 'http'}://{host}:{self.port}{path}"
 
     def server_bind(self):
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)  # without HTTPServer's reverse lookup
         self.server_address = self.socket.getsockname()
 

@@ -30,7 +30,9 @@ RESOLVE = ["--resolve", "*.test=127.0.0.1", "--resolve", "*.com=127.0.0.1"]
 
 def clean_environment(**extra):
     """This process's environment without the proxy settings of the machine that runs the tests."""
-    kept = {name: value for name, value in os.environ.items() if not re.search("_proxy$|^EGRESSGUARD_", name, re.I)}
+    kept = {
+        name: value for name, value in os.environ.items() if not re.search("_proxy$|^EGRESSGUARD_|^OTEL_", name, re.I)
+    }
     return {**kept, **extra}
 
 

@@ -72,6 +72,9 @@ class Tail:
         names = [name for name, _ in self._newest_first()]
         return Position(names[-1], 0) if names else None
 
+    def has(self, position: Position) -> bool:
+        return any(name == position.file for name, _ in self._newest_first())
+
     def end(self) -> Position | None:
         """Just past the last whole line, or None while there is none."""
         for name, file in self._newest_first():

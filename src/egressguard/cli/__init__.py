@@ -21,6 +21,8 @@ COMMANDS = {
     "check": ("check", "Judge one tool call or request."),
     "explain": ("check", "Judge one call and show each step."),
     "audit": ("audit", "Find shadowed rules, dead rules and gaps in a policy."),
+    "test": ("test", "Check a policy against a file of cases."),
+    "schema": ("schema", "Print the JSON Schema of a policy file."),
     "scan": ("scan", "Look for secrets in files or standard input."),
     "log": ("log", "Read and filter the audit trail."),
     "verify": ("verify", "Check the audit trail's hash chain."),

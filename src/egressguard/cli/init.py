@@ -1,6 +1,7 @@
 """`egressguard init`."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,9 +10,11 @@ from egressguard.analysis.yaml_text import quoted
 from egressguard.cli.output import OutputFile, write_new
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
+from egressguard.policy.json_schema import schema_text
 from egressguard.policy.presets import TEMPLATES
 from egressguard.policy.schema import nearest
 
+_SCHEMA_FILE = "egressguard.schema.json"
 _NAMES = sorted(path.stem for path in TEMPLATES.glob("*.yaml"))
 
 
@@ -19,6 +22,7 @@ def init(
     name: Annotated[str, Argument(help="The policy's name.")],
     template: Annotated[str, Option(help=f"One of {', '.join(_NAMES)}.")] = "minimal",
     output: OutputFile = None,
+    cases: Annotated[Path | None, Option(metavar="FILE", help="Also write the template's test cases there.")] = None,
 ) -> None:
     """Write a policy file from a template."""
     if template not in _NAMES:
@@ -26,4 +30,13 @@ def init(
     text = (TEMPLATES / f"{template}.yaml").read_text(encoding="utf-8")
     text = re.sub(r"^name: .*$", lambda _: f"name: {quoted(name)}", text, count=1, flags=re.MULTILINE)
     Policy.from_yaml(text)
-    write_new(text, output)
+    if cases and (output is None or str(output) == "-"):
+        raise UsageError("--cases needs --output, which is where the policy goes")
+    is_printed = output is None or str(output) == "-"
+    advice = f"# To have an editor check this file, run beside it: egressguard schema > {_SCHEMA_FILE}\n" * is_printed
+    write_new(f"# yaml-language-server: $schema=./{_SCHEMA_FILE}\n{advice}{text}", output)
+    if output and output.is_file() and not is_printed:
+        output.with_name(_SCHEMA_FILE).write_text(schema_text(), encoding="utf-8")
+        print(f"wrote {output.with_name(_SCHEMA_FILE)}, with which an editor checks and completes it")
+    if cases:
+        write_new((TEMPLATES / "cases" / f"{template}.yaml").read_text(encoding="utf-8"), cases)

@@ -26,6 +26,9 @@ _OPTIONS: dict[str, Any] = {
     "resolve": Annotated[list[str] | None, Option(metavar="NAME=ADDRESS", help="A static host entry. Repeatable.")],
     "upstream_ca": Annotated[Path | None, Option(metavar="FILE", help="More roots to trust for origins.")],
     "upstream_proxy": Annotated[str | None, Option(metavar="URL", help="Reach origins through this HTTP proxy.")],
+    "upstream_proxy_by_name": Annotated[
+        bool, Option("--upstream-proxy-by-name", help="Ask that proxy for names, and leave it to look them up.")
+    ],
     "keys_dir": KeysDir,
     "ca_cert": Annotated[Path | None, Option(metavar="FILE", help="Your own CA's certificate.")],
     "ca_key": Annotated[Path | None, Option(metavar="FILE", help="Your own CA's key.")],

@@ -83,6 +83,10 @@ BUILTIN_RULES: Mapping[str, BuiltinRule] = {
         BLOCK, HIGH, "The request signs in to an account other than the policy's. See allow_other in credentials.",
         "Send the placeholder, or set allow_other on this host's entry under credentials.",
         replayable=False),
+    "placeholder_not_swapped": BuiltinRule(
+        WARN, LOW, "A credential's placeholder is in the URL, where it is swapped only if its entry says so.",
+        "Add `in: [query]` or `in: [path]` to the entry under credentials.",
+        replayable=False),
 
     # What can't be checked
     "request_too_large": BuiltinRule(

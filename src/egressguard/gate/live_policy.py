@@ -4,11 +4,12 @@ import math
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
+from egressguard.traffic.leases import Leases
 from egressguard.traffic.secrets import Secrets
 
 _Stamp = tuple[int, ...] | None
@@ -50,12 +51,16 @@ class Enforced:
 
 
 class LivePolicy:
-    def __init__(self, path: Path | None, fingerprint_key: bytes, *, learning: bool = False) -> None:
+    def __init__(
+        self, path: Path | None, fingerprint_key: bytes, *, learning: bool = False, fixed: Policy | None = None
+    ) -> None:
+        """A `fixed` policy stands for the file, which is then never read."""
+        self._fixed, self._leases = fixed, Leases()
         self._path = path
         self._key = fingerprint_key
         self._learning = learning
         self.error: str | None = None
-        self._files = FileWatch([path.absolute()] if path else [])
+        self._files = FileWatch([path.absolute()] if path and not fixed else [])
         self._retry_at, self._retry_seconds = math.inf, _FIRST_RETRY_SECONDS
         self.current = self._load()
         self.was_unchanged = False  # whether the last reload read what was in force already
@@ -91,12 +96,22 @@ class LivePolicy:
         self.current = known if is_same else loaded
         self.error, self.was_unchanged, self._retry_at = None, is_same and not self.error, math.inf
 
+    @property
+    def has_credentials_due(self) -> bool:
+        return self._leases.are_due(self.current.policy.credentials)
+
+    def renewed(self, known: Enforced) -> tuple[Enforced, list[str]]:
+        """The same policy with fresh credentials, and what failed. Any thread may run it."""
+        failures = self._leases.renew(known.policy.credentials)
+        secrets = Secrets.load(known.policy, self._key, strict=False, leases=self._leases)
+        return known if secrets.warnings else replace(known, secrets=secrets), failures + secrets.warnings
+
     def _load(self) -> Enforced:
-        policy = Policy.from_file(self._path) if self._path else Policy.builtin()
+        policy = self._fixed or (Policy.from_file(self._path) if self._path else Policy.builtin())
         if self._learning:
             policy = policy.opened()
-        secrets = Secrets.load(policy, self._key, strict=True)
-        self._files.watch([*policy.files, *secrets.withheld_files])
+        secrets = Secrets.load(policy, self._key, strict=True, leases=self._leases)
+        self._files.watch([*(() if self._fixed else policy.files), *secrets.withheld_files])
         for role in (None, *policy.agents):  # compiled here, or the first request would wait for it
             policy.ruleset(role)
         return Enforced(policy, secrets, policy.hash)

@@ -32,10 +32,6 @@ def _within(own: Keys, policy: Keys) -> Iterator[tuple[Location, str]]:
             yield ["secrets", "allow", index, "agents"], no_role(role, policy)
     yield from _repeats(["secrets", "patterns"], [pattern.id for pattern in own.secrets.patterns])
     yield from _repeats(["credentials"], [entry.placeholder_env for entry in own.credentials])
-    lent = {entry.placeholder_env for entry in policy.credentials}
-    for index, entry in enumerate(own.credentials):
-        if entry.aws_part == "ACCESS_KEY_ID" and (secret := f"{entry.aws_prefix}SECRET_ACCESS_KEY") not in lent:
-            yield ["credentials", index], f"a request can be signed again only with an entry for {secret} too"
 
 
 def _repeats(location: list[str], names: list[str]) -> Iterator[tuple[Location, str]]:

@@ -38,12 +38,12 @@ class PolicyError(UsageError, ValueError):
     """The policy can't be used. The message gives the file, the line and the cause."""
 
 
-def read_file(path: str | Path) -> bytes:
+def read_file(path: str | Path, what: str = "the policy") -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise PolicyError(f"{path}: the policy can't be read: {error.strerror}") from None
+        raise PolicyError(f"{path}: {what} can't be read: {error.strerror}") from None
     except ValueError:
         raise PolicyError(f"{path!r}: no file can have that name") from None
 

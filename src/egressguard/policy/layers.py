@@ -98,7 +98,7 @@ class Reader:
             naming.fail(location, f"a policy may be made of {MAX_FILES} files at most")
         key = path.absolute()
         try:
-            self.files[key] = self._known[key] if key in self._known else read_file(path)
+            self.files[key] = self._known[key] if key in self._known else read_file(path, "it")
         except PolicyError as error:
             naming.fail(location, str(error))
         return self.files[key]

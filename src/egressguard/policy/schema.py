@@ -18,7 +18,7 @@ from egressguard.policy.globs import regex
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 
 _T = TypeVar("_T")
-_AWS_VARIABLE = re.compile(r"(\w*_)(ACCESS_KEY_ID|SECRET_ACCESS_KEY|(?<=AWS_)SESSION_TOKEN)")
+_AWS_VARIABLE = re.compile(r"(\w*AWS_)(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)")
 _CONFIG = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
 
@@ -142,13 +142,14 @@ Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, lt=2**53)]
 Host = Annotated[str, _checked_by(HostPattern.parse)]
 Tool = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: ToolPattern(text, refuses=True))]
 Target = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: ResourcePattern(text, refuses=True))]
+CAPABILITIES, PLACES = ("read", "write", "network", "exec"), ("header", "query", "path")
 Mode = Annotated[str, BeforeValidator(one_of("enforce", "monitor"))]
-Capability = Annotated[str, BeforeValidator(one_of("read", "write", "network", "exec"))]
-_Place = Annotated[str, BeforeValidator(one_of("header", "query", "path"))]
+Capability = Annotated[str, BeforeValidator(one_of(*CAPABILITIES))]
+_Place = Annotated[str, BeforeValidator(one_of(*PLACES))]
 RuleId = Annotated[str, AfterValidator(_changeable_rule)]
-_VERDICTS = ("allow", "warn", "review", "deny", "block", "flag")
-Verdict = Annotated[Action, BeforeValidator(lambda value: Action(one_of(*_VERDICTS)(value)))]
-AnyAction = Annotated[Action, BeforeValidator(lambda value: Action(one_of(*_VERDICTS, "redact")(value)))]
+VERDICTS = ("allow", "warn", "review", "deny", "block", "flag")
+Verdict = Annotated[Action, BeforeValidator(lambda value: Action(one_of(*VERDICTS)(value)))]
+AnyAction = Annotated[Action, BeforeValidator(lambda value: Action(one_of(*VERDICTS, "redact")(value)))]
 
 
 class Section(BaseModel):
@@ -234,6 +235,8 @@ class CredentialEntry(Section):
     def _is_complete(self) -> Self:
         if [self.from_env, self.from_file, self.from_command].count(None) != 2:
             raise ValueError("give either from_env or from_file, or else from_command")
+        if self.aws_part and self.places:
+            raise ValueError("an AWS key signs requests, so it takes no `in`")
         if self.lifetime and not self.from_command:
             raise ValueError("only a value from_command has a lifetime")
         if any(HostPattern.parse(host).host == "*" for host in self.to):

@@ -160,6 +160,7 @@ class Exchange(Errand):
             route, origin = await self._origins.open(passed, self._client.link, repeatable=repeatable, fresh=fresh)
             self._origin = origin
             head = for_origin(self._head, call, size, http2=origin.is_http2)
+            route.address_request(head)
             origin.send_head(
                 head, has_body=not is_whole or bool(self._body) or "transfer-encoding" in call.request.values
             )

@@ -1,7 +1,6 @@
 """Resolves names and dials exactly the addresses that were checked."""
 
 import asyncio
-import base64
 import ipaddress
 import os
 import socket
@@ -12,12 +11,12 @@ from collections import Counter
 from collections.abc import Awaitable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from urllib.parse import unquote, urlsplit
 
 import aiohappyeyeballs
 
 from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, HostList, is_address, normalize_host
+from egressguard.proxy.parent import Parent
 
 RESOLVE_SECONDS = 10
 CONNECT_SECONDS = 15
@@ -34,16 +33,19 @@ def authority(host: str, port: int) -> str:
 
 
 class Resolver:
-    def __init__(self, static: Iterable[str] = ()) -> None:
+    def __init__(self, static: Iterable[str] = (), *, uses_dns: bool = True) -> None:
+        self._uses_dns = uses_dns
         self._static = [_static_entry(entry) for entry in static]
         self.known = lru_cache(_CACHE_NAMES)(self._without_dns)
         self._cache: dict[str, tuple[float, asyncio.Future[tuple[str, ...]]]] = {}
         self._under_way: Counter[Hashable] = Counter()
 
     async def resolve(self, host: str, owner: Hashable = None) -> tuple[str, ...]:
-        """The host's addresses. Raises OSError with a message for the client."""
+        """The host's addresses, or none where a parent proxy looks names up. Raises OSError for the client."""
         if (known := self.known(host)) is not None:
             return known
+        if not self._uses_dns:
+            return ("127.0.0.1",) if f".{host}".endswith(".localhost") else ()  # RFC 6761 fixes those names
         expires, lookup = self._cache.get(host, (0, None))
         if lookup is None or expires < time.monotonic():
             lookup = self._start(host, owner)
@@ -137,18 +139,18 @@ def _reaches(address: str, bound: str) -> bool:
 
 
 class Dialer:
-    def __init__(self, parent_proxy: str | None = None) -> None:
-        self._parent: tuple[str, int] | None = None
-        self._parent_headers = ""
-        if parent_proxy:
-            self._use_parent(parent_proxy)
+    def __init__(self, parent: Parent | None = None) -> None:
+        self.parent = parent
 
-    async def dial(self, addresses: Sequence[str], port: int) -> tuple[socket.socket, str]:
-        """A connected socket and the address that it leads to. Raises OSError with a message for the client."""
+    async def dial(self, addresses: Sequence[str], port: int, *, tunnels: bool = True) -> tuple[socket.socket, str]:
+        """A connected socket and the address that it leads to. Raises OSError with a message for the client.
+
+        With a parent, an address may be a name, and unless the socket `tunnels` it leads to the parent itself.
+        """
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                if self._parent:
-                    connected, address = await self._through_parent(self._parent, addresses, port)
+                if self.parent:
+                    connected, address = await _through(self.parent, addresses, port, tunnels=tunnels)
                 else:
                     connected = await _first_to_answer(addresses, port)
                     address = normalize_host(connected.getpeername()[0])
@@ -158,50 +160,39 @@ class Dialer:
             raise OSError(f"connecting timed out after {CONNECT_SECONDS} seconds") from None
         except OSError as error:
             cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else str(error)
-            raise OSError(f"can't connect{' through the upstream proxy' if self._parent else ''}: {cause}") from None
+            raise OSError(f"can't connect{' through the upstream proxy' if self.parent else ''}: {cause}") from None
 
-    def _use_parent(self, written: str) -> None:
+
+async def _through(parent: Parent, addresses: Sequence[str], port: int, *, tunnels: bool) -> tuple[socket.socket, str]:
+    routes = await asyncio.get_running_loop().getaddrinfo(parent.host, parent.port, type=socket.SOCK_STREAM)
+    status = ""
+    for address in addresses:
+        tunnel = await aiohappyeyeballs.start_connection(routes, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
         try:
-            url = urlsplit(written if "://" in written else f"http://{written}")
-            if url.scheme != "http" or not url.hostname:
-                raise ValueError
-            self._parent = (url.hostname, url.port or 80)
-        except ValueError:
-            raise UsageError("--upstream-proxy: expected http://[USER:PASSWORD@]HOST:PORT") from None
-        if url.username is not None:
-            pair = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()
-            self._parent_headers = f"Proxy-Authorization: Basic {pair}\r\n"
-
-    async def _through_parent(
-        self, parent: tuple[str, int], addresses: Sequence[str], port: int
-    ) -> tuple[socket.socket, str]:
-        """Tunnels to an address and never to a name, which the parent could resolve to something unchecked."""
-        loop = asyncio.get_running_loop()
-        routes = await loop.getaddrinfo(*parent, type=socket.SOCK_STREAM)
-        status = ""
-        for address in addresses:
-            tunnel = await aiohappyeyeballs.start_connection(routes, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
-            try:
-                status = await self._ask_for_tunnel(tunnel, authority(address, port))
-            except BaseException:
-                tunnel.close()
-                raise
-            if status.startswith("2"):
+            if not tunnels or (status := await _ask_for_tunnel(parent, tunnel, authority(address, port))).startswith(
+                "2"
+            ):
                 return tunnel, address
+        except BaseException:
             tunnel.close()
-        raise OSError(f"it answered CONNECT with status {status}")
+            raise
+        tunnel.close()
+    raise OSError(f"it answered CONNECT with status {status}")
 
-    async def _ask_for_tunnel(self, tunnel: socket.socket, target: str) -> str:
-        loop = asyncio.get_running_loop()
-        request = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{self._parent_headers}\r\n"
-        await loop.sock_sendall(tunnel, request.encode())
-        head = b""
-        while b"\r\n\r\n" not in head:
-            chunk = await loop.sock_recv(tunnel, 4096)
-            head += chunk
-            if not chunk or len(head) > _MAX_PARENT_HEAD_BYTES or not b"HTTP/1.".startswith(head[:7]):
-                raise OSError("it gave no HTTP answer to CONNECT")
-        return head[9:12].decode(errors="replace")
+
+async def _ask_for_tunnel(parent: Parent, tunnel: socket.socket, target: str) -> str:
+    loop, headers = (
+        asyncio.get_running_loop(),
+        "".join(f"{name}: {value}\r\n" for name, value in parent.headers.items()),
+    )
+    await loop.sock_sendall(tunnel, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{headers}\r\n".encode())
+    head = b""
+    while b"\r\n\r\n" not in head:
+        chunk = await loop.sock_recv(tunnel, 4096)
+        head += chunk
+        if not chunk or len(head) > _MAX_PARENT_HEAD_BYTES or not b"HTTP/1.".startswith(head[:7]):
+            raise OSError("it gave no HTTP answer to CONNECT")
+    return head[9:12].decode(errors="replace")
 
 
 def _keep_alive(connected: socket.socket) -> None:

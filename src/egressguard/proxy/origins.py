@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from egressguard.destinations import is_address
 from egressguard.gate.calls import Pass
+from egressguard.protocols.http import RequestHead
 from egressguard.proxy.errand import Failed
-from egressguard.proxy.network import CONNECT_SECONDS, Dialer
+from egressguard.proxy.network import CONNECT_SECONDS, Dialer, authority
+from egressguard.proxy.parent import Parent
 from egressguard.proxy.wire.handshake import Established, Handshake, TlsFailure
 from egressguard.proxy.wire.http1 import Http1ToOrigin
 from egressguard.proxy.wire.http2 import Http2ToOrigin
@@ -24,12 +27,18 @@ _Key = tuple[str, str, int, bool]  # the scheme, the host, the port, and whether
 @dataclass(slots=True, eq=False)
 class Origin:
     key: _Key
-    address: str
+    address: str  # or its name, where a parent proxy looks that up
+    parent: Parent | None  # set where the connection is to a parent proxy itself, and is no tunnel
     connection: Http1ToOrigin | Http2ToOrigin = field(init=False)
     client: Hashable = None  # the one that used it last
     is_private: bool = False  # to that client
     exchanges: int = 0
     acknowledged: int | None = None  # before the current request
+
+    def address_request(self, head: RequestHead) -> None:
+        if self.parent:  # RFC 9112 section 3.2.2
+            head.target = b"http://%s%s" % (authority(*self.key[1:3]).encode(), head.target)
+            head.fields += [(name.encode(), value.encode()) for name, value in self.parent.headers.items()]
 
     def turned_out_stale(self, *, repeatable: bool) -> bool:
         """Whether a request that failed on it may be sent again (RFC 9112 section 9.3.1)."""
@@ -58,17 +67,19 @@ class Origins:
         key = (request.url.scheme, request.url.host, request.url.port, passed.call.arrival.is_http2)
         if key[3] and (dialling := self._dialling.get((client, key))):
             await asyncio.wait([dialling])
-        origin = None if fresh else self._reuse(key, passed.addresses, client, repeatable)
+        is_new = fresh or (request.is_websocket and self._dialer.parent is not None)  # it needs a tunnel
+        origin = None if is_new else self._reuse(key, self._targets(passed), client, repeatable)
         origin = origin or await self._dial(key, passed, client)
         origin.client, origin.exchanges = client, origin.exchanges + 1
         origin.is_private |= request.values.get("authorization", "").lower().startswith(_CONNECTION_LOGINS)
         if origin.exchanges > 1 and not repeatable:
             origin.acknowledged = origin.connection.link.acknowledged()
-        passed.call.progress.address = origin.address
+        passed.call.progress.address = origin.address if is_address(origin.address) else None
         return origin, origin.connection.open_stream()
 
     async def open_raw(self, passed: Pass) -> RawStream:
-        link, passed.call.progress.address = await self._connect(passed)
+        link, address = await self._connect(passed)
+        passed.call.progress.address = address if is_address(address) else None
         return RawStream(link, link.take_unclaimed(), stays_half_open=True)
 
     def client_left(self, client: Hashable) -> None:
@@ -101,8 +112,11 @@ class Origins:
     async def _dial(self, key: _Key, passed: Pass, client: Hashable) -> Origin:
         dialling = self._dialling.setdefault((client, key), asyncio.get_running_loop().create_future())
         try:
-            link, address = await self._connect(passed)
-            origin = Origin(key, address)
+            # A company's proxy tunnels only to port 443, and expects to be asked for plain HTTP in the usual way.
+            parent = self._dialer.parent
+            is_plain = bool(parent and parent.takes_names) and key[0] == "http" and not passed.call.request.is_websocket
+            link, address = await self._connect(passed, tunnels=not is_plain)
+            origin = Origin(key, address, parent if is_plain else None)
             link.on_lost = lambda: self._lost(origin)
             if key[0] == "https" and (established := await self._shake_hands(link, key)).is_http2:
                 origin.connection = Http2ToOrigin(link)
@@ -118,14 +132,21 @@ class Origins:
             if self._dialling.pop((client, key), None) and not dialling.done():
                 dialling.set_result(None)
 
-    async def _connect(self, passed: Pass) -> tuple[Link, str]:
+    def _targets(self, passed: Pass) -> tuple[str, ...]:
+        """Only checked addresses, unless the operator has left names to the parent."""
+        parent = self._dialer.parent
+        return (passed.call.request.url.host,) if parent and parent.takes_names else passed.addresses
+
+    async def _connect(self, passed: Pass, *, tunnels: bool = True) -> tuple[Link, str]:
         if passed.unreachable:
             raise Failed(
                 str(passed.unreachable), "dns_timeout" if isinstance(passed.unreachable, TimeoutError) else "dns_error"
             )
         link = Link(self._on_crash)
         try:
-            connected, address = await self._dialer.dial(passed.addresses, passed.call.request.url.port)
+            connected, address = await self._dialer.dial(
+                self._targets(passed), passed.call.request.url.port, tunnels=tunnels
+            )
             await asyncio.get_running_loop().create_connection(lambda: link, sock=connected)
         except OSError as error:
             raise Failed(str(error), "destination_unavailable") from None

@@ -12,10 +12,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 import uvloop
 
+from egressguard.audit.shipping import Collector, Shipper, collector_or_warning
 from egressguard.audit.writer import AuditError
 from egressguard.core.errors import UsageError
 from egressguard.gate.recorder import Observer, say
@@ -85,12 +87,15 @@ class _Server:
     def run(self) -> None:
         self._publish()
         gc.freeze()  # what start-up made lives for good, so collections need not visit it, nor workers copy it
-        if self._settings.workers == 1 and self._monitoring is None:
+        collector = collector_or_warning(self._setup.audit_path)
+        if self._settings.workers == 1 and self._monitoring is None and collector is None:
             uvloop.run(self._work(alone=True))
             return
         children = [Child("a worker", self._run_child_worker) for _ in range(self._settings.workers)]
         if self._monitoring:
             children.append(Child("the console", self._run_console, is_worker=False))
+        if collector:
+            children.append(Child("the log shipper", lambda: self._run_shipper(collector), is_worker=False))
         supervisor = Supervisor(children, on_poll=self._poll, on_exit=self._child_died, on_stop=self._listener.close)
         supervisor.start()
         self._ready()
@@ -138,6 +143,20 @@ class _Server:
         self._follow_parent()
         if self._monitoring:
             self._monitoring.run()
+
+    def _run_shipper(self, collector: Collector) -> None:
+        stop = threading.Event()
+        signal.signal(
+            signal.SIGTERM, lambda *_: sys.exit() if self._settings.given else stop.set()
+        )  # `run` ships the rest
+        self._listener.close()
+        if self._monitoring:
+            self._monitoring.stop_listening()
+        self._follow_parent()
+        with suppress(SystemExit):
+            Shipper(Path(self._setup.audit_path), (self._settings.given or self._settings).state_dir, collector).run(
+                stop
+            )
 
     def _follow_parent(self) -> None:
         """Stop when the supervisor is gone: nothing would pass on its signals."""

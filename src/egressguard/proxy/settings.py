@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from egressguard.policy import Policy
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -15,6 +17,7 @@ class Settings:
     resolve: tuple[str, ...] = ()
     upstream_ca: Path | None = None
     upstream_proxy: str | None = None
+    upstream_proxy_by_name: bool = False
     keys_dir: Path | None = None
     ca_cert: Path | None = None
     ca_key: Path | None = None
@@ -31,5 +34,6 @@ class Settings:
     default_token: str | None = None  # that session's, which gives such requests its role
     other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
     given: "Settings | None" = None  # what the user asked for, where `run` has put the state and the policy elsewhere
+    fixed_policy: Policy | None = None  # in place of the files, which an agent under `run` may be able to replace
     learning: bool = False  # open the host lists and keep the built-in rules
     quiet: bool = False  # print neither the greeting nor decisions

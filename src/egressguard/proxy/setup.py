@@ -12,6 +12,7 @@ from egressguard.audit.writer import AuditLog
 from egressguard.core.errors import UsageError
 from egressguard.gate.live_policy import LivePolicy
 from egressguard.proxy.network import Dialer, Resolver, authority
+from egressguard.proxy.parent import Parent
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.wire.tls import Verification
 from egressguard.state.ca import Authority, ensure_authority
@@ -46,9 +47,9 @@ class Setup:
             settings,
             keys_dir,
             keys,
-            LivePolicy(settings.policy, keys.fingerprint, learning=settings.learning),
-            Resolver(settings.resolve),
-            Dialer(settings.upstream_proxy),
+            LivePolicy(settings.policy, keys.fingerprint, learning=settings.learning, fixed=settings.fixed_policy),
+            Resolver(settings.resolve, uses_dns=not settings.upstream_proxy_by_name),
+            Dialer(Parent.of(settings)),
             Verification(settings.upstream_ca),
         )
         setup.load_authority()

@@ -116,7 +116,7 @@ class Worker:
 
     async def keep_up(self) -> None:
         """Run until cancelled. Each has its own loop, so that a slow store or a long policy delays nothing else."""
-        steps = (self._watch_policy, self._watch_clocks, self._watch_sessions)
+        steps = (self._watch_policy, self._renew_credentials, self._watch_clocks, self._watch_sessions)
         await asyncio.gather(self._gate.reviews.watch(), *map(self._repeat, steps))
 
     def reload(self) -> None:
@@ -188,6 +188,18 @@ class Worker:
                 errand.interrupt(refused)
         if self._on_reload:
             self._on_reload()
+
+    async def _renew_credentials(self) -> None:
+        policy = self._setup.policy
+        if not policy.has_credentials_due:
+            return
+        renewed = known = None
+        while policy.current is not known:  # a reload meanwhile has the old values
+            known = policy.current
+            renewed, failures = await asyncio.to_thread(policy.renewed, known)
+            for failure in failures:
+                say(f"a credential can't be renewed: {failure}")
+        policy.current = renewed or known
 
     async def _watch_clocks(self) -> None:
         if self._authority_files.changed():

@@ -2,14 +2,17 @@
 
 import base64
 import binascii
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from urllib.parse import unquote_to_bytes
+from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from egressguard.core.decision import Finding, finding
-from egressguard.destinations import HostList
+from egressguard.destinations import HostList, Url
+from egressguard.policy.schema import CredentialEntry
 from egressguard.protocols.http import Fields
+from egressguard.traffic.echo import KEPT_IN_A_PATH
 
 # Headers and query parameters that name the account of a request. Cookies are left out: load balancers set them.
 _ACCOUNT_FIELD = re.compile(
@@ -24,11 +27,16 @@ _FILLER_PASSWORDS = (b"", b"x", b"x-oauth-basic", b"api_token")
 
 @dataclass(frozen=True, slots=True)
 class Credential:
-    variable: str
+    entry: CredentialEntry
     placeholder: bytes
     value: bytes = field(repr=False)
     hosts: HostList
-    allow_other: bool
+    expires: float = math.inf
+    previous: bytes = field(default=b"", repr=False)
+
+    @property
+    def variable(self) -> str:
+        return self.entry.placeholder_env
 
 
 def _basic_pair(value: bytes) -> bytes | None:
@@ -42,7 +50,8 @@ def _basic_pair(value: bytes) -> bytes | None:
 
 def _swap(text: bytes, credentials: Sequence[Credential]) -> bytes:
     for credential in credentials:
-        text = text.replace(credential.placeholder, credential.value)
+        if credential.entry.aws_part != "SECRET_ACCESS_KEY":  # that one only signs
+            text = text.replace(credential.placeholder, credential.value)
     return text
 
 
@@ -60,6 +69,30 @@ def insert_credentials(headers: Fields, credentials: Sequence[Credential]) -> Fi
     return result
 
 
+def insert_into_target(target: bytes, credentials: Sequence[Credential]) -> bytes:
+    """The same for a path and a query, where an entry asks for it."""
+    path, mark, query = target.partition(b"?")
+    for item in credentials:
+        if "path" in item.entry.places:
+            path = path.replace(item.placeholder, quote_from_bytes(item.value, KEPT_IN_A_PATH).encode())
+        if "query" in item.entry.places:
+            query = query.replace(item.placeholder, quote_from_bytes(item.value, "").encode())
+    return path + mark + query
+
+
+def unswapped_placeholders(url: Url, credentials: Sequence[Credential]) -> list[Finding]:
+    return [
+        finding(
+            "placeholder_not_swapped",
+            f"the placeholder for {item.variable} goes out unchanged, since its entry lacks `in: [{place}]`",
+            "URL",
+        )
+        for item in credentials
+        for place, text in (("path", url.path), ("query", url.query))
+        if item.placeholder.decode() in text and place not in item.entry.places and not item.entry.aws_part
+    ]
+
+
 def _is_ours(value: bytes, ours: set[bytes]) -> bool:
     """Whether the one credential that a field presents, without its scheme or a Basic user name, is in `ours`."""
     if value in ours or ((bare := _AFTER_SCHEME.fullmatch(value)) and bare[2] in ours):
@@ -72,7 +105,7 @@ def _is_ours(value: bytes, ours: set[bytes]) -> bool:
 
 def foreign_credentials(headers: Fields, query: str, credentials: Sequence[Credential]) -> list[Finding]:
     """Findings for fields that would sign the request in to an account other than the policy's."""
-    if not credentials or any(credential.allow_other for credential in credentials):
+    if not credentials or any(credential.entry.allow_other for credential in credentials):
         return []
     ours = {b"", *(credential.placeholder for credential in credentials)}
     written = query.encode(errors="surrogateescape").split(b"&")

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import quote_from_bytes, quote_plus
 
+KEPT_IN_A_PATH = ":@=+,"  # a server may not decode these, as in a Telegram bot's token
+
 
 @lru_cache(maxsize=256)
 def _spellings(value: bytes) -> frozenset[bytes]:
     escaped = json.dumps(value.decode(errors="replace"))[1:-1].encode()
     spellings = {value, escaped, escaped.replace(b"/", b"\\/"), value.hex().encode(), quote_plus(value).encode()}
-    spellings |= {quote_from_bytes(value, safe).encode() for safe in ("", "/")}
+    spellings |= {quote_from_bytes(value, safe).encode() for safe in ("", "/", KEPT_IN_A_PATH)}
     for offset in range(3):
         # Only the base64 characters that the value alone determines, wherever it starts in a group of three.
         first, last = -(-offset * 4 // 3), (offset + len(value)) * 4 // 3

@@ -8,8 +8,9 @@ from egressguard.content.secrets.scanner import Hit, marker
 from egressguard.core.decision import Finding
 from egressguard.policy import Outcome, Ruleset
 from egressguard.protocols.http import Fields
+from egressguard.traffic import aws
 from egressguard.traffic.body import unscannable
-from egressguard.traffic.credentials import foreign_credentials
+from egressguard.traffic.credentials import Credential, foreign_credentials, unswapped_placeholders
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
@@ -67,9 +68,19 @@ def judge_head(
         presented = [hit for hit in presented if hit.protected or hit.kind not in _AWS_SIGNER_KINDS]
     findings += secrets.findings(plain, ruleset, url.host, url.port)
     findings += secrets.findings(presented, ruleset, url.host, url.port, as_credential=True)
-    for item in foreign_credentials(request.headers, url.query, secrets.credentials_for(url.host, url.port)):
-        findings.append(replace(item, where=secrets.label(item.where)))
+    if credentials := secrets.credentials_for(url.host, url.port):
+        findings += [replace(item, where=secrets.label(item.where)) for item in _of_lending(request, credentials)]
     return Outcome(tuple(findings), outcome.rule), resource, host
+
+
+def _of_lending(request: Request, credentials: list[Credential]) -> list[Finding]:
+    if refusals := aws.unsignable(request, credentials):
+        return refusals
+    headers = request.headers
+    if aws.signer_for(request, credentials):  # its signature is replaced, so it can't be another account's
+        headers = [field for field in headers if field[0].lower() != b"authorization"]
+    url = request.url
+    return foreign_credentials(headers, url.query, credentials) + unswapped_placeholders(url, credentials)
 
 
 def judge_trailers(trailers: Fields, request: Request, ruleset: Ruleset, secrets: Secrets) -> list[Finding]:

@@ -1,9 +1,11 @@
 """A policy's view of secrets: what is protected, and where a secret may go."""
 
 import hmac
+import math
 import os
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -12,8 +14,10 @@ from egressguard.content.secrets.scanner import Hit, Scanner
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList
 from egressguard.policy import Policy, PolicyError, Ruleset
+from egressguard.policy.schema import CredentialEntry
 from egressguard.traffic import protected
 from egressguard.traffic.credentials import Credential
+from egressguard.traffic.leases import Leases, files_of, value_for
 
 _Source = TypeVar("_Source", str, Path)
 
@@ -29,33 +33,38 @@ def is_issued_by(kind: str, host: str) -> bool:
 
 
 class Secrets:
-    def __init__(self, policy: Policy, key: bytes) -> None:
+    def __init__(self, policy: Policy, key: bytes, leases: Leases | None = None) -> None:
+        """Without `leases`, no credential's command is run."""
         self.max_body_bytes = policy.limits.max_body_bytes
         self.warnings: list[str] = []
         self.placeholders: dict[str, str] = {}
         self.credentials: list[Credential] = []
         self.withheld_variables: set[str] = set()
         self.withheld_files: set[Path] = set()
+        self.command_files: set[Path] = set()
         self._values: dict[str, bytes] = {}
         for name in policy.secrets.protect_env:
             self._protect_variable("secrets.protect_env", name)
         for path in policy.secrets.protect_files:
             self._protect_path("secrets.protect_files", path)
-        self._add_credentials(policy, key)
+        for entry in policy.credentials:
+            self._add_credential(entry, key, leases)
         patterns = {pattern.id: pattern.regex for pattern in policy.secrets.patterns}
         self.scanner = Scanner(key, patterns, self._values)
         self._mask_label = lru_cache(1024)(self.scanner.mask)
 
     @classmethod
-    def load(cls, policy: Policy, key: bytes, *, strict: bool) -> Self:
+    def load(cls, policy: Policy, key: bytes, *, strict: bool, leases: Leases | None = None) -> Self:
         """Read the policy's values. One that is missing is an error if `strict`, and otherwise a warning."""
-        secrets = cls(policy, key)
+        secrets = cls(policy, key, leases)
         if strict and secrets.warnings:
             raise PolicyError(secrets.warnings[0])
         return secrets
 
     def are_those_of(self, other: "Secrets") -> bool:
-        return self._values == other._values
+        return self._values == other._values and [c.expires for c in self.credentials] == [
+            c.expires for c in other.credentials
+        ]
 
     def label(self, text: str) -> str:
         """Mask a short text that recurs in every record, such as a session's name."""
@@ -86,20 +95,36 @@ class Secrets:
             findings.append(finding(rule, message, where, kind=hit.kind, fingerprint=hit.fingerprint))
         return findings
 
-    def _add_credentials(self, policy: Policy, key: bytes) -> None:
-        for entry in policy.credentials:
-            variable = entry.placeholder_env
-            tag = hmac.digest(key, b"placeholder " + variable.encode(), "sha256").hex()[:12]
-            placeholder = self.placeholders[variable] = f"egressguard-placeholder-{tag}"
-            if entry.from_env:
-                value = self._protect_variable("credentials", entry.from_env)
-            else:
-                value = self._protect_file("credentials", entry.from_file or "")
-            if value and any(byte < 0x20 for byte in value):
-                self.warnings.append(f"credentials: the value for {variable} has a line break or a control character")
-            elif value:
-                hosts = HostList(entry.to, all_ports=True)
-                self.credentials.append(Credential(variable, placeholder.encode(), value, hosts, entry.allow_other))
+    def _add_credential(self, entry: CredentialEntry, key: bytes, leases: Leases | None) -> None:
+        variable, hosts = entry.placeholder_env, HostList(entry.to, all_ports=True)
+        tag = hmac.digest(key, b"placeholder " + variable.encode(), "sha256").hex()[:12]
+        placeholder = self.placeholders[variable] = f"egressguard-placeholder-{tag}"
+        expires, previous = math.inf, b""
+        if entry.from_env:
+            value = self._protect_variable("credentials", entry.from_env)
+        elif entry.from_file:
+            value = self._protect_file("credentials", entry.from_file)
+        else:
+            self.command_files |= files_of(entry)
+            value, previous, expires = self._leased(entry, leases) if leases else (None, b"", 0)
+        if leases and entry.aws_part == "SECRET_ACCESS_KEY" and not find_spec("botocore"):
+            self.warnings.append(f"credentials: signing with {variable} needs `pip install 'egressguard[aws]'`")
+        elif value and any(byte < 0x20 for byte in value):
+            self.warnings.append(f"credentials: the value for {variable} has a line break or a control character")
+        elif value:
+            self.credentials.append(Credential(entry, placeholder.encode(), value, hosts, expires, previous))
+
+    def _leased(self, entry: CredentialEntry, leases: Leases) -> tuple[bytes | None, bytes, float]:
+        variable, previous = entry.placeholder_env, b""
+        try:
+            lease = leases.of(entry)
+            self._values[variable] = value_for(entry, lease.output)
+            if lease.previous:
+                self._values[f"{variable}:previous"] = previous = value_for(entry, lease.previous)
+        except protected.Unusable as error:
+            self.warnings.append(f"credentials: {variable}: {error}")
+            return None, b"", 0
+        return self._values[variable], previous, lease.expires
 
     def _protect_variable(self, section: str, name: str) -> bytes | None:
         self.withheld_variables.add(name)

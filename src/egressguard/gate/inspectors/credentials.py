@@ -1,13 +1,17 @@
 """Puts real credentials in place of placeholders on the way out, and masks them in what comes back."""
 
+import time
+
 from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import TooLarge
+from egressguard.core.decision import finding
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter, Inspector
 from egressguard.protocols import grpc
 from egressguard.protocols.http import Body, Fields, RequestHead, ResponseHead
-from egressguard.traffic.credentials import Credential, insert_credentials
+from egressguard.traffic import aws
+from egressguard.traffic.credentials import Credential, insert_credentials, insert_into_target
 from egressguard.traffic.echo import EchoMask
 
 
@@ -18,17 +22,31 @@ def inspect(_gate: Gate, call: Call) -> Inspector | None:
 
 class _Lending(Inspector):
     def __init__(self, call: Call, credentials: list[Credential]) -> None:
-        self._request, self._credentials = call.request, credentials
+        self._call, self._request, self._credentials = call, call.request, credentials
         self._max_bytes = call.enforced.secrets.max_body_bytes
-        self._mask = EchoMask(credential.value for credential in credentials)
+        self._mask = EchoMask(value for item in credentials for value in (item.value, item.previous) if value)
+        self._signer, self._body = aws.signer_for(call.request, credentials), b""
+        states_its_hash = "x-amz-content-sha256" in call.request.values
+        self.needs_whole_body = bool(self._signer and self._signer.hashes_the_body and not states_its_hash)
+
+    async def arriving(self, body: bytes) -> None:
+        self._body = body if self.needs_whole_body else b""  # a signed body is never changed
+        for item in self._credentials:
+            if item.expires < time.time():
+                message = f"the credential for {item.variable} has expired, and its command has not given a new one"
+                self._call.judging.seen.append(finding("internal_error", message, "credentials"))
 
     def request_head(self, head: RequestHead) -> None:
-        if self._request.url.scheme == "https":
+        if self._signer:
+            self._signer.sign(head, self._body)
+        elif self._request.url.scheme == "https":
             head.fields = list(insert_credentials(head.fields, self._credentials))
+            head.target = insert_into_target(head.target, self._credentials)
         if not self._request.is_aws_signed:
             head.set(b"accept-encoding", b"identity")  # so that an echo of the credential can be masked as it streams
 
     def response(self, head: ResponseHead, onward: Body) -> Body:
+        self._body = b""
         head.fields, head.reason = _masked(self._mask, head.fields), self._mask.whole(head.reason)
         if head.has_body and head.get(b"content-encoding").lower() not in (b"identity", b""):
             return _Compressed(onward, self._mask, head, self._max_bytes)

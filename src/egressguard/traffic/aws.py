@@ -1,0 +1,115 @@
+"""Signs again, with the real key, a request that an agent signed with a placeholder. botocore does the signing."""
+
+import re
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote
+
+from egressguard.core.decision import Finding, finding
+from egressguard.protocols.http import RequestHead
+from egressguard.traffic.credentials import Credential
+from egressguard.traffic.request import Request
+
+_ALGORITHM = "AWS4-HMAC-SHA256"
+_SCOPE = r"([^/\s,]+)/\d{8}/([\w-]+)/([\w-]+)/aws4_request"
+_AUTHORIZATION = re.compile(rf"{_ALGORITHM} Credential={_SCOPE}, ?SignedHeaders=([^\s,]+), ?Signature=[0-9a-f]{{64}}")
+_BODY_HASH, _TOKEN = "x-amz-content-sha256", "X-Amz-Security-Token"
+
+
+class Signature(NamedTuple):
+    key_id: str
+    region: str
+    service: str
+    headers: str  # the names of those that are signed
+    time: str
+    is_in_query: bool
+
+
+class Signer(NamedTuple):
+    signature: Signature
+    key_id: str
+    secret: Credential
+    token: Credential | None
+
+    @property
+    def hashes_the_body(self) -> bool:
+        return not (self.signature.is_in_query and self.signature.service.startswith("s3"))
+
+    def sign(self, head: RequestHead, body: bytes) -> None:
+        """It covers the same headers and time as the agent's own signature."""
+        from botocore.auth import S3SigV4Auth, SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+
+        signature, names = self.signature, set(self.signature.headers.split(";"))
+        path, _, query = head.target.decode("latin-1").partition("?")
+        token = self.token.value.decode("latin-1") if self.token else None
+        if signature.is_in_query:
+            kept = [
+                part for part in query.split("&") if not part.startswith(("X-Amz-Signature=", *[_TOKEN] * bool(token)))
+            ]
+            query = "&".join(kept + [f"{_TOKEN}={quote(token or '', safe='')}"] * bool(token))
+            query = query.replace(f"X-Amz-Credential={signature.key_id}", f"X-Amz-Credential={self.key_id}")
+        elif token:
+            head.set(_TOKEN.encode(), token.encode("latin-1"))
+            names.add(_TOKEN.lower())
+        host = (head.get(b"host") or head.authority).decode("latin-1")
+        request = AWSRequest(head.method.decode(), f"https://{host}{path}?{query}")
+        for name, value in head.fields:
+            if name.decode().lower() in names - {"host"}:
+                request.headers.add_header(name.decode(), value.decode(errors="replace"))
+        request.headers["host"], request.context["timestamp"] = host, signature.time
+        stated = head.get(_BODY_HASH.encode()).decode("latin-1")
+        payload = stated or (sha256(body).hexdigest() if self.hashes_the_body else "UNSIGNED-PAYLOAD")
+        kind = S3SigV4Auth if signature.service.startswith("s3") and signature.service != "s3tables" else SigV4Auth
+        auth = kind(Credentials(self.key_id, self.secret.value.decode()), signature.service, signature.region)
+        auth.headers_to_sign, auth.payload = lambda request: request.headers, lambda _: payload
+        signed = auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request)
+        if signature.is_in_query:
+            head.target = f"{path}?{query}&X-Amz-Signature={signed}".encode("latin-1")
+        else:
+            fields = f"Credential={auth.scope(request)}, SignedHeaders={auth.signed_headers(request.headers)}"
+            head.set(b"Authorization", f"{_ALGORITHM} {fields}, Signature={signed}".encode())
+
+
+def signer_for(request: Request, credentials: Sequence[Credential]) -> Signer | None:
+    """Where no key id is lent, the agent has the real one, which is no secret."""
+    secrets = [item for item in credentials if item.entry.aws_part == "SECRET_ACCESS_KEY"]
+    signature = _signature_of(request) if secrets and request.url.scheme == "https" else None
+    for secret in secrets if signature else ():
+        parts = {item.entry.aws_part: item for item in credentials if item.entry.aws_prefix == secret.entry.aws_prefix}
+        key = parts.get("ACCESS_KEY_ID")
+        if signature and (key is None or key.placeholder.decode() == signature.key_id):
+            return Signer(
+                signature, key.value.decode() if key else signature.key_id, secret, parts.get("SESSION_TOKEN")
+            )
+    return None
+
+
+def unsignable(request: Request, credentials: Sequence[Credential]) -> list[Finding]:
+    """For a request that is signed with a placeholder, in a way that can't be done again."""
+    signed_with = f"{request.values.get('authorization', '')} {request.url.query}"
+    is_ours = any(item.entry.aws_part and item.placeholder.decode() in signed_with for item in credentials)
+    if signer_for(request, credentials):
+        if not request.values.get(_BODY_HASH, "").startswith("STREAMING-AWS4"):
+            return []
+        cause = "each chunk of its body has a signature of its own; turn the client's chunked signing off"
+    elif is_ours:
+        cause = "that takes Signature Version 4, HTTPS, and an entry for AWS_SECRET_ACCESS_KEY"
+    else:
+        return []
+    return [finding("request_unreadable", f"the request can't be signed with the real AWS key: {cause}", "headers")]
+
+
+def _signature_of(request: Request) -> Signature | None:
+    if found := _AUTHORIZATION.fullmatch(request.values.get("authorization", "")):
+        time = request.values.get("x-amz-date")
+        return Signature(found[1], found[2], found[3], found[4], time, False) if time else None
+    given = dict(parse_qsl(request.url.query))
+    scope = re.fullmatch(_SCOPE, given.get("X-Amz-Credential", ""))
+    if not scope or given.get("X-Amz-Algorithm") != _ALGORITHM or "authorization" in request.values:
+        return None
+    return Signature(
+        scope[1], scope[2], scope[3], given.get("X-Amz-SignedHeaders", "host"), given.get("X-Amz-Date", ""), True
+    )

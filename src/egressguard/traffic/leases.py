@@ -1,0 +1,123 @@
+"""Credentials that a command prints. Each is kept for its lifetime, and fetched again shortly before that ends."""
+
+import json
+import math
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from egressguard.policy.schema import CredentialEntry
+from egressguard.traffic.protected import MAX_FILE_BYTES, MIN_BYTES, Unusable
+
+DEFAULT_SECONDS = 900
+COMMAND_SECONDS = 30
+_RENEW_AT = 0.75  # of the lifetime
+_RETRY_SECONDS = 10
+_AWS_FIELDS = {"ACCESS_KEY_ID": "AccessKeyId", "SECRET_ACCESS_KEY": "SecretAccessKey", "SESSION_TOKEN": "SessionToken"}
+
+_Key = tuple[tuple[str, ...], int]  # the command and the lifetime
+
+
+@dataclass(slots=True)
+class Lease:
+    output: bytes = field(repr=False)
+    expires: float
+    renew_at: float
+    previous: bytes = field(default=b"", repr=False)  # it may still be valid, so it stays protected
+
+
+class Leases:
+    """Only the proxy has one, so no other command or hook runs what a policy names."""
+
+    def __init__(self) -> None:
+        self._leases: dict[_Key, Lease] = {}
+        self._lock = threading.Lock()
+
+    def of(self, entry: CredentialEntry) -> Lease:
+        """Entries with one command share its output. Raises Unusable if it has never succeeded."""
+        key = _key(entry)
+        with self._lock:
+            if key not in self._leases:
+                lease = _fetch(key)
+                value_for(entry, lease.output)
+                self._leases[key] = lease
+            return self._leases[key]
+
+    def are_due(self, entries: list[CredentialEntry]) -> bool:
+        leases = (self._leases.get(_key(entry)) for entry in entries if entry.from_command)
+        return time.time() > min((lease.renew_at for lease in leases if lease), default=math.inf)
+
+    def renew(self, entries: list[CredentialEntry]) -> list[str]:
+        """Returns what failed. A value that could not be renewed stays until it expires."""
+        failures = []
+        for entry in entries:
+            if not self.are_due([entry]):
+                continue
+            old = self._leases[key := _key(entry)]
+            try:
+                new = _fetch(key)
+                value_for(entry, new.output)
+            except Unusable as error:
+                old.renew_at = time.time() + min(_RETRY_SECONDS, key[1] * (1 - _RENEW_AT) / 2)
+                failures.append(f"{entry.placeholder_env}: {error}")
+            else:
+                new.previous = old.output if old.output != new.output else old.previous
+                self._leases[key] = new
+        return failures
+
+
+def value_for(entry: CredentialEntry, output: bytes) -> bytes:
+    """The parts of an AWS key must come from one call, in the JSON of AWS's `credential_process`."""
+    if entry.aws_part and output.startswith(b"{"):
+        try:
+            output = json.loads(output)[_AWS_FIELDS[entry.aws_part]].encode()
+        except (ValueError, LookupError, AttributeError):
+            raise Unusable(f"its command printed no {_AWS_FIELDS[entry.aws_part]}") from None
+    if len(output) < MIN_BYTES or any(byte < 0x20 for byte in output):
+        raise Unusable(f"its command must print one line of at least {MIN_BYTES} bytes")
+    return output
+
+
+def files_of(entry: CredentialEntry) -> set[Path]:
+    """The program and the files that the command names. Whoever can change them can run code as the proxy."""
+    words = list(_key(entry)[0])
+    with suppress(ValueError):
+        words += [inner for word in words for inner in shlex.split(word)]
+    found = (shutil.which(word) or word for word in map(os.path.expanduser, words))
+    return {Path(path) for path in found if os.path.isabs(path) and os.path.isfile(path)}
+
+
+def _key(entry: CredentialEntry) -> _Key:
+    command = entry.from_command or ()
+    words = ("/bin/sh", "-c", command) if isinstance(command, str) else tuple(map(os.path.expanduser, command))
+    return words, entry.lifetime or DEFAULT_SECONDS
+
+
+def _fetch(key: _Key) -> Lease:
+    """It runs in /, since an agent can write in the working folder. Its output is never quoted."""
+    (command, lifetime), started = key, time.time()
+    nothing = subprocess.DEVNULL
+    try:
+        process = subprocess.Popen(
+            command, cwd="/", stdin=nothing, stdout=subprocess.PIPE, stderr=nothing, start_new_session=True
+        )
+    except OSError as error:
+        raise Unusable(f"{command[0]} can't be run from / ({error.strerror})") from None
+    with process:
+        try:
+            output, _ = process.communicate(timeout=COMMAND_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise Unusable(f"its command gave no answer within {COMMAND_SECONDS} seconds") from None
+    if process.returncode:
+        raise Unusable(f"its command ended with status {process.returncode}; run it from / to see why")
+    if len(output) > MAX_FILE_BYTES:
+        raise Unusable(f"its command printed more than {MAX_FILE_BYTES} bytes")
+    return Lease(output.strip(), started + lifetime, started + lifetime * _RENEW_AT)

@@ -1,0 +1,165 @@
+"""Credentials in URLs, from commands, and for AWS."""
+
+import json
+import re
+import sys
+from datetime import datetime
+from unittest import mock
+from urllib.parse import parse_qs, urlsplit
+
+import boto3
+import botocore.config
+import pytest
+from botocore.exceptions import ClientError
+
+from egressguard import Guard
+from egressguard.policy import Policy, PolicyError
+from egressguard.state.folder import Runtime
+from tests.support.origin import eventually
+from tests.support.tokens import fake
+
+REAL = "12345:real/" + "c0ffee17" * 3 + "&x"
+KEY = {"ACCESS_KEY_ID": fake("aws_access_key_id"), "SECRET_ACCESS_KEY": "s3cr+t/" * 6, "SESSION_TOKEN": "t0ken+/=" * 9}
+
+
+def entry(name="API_TOKEN", **keys):
+    return {"placeholder_env": name, "to": ["origin.test"], **keys}
+
+
+def placeholders(proxy):
+    return Runtime.load(proxy.state).placeholders
+
+
+def test_a_placeholder_in_a_url_is_swapped_only_where_the_entry_says(start_proxy, origin, plain_origin):
+    entries = [entry(name, from_env="REAL", **{"in": places}) for name, places in [("Q", ["query"]), ("P", ["path"])]]
+    proxy = start_proxy({"credentials": entries}, env={"REAL": REAL})
+    query, path = map(placeholders(proxy).get, "QP")
+    origin.routes["/"] = lambda handler: handler.reply(handler.path.encode())
+    with proxy.client() as client:
+        echoed = client.get(origin.url(f"/bot{path}/send?key={query}")).text
+        client.get(origin.url(f"/{query}?a={path}"))
+        client.get(plain_origin.url(f"/?key={query}"))
+    swapped, misplaced = (urlsplit(request.path) for request in origin.requests)
+    assert parse_qs(swapped.query) == {"key": [REAL]} and swapped.path.startswith("/bot12345:real%2Fc0ffee")
+    assert (misplaced.path, misplaced.query, plain_origin.requests[0].path) == (
+        f"/{query}",
+        f"a={path}",
+        f"/?key={query}",
+    )
+    assert [item["rule"] for item in proxy.records(action="warn")] == ["placeholder_not_swapped"]
+    assert "c0ffee17" not in echoed + proxy.audit_file.read_text()
+
+
+@pytest.mark.slow
+def test_a_command_s_value_is_renewed_and_is_not_used_once_it_has_expired(start_proxy, origin, tmp_path):
+    vault = tmp_path / "vault"
+    vault.write_text("first-value-1\n")
+    proxy = start_proxy({"credentials": [entry(from_command=["cat", str(vault)], lifetime="2s")]})
+    headers = {"Authorization": f"Bearer {placeholders(proxy)['API_TOKEN']}"}
+    origin.routes["/"] = lambda handler: handler.reply(handler.headers["Authorization"].encode())
+    with proxy.client() as client:
+
+        def sent():
+            response = client.get(origin.url(), headers=headers)
+            assert "-value-" not in response.text
+            return origin.requests[-1].headers["Authorization"] if response.is_success else response.text
+
+        assert sent() == "Bearer first-value-1"
+        proxy.write_policy("a broken file: [")
+        vault.write_text("second-value-2\n")
+        eventually(lambda: sent() == "Bearer second-value-2")
+        for value in ("first-value-1", "second-value-2"):
+            assert client.post(origin.url(), content=value).headers["X-Egressguard-Rule"] == "protected_value"
+        vault.unlink()
+        eventually(lambda: "has expired" in sent())
+        vault.write_text("third-value-3\n")
+        eventually(lambda: sent() == "Bearer third-value-3")
+    assert "API_TOKEN: its command ended with status 1" in proxy.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("exit 3", "status 3"), (["./token.sh"], "can't be run from /"), ("echo abc", "one line of at least 8 bytes")],
+)
+def test_a_failing_command_stops_the_proxy_from_starting(tmp_path, command, cause):
+    from egressguard.gate.live_policy import LivePolicy
+
+    policy = Policy(name="x", credentials=[entry(from_command=command)])
+    with pytest.raises(PolicyError, match=f"API_TOKEN: .*{cause}"):
+        LivePolicy(None, b"key", fixed=policy)
+
+
+def test_only_the_proxy_runs_the_command(tmp_path):
+    policy = Policy(name="x", default_action="allow", credentials=[entry(from_command=f"touch {tmp_path}/ran")])
+    assert Guard(policy).scan_tool_call("shell", {"command": "ls"}).allowed and not (tmp_path / "ran").exists()
+
+
+def client_for(service, keys, url, proxy=None, ca=None):
+    options = {"proxies": {"https": proxy.url} if proxy else {}, "retries": {"total_max_attempts": 1}}
+    config = botocore.config.Config(
+        **options, signature_version="s3v4" if service == "s3" else None, s3={"addressing_style": "path"}
+    )
+    session = boto3.Session(*keys, region_name="eu-west-1")
+    return session.client(service, endpoint_url=url, verify=str(proxy.ca_file if proxy else ca.ca), config=config)
+
+
+CALLS = [
+    ("sts", lambda client: client.get_access_key_info(AccessKeyId="A" * 20)),
+    ("bedrock-runtime", lambda client: client.invoke_model(modelId="a.b:0/c", body=b'{"inputText": "hi"}')),
+    ("s3", lambda client: client.put_object(Bucket="bucket", Key="a b//ü+.txt", Body=b"text", Metadata={"x": "a  b"})),
+    ("s3", lambda client: client.list_objects_v2(Bucket="bucket", Prefix="a b/", MaxKeys=5)),
+]
+
+
+class Caught(Exception):
+    """Carries a signed request that was never sent."""
+
+
+def signed_by_botocore(service, call, url, moment, ca):
+    def catch(request, **_):
+        raise Caught(request)
+
+    client = client_for(service, KEY.values(), url, ca=ca)
+    client.meta.events.register("before-send", catch)
+    with mock.patch("botocore.auth.get_current_datetime", lambda: moment), pytest.raises(Caught) as caught:
+        call(client)
+    return caught.value.args[0].headers["Authorization"].decode()
+
+
+@pytest.fixture(params=["variables", "command"])
+def aws_proxy(request, start_proxy, tmp_path):
+    fields = dict(zip(("AccessKeyId", "SecretAccessKey", "SessionToken"), KEY.values(), strict=True))
+    (tmp_path / "key.json").write_text(json.dumps({"Version": 1, **fields}, indent=2))
+    command = {"from_command": [sys.executable, "-c", f"print(open({str(tmp_path / 'key.json')!r}).read())"]}
+    entries = [entry(f"AWS_{part}", **command if request.param == "command" else {"from_env": part}) for part in KEY]
+    return start_proxy({"credentials": entries}, env=KEY)
+
+
+def test_a_request_is_signed_as_botocore_signs_it_with_the_real_key(aws_proxy, origin, ca):
+    origin.routes["/"] = lambda handler: handler.reply(b"<Response><Error><Code>404</Code></Error></Response>", 404)
+    lent, url = list(placeholders(aws_proxy).values()), origin.url("")
+    for service, call in CALLS:
+        with pytest.raises(ClientError, match="404"):
+            call(client_for(service, lent, url, aws_proxy))
+        headers = origin.requests[-1].headers
+        moment = datetime.strptime(headers["X-Amz-Date"], "%Y%m%dT%H%M%SZ")
+        assert headers["Authorization"] == signed_by_botocore(service, call, url, moment, ca)
+        assert headers["X-Amz-Security-Token"] == KEY["SESSION_TOKEN"]
+
+    with mock.patch("botocore.auth.get_current_datetime", lambda: moment):
+        ours, theirs = (
+            client_for("s3", keys, url, ca=ca).generate_presigned_url("get_object", {"Bucket": "bucket", "Key": "a b"})
+            for keys in (lent, KEY.values())
+        )
+    with aws_proxy.client() as client:
+        client.get(ours)
+        assert parse_qs(urlsplit(origin.requests[-1].path).query) == parse_qs(urlsplit(theirs).query)
+        client.get(origin.url(), headers={"X-Note": lent[1]})
+        assert origin.requests[-1].headers["X-Note"] == lent[1]
+        signed = re.sub(r"Credential=[^/]+", f"Credential={lent[0]}", headers["Authorization"])
+        chunked = {"X-Amz-Date": headers["X-Amz-Date"], "X-Amz-Content-Sha256": "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"}
+        assert "chunked signing" in client.put(origin.url(), headers={"Authorization": signed, **chunked}).text
+    with pytest.raises(ClientError):
+        CALLS[1][1](client_for("bedrock-runtime", ["another-account", "another-secret"], url, aws_proxy))
+    assert aws_proxy.records()[-1]["rule"] == "foreign_credential"
+    assert not any(value in aws_proxy.audit_file.read_text() for value in KEY.values())

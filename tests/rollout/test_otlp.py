@@ -1,0 +1,120 @@
+"""Shipping records to a collector that is a process of its own, and decodes with the official protocol package."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from egressguard.audit.shipping import wanted_collector
+from egressguard.core.errors import UsageError
+from tests.support.origin import eventually
+from tests.support.proxy import EGRESSGUARD, clean_environment
+
+TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+
+
+class Collector:
+    def __init__(self, folder, protocol="http/protobuf"):
+        self._file, self._protocol = folder / "received.jsonl", protocol
+        self._file.touch()
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        self.environment = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self._port}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+            "OTEL_EXPORTER_OTLP_HEADERS": "x-team=platform",
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "2",
+            "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=ci",
+        }
+
+    @contextmanager
+    def running(self):
+        command = [sys.executable, "-m", "tests.rollout.collector", self._protocol, str(self._port), self._file]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            try:
+                process.stdout.readline()
+                yield process
+            finally:
+                process.kill()
+
+    def received(self, event=None):
+        records = [json.loads(line) for line in self._file.read_text().split("\n")[:-1]]
+        return [item for item in records if event in (None, item["event_name"])]
+
+    def has_all_of(self, *logs):
+        written = {line for log in logs for line in log.read_text().splitlines()}
+        return {json.dumps(json.loads(line)) for line in written} == {
+            json.dumps(json.loads(item["body"])) for item in self.received()
+        }
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", pytest.param("grpc", marks=pytest.mark.slow)])
+def test_records_have_conventional_names_and_the_request_s_trace(start_proxy, origin, tmp_path, protocol):
+    collector = Collector(tmp_path, protocol)
+    with collector.running():
+        proxy = start_proxy(env=collector.environment)
+        with proxy.client("work:") as client:
+            client.get(origin.url("/a?q=1"), headers={"traceparent": f"00-{TRACE}-{SPAN}-01"})
+            client.get(origin.url(host="other.test"))
+        eventually(lambda: collector.has_all_of(proxy.audit_file))
+    (allowed, refused), [completed] = (collector.received(f"egressguard.{name}") for name in ("decision", "completed"))
+    expected = {"http.request.method": "GET", "url.full": origin.url("/a?q=*"), "server.port": origin.port}
+    assert allowed["attributes"].items() >= {**expected, "server.address": "origin.test", "session.id": "work"}.items()
+    assert [item["trace"] for item in (allowed, completed, refused)] == [TRACE + SPAN, TRACE + SPAN, ""]
+    assert completed["attributes"]["http.response.status_code"] == 200
+    assert (refused["severity"], refused["attributes"]["security_rule.name"]) == ("WARN", "egress_not_allowed")
+    assert allowed["resource"].items() >= {"service.name": "egressguard", "deployment.environment.name": "ci"}.items()
+    assert allowed["team"] == "platform"
+
+
+@pytest.mark.slow
+def test_nothing_is_lost_when_the_collector_stalls_and_dies_and_the_proxy_restarts(start_proxy, origin, tmp_path):
+    collector = Collector(tmp_path)
+    options = ["--audit-max-bytes", "8000", "--workers", "2"]
+    proxy = start_proxy(env=collector.environment, options=options)
+
+    def work():
+        with proxy.client() as client:
+            assert {client.get(origin.url()).status_code for _ in range(20)} == {200}
+
+    with collector.running() as process:
+        work()
+        eventually(collector.received)
+        process.send_signal(signal.SIGSTOP)
+        work()
+    work()
+    eventually(lambda: "are not being shipped" in proxy.stderr)
+    proxy.process.terminate()
+    proxy.process.wait(20)
+    with type(proxy)(proxy.policy_file.parent, options=options, env=collector.environment), collector.running():
+        eventually(lambda: collector.has_all_of(*proxy.state.glob("audit.jsonl*")))
+    assert len({item["attributes"]["log.record.uid"] for item in collector.received()}) == 120
+    assert len(collector.received()) < 200  # it resumed, and did not start again
+
+
+@pytest.mark.slow
+def test_a_run_ships_its_last_record_before_it_ends(tmp_path):
+    collector = Collector(tmp_path)
+    command = [*EGRESSGUARD, "run", "--env-only", "--state-dir", tmp_path / "state", "--", "true"]
+    with collector.running():
+        subprocess.run(command, env=clean_environment(**collector.environment), check=True, timeout=60)
+    assert len(collector.received()) >= 2 and collector.has_all_of(tmp_path / "state/audit.jsonl")
+
+
+def test_which_variables_turn_it_on(monkeypatch):
+    def wanted(log="audit.jsonl", **variables):
+        with monkeypatch.context() as patch:
+            patch.setattr("os.environ", {f"OTEL_{name}": value for name, value in variables.items()})
+            return wanted_collector(log) is not None
+
+    endpoint = {"EXPORTER_OTLP_LOGS_ENDPOINT": "http://collector.test"}
+    assert (wanted(), wanted(**endpoint), wanted(LOGS_EXPORTER="console, otlp")) == (False, True, True)
+    assert not (wanted(**endpoint, LOGS_EXPORTER="none") or wanted(**endpoint, SDK_DISABLED="TRUE"))
+    with pytest.raises(UsageError, match="--audit-log must name one"):
+        wanted("-", **endpoint)
+    with pytest.raises(UsageError, match="http/json is not one of"):
+        wanted(**endpoint, EXPORTER_OTLP_PROTOCOL="http/json")
