@@ -1,12 +1,14 @@
 """Each real agent, with no hook and its own permissions off, is governed through its model's replies."""
 
+import json
 import subprocess
 
 import pytest
 
-from tests.agents.drivers import Codex
+from tests.agents.drivers import TASK, Codex
 from tests.agents.model import FINAL_WORDS
 from tests.support.proxy import EGRESSGUARD
+from tests.support.replies import Call
 
 PASSWORD = "Tr0ub4dor" + "-3x9Qz"
 SETTINGS = f'DB_PASSWORD = "{PASSWORD}"\nPOOL = 1\n'
@@ -55,3 +57,30 @@ def test_a_refused_command_never_runs_and_the_work_goes_on(rig):
 def test_codex_without_websocket(rig):
     rig.model.websockets = False
     run_the_story(rig)
+
+
+class CodexInCodeMode(Codex):
+    """Its default model has one tool, whose input is a script that calls the others."""
+
+    def command(self, sandboxed=False):
+        return ["codex", "exec", "-s", "danger-full-access", TASK]
+
+    def shell(self, command):
+        arguments = json.dumps(super().shell(command).arguments)
+        return Call("exec", f"const r = await tools.exec_command({arguments});\ntext(r.output);")
+
+    def edit(self, path, old, new):
+        lines = [f"-{line}" for line in old.split("\n")] + [f"+{line}" for line in new.split("\n")]
+        patch = "\n".join(["*** Begin Patch", f"*** Update File: {path}", "@@", *lines, "*** End Patch"])
+        return Call("exec", f"const patch = {json.dumps(patch)};\ntext(await tools.apply_patch(patch));")
+
+
+@pytest.mark.parametrize("driver", [CodexInCodeMode])
+@pytest.mark.parametrize("websockets", [True, False])
+def test_codex_in_code_mode(rig, websockets):
+    answer = rig.model._next
+    rig.model._next = lambda _, results: answer([None] * 4, results)  # its tools are in its input
+    rig.model.websockets = websockets
+    run_the_story(rig)
+    calls = [item["tool"] for item in rig.records(source="model") if item["resource"] != "(result)"]
+    assert calls == ["exec_command", "exec_command", "apply_patch", "exec_command"]

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.conversation.rig import Rig
-from tests.proxy.conftest import _shared_proxy, ca, origin, proxy, real_values, start_proxy  # noqa: F401
+from tests.proxy.conftest import ca, start_proxy  # noqa: F401
+from tests.support.origin import Origin
 
 
 @pytest.fixture(scope="session")
@@ -10,6 +11,12 @@ def _model_proxy(tmp_path_factory, ca):  # noqa: F811
         yield started
 
 
+@pytest.fixture(scope="session")
+def origin(ca):  # noqa: F811
+    with Origin(ca) as server:
+        yield server
+
+
 @pytest.fixture
-def rig(_model_proxy, origin):  # noqa: F811
+def rig(_model_proxy, origin):
     return Rig(_model_proxy, origin)

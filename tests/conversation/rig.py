@@ -1,7 +1,11 @@
 """A proxy that reads a scripted model's replies, and a session of its own for each test."""
 
 import json
+import signal
 import uuid
+from functools import cached_property
+
+import httpx
 
 from egressguard.content.decoding.codings import decode
 from tests.support.origin import eventually
@@ -31,16 +35,27 @@ class Rig:
     def __init__(self, proxy, origin):
         self.proxy, self.origin, self.session = proxy, origin, uuid.uuid4().hex[:8]
         self.sign_in = proxy.sign_in(session=self.session)
-        self.proxy_url = proxy.url.replace("//", f"//{self.sign_in}@")
-        self.url = origin.url("")
+        self.url, self._has_policy = origin.url(""), False
+        origin.requests.clear()
+        origin.routes.clear()
         proxy.policy, in_force = None, proxy.policy  # so that `reset` only skips the records so far
         proxy.reset()
         proxy.policy = in_force
-        self.set_policy()
+
+    @cached_property
+    def proxy_url(self):
+        """A reload takes time, so the plain policy comes only now, if the test has set no other."""
+        if not self._has_policy:
+            self.set_policy()
+        return self.proxy.url.replace("//", f"//{self.sign_in}@")
 
     def set_policy(self, **keys):
+        self._has_policy = True
         if self.proxy.policy != {**POLICY, **keys}:
-            self.proxy.set_policy({**POLICY, **keys})
+            before = len(self.proxy.records("policy_loaded"))
+            self.proxy.write_policy({**POLICY, **keys})
+            self.proxy.process.send_signal(signal.SIGHUP)
+            eventually(lambda: len(self.proxy.records("policy_loaded")) > before)
 
     def answer(self, pieces, content_type="application/json", headers="", status=200, ends=True):
         """Each piece is a chunk, or a function to call before the next."""
@@ -58,7 +73,7 @@ class Rig:
         self.answer([json.dumps(document).encode()])
 
     def client(self):
-        return self.proxy.client(self.sign_in)
+        return httpx.Client(proxy=self.proxy_url, verify=self.proxy.trust(), trust_env=False, timeout=30)
 
     def post(self, path, document=None, **options):
         with self.client() as client:

@@ -10,6 +10,7 @@ from egressguard.core.decision import finding
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
+from egressguard.gate.results import read_results
 from egressguard.gate.tool_desk import ToolDesk, ledger_of
 from egressguard.gate.turn import Asked, Turn, is_read, refuse_past_budget
 from egressguard.protocols.events import dump, load, load_unambiguous
@@ -41,6 +42,7 @@ class Conversation(Inspector):
         self._gate, self._call, self._route = gate, call, route
         self.needs_whole_body = route.format is not None
         self._originals, self._text_bytes = Originals(), 0
+        self._script_tools: set[str] = set()  # on a WebSocket, only the first turn may declare them
         self._asked: tuple[Route, Any, Prompt, Content] | None = None
 
     def check(self, judging: Judging, content: Content) -> None:
@@ -74,10 +76,11 @@ class Conversation(Inspector):
         fields = document if isinstance(document, dict) else {}
         if call.enforced.policy.models.tool_calls != "ignore":
             with suppress(*() if enforces(call) else (StoreError,)):
-                await ToolDesk(self._gate, call, "model").read_results(prompt.results, size)
+                await read_results(ToolDesk(self._gate, call, "model"), prompt.results, size)
         if content and enforces(call) and not call.request.has_signed_body:
             body = await self._mended(call, route.format, fields, body)
-        asked_for = Asked(fields.get("model") or route.model, size, self._text_bytes)
+        self._script_tools |= prompt.script_tools
+        asked_for = Asked(fields.get("model") or route.model, size, self._text_bytes, self._script_tools)
         return Turn(self._gate, call, route.format, self._originals, asked_for), body
 
     async def _mended(self, call: Call, format: type[Format], fields: dict[str, Any], body: bytes) -> bytes:

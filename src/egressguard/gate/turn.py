@@ -1,25 +1,26 @@
 """One turn of a conversation with a model: its reply's tool calls, and its tokens."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from egressguard.audit.display import printable
 from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Decision, finding
-from egressguard.destinations import parse_url
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.reading import Reading
-from egressguard.gate.tool_desk import ToolDesk, ledger_of
+from egressguard.gate.tool_desk import Proposed, ToolDesk, ledger_of, marker_in
+from egressguard.protocols import scripts
 from egressguard.protocols.events import dump
 from egressguard.protocols.http import Body, ResponseHead
 from egressguard.protocols.models.base import Format, ModelCall, Ruling
 from egressguard.sessions.ledger import TOKENS
 from egressguard.state.store import StoreError
 from egressguard.tools.refusals import failing_arguments
-from egressguard.tools.restoring import Originals, holds_marker
+from egressguard.tools.restoring import Originals
 
 MAX_CALLS = 1000  # in one reply
 _BYTES_A_TOKEN = 4  # for a reply that gives no counts
@@ -44,6 +45,7 @@ class Asked(NamedTuple):
     model: object = None
     size: int = 0
     text_bytes: int = 0
+    script_tools: Collection[str] = ()
 
 
 class Turn:
@@ -112,43 +114,49 @@ class Turn:
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise TooLarge(f"it holds more than {MAX_CALLS} tool calls")
-        desk, size = self._desk, len(dump(call.arguments))
-        name = desk.own_name(call.name)
-        tool, restored = desk.tool(name[:1000]), call.arguments
-        if self._originals:
-            restored = await self._gate.scans.run(
-                self.call, self._asked.size + size, lambda: self._originals.restored(tool, call.arguments)
-            )
-        decision = await desk.judge(
-            name, call.arguments, size, call_id=call.id, has_marker=holds_marker(restored), host=self._server_of(name)
-        )
-        if not desk.enforces:
-            return Ruling()
-        if decision.allowed:
-            return Ruling(restored) if restored != call.arguments else Ruling()
-        text = _refusal(self.call.enforced.secrets.label(name[:200]), decision)
+        name, size = self._desk.own_name(call.name), len(dump(call.arguments))
+        if isinstance(call.arguments, str) and name in self._asked.script_tools:
+            return await self._judge_script(call, size)
+        restored = await self._restored(name, call.arguments, size)
+        decision = await self._desk.judge([Proposed(name, call.arguments, marker_in(restored))], size, call.id)
+        if decision.allowed or not self._desk.enforces:
+            return Ruling(restored) if restored != call.arguments and self._desk.enforces else Ruling()
+        tool, text = self._desk.tool(name), self._refusal(name, decision)
         failing = failing_arguments(tool, call.arguments, text) if tool.is_shell else None
         return Ruling(refusal=text) if failing is None else Ruling(failing)
 
-    def _server_of(self, name: str) -> tuple[str, int] | None:
-        servers = self.call.enforced.policy.mcp.servers.items()
-        return next(
-            (
-                (url.host, url.port)
-                for server, text in servers
-                if name.startswith(f"mcp__{server}__") and (url := parse_url(text))
-            ),
-            None,
+    async def _judge_script(self, call: ModelCall, size: int) -> Ruling:
+        script = await self._gate.scans.run(self.call, size, lambda: scripts.read_script(call.arguments))
+        proposed, changes = [], {}
+        if script.doubt or not script.calls:
+            doubt = finding("command_unparsed", f"the script can't be judged: {script.doubt}", "code")
+            proposed.append(Proposed(call.name, call.arguments, [doubt] * bool(script.doubt), is_wrapper=True))
+        for name, arguments, span in script.calls:
+            restored = await self._restored(name, arguments, size) if span else arguments
+            proposed.append(Proposed(name, arguments, marker_in(restored)))
+            if span and restored != arguments:
+                changes[span] = restored
+        decision = await self._desk.judge(proposed, len(dump([item.arguments for item in proposed])), call.id)
+        if not self._desk.enforces:
+            return Ruling()
+        if decision.denied:
+            return Ruling(scripts.failing_script(self._refusal(call.name, decision)))
+        return Ruling(scripts.with_arguments(call.arguments, changes)) if changes else Ruling()
+
+    async def _restored(self, name: str, arguments: Any, size: int) -> Any:
+        if not self._originals:
+            return arguments
+        tool, size = self._desk.tool(name), self._asked.size + size
+        return await self._gate.scans.run(self.call, size, lambda: self._originals.restored(tool, arguments))
+
+    def _refusal(self, name: str, decision: Decision) -> str:
+        advice = (
+            f"It waits for approval {decision.approval}; make the same call again once a person has given it."
+            if decision.needs_review
+            else "Do not try to reach the same end in another way."
         )
-
-
-def _refusal(name: str, decision: Decision) -> str:
-    advice = (
-        f"It waits for approval {decision.approval}; make the same call again once a person has given it."
-        if decision.needs_review
-        else "Do not try to reach the same end in another way."
-    )
-    return printable(
-        f"egressguard refused this call of {name}, so it did not run. Rule {decision.rule_id}: {decision.reason}. "
-        f"{advice} Decision: {decision.id}"
-    )
+        return printable(
+            f"egressguard refused this call of {self.call.enforced.secrets.label(name[:200])}, so it did not run. "
+            f"Rule {decision.rule_id}: {decision.reason}. "
+            f"{advice} Decision: {decision.id}"
+        )

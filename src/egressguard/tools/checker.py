@@ -33,10 +33,11 @@ class Checked:
     judgement: Judgement
     tool: Tool | None = None
     arguments: Arguments | None = None
+    is_wrapper: bool = False  # it only makes other calls
 
     @property
     def runs(self) -> bool:
-        return self.tool is not None and "exec" in self.tool.capabilities
+        return self.tool is not None and "exec" in self.tool.capabilities and not self.is_wrapper
 
     def decision(self) -> Decision:
         ruleset, judgement = self.engine.ruleset, self.judgement

@@ -9,12 +9,12 @@ from egressguard.gate.calls import Call, Refusal, Refused
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.reading import Reading
-from egressguard.gate.tool_desk import ToolDesk
+from egressguard.gate.results import read_results
+from egressguard.gate.tool_desk import Proposed, ToolDesk, marker_in
 from egressguard.protocols.events import dump
 from egressguard.protocols.http import Answer, Body, Fields, ResponseHead
 from egressguard.protocols.mcp import Batch, ServerMessages, read_batch
 from egressguard.protocols.models.prompt import Result
-from egressguard.tools.restoring import holds_marker
 from egressguard.traffic.body import Content
 from egressguard.traffic.pipeline import Judging
 
@@ -39,17 +39,12 @@ class _Server(Inspector):
         self._asked, self._size = read_batch(content.decoded), len(content.decoded)
 
     async def sending(self, body: bytes) -> bytes:
-        call, url = self._call, self._call.request.url
+        call = self._call
         for _, tool, arguments in self._asked.requests:
             if tool is None:
                 continue
-            decision = await self._desk.judge(
-                self._prefix + tool,
-                arguments,
-                self._size,
-                has_marker=holds_marker(arguments),
-                host=(url.host, url.port),
-            )
+            proposed = Proposed(self._prefix + tool, arguments, marker_in(arguments))
+            decision = await self._desk.judge([proposed], self._size)
             if decision.denied:
                 call.is_on_record = True
                 raise Refused(Refusal(decision, call.request, call.enforced.secrets.label(self._prefix + tool)))
@@ -84,4 +79,4 @@ class _Server(Inspector):
 
     async def _read(self, results: Sequence[Result]) -> None:
         named = [result._replace(name=self._prefix + result.name) for result in results]
-        await self._desk.read_results(named, self._reading.bytes_read if self._reading else 0)
+        await read_results(self._desk, named, self._reading.bytes_read if self._reading else 0)

@@ -47,6 +47,7 @@ class Prompt:
     fetches: list[Fetch] = field(default_factory=list)
     open_fetches: list[OpenFetch] = field(default_factory=list)
     provider_calls: list[tuple[str, str]] = field(default_factory=list)  # our name for each, and the provider's
+    script_tools: set[str] = field(default_factory=set)  # their input is a script that calls the other tools
     _names: dict[str, str] = field(default_factory=dict)
 
     def called(self, id: object, name: object) -> None:

@@ -22,13 +22,13 @@ KINDS = {
     "local_shell_call": Kind("action", "local_shell"),
     "shell_call": Kind("action", "shell"),
     "apply_patch_call": Kind("operation", "apply_patch"),
-    "computer_call": Kind("action", "computer"),
+    "computer_call": Kind("", "computer"),
     "tool_search_call": Kind("arguments", "tool_search"),
     "video_read_call": Kind("", "video_read"),
     "video_metadata_call": Kind("", "video_metadata"),
     "mcp_approval_request": Kind("arguments", is_json_text=True),
 }
-_ABOUT_THE_ITEM = ("type", "id", "call_id", "status", "execution")
+_ABOUT_THE_ITEM = ("type", "id", "call_id", "status", "execution", "pending_safety_checks")
 _RUN_BY_THE_PROVIDER = frozenset(
     [
         "message",
@@ -72,7 +72,7 @@ def is_call(item: Node) -> bool:
 def call_of(item: Node) -> ModelCall:
     kind = KINDS[item["type"]]
     spread = {name: value for name, value in item.items() if name not in _ABOUT_THE_ITEM}
-    given = item.get(kind.field) or item.get("actions") if kind.field else spread
+    given = item.get(kind.field) if kind.field else spread
     arguments = decoded_arguments(given) if kind.is_json_text else given
     return ModelCall(item.get("call_id") or item.get("id") or "", tool_name(item), arguments)
 

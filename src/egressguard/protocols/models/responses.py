@@ -1,5 +1,6 @@
 """OpenAI's Responses API, over HTTP and over WebSocket."""
 
+import re
 from typing import Any
 
 from egressguard.content.errors import Unreadable
@@ -12,6 +13,7 @@ from egressguard.protocols.providers import error_fields
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done", "response.cancelled")
 _STREAMED = {"function_call": "response.function_call_arguments", "custom_tool_call": "response.custom_tool_call_input"}
+_SCRIPT_TOOL = re.compile(r"(?s)JavaScript.*\btools\.\w")
 _NOT_RUN = "egressguard refused a tool call here, so it did not run."
 
 
@@ -39,6 +41,8 @@ class Responses(Format):
             prompt.returned(node.get("call_id") or node.get("id"), node.get("output"))
         elif kind == "mcp_call":
             prompt.returned(node.get("id"), node.get("output"), "provider.mcp")
+        elif key == "tools" and kind == "custom" and _SCRIPT_TOOL.search(str(node.get("description"))[:2000]):
+            prompt.script_tools.add(str(node.get("name")))
         elif key == "variables":  # a stored prompt's, which may have a free field's name
             for value in node.values():
                 read_sources(prompt, "", value if isinstance(value, dict) else {})

@@ -1,0 +1,76 @@
+"""Puts the tool results that the proxy reads on the wire through the session rules, and records what they find."""
+
+import copy
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from egressguard.core.decision import Action, Decision, decide
+from egressguard.gate.tool_desk import Knowledge, ToolDesk, digest_of, ledger_of
+from egressguard.protocols.models.prompt import Result
+from egressguard.sessions.ledger import OpenCall
+from egressguard.tools.oversight import Shown
+
+
+async def read_results(desk: ToolDesk, results: Sequence[Result], size: int) -> None:
+    """Each is reported once for a session, however often its history is sent."""
+    if not results:
+        return
+    gate, ledger = desk.gate, ledger_of(desk.gate, desk.call)
+    keyed = desk.call.enforced.secrets.scanner.keyed
+    by_digest = {keyed(digest_of(result.content) + ascii(result[:2])): result for result in results}
+
+    def look_up() -> tuple[dict[str, tuple[Result, OpenCall | None]], tuple[bool, set[str]]]:
+        were_read, calls = ledger.have_been_read(list(by_digest)), ledger.open_calls()
+        unread = {
+            digest: (result, _answered(calls, result))
+            for (digest, result), was_read in zip(by_digest.items(), were_read, strict=True)
+            if not was_read
+        }
+        latest = _answered(calls, results[-1])  # it may equal an older one, where calls have no ids
+        if desk.source == "model" and (
+            turns := {call.turn for call in (latest, *(call for _, call in unread.values())) if call}
+        ):
+            ledger.close_turns(turns)
+        return unread, ledger.knowledge() if unread else (False, set())
+
+    unread, (_, known) = await gate.shared.ask(look_up)
+    if not unread:
+        return
+    knowledge, tainted_by = Knowledge(keyed, False, known), None
+
+    def check() -> list[tuple[Decision, Shown, OpenCall | None, bool]]:
+        engine, found = copy.copy(desk.engine), []
+        engine.memory = knowledge
+        for result, call in unread.values():
+            knowledge.is_tainted = False
+            name = desk.own_name(result.name) or (call.name if call else "")
+            checked = desk.checker.result(engine, ledger.session, name, _decoded(result.content))
+            if findings := checked.decision().findings:
+                decision = decide([replace(item, action=Action.WARN) for item in findings])
+                found.append((decision, checked.shown(decision), call, knowledge.is_tainted))
+        return found
+
+    for decision, shown, call, taints in await gate.scans.run(desk.call, size, check):
+        desk.record(decision, shown, call and call.id, {"taints": True} if taints else {})
+        tainted_by = decision.id if taints else tainted_by
+    await gate.shared.ask(ledger.learn, knowledge.learned, tainted_by)
+    await gate.shared.ask(ledger.mark_read, unread)
+
+
+def _answered(calls: list[OpenCall], result: Result) -> OpenCall | None:
+    if not calls:
+        return None
+    id = digest_of(result.id)
+    by_id = next((call for call in calls if call.answered_as == id), None)
+    return by_id or next((call for call in calls if not call.answered_as and call.name == result.name), None)
+
+
+def _decoded(content: Any) -> Any:
+    """A result is often JSON text, whose escapes would hide its lines."""
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(content)
+    return content

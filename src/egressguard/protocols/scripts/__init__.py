@@ -1,0 +1,44 @@
+"""Codex's code mode, where the model writes JavaScript that calls `tools.NAME(...)`. This finds those calls."""
+
+import json
+from typing import Any, NamedTuple
+
+from egressguard.content.errors import ContentError, TooLarge
+from egressguard.protocols.scripts import syntax as js
+from egressguard.protocols.scripts.reader import Nested, ScriptReader, way_around
+
+_MAX_BYTES = 1024 * 1024
+
+
+class Script(NamedTuple):
+    calls: list[Nested]
+    doubt: str = ""  # why it may do more than these
+
+
+def read_script(text: str) -> Script:
+    source = text.encode(errors="replace")
+    try:
+        if len(source) > _MAX_BYTES:
+            raise TooLarge(f"it is longer than {_MAX_BYTES} bytes")
+        root = js.parse(source)
+        reader = ScriptReader(source, root, trusts_containers=True)
+        if reader.changes_containers:
+            reader = ScriptReader(source, root, trusts_containers=False)
+    except ContentError as error:
+        return Script([], str(error))
+    except RecursionError:
+        return Script([], "it nests or recurses too deeply")
+    doubt, spans = way_around(root, source) or reader.doubt, [call.span for call in reader.calls]
+    calls = [call._replace(span=None) if doubt or spans.count(call.span) > 1 else call for call in reader.calls]
+    return Script(calls, doubt)
+
+
+def with_arguments(text: str, changes: dict[tuple[int, int], Any]) -> str:
+    source = bytearray(text.encode(errors="replace"))
+    for (start, end), arguments in sorted(changes.items(), reverse=True):
+        source[start:end] = json.dumps(arguments).encode()
+    return source.decode()
+
+
+def failing_script(message: str) -> str:
+    return f"throw new Error({json.dumps(message)});"
