@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import uuid
 from pathlib import Path
 
@@ -61,6 +62,7 @@ def test_only_the_project_and_caches_are_writable_and_credentials_are_hidden(use
     assert not os.path.exists(scratch) and not os.path.exists(f"/var{scratch}")
 
 
+@slow
 def test_the_lists_add_to_the_defaults(user):
     files = ["data/old", "customers/list", ".aws/config", ".aws/credentials", "vault/deep/key"]
     write(user.home, {name: f"{name}-of-the-user\n" for name in files})
@@ -141,6 +143,28 @@ def test_nothing_can_be_planted_by_a_roundabout_way(user):
     assert (user.home / ".gitconfig").read_text() == ""
     assert "node_modules" not in (user.work / ".git/config").read_text()
     assert git(user.work, "config", "--file", ".git/config", "remote.near.url") == "./sub\n"
+
+
+ODD_TREES = """
+import os
+os.makedirs("sub/.git")
+for number in range(1200):
+    os.symlink(f"link{number + 1}", f"link{number}")
+    os.mkdir(f"common{number}")
+    open(f"common{number}/commondir", "w").write(f"../common{number + 1}")
+open("sub/.git/commondir", "w").write("../../common0")
+os.symlink("link0", ".gemini")
+os.mkfifo(".aider.conf.yml")
+open(".mcp.json", "w").write("planted")
+"""
+
+
+@slow
+def test_an_odd_tree_does_not_keep_a_change_from_being_undone(run):
+    run.set_policy(sandbox={})
+    result = run(sys.executable, "-c", ODD_TREES)
+    assert (result.returncode, "undid changes to 3 files" in result.stderr) == (0, True), result.stderr
+    assert not (run.work / ".mcp.json").exists()
 
 
 @slow
@@ -279,3 +303,11 @@ def test_a_bad_entry_is_one_line_and_nothing_runs(run, sandbox, cause):
     (line,) = result.stderr.splitlines()
     assert (result.returncode, cause in line, (run.work / "ran").exists()) == (2, True, False)
     assert list(run.temporary.iterdir()) == []
+
+
+@slow
+def test_a_policys_base_is_guarded_like_the_policy(run):
+    write(run.work, {"base.yaml": "name: base\nsandbox: {}\n"})
+    run.set_policy(extends=["../work/base.yaml"])
+    run.shell(each(*plant("base.yaml", "~/notes")))
+    assert (contents(run.work), (run.home / "notes").exists()) == ({"base.yaml": "name: base\nsandbox: {}\n"}, False)

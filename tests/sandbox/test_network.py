@@ -179,6 +179,7 @@ def test_a_socket_that_the_host_opens_later_is_out_of_reach_even_in_the_project(
             assert json.loads(process.communicate("\n")[0]) == [True] * 3 + [False] * 3
 
 
+@slow
 def test_host_ports_and_publish_open_those_ports_and_no_other(user):
     published, unpublished = free_port(), free_port()
     with Origin() as database, Origin() as other:

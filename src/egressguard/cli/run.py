@@ -10,6 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from egressguard.audit.shipping import ship_the_rest
 from egressguard.cli.options import State, seconds
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
 from egressguard.core.errors import UsageError
@@ -79,6 +80,7 @@ def run(
         status = job.execute(command or (), start)
     except UsageError:
         job.record.end(status=2)
+        ship_the_rest(job.audit_log, settings.state_dir)
         raise
     counted = Summary(log.records(), job.record.files, HostList(policy.tcp_hosts))
     report = counted.to_dict()
@@ -88,6 +90,7 @@ def run(
     totals = {name: report[name] for name in ("requests", "refused", "redactions", "stopped")}
     changed = list(dict.fromkeys(item["path"] for item in report["undone"]))
     job.record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
+    ship_the_rest(job.audit_log, settings.state_dir)
     if summary:
         whole = {**job.record.about, "status": status, "exit_code": code, "duration_ms": job.record.duration_ms}
         _write("--summary", summary, json.dumps({"v": 1, **whole, **report}, indent=2) + "\n")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from egressguard.sandbox.machine import system_program
+from egressguard.sandbox.mounts import real
 
 _SAFELY = ("--no-pager", "--literal-pathspecs", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 _ENVIRONMENT = {
@@ -20,6 +21,7 @@ _ENVIRONMENT = {
 _SECONDS = 20
 _MAX_TIPS = 200
 _MAX_POINTER_BYTES = 4096
+_MAX_PEEK_BYTES = 32 * 1024 * 1024
 _LINK_MODE = 0o160000
 ABSENT = "absent"
 
@@ -53,13 +55,13 @@ def pointed_to(file: Path, prefix: str = "") -> Path | None:
         if file.is_file():
             with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
                 line = os.fsdecode(stream.read(_MAX_POINTER_BYTES).partition(b"\0")[0].rstrip(b"\r\n"))
-            return Path(os.path.realpath(file.parent / line.removeprefix(prefix))) if line.startswith(prefix) else None
+            return real(file.parent / line.removeprefix(prefix)) if line.startswith(prefix) else None
     return None
 
 
 def git_folder(top: Path) -> Path | None:
     mark = top / ".git"
-    return Path(os.path.realpath(mark)) if os.path.isdir(mark) else pointed_to(mark, "gitdir: ")
+    return real(mark) if os.path.isdir(mark) else pointed_to(mark, "gitdir: ")
 
 
 class Repository(NamedTuple):
@@ -129,7 +131,9 @@ def linked_repositories(top: Path) -> list[Path]:
     own = git_folder(top)
     with suppress(OSError):
         indexes = [path for path in own.glob("*index*") if path.is_file()] if own else []
-        if any(_LINK_MODE.to_bytes(4) in path.read_bytes() for path in indexes):
+        if any(
+            path.stat().st_size > _MAX_PEEK_BYTES or _LINK_MODE.to_bytes(4) in path.read_bytes() for path in indexes
+        ):
             entries = (git(top, "ls-files", "-z", "--stage") or "").split("\0")
             return [top / entry.partition("\t")[2] for entry in entries if entry.startswith(f"{_LINK_MODE:o} ")]
     return []

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +18,11 @@ _GIT_WILDCARDS = re.compile(r"[\\*?\[ ]")
 class Guarding:
     """A mount guards a launch point wherever it can. The keeper watches the rest."""
 
-    def __init__(self, view: View, policy: Path | None) -> None:
+    def __init__(self, view: View, policy: Sequence[Path]) -> None:
         self.view = view
         self._before = before = view.mounts.copy()
         roots = [view.project, *filter(Path.is_dir, view.listed["write"])] if view.is_contained else []
-        fixed = [policy.absolute() if view.is_contained else policy.resolve()] if policy else []
+        fixed = [path.absolute() if view.is_contained else path.resolve() for path in policy]
         self.launch_points = LaunchPoints(roots, fixed, view.repository, before.is_writable)
         self.found = self.launch_points.find()
         self.preferences = Preferences(

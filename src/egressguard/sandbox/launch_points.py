@@ -8,6 +8,7 @@ from pathlib import Path
 from egressguard.sandbox import home
 from egressguard.sandbox.git import Repository, git_folder, linked_repositories, pointed_to
 from egressguard.sandbox.git_settings import Setting, read_settings
+from egressguard.sandbox.mounts import real
 
 SEARCH_DEPTH = 4
 _NOT_SEARCHED = frozenset(
@@ -57,7 +58,7 @@ class LaunchPoints:
         """`roots` are searched, and `fixed` count wherever they are. With no roots, nothing else does."""
         self._roots, self._is_writable = list(roots), is_writable
         at_home = [path for name in _AT_HOME.split() for path in home.locate(f"~/{name}")] if self._roots else []
-        self._fixed = [*fixed, *(path for path in at_home if is_writable(Path(os.path.realpath(path))))]
+        self._fixed = [*fixed, *(path for path in at_home if is_writable(real(path)))]
         self._other_settings = [path for name in _GIT_SETTINGS_AT_HOME for path in home.locate(name)]
         self._agent_folders = [(place, name) for name in _SETTINGS_FOLDERS for place in home.locate(f"~/{name}")]
         self.main_sites = {*self._roots, Path.home().resolve()} if self._roots else set()
@@ -69,8 +70,8 @@ class LaunchPoints:
         self.find()
         self._is_at_start = False
 
-    def search(self) -> None:
-        """The slow part: look through the roots for sites."""
+    def search(self, *, ask_git: bool = True) -> None:
+        """The slow part: look through the roots for sites. A command could keep git waiting."""
         level = self._roots
         for _ in range(SEARCH_DEPTH + 1):
             below = []
@@ -87,15 +88,15 @@ class LaunchPoints:
                     and (folder.name not in NAMES or entry.name == "worktrees")
                 ]
             level = below
-        waiting = [site for site in self.sites if self._is_writable(site)]
+        waiting = [site for site in self.sites if ask_git and self._is_writable(site)]
         while waiting:
-            linked = {Path(os.path.realpath(path)) for path in linked_repositories(waiting.pop())} - self.sites
+            linked = {real(path) for path in linked_repositories(waiting.pop())} - self.sites
             self.sites |= linked
             waiting += linked
 
     def covers(self, repository: Path) -> bool:
         """Whether no hook can be planted in it unseen. Git tries its name with .git added too."""
-        places = [Path(os.path.realpath(f"{repository}{end}")) for end in ("", ".git")]
+        places = [real(f"{repository}{end}") for end in ("", ".git")]
         return all(
             not self._is_writable(place)
             or any(
@@ -120,7 +121,7 @@ class LaunchPoints:
         for site in self.sites:
             names = {entry.name for entry in _entries(site)}
             found.folders.add(site)
-            before = set(found.points)
+            before, git_folders = set(found.points), []
             for name in names & NAMES:
                 if name in _SETTINGS_FOLDERS:
                     self._add_settings_folder(found, site / name, name)
@@ -130,55 +131,53 @@ class LaunchPoints:
                 # A clone brings its settings along, and a commit there must not take them for deleted.
                 found.deferred |= {point for point in found.points.keys() - before if site in point.parents}
             if ".git" in names:
-                self._follow(found, site / ".git", git_folder(site), site, seen)
-            if _is_git_folder(names):
-                self._add_git_folder(found, site, site, seen)
+                git_folders = self._follow(found, site / ".git", git_folder(site))
+            self._add_git_folders(found, git_folders + [site] * _is_git_folder(names), site, seen)
         found.folders = set(filter(self._is_writable, found.folders))
         return found
 
     def _add(self, found: Found, path: Path, is_git_settings: bool = False) -> None:
         """A link counts, and so does what it leads to."""
-        real = Path(os.path.realpath(path))
-        links = [
-            Path(os.path.realpath(step.parent), step.name) for step in (path, *path.parents) if os.path.islink(step)
-        ]
-        for point in filter(self._is_writable, (*links, real)):
-            found.points[point] = is_git_settings and point == real and found.points.get(point, True)
+        target = real(path)
+        links = [real(step.parent) / step.name for step in (path, *path.parents) if os.path.islink(step)]
+        for point in filter(self._is_writable, (*links, target)):
+            found.points[point] = is_git_settings and point == target and found.points.get(point, True)
             found.folders.add(next(folder for folder in point.parents if os.path.isdir(folder)))
 
     def _add_settings_folder(self, found: Found, folder: Path, kind: str) -> None:
-        found.folders.add(Path(os.path.realpath(folder)))
-        if os.path.islink(folder) and self._is_writable(link := Path(os.path.realpath(folder.parent), folder.name)):
+        found.folders.add(real(folder))
+        if os.path.islink(folder) and self._is_writable(link := real(folder.parent) / folder.name):
             found.points[link] = False
         for entry in _entries(folder):
             if _SETTINGS_FOLDERS[kind].fullmatch(entry.name):
                 self._add(found, folder / entry.name)
 
-    def _follow(self, found: Found, pointer: Path, folder: Path | None, top: Path, seen: set[Path]) -> None:
-        """A pointer to where we don't keep watch counts itself."""
+    def _follow(self, found: Found, pointer: Path, folder: Path | None) -> list[Path]:
+        """The folder, if we keep watch there. Otherwise the pointer counts itself."""
         if folder and self._is_writable(folder):
-            self._add_git_folder(found, folder, top, seen)
-        elif folder and self._is_writable(pointer):
+            return [folder]
+        if folder and self._is_writable(pointer):
             found.points[pointer] = False
+        return []
 
-    def _add_git_folder(self, found: Found, folder: Path, top: Path, seen: set[Path]) -> None:
-        if folder in seen:
-            return
-        seen.add(folder)
-        found.folders.add(folder)
-        self._add(found, folder / "hooks")
-        for name in _GIT_SETTINGS:
-            self._add_git_settings(found, folder / name, top, seen)
-        self._follow(found, folder / "commondir", pointed_to(folder / "commondir"), top, seen)
-        for other in (*_git_folders_in(folder / "worktrees"), *_git_folders_in(folder / "modules")):
-            self._add_git_folder(found, other, top, seen)
+    def _add_git_folders(self, found: Found, waiting: list[Path], top: Path, seen: set[Path]) -> None:
+        while waiting:
+            if (folder := waiting.pop()) in seen:
+                continue
+            seen.add(folder)
+            found.folders.add(folder)
+            self._add(found, folder / "hooks")
+            for name in _GIT_SETTINGS:
+                self._add_git_settings(found, folder / name, top, seen)
+            waiting += self._follow(found, folder / "commondir", pointed_to(folder / "commondir"))
+            waiting += [*_git_folders_in(folder / "worktrees"), *_git_folders_in(folder / "modules")]
 
     def _add_git_settings(self, found: Found, file: Path, top: Path, seen: set[Path]) -> None:
         self._add(found, file, is_git_settings=True)
-        if not self._is_at_start or (real := Path(os.path.realpath(file))) in seen:
+        if not self._is_at_start or (target := real(file)) in seen:
             return
-        seen.add(real)
-        for key, value in _settings_in(real):
+        seen.add(target)
+        for key, value in _settings_in(target):
             if key == "core.hookspath" and value and not top.is_relative_to(os.path.realpath(top / value)):
                 self._fixed.append(top / os.path.expanduser(value))
             elif re.fullmatch(r"include(?:if\..+)?\.path", key):
@@ -206,6 +205,6 @@ def _git_folders_in(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
     """A submodule's name may have slashes in it."""
     for entry in _entries(folder):
         if os.path.lexists(Path(entry, "HEAD")):
-            yield Path(os.path.realpath(entry))
+            yield real(entry)
         elif depth and entry.is_dir(follow_symlinks=False):
             yield from _git_folders_in(Path(entry), depth - 1)

@@ -111,12 +111,20 @@ def _mount(layer: Layer) -> list[str]:
     return ["--ro-bind", os.devnull, path]
 
 
+def real(path: "os.PathLike[str] | str") -> Path:
+    """Without symbolic links. A chain too long for Python is too long for the kernel too, and leads nowhere."""
+    try:
+        return Path(os.path.realpath(path))
+    except RecursionError:
+        return Path(path)
+
+
 def real_paths(paths: Iterable[Path | None]) -> list[Path]:
     """Those that exist, without any that lies within another."""
-    real = {path.resolve() for path in paths if path and (os.path.isdir(path) or os.path.isfile(path))}
-    return sorted(path for path in real if real.isdisjoint(path.parents))
+    found = {path.resolve() for path in paths if path and (os.path.isdir(path) or os.path.isfile(path))}
+    return sorted(path for path in found if found.isdisjoint(path.parents))
 
 
 @lru_cache(4096)
 def _outwards(path: Path) -> tuple[Path, ...]:
-    return (path, *_outwards(path.parent)) if path != path.parent else (path,)
+    return (path, *path.parents)

@@ -17,6 +17,7 @@ from egressguard.sandbox.git import ABSENT
 from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings, with_keys_reset
 from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.launch_points import NAMES, Found
+from egressguard.sandbox.mounts import real
 
 _MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is kept, so it is set aside but not put back
 _MORE_LOOKS = 2
@@ -137,7 +138,7 @@ class Originals:
 
     def _check_git_settings(self, path: Path, content: Content, stamp: tuple[int, ...]) -> None:
         def is_in_project(value: str) -> bool:
-            return Path(os.path.realpath(path.parent / value)).is_relative_to(self._top)
+            return real(path.parent / value).is_relative_to(self._top)
 
         def is_safe_remote(value: str) -> bool:
             remote = Path(os.path.expanduser(value))

@@ -3,6 +3,7 @@
 import os
 import select
 import shutil
+import socket
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -95,23 +96,14 @@ class Run:
             with closing(open_store(settings.store, private)) as store:
                 store.check()
             command.wait_until_made()
-            handovers, to_proxy = open_channel()
-
-            def serve(on_ready: Callable[[], None]) -> None:
-                command.disown()
-                handovers.close()
-                if isolation and not _may_fail_to_start(settings):  # our imports would slow the command's own start
-                    select.select([command.listener, to_proxy], [], [], _HEAD_START_SECONDS)
-                start(settings, listener=command.listener, handovers=to_proxy, on_ready=on_ready)
-
-            with command.listener, to_proxy:  # once only the proxy holds them, connections fail at once if it dies
-                proxy = PrivateProxy(serve, lambda: shutil.rmtree(folder, ignore_errors=True))
+            is_awaited = command.notifications is None or _may_fail_to_start(settings, self.policy)
+            proxy, handovers = _start_proxy(start, settings, command, folder, is_awaited=is_awaited)
             cleanup.callback(proxy.stop)
             if not isolation:  # a sandbox ends whole
                 cleanup.callback(orphans.end, spare=[proxy.pid])
             policy = self.policy.opened() if settings.learning else self.policy
             network = isolation.connect(command, policy.ruleset(self.role), handovers) if isolation else None
-            if not network or _may_fail_to_start(settings):
+            if is_awaited:
                 proxy.wait_until_ready()
             self.record.start(settings, keys.audit, self.policy, is_isolated=self.isolated)
             address = ProxyAddress("127.0.0.1", command.port, self.session, token)
@@ -152,8 +144,8 @@ class Run:
         return replace(
             settings,
             state_dir=private,
-            # A mount guards a file only until an editor replaces it, so the proxy reads a copy.
-            policy=settings.policy and Path(shutil.copyfile(settings.policy, private / "policy.yaml")),
+            policy=settings.policy and settings.policy.absolute(),
+            fixed_policy=self.policy,  # a branch switch may replace its files
             keys_dir=self.keys_dir,
             ca_cert=settings.ca_cert and settings.ca_cert.resolve(),
             ca_key=settings.ca_key and settings.ca_key.resolve(),
@@ -172,7 +164,7 @@ class Run:
         settings = self.settings
         hidden = [private, settings.state_dir, default_state_dir(), self.keys_dir, settings.ca_key]
         hidden += log_files(self.audit_log)
-        read_only = [settings.ca_cert, settings.upstream_ca]
+        read_only = [settings.ca_cert, settings.upstream_ca, *secrets.command_files]
         if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
             hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
             read_only.append(Path(served.policy) if served.policy else None)  # it would load a change at once
@@ -180,15 +172,34 @@ class Run:
             [*filter(None, hidden)],
             [*secrets.withheld_files],
             [*filter(None, read_only)],
-            settings.policy,
+            self.policy.files,
             self.writable_python,
         )
 
 
-def _may_fail_to_start(settings: Settings) -> bool:
-    """Only the proxy can check these options. Without any, the command need not wait for it."""
+def _may_fail_to_start(settings: Settings, policy: Policy) -> bool:
+    """Only the proxy can check these. Without any, the command need not wait for it."""
     given = (settings.resolve, settings.upstream_ca, settings.upstream_proxy, settings.ca_cert, settings.ca_key)
-    return any((*given, settings.admin, settings.admin_url, settings.webhook, settings.workers > 1))
+    served = (settings.admin, settings.admin_url, settings.webhook, settings.upstream_proxy_by_name)
+    is_shipped = any(name.startswith("OTEL_") for name in os.environ)
+    return any((*given, *served, settings.workers > 1, policy.credentials, is_shipped))
+
+
+def _start_proxy(
+    start: Callable[..., None], settings: Settings, command: Command, folder: Path, *, is_awaited: bool
+) -> tuple[PrivateProxy, socket.socket]:
+    """The proxy, and the channel for handing it connections. It removes `folder` if `run` is killed."""
+    handovers, its_end = open_channel()
+
+    def serve(on_ready: Callable[[], None]) -> None:
+        command.disown()
+        handovers.close()
+        if not is_awaited:  # our imports would slow the command's own start
+            select.select([command.listener, its_end], [], [], _HEAD_START_SECONDS)
+        start(settings, listener=command.listener, handovers=its_end, on_ready=on_ready)
+
+    with command.listener, its_end:  # once only the proxy holds them, connections fail at once if it dies
+        return PrivateProxy(serve, lambda: shutil.rmtree(folder, ignore_errors=True)), handovers
 
 
 def _environment(secrets: Secrets, address: ProxyAddress, trust: Path) -> dict[str, str]:

@@ -28,7 +28,7 @@ class OwnFiles(NamedTuple):
     hidden: Sequence[Path]
     protected: Sequence[Path]  # those of `protect_files` and `from_file`
     read_only: Sequence[Path]
-    policy: Path | None
+    policy: Sequence[Path]  # with its bases and presets
     writable_python: bool
 
 
@@ -194,8 +194,9 @@ class View:
         needed = [sys.prefix, sys.base_prefix, sys.executable, os.path.dirname(sys.executable)]
         for path in real_paths([*map(Path, needed), *proxy_code()]):
             mounts.reveal(path)
-        if own.policy and mounts.over(policy := own.policy.resolve()).access is Access.PRIVATE and policy.is_file():
-            mounts.reveal(policy)  # for a hook
+        for path in real_paths(own.policy):
+            if mounts.over(path).access is Access.PRIVATE:
+                mounts.reveal(path)  # for a hook
         for path in real_paths([*own.read_only, *self.own_code]):
             if mounts.is_writable(path):
                 mounts.put(path, Access.READ)

@@ -8,6 +8,7 @@ import struct
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -50,33 +51,46 @@ class Watch:
         """Until the sandbox has ended. `sandbox` is a pidfd of its process 1, and `mounts` its mount namespace."""
         self._channel, self._mounts = channel, mounts
         kernel.become_owner_of(mounts)  # so that no file's mode can keep us out
-        changes = kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
-        next_search, ended = time.monotonic() + _LOOK_SECONDS, select.poll()
-        ended.register(sandbox, select.POLLIN)
+        try:
+            self._watch_until_stopped(sandbox)
+        except Exception as error:
+            self._stopped = f"watching its files failed with {type(error).__name__}"
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(sandbox, signal.SIGKILL)
+        select.select([sandbox], [], [])
+        self._look(finally_=True)  # first what is known, since the search may take long
+        known = set(self._guarding.launch_points.sites)
+        self._guarding.launch_points.search()
+        if known != self._guarding.launch_points.sites:
+            self._look(finally_=True)
+        undone = [item._asdict() for item in self._originals.undone]
+        return {"undone": undone, "replaced": self._replaced, "stopped": self._stopped}
+
+    def _watch_until_stopped(self, sandbox: int) -> None:
+        changes = []
+        with suppress(OSError):  # editors can use up a user's share, and then we look more often
+            changes.append(kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC))
+        next_search = time.monotonic() + _LOOK_SECONDS
         watched: set[Path] = set()
-        while not ended.poll(0):
+        while not self._stopped:
             if (started := time.monotonic()) > next_search:
-                self._guarding.launch_points.search()
+                self._guarding.launch_points.search(ask_git=False)
                 next_search = time.monotonic() + max(_LOOK_SECONDS, 50 * (time.monotonic() - started))
             started = time.monotonic()
             self._look()
             folders = self._originals.folders | {layer.path.parent for layer in self._held}
-            for folder in folders:
+            for descriptor, folder in product(changes, folders):
                 with suppress(OSError):  # without a watch, it is still looked at every second
-                    kernel.call("inotify_add_watch", changes, os.fsencode(folder), _CHANGES)
-            if self._stopped:
-                with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(sandbox, signal.SIGKILL)
-            ended.poll(4000 * (time.monotonic() - started))  # a busy folder takes a fifth of a core at most
+                    kernel.call("inotify_add_watch", descriptor, os.fsencode(folder), _CHANGES)
+            # A busy folder takes a fifth of a core at most.
+            if select.select([sandbox], [], [], min(_LOOK_SECONDS, 4 * (time.monotonic() - started)))[0]:
+                return
             if folders <= watched:  # a new one may have changed before its watch began
-                select.select([changes, sandbox], [], [], _LOOK_SECONDS)
+                select.select([*changes, sandbox], [], [], _LOOK_SECONDS if changes else _LOOK_SECONDS / 10)
             watched = folders
-            with suppress(BlockingIOError):
-                os.read(changes, 1 << 20)
-        self._guarding.launch_points.search()
-        self._look(finally_=True)
-        undone = [item._asdict() for item in self._originals.undone]
-        return {"undone": undone, "replaced": self._replaced, "stopped": self._stopped}
+            for descriptor in changes:
+                with suppress(BlockingIOError):
+                    os.read(descriptor, 1 << 20)
 
     def _look(self, *, finally_: bool = False) -> None:
         moved = [layer for layer, held in self._held.items() if not _is_at(layer.path, held)]
