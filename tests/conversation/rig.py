@@ -32,10 +32,10 @@ class Rig:
     def start_proxy(folder, ca):
         return Proxy(folder, ca, POLICY)
 
-    def __init__(self, proxy, origin):
+    def __init__(self, proxy, origin, keeps_policy=False):
         self.proxy, self.origin, self.session = proxy, origin, uuid.uuid4().hex[:8]
         self.sign_in = proxy.sign_in(session=self.session)
-        self.url, self._has_policy = origin.url(""), False
+        self.url, self._has_policy = origin.url(""), keeps_policy
         origin.requests.clear()
         origin.routes.clear()
         proxy.policy, in_force = None, proxy.policy  # so that `reset` only skips the records so far

@@ -119,6 +119,11 @@ def test_a_patch_in_a_script_gets_the_real_value_back(rig):
     assert delivered(rig, f"tools.exec_command({{cmd: 'echo ' + {seen}}})", **history).startswith("throw")
 
 
+def test_a_tool_has_the_same_name_in_a_script_as_outside(rig):
+    delivered(rig, "tools.goals__get_goal({}); tools.mcp__corp__search({})")
+    assert rig.calls() == [("get_goal", "allow"), ("mcp__corp__search", "allow")]
+
+
 def test_a_tool_that_is_not_declared_as_taking_scripts_stays_a_shell(rig):
     assert delivered(rig, "cat /root/.aws/credentials", tools=[]).startswith("printf")
 

@@ -130,16 +130,20 @@ def test_an_unanswered_review_names_its_approval_and_covers_the_retry(rig):
     assert [Messages().ask(rig, False).calls for _ in range(2)] == [[HELD], []]
 
 
-def test_with_the_hook_too_a_person_is_asked_once(rig, tmp_path):
+@pytest.mark.parametrize("dropped", ["", "cd /workspace && "])
+def test_with_the_hook_too_a_person_is_asked_once(rig, tmp_path, dropped):
     from egressguard import Guard
 
-    risky = Call("Bash", {"command": "git push --force origin topic"})
+    command = "git push --force origin topic"
+    risky = Call("Bash", {"command": dropped + command})
     script(rig, Messages(), [risky], False)
     Messages().ask(rig, False)
     rig.approve()
     assert Messages().ask(rig, False).calls == [risky]
     hook = Guard(rig.proxy.policy_file, report=rig.proxy_url)
-    asked = [hook.scan_tool_call("Bash", {**risky.arguments, "cwd": str(tmp_path)}) for _ in range(2)]
+    asked = [
+        hook.scan_tool_call("Bash", {"command": text, "cwd": str(tmp_path)}) for text in (command, dropped + command)
+    ]
     assert [decision.action for decision in asked] == ["allow", "review"]
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from egressguard.content.errors import Unreadable
 from egressguard.content.secrets.bodies import Body as EncodedBody
-from egressguard.core.decision import finding
+from egressguard.core.decision import Action, Finding, finding
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.results import read_results
 from egressguard.gate.tool_desk import ToolDesk, ledger_of
-from egressguard.gate.turn import Asked, Turn, is_read, refuse_past_budget
+from egressguard.gate.turn import Asked, Turn, enforces, is_read, refuse_past_budget
 from egressguard.protocols.events import dump, load, load_unambiguous
 from egressguard.protocols.models import Route
 from egressguard.protocols.models.base import Format
@@ -23,18 +23,18 @@ from egressguard.traffic.body import Content
 from egressguard.traffic.pipeline import Judging
 from egressguard.traffic.provider import judge_prompt
 
-UNREAD = finding(
-    "request_unreadable",
-    "a model's tool calls can come back on this route, in a form that egressguard can't read, "
-    "and models.tool_calls is enforce",
-    "URL",
-)
 _MAY_FETCH = re.compile(rb"(?i)ur[li]|fetch|\\")  # Google takes JSON that Python does not
 _ENCODED = re.compile(rb"(?<![\w+/])[\w+/]{1024,}")  # an image costs far fewer tokens than its size suggests
 
 
-def enforces(call: Call) -> bool:
-    return call.enforced.policy.models.tool_calls == "enforce"
+def unread_route(call: Call) -> list[Finding]:
+    """What to say of a route on which calls could come back unread."""
+    if call.enforced.policy.models.tool_calls == "ignore":
+        return []
+    message = "a model's tool calls can come back on this route, in a form that egressguard can't read"
+    if enforces(call):
+        return [finding("request_unreadable", f"{message}, and models.tool_calls is enforce", "URL")]
+    return [finding("request_unreadable", message, "URL", action=Action.WARN)]
 
 
 class Conversation(Inspector):
@@ -54,8 +54,8 @@ class Conversation(Inspector):
                 raise
             return
         route = self._route.given(document)
-        if route.is_unread and enforces(self._call) and UNREAD not in self._call.judging.seen:
-            judging.seen.append(UNREAD)
+        if route.is_unread and not self._route.is_unread:
+            judging.seen += unread_route(self._call)
         prompt = self._route.format.read_prompt(document) if self._route.format else Prompt()
         judge_prompt(judging, prompt)
         self._asked = route, document, prompt, content

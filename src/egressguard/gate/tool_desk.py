@@ -1,8 +1,10 @@
 """Judges the tool calls that the proxy reads on the wire, with the library's engine, and records them."""
 
+import asyncio
 import copy
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +31,8 @@ from egressguard.tools.restoring import holds_marker
 from egressguard.traffic.secrets import Secrets
 
 _MARKED = finding("redaction_marker", "the arguments hold a redaction marker, and not the real value", "arguments")
+_LEADING_CD = re.compile(r"""^cd (?:[\w./~-]+|"[\w./ -]+"|'[^']+') && """)
+_CODEX_GROUP = re.compile(r"^(?:goals|message_user|collaboration|multi_agent_v\d)__")
 _OUTCOMES = {"approved": (Action.ALLOW, "approved: "), "denied": (Action.BLOCK, "a reviewer denied it: ")}
 
 
@@ -99,11 +103,11 @@ class ToolDesk:
         return self.checker.tool(name[:1000].strip())
 
     def own_name(self, name: str) -> str:
-        """Gemini CLI spells a server's tool mcp_SERVER_TOOL."""
+        """Gemini CLI spells a server's tool mcp_SERVER_TOOL, and a script of Codex's puts a group's name first."""
         for server in self.call.enforced.policy.mcp.servers:
             if name.startswith(prefix := f"mcp_{server}_"):
                 return f"mcp__{server}__{name.removeprefix(prefix)}"
-        return name
+        return _CODEX_GROUP.sub("", name)
 
     async def judge(self, calls: Sequence[Proposed], size: int, call_id: str = "") -> Decision:
         """The decision, once it is on record. Several calls stand or fall together, and a person is asked once."""
@@ -193,7 +197,11 @@ class ToolDesk:
             evidence="\n\n".join(item.evidence for item in shown),
             content=" ".join(f"{item.resource} {item.content}" for item in shown),
         )
-        return (await self.gate.reviews.wait(asking, approval)).state, approval.id
+        try:
+            return (await self.gate.reviews.wait(asking, approval)).state, approval.id
+        except asyncio.CancelledError:  # the client has left, and the approval still waits
+            self.record(replace(cases[0].decision, approval=approval.id), shown[0], cases[0].decision.id, {})
+            raise
 
     def _deliver(self, ledger: Ledger, case: _Case, call_id: str) -> None:
         decision, checked, shown = case.decision, case.checked, case.shown
@@ -203,9 +211,15 @@ class ToolDesk:
         answered_as = call_id and digest_of(call_id)
         ledger.open(OpenCall(decision.id, self.call.id, shown.tool, answered_as, time.time(), does_anything))
         if decision.approval:
-            ledger.hand_over("hook", shown.tool, shown.resource, decision.approval)
+            # Claude Code drops a `cd` to where it is already, and makes a path absolute, before it asks its hook.
+            tidied = (
+                _LEADING_CD.sub("", shown.resource)
+                if checked.runs
+                else os.path.join(checked.engine.root, shown.resource)
+            )
+            ledger.hand_over("hook", shown.tool, [shown.resource, tidied], decision.approval)
         if shown.tool.startswith("mcp__"):
-            ledger.hand_over("mcp", shown.tool, case.digest, decision.approval or "")
+            ledger.hand_over("mcp", shown.tool, [case.digest], decision.approval or "")
 
 
 def marker_in(arguments: Any) -> list[Finding]:

@@ -27,6 +27,10 @@ _BYTES_A_TOKEN = 4  # for a reply that gives no counts
 _CHARGING: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
 
 
+def enforces(call: Call) -> bool:
+    return call.enforced.policy.models.tool_calls == "enforce" and not call.judging.ruleset.monitor
+
+
 def is_read(call: Call) -> bool:
     policy = call.enforced.policy
     return policy.models.tool_calls != "ignore" or policy.limits.max_tokens is not None
@@ -52,7 +56,7 @@ class Turn:
     def __init__(self, gate: Gate, call: Call, format: type[Format], originals: Originals, asked: Asked) -> None:
         self._gate, self.call, self._originals, self._asked = gate, call, originals, asked
         self._setting = call.enforced.policy.models.tool_calls
-        self._desk = ToolDesk(gate, call, "model", enforces=self._setting == "enforce")
+        self._desk = ToolDesk(gate, call, "model", enforces=enforces(call))
         self.reply = format(self._judge)
         self.reply.usage.update(asked.model)
         self.reading: Reading | None = None
@@ -131,7 +135,8 @@ class Turn:
         if script.doubt or not script.calls:
             doubt = finding("command_unparsed", f"the script can't be judged: {script.doubt}", "code")
             proposed.append(Proposed(call.name, call.arguments, [doubt] * bool(script.doubt), is_wrapper=True))
-        for name, arguments, span in script.calls:
+        for written, arguments, span in script.calls:
+            name = self._desk.own_name(written)
             restored = await self._restored(name, arguments, size) if span else arguments
             proposed.append(Proposed(name, arguments, marker_in(restored)))
             if span and restored != arguments:

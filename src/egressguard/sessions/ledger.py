@@ -81,10 +81,10 @@ class Ledger:
     def owed(self, conversation: str) -> list[Any]:
         return list(json.loads(self._store.note(note_key("owed", conversation)) or "[]"))
 
-    def hand_over(self, checkpoint: str, tool: str, resource: str, approval: str) -> None:
+    def hand_over(self, checkpoint: str, tool: str, spellings: Collection[str], approval: str) -> None:
         """A call that passed in the model's reply may meet us again, in a hook and at an MCP server."""
         note = f"{approval} {os.urandom(8).hex()}"
-        self._store.set_notes({self._handover(checkpoint, tool, resource): note}, _HANDOVER_SECONDS)
+        self._store.set_notes({self._handover(checkpoint, tool, text): note for text in spellings}, _HANDOVER_SECONDS)
 
     def take_over(self, checkpoint: str, tool: str, resource: str) -> str | None:
         """Once for each call that was handed over: the id of its approval, or "" if it needed none."""
@@ -93,7 +93,7 @@ class Ledger:
             return None
         self._store.set_notes({key: None}, 0)
         approval = note.partition(" ")[0]
-        # Two workers may both have read the note, and a person approved one call.
+        # A person approved one call, however many workers read the note or spellings it has.
         return None if approval and self._store.add(note_key("taken", note), 1) > 1 else approval
 
     def _handover(self, checkpoint: str, tool: str, resource: str) -> str:

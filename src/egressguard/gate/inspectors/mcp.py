@@ -55,7 +55,9 @@ class _Server(Inspector):
         if not (head.has_body and head.status == 200 and is_json_rpc) or head.get(b"content-length") == b"0":
             return onward
         messages = ServerMessages(self._asked, self._is_listed, self._read)
-        self._reading = Reading(onward, self._gate, self._call, messages, head, enforces=True)
+        self._reading = Reading(
+            onward, self._gate, self._call, messages, head, enforces=not self._call.judging.ruleset.monitor
+        )
         return self._reading
 
     def refusal(self, decision: Decision, usual: Answer) -> Answer:

@@ -1,7 +1,7 @@
 """A request to a model's host, and the calls in its reply."""
 
 from egressguard.gate.calls import Call
-from egressguard.gate.conversation import UNREAD, Conversation, enforces
+from egressguard.gate.conversation import Conversation, unread_route
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter, Inspector
 from egressguard.gate.model_socket import ModelSocket
@@ -23,9 +23,9 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
         return ModelSocket(gate, call, route)
     if call.request.is_websocket and route.has_calls:
         route = Route(is_unread=True)
-    if route.is_unread and enforces(call):
-        call.judging.seen.append(UNREAD)
-    return _Request(gate, call, route) if route.format or enforces(call) else None
+    if route.is_unread:
+        call.judging.seen += unread_route(call)
+    return _Request(gate, call, route) if route.format or call.enforced.policy.models.tool_calls != "ignore" else None
 
 
 class _Request(Conversation):
