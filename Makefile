@@ -1,4 +1,4 @@
-# `make run` and `make test` set up .venv by themselves. PYTHON=/path/to/python picks the interpreter.
+# Each target sets up .venv by itself. PYTHON=/path/to/python picks the interpreter.
 VENV := .venv
 BIN := $(VENV)/bin
 POLICY ?=
@@ -6,18 +6,23 @@ ARGS ?=
 MODELS_PYTHON ?= $(PYTHON)
 TORCH ?= torch==2.13.0
 
-.PHONY: run test test-slow test-agents test-models lint benchmark clean
+.PHONY: install run test test-slow test-agents test-models test-image lint benchmark clean
+
+# Only the command goes on the PATH, so that an agent's `python` and `pip` stay its project's.
+install: $(VENV)/.installed
+	mkdir -p "$(HOME)/.local/bin"
+	ln -sf "$(CURDIR)/$(BIN)/egressguard" "$(HOME)/.local/bin/egressguard"
 
 run: $(VENV)/.installed
 	$(BIN)/egressguard serve $(if $(POLICY),--policy "$(POLICY)") $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
-	$(BIN)/pytest -n auto --dist loadfile -m "not slow" --ignore tests/agents $(ARGS)
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow" --ignore tests/agents --ignore tests/image $(ARGS)
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
-	$(BIN)/pytest -n auto -m slow --ignore tests/agents $(ARGS)
+	$(BIN)/pytest -n auto -m slow --ignore tests/agents --ignore tests/image $(ARGS)
 
 test-agents: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
@@ -26,6 +31,10 @@ test-agents: $(VENV)/.installed-dev
 
 test-models: $(VENV)-models/.installed
 	$(VENV)-models/bin/pytest tests/models $(ARGS)
+
+test-image: $(VENV)/.installed-dev
+	$(BIN)/python tests/support/programs.py buildah debootstrap
+	$(BIN)/pytest tests/image $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
 COPY policies /source/policies
 RUN python -m venv --without-pip /opt/egressguard \
-    && pip --python /opt/egressguard/bin/python install --no-cache-dir /source
+    && pip --python /opt/egressguard/bin/python install --no-cache-dir "/source[aws,otel]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/egressguard /opt/egressguard

@@ -7,7 +7,7 @@ from tests.support import programs
 programs.extend_path()
 
 # These need the proxy, and so Python 3.12.
-_NEED_PROXY = ["proxy", "sandbox", "docker", "console", "integrations", "agents", "conversation", "mcp", "rollout"]
+_NEED_PROXY = ["proxy", "sandbox", "docker", "console", "integrations", "agents", "conversation", "image", "rollout"]
 collect_ignore = [] if sys.version_info >= (3, 12) else _NEED_PROXY
 
 

@@ -1,6 +1,5 @@
 """Behind a real Squid whose own rules go by name, and which alone can look names up."""
 
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.origin import eventually
-from tests.support.programs import unavailable
+from tests.support.programs import needs
 
 SQUID = """http_port 127.0.0.1:{port}
 hosts_file {folder}/hosts
@@ -38,8 +37,7 @@ def is_listening(port):
 @pytest.fixture
 def squid(origin):
     """Its address, and a function that gives the requests in its log."""
-    if not shutil.which("squid"):
-        unavailable("squid")
+    needs("squid")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as name:

@@ -58,7 +58,7 @@ class Signer(NamedTuple):
         request = AWSRequest(head.method.decode(), f"https://{host}{path}?{query}")
         for name, value in head.fields:
             if name.decode().lower() in names - {"host"}:
-                request.headers.add_header(name.decode(), value.decode(errors="replace"))
+                request.headers.add_header(name.decode().lower(), value.decode(errors="replace"))
         request.headers["host"], request.context["timestamp"] = host, signature.time
         stated = head.get(_BODY_HASH.encode()).decode("latin-1")
         payload = stated or (sha256(body).hexdigest() if self.hashes_the_body else "UNSIGNED-PAYLOAD")
