@@ -10,7 +10,7 @@ from egressguard.state.stores import open_store
 from tests.console.rig import HOLD_DELETES
 from tests.support.commands import egressguard
 from tests.support.origin import eventually
-from tests.support.proxy import exchange
+from tests.support.proxy import POLICY, exchange
 from tests.support.tokens import fake
 
 
@@ -171,3 +171,16 @@ def test_the_command_shows_a_session_and_clears_its_taint(console, origin, sessi
     assert [run("clear-taint").code for _ in range(2)] == [0, 2]
     assert console.api.post("sessions/clear-taint", json={"session": session}).status_code == 409
     assert [event["event"] for event in console.get("sessions", session=session)["events"]] == ["taint_cleared"]
+
+
+def test_a_suggestion_changes_the_file_and_leaves_its_base_standing(console, set_policy, origin, session):
+    base = {**POLICY, "rules": [{"action": "deny", "tool": "http.put"}]}
+    console.policy_file.with_name("base.yaml").write_text(json.dumps(base))
+    set_policy("name: team\nextends: [base.yaml]\n")
+    with console.client(f"{session}:") as client:
+        refusals = [client.get(origin.url("/x", "other.test")), client.put(origin.url())]
+    added, denied = (
+        console.get(f"decisions/{item.headers['X-Egressguard-Decision']}")["suggestion"] for item in refusals
+    )
+    assert added["policy"].startswith("name: team\nextends: [base.yaml]\nallowed_domains:")
+    assert denied["policy"] is None and "base" in denied["obstacle"]

@@ -200,8 +200,10 @@ def _draft(wish: Wish, before: _Judge, style: Style, judges: dict[str, _Judge]) 
             break
         text = edited(before.policy.source, edits)
         if text not in judges:
-            judges[text] = _Judge(Policy.from_yaml(text))
+            judges[text] = _Judge(before.policy.revised(text))
         draft = _Draft(edits, judges[text])
+    if before.policy.extends:
+        raise NoRemedy("No line in this file lifts it, so it may have to change in a base.")
     raise NoRemedy(builtin_rule(objections[0].rule).remedy)
 
 

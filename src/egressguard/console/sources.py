@@ -1,6 +1,7 @@
 """What the console reads and writes, apart from the workers: the log, the store and the CA."""
 
 import os
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -10,14 +11,18 @@ from egressguard.audit.tail import Tail
 from egressguard.audit.writer import AuditLog
 from egressguard.console.board import Board
 from egressguard.core.errors import UsageError
-from egressguard.policy import Policy
+from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.settings import Settings
 from egressguard.sessions.approvals import Approval, Approvals
 from egressguard.state.folder import Keys
 from egressguard.state.store import Store, StoreError
 from egressguard.state.stores import open_store
 
-_loaded = lru_cache(maxsize=1)(Policy.from_yaml)
+
+@lru_cache(maxsize=1)
+def _loaded(source: str, file: Path | None, _hash: str) -> Policy:
+    """The hash changes with a base, where the text does not."""
+    return Policy.from_yaml(source, file)
 
 
 class Sources:
@@ -45,9 +50,12 @@ class Sources:
         return file and file.absolute()
 
     def policy(self) -> Policy | None:
-        """The policy in force, if a worker has posted all of it."""
+        """The policy in force, if a worker has posted all of it and its bases can still be read."""
         notes = self.board.policies()
-        return _loaded(notes[0]["source"]) if notes and not notes[0]["truncated"] else None
+        if notes and not notes[0]["truncated"]:
+            with suppress(PolicyError):
+                return _loaded(notes[0]["source"], self.policy_file, notes[0]["hash"])
+        return None
 
     def pending(self) -> list[Approval] | None:
         """None while the store can't be reached."""
