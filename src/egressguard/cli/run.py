@@ -11,6 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from egressguard.audit.shipping import ship_the_rest
+from egressguard.cli import plugins
 from egressguard.cli.options import State, seconds
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
 from egressguard.core.errors import UsageError
@@ -51,6 +52,7 @@ def run(
         raise UsageError("--audit-log -: standard output belongs to the command; name a file")
     policy = Policy.from_file(settings.policy) if settings.policy else Policy.builtin()
     policy.ruleset(agent)
+    plugins.restore()
     if learn:
         _check_writable("--learn", learn, must_be_new=True)
     if summary:

@@ -18,8 +18,7 @@ class Inside:
     def __init__(self, sandbox_pid: int) -> None:
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._lock, parent = threading.Lock(), os.getpid()
-        self.pid = os.fork()
-        if not self.pid:
+        if not os.fork():
             try:
                 self._channel.close()
                 stop_with_parent(parent)
@@ -43,8 +42,8 @@ class Inside:
         return socket.socket(fileno=descriptors[0])
 
     def close(self) -> None:
+        """The child ends, and is collected with the orphans."""
         self._channel.close()
-        os.waitpid(self.pid, 0)
 
 
 def _make(channel: socket.socket, family: int, kind: int) -> None:
