@@ -72,6 +72,11 @@ def test_the_calls_of_an_ordinary_script(script, commands):
         "const a0 = 'x';" + "".join(f"const a{n + 1} = a{n} + a{n};" for n in range(60)),
         "const a0 = ['x'];" + "".join(f"const a{n + 1} = [a{n}, a{n}];" for n in range(60)) + "tools.run(a60)",
         "tools.run({});" * 101,
+        "(" * 8000 + "a = 1" + ") = 1" * 8000,
+        "let cmd = 'a'; ({x: [cmd = 1]} = load('x')); tools.run({cmd})",
+        "let cmd = 'a'; (cmd) = 'b'; tools.run({cmd})",
+        "const o = {cmd: 'a'}; [o.cmd] = ['b']; tools.run(o)",
+        "const cmd = 'a'; ((...[cmd]) => tools.run({cmd}))('b')",
     ],
     ids=lambda script: script[:60],
 )

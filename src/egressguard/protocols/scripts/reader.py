@@ -1,6 +1,7 @@
 """Follows a script's literals, constants, helpers and loops to the arguments of each tool that it calls."""
 
 import json
+import time
 from collections import ChainMap
 from typing import Any, NamedTuple
 
@@ -48,6 +49,7 @@ class ScriptReader:
     def __init__(self, source: bytes, root: Node, *, trusts_containers: bool) -> None:
         self._source, self._trusts_containers = source, trusts_containers
         self._unsteady, self._steps = js.unsteady_names(root, source), 0
+        self._deadline = time.monotonic() + js.SECONDS
         self.calls: list[Nested] = []
         self.doubt, self.changes_containers = "", False
         self._value(root, ChainMap())
@@ -57,7 +59,7 @@ class ScriptReader:
 
     def _spend(self, steps: int) -> None:
         self._steps += steps
-        if self._steps > _MAX_STEPS:
+        if self._steps > _MAX_STEPS or time.monotonic() > self._deadline:
             raise TooLarge("it takes too many steps to follow")
 
     def _value(self, node: Node, scope: Scope) -> Any:
@@ -208,7 +210,7 @@ class ScriptReader:
         operator = node.child_by_field_name("operator")
         assigns = "assignment" in node.type or node.type in ("update_expression", "for_in_statement")
         if target and (assigns or (operator and operator.type == "delete")):
-            for access in (item for item in js.descendants(target) if item.type in _ACCESSES):
+            for access in (item for item in js.targets_in(target) if item.type in _ACCESSES):
                 self.changes_containers |= scope.get(self._text(field(access, "object"))) is not _EMPTY
 
     def _call(self, node: Node, scope: Scope) -> Any:

@@ -15,11 +15,12 @@ from egressguard.content.errors import TooLarge, Unreadable
 UNKNOWN: Any = object()
 Scope = ChainMap[str, Any]
 
-_SECONDS = 2
+SECONDS = 2  # to parse a script, and again to follow it
 _CHUNK_BYTES = 4096
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]+)\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL)
 _ESCAPED = dict(zip("nrtbfv0", "\n\r\t\b\f\v\0", strict=True)) | dict.fromkeys("\n\u2028\u2029", "")
 _NAMES = ("identifier", "shorthand_property_identifier_pattern")
+_PATTERNS = ("array_pattern", "object_pattern", "rest_pattern", "formal_parameters", "parenthesized_expression")
 BLOCKS = ("program", "statement_block")
 FUNCTIONS = ("arrow_function", "function_expression", "function_declaration")
 # By kind of node, the field whose names it assigns to, or binds in a way that is not followed.
@@ -54,7 +55,7 @@ def _language() -> Language:
 
 
 def parse(source: bytes) -> Node:
-    deadline = time.monotonic() + _SECONDS  # recovering from errors can take quadratic time
+    deadline = time.monotonic() + SECONDS  # recovering from errors can take quadratic time
     tree = Parser(_language()).parse(
         lambda start, _: b"" if time.monotonic() > deadline else source[start : start + _CHUNK_BYTES]
     )
@@ -79,17 +80,30 @@ def descendants(node: Node) -> Iterator[Node]:
     stack = [node]
     while stack:
         yield (node := stack.pop())
-        stack += node.named_children
+        stack += () if node.type == "string" else node.named_children
 
 
 def written(node: Node, source: bytes) -> str:
     return source[node.start_byte : node.end_byte].decode()
 
 
+def targets_in(pattern: Node) -> Iterator[Node]:
+    """The names and the members that a pattern gives a value."""
+    stack = [pattern]
+    while stack:
+        node = stack.pop()
+        if node.type.endswith("assignment_pattern"):
+            stack.append(field(node, "left"))
+        elif node.type == "pair_pattern":
+            stack.append(field(node, "value"))
+        elif node.type in _PATTERNS:
+            stack += parts(node)
+        else:
+            yield node
+
+
 def names_in(pattern: Node, source: bytes) -> list[str]:
-    if pattern.type in ("member_expression", "subscript_expression"):
-        return []
-    return [written(node, source) for node in descendants(pattern) if node.type in _NAMES]
+    return [written(node, source) for node in targets_in(pattern) if node.type in _NAMES]
 
 
 def unsteady_names(root: Node, source: bytes) -> set[str]:
