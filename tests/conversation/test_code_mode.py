@@ -7,7 +7,7 @@ import pytest
 from egressguard.protocols.scripts import read_script
 from tests.conversation.formats import Responses
 from tests.conversation.rig import ENFORCE
-from tests.conversation.test_sessions import READ, SETTINGS, patch
+from tests.conversation.test_sessions import INJECTION, READ, SETTINGS, patch
 from tests.support import replies
 from tests.support.replies import Call
 
@@ -122,6 +122,17 @@ def test_a_patch_in_a_script_gets_the_real_value_back(rig):
     script = f"const é = {seen}; text(await tools.apply_patch(é))"
     assert delivered(rig, script, **history) == script.replace("(é)", f"({json.dumps(patch(SETTINGS))})")
     assert delivered(rig, f"tools.exec_command({{cmd: 'echo ' + {seen}}})", **history).startswith("throw")
+
+
+@pytest.mark.parametrize(
+    "call", [Call("exec", f"tools.view_image({{path: 'a.png'}}); {shell('ls')}"), Call("wait", {"cell_id": "1"})]
+)
+def test_all_of_a_script_s_output_can_taint(rig, call):
+    rig.set_policy(capabilities={"wait": []})
+    rig.answer_json(reply := replies.openai_response([call]))
+    rig.post(Responses.path, {"tools": [EXEC]})
+    output = {"type": "custom_tool_call_output", "call_id": reply["output"][0]["call_id"], "output": INJECTION}
+    assert "session_tainted" in delivered(rig, shell("ls"), input=[output])
 
 
 def test_a_tool_has_the_same_name_in_a_script_as_outside(rig):

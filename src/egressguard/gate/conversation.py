@@ -68,6 +68,7 @@ class Conversation(Inspector):
         route, document, prompt, content = asked or (self._route, {}, Prompt(), None)
         if not (route.format and route.has_calls and is_read(call)):
             return None, body
+        self._script_tools |= prompt.script_tools
         size = len(content.decoded) if content else 0
         if call.request.method != "GET" or call.part_of:  # fetching a stored reply spends nothing
             await refuse_past_budget(self._gate, call)
@@ -76,10 +77,9 @@ class Conversation(Inspector):
         fields = document if isinstance(document, dict) else {}
         if call.enforced.policy.models.tool_calls != "ignore":
             with suppress(*() if enforces(call) else (StoreError,)):
-                await read_results(ToolDesk(self._gate, call, "model"), prompt.results, size)
+                await read_results(ToolDesk(self._gate, call, "model"), prompt.results, size, self._script_tools)
         if content and enforces(call) and not call.request.has_signed_body:
             body = await self._mended(call, route.format, fields, body)
-        self._script_tools |= prompt.script_tools
         asked_for = Asked(fields.get("model") or route.model, size, self._text_bytes, self._script_tools)
         return Turn(self._gate, call, route.format, self._originals, asked_for), body
 

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from egressguard.sessions.ledger import OpenCall
 from egressguard.tools.oversight import Shown
 
 
-async def read_results(desk: ToolDesk, results: Sequence[Result], size: int) -> None:
+async def read_results(desk: ToolDesk, results: Sequence[Result], size: int, scripts: Collection[str] = ()) -> None:
     """Each is reported once for a session, however often its history is sent."""
     if not results:
         return
@@ -47,6 +47,8 @@ async def read_results(desk: ToolDesk, results: Sequence[Result], size: int) -> 
         for result, call in unread.values():
             knowledge.is_tainted = False
             name = desk.own_name(result.name) or (call.name if call else "")
+            if name == "wait":  # Codex's, which gives the rest of a slow script's output
+                name = next(iter(scripts), name)
             checked = desk.checker.result(engine, ledger.session, name, _decoded(result.content))
             if findings := checked.decision().findings:
                 decision = decide([replace(item, action=Action.WARN) for item in findings])

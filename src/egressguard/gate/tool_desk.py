@@ -40,6 +40,7 @@ class Proposed(NamedTuple):
     name: str
     arguments: Any
     findings: Sequence[Finding] = ()  # that only the proxy can see
+    within: str = ""  # the script that makes it, whose result it becomes part of
     is_wrapper: bool = False  # it does nothing but make other calls, so no rule is about it
 
 
@@ -49,6 +50,7 @@ class _Case:
     decision: Decision
     shown: Shown
     digest: str
+    within: str
     handed: str | None = None  # if it passed in the model's reply, its approval or ""
 
 
@@ -150,7 +152,7 @@ class ToolDesk:
         if checked.arguments:  # the library can't put a value back, so what it says of markers does not hold here
             judgement.findings = [item for item in judgement.findings if item.rule != _MARKED.rule] + [*call.findings]
         decision = checked.decision()
-        return _Case(checked, decision, checked.shown(decision), digest_of(call.arguments))
+        return _Case(checked, decision, checked.shown(decision), digest_of(call.arguments), call.within)
 
     async def _conclude(self, ledger: Ledger, case: _Case, call_id: str) -> Decision:
         decision = case.decision
@@ -208,8 +210,8 @@ class ToolDesk:
         does_anything = bool(
             checked.arguments and checked.tool and checked.tool.capabilities and not checked.is_wrapper
         )
-        answered_as = call_id and digest_of(call_id)
-        ledger.open(OpenCall(decision.id, self.call.id, shown.tool, answered_as, time.time(), does_anything))
+        name, answered_as = case.within or shown.tool, call_id and digest_of(call_id)
+        ledger.open(OpenCall(decision.id, self.call.id, name, answered_as, time.time(), does_anything))
         if decision.approval:
             # Claude Code drops a `cd` to where it is already, and makes a path absolute, before it asks its hook.
             tidied = (

@@ -138,7 +138,7 @@ class Turn:
         for written, arguments, span in script.calls:
             name = self._desk.own_name(written)
             restored = await self._restored(name, arguments, size) if span else arguments
-            proposed.append(Proposed(name, arguments, marker_in(restored)))
+            proposed.append(Proposed(name, arguments, marker_in(restored), call.name))
             if span and restored != arguments:
                 changes[span] = restored
         decision = await self._desk.judge(proposed, len(dump([item.arguments for item in proposed])), call.id)
