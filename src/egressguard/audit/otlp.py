@@ -82,6 +82,8 @@ def attributes_of(record: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in record.items()
         if isinstance(value, str | int | float) and name not in _ENVELOPE
     }
+    if record.get("event") != "completed" and "status" in record:  # a command's exit status
+        attributes["process.exit.code"] = attributes.pop(_CONVENTIONS["status"], 0)
     attributes["log.record.uid"] = f"{record.get('chain')}-{record.get('seq')}"
     if "rule" in record:
         attributes["egressguard.findings"] = [str(item.get("rule")) for item in record.get("findings") or ()]
