@@ -20,7 +20,7 @@ from tests.support.proxy import EGRESSGUARD
 
 HOSTS = (
     *("api.anthropic.com", "platform.claude.com", "claude.ai", "api.openai.com", "auth.openai.com", "chatgpt.com"),
-    *("*.googleapis.com", "github.com", "api.github.com", "docs.python.org"),
+    *("*.googleapis.com", "github.com", "api.github.com", "docs.python.org", "example.com"),
 )
 
 
@@ -28,7 +28,7 @@ class Rig:
     """An agent under `egressguard run`, with a home, a project, and one server that plays every host."""
 
     def __init__(self, folder, driver, origin, model, ca):
-        self.folder, self.origin, self.model, self._ca = folder, origin, model, ca
+        self.folder, self.origin, self.model, self.ca = folder, origin, model, ca
         self.home, self.project, self.state = folder / "home", folder / "home/project", folder / "state"
         self.policy, self.remote = folder / "policy.yaml", folder / "github/acme/app.git"
         self.agent = driver(self.home, self.project)
@@ -63,7 +63,7 @@ class Rig:
     def run(self, *steps, sandboxed=False, environment=None):
         self.model.steps = steps
         address = self.origin.server_address[0]
-        options = ["--policy", self.policy, "--state-dir", self.state, "--upstream-ca", self._ca.ca]
+        options = ["--policy", self.policy, "--state-dir", self.state, "--upstream-ca", self.ca.ca]
         options += ["--session", "work", "--resolve", f"*={address}"]
         tools = [PREFIX / "bin", Path(sys.executable).parent, "/usr/local/bin", "/usr/bin", "/bin"]
         clean = {"HOME": self.home, "TMPDIR": self.folder / "tmp", "PATH": os.pathsep.join(map(str, tools))}

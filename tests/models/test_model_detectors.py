@@ -6,6 +6,7 @@ import pytest
 
 from egressguard import ContentGuard, Detector
 from egressguard.compat import ModelError
+from tests.support.manual import blocks
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -93,3 +94,9 @@ def test_a_model_that_cannot_be_used_is_an_error_even_when_failing_open(settings
 @pytest.mark.parametrize("value", ["word " * 60_000, [f"n{number}" for number in range(1001)]], ids=["long", "many"])
 def test_too_much_text_is_refused(names, value):
     assert names.inspect("page", value, "read").rule_id == "request_too_large"
+
+
+def test_the_manual_s_example():
+    [example] = blocks("docs/content-guard.md", "py")
+    exec(example.text, names := {"ContentGuard": ContentGuard, "Detector": Detector})
+    assert ContentGuard(names["names"]).apply_redactions("Wolfgang lives in Berlin.") in example.text
