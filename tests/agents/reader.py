@@ -18,7 +18,7 @@ make() {{ command make --no-print-directory -C {ROOT} -o .venv/.installed -o .ve
 pip() {{ command pip install --help >/dev/null; }}
 sudo() {{ case $1 in apt*) shift 2; dpkg --validate-pkgname "$1" ;; tee) cat >/dev/null ;; esac; }}
 docker() {{ test "$1 $2" = "compose -f" &&
-    docker-compose -f "$3" config --services | grep -qwFf <(printf '%s\\n' "$@"); }}
+    docker-compose -f "$3" config --services | grep -wFf <(printf '%s\\n' "$@"); }}
 kubectl() {{ for word; do case $word in --from-file=*|*.yaml) test -e "${{word#*=}}" || return 1 ;; esac; done; }}
 """
 SERVERS = re.compile(r"egressguard serve|^mitmdump")

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from egressguard.cli import plugins
 from egressguard.core.errors import UsageError
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
@@ -68,6 +69,8 @@ def _run(name: str, arguments: list[str]) -> None:
         if name == "hook":  # it runs before every tool call, and does without Typer
             import_module(f"{__name__}.hook").main(arguments)
         else:
+            if name == "run":
+                plugins.switch_off()
             with _importing():
                 command = _load(name)
             command.main(arguments, prog_name=f"egressguard {name}")
