@@ -12,6 +12,7 @@ DEBIAN_PACKAGES = {
     "chromedriver": "chromium-driver",
     "chromium": "chromium",
     "curl": "curl",
+    "gh": "gh",
     "git": "git",
     "ip": "iproute2",
     "javac": "default-jdk-headless",
