@@ -1,8 +1,10 @@
 """The webhook, against a mock of Slack's on loopback."""
 
+import base64
 import json
 import re
 import threading
+from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
@@ -11,6 +13,8 @@ from egressguard.console import delivery
 from egressguard.console.delivery import MAX_QUEUED_MESSAGES, Courier, Endpoint
 from egressguard.console.webhook import blocks_message
 from egressguard.core.errors import UsageError
+from egressguard.proxy.parent import Parent
+from tests.proxy.test_upstream_proxy import tunnel
 from tests.support.origin import Origin, OriginCa, eventually
 
 
@@ -164,6 +168,21 @@ def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch, caplog):
         eventually(lambda: "not trusted" in caplog.text)
         monkeypatch.setenv("SSL_CERT_FILE", str(ca.ca))
         assert deliver(server) == {"sent": 1}
+
+
+@pytest.mark.parametrize("secure", [True, False], ids=["https", "http"])
+def test_a_parent_proxy_carries_it_and_alone_sees_its_password(tmp_path, monkeypatch, secure):
+    ca = OriginCa(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(ca.ca))
+    with Origin(ca) as server, Origin(routes={"": tunnel} if secure else None) as parent:
+        url = server.url("/hook") if secure else "http://origin.test/hook"
+        password = {"Proxy-Authorization": f"Basic {base64.b64encode(b'corp:p@ss').decode()}"}
+        endpoint = replace(Endpoint.parse(url), parent=Parent("127.0.0.1", parent.port, password, takes_names=True))
+        assert endpoint.post(b"{}")[0] == 200
+        [asked] = parent.requests
+        assert asked.path == (f"origin.test:{server.port}" if secure else url)
+        assert asked.headers["Proxy-Authorization"] == password["Proxy-Authorization"]
+        assert ["Proxy-Authorization" in request.headers for request in server.requests] == [False] * secure
 
 
 @pytest.mark.parametrize("url", ["hush", "ftp://a.test/hush", "https://u:hush@a.test", "https://a.test:x/hush"])

@@ -16,6 +16,8 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from egressguard.core.errors import UsageError
+from egressguard.destinations import Url
+from egressguard.proxy.parent import Parent
 
 MAX_QUEUED_MESSAGES = 100
 TIMEOUT_SECONDS = 5
@@ -35,6 +37,7 @@ class Endpoint:
     host: str = field(repr=False)
     port: int = field(repr=False)
     target: str = field(repr=False)
+    parent: Parent | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -56,9 +59,15 @@ class Endpoint:
         http.client follows neither redirects nor proxy variables.
         """
         kind = http.client.HTTPSConnection if self.secure else http.client.HTTPConnection
-        with closing(kind(self.host, self.port, timeout=TIMEOUT_SECONDS)) as connection:
-            headers = {"Content-Type": "application/json", "User-Agent": "egressguard"}
-            connection.request("POST", self.target, body, headers)
+        peer, target = self.parent or self, self.target
+        headers = {"Content-Type": "application/json", "User-Agent": "egressguard"}
+        with closing(kind(peer.host, peer.port, timeout=TIMEOUT_SECONDS)) as connection:
+            if self.parent and self.secure:
+                connection.set_tunnel(self.host, self.port, self.parent.headers)
+            elif self.parent:
+                target = f"{Url('http', self.host, self.port, '', '')}{target}"
+                headers |= self.parent.headers
+            connection.request("POST", target, body, headers)
             with _deadline(connection.sock, TIMEOUT_SECONDS), connection.getresponse() as response:
                 wait = response.getheader("Retry-After", "")
                 word = _ERROR_WORD.fullmatch(response.read(64).strip()) if response.status >= 400 else None

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 import socket
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from egressguard.audit.tail import Bookmark, Tail
 from egressguard.console.board import Board, Observer
 from egressguard.console.delivery import Endpoint
 from egressguard.core.errors import UsageError
+from egressguard.proxy.parent import Parent
 from egressguard.proxy.settings import Settings
 from egressguard.state.folder import Keys
 
@@ -18,7 +20,7 @@ from egressguard.state.folder import Keys
 class Monitoring:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._webhook = Endpoint.parse(settings.webhook) if settings.webhook else None
+        self._webhook = _webhook(settings.webhook, settings) if settings.webhook else None
         self._public_url = _page_url(settings) if settings.admin_url else None
         self._keys = Keys.load(settings.keys_dir or settings.state_dir / "keys")
         log = settings.audit_log or settings.state_dir / "audit.jsonl"
@@ -66,6 +68,11 @@ class Monitoring:
     def close(self) -> None:
         self.stop_listening()
         self._board.close()
+
+
+def _webhook(url: str, settings: Settings) -> Endpoint:
+    endpoint = Endpoint.parse(url)
+    return replace(endpoint, parent=Parent.for_webhook(settings, endpoint.host))
 
 
 def _page_url(settings: Settings) -> str:
