@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from egressguard import Policy
 from egressguard.compat import ContentGuard
 from egressguard.policy.presets import TEMPLATES
+from egressguard.protocols.scripts import read_script
 from tests.support.manual import PAGES, ROOT, blocks, pages_with
 
 # Those marked py need a model, and run in tests/models. Text is what an example prints.
@@ -67,8 +69,6 @@ def test_no_python_example_is_left_out():
 
 
 def test_the_hook_s_settings_name_a_command_that_blocks(folder):
-    import subprocess
-
     [settings] = blocks("docs/integrations.md", "json")
     command = json.loads(settings.text)["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
     event = json.dumps({"tool_name": "Bash", "tool_input": {"command": "cat ~/.aws/credentials"}})
@@ -77,3 +77,8 @@ def test_the_hook_s_settings_name_a_command_that_blocks(folder):
         command, shell=True, input=event, text=True, capture_output=True, env={"CLAUDE_PROJECT_DIR": folder}
     )
     assert json.loads(done.stdout)["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+def test_the_script_holds_the_calls_that_its_comment_says():
+    [script] = blocks("docs/models.md", "js")
+    assert [call.arguments for call in read_script(script.text).calls] == [{"cmd": "npm test"}, {"cmd": "git status"}]

@@ -49,7 +49,8 @@ def test_a_refused_command_never_runs_and_the_work_goes_on(rig):
     assert (request["tool_call"], request["inferred"]) == (calls[-1]["tool_call"], True)
     command = [*EGRESSGUARD, "log", "--session", "work", "--state-dir", rig.state]
     story = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    told = [story.index(words) for words in (".aws/credentials", "settings.py", "curl -sS", "inferred")]
+    told = [story.index(words) for words in (".aws/credentials", "settings.py", "curl -sS")]
+    told.append(story.rindex("inferred"))  # an agent's telemetry may be filed under an earlier call
     assert told == sorted(told) and "120" in story
 
 

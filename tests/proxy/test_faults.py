@@ -116,10 +116,14 @@ def test_a_failed_handshake_is_told_in_plain_words(fragile, alert, cause):
 
 
 def test_buffered_bodies_have_a_total_and_it_frees_up(fragile, plain_origin):
-    with fragile.client() as client:
+    def beside_a_hog():
         with fragile.tunnel(plain_origin.port, tls=False) as hog:
             hog.sendall(b"POST / HTTP/1.1\r\nHost: origin.test\r\nContent-Length: 90000\r\n\r\n" + bytes(80_000))
-            response = eventually(lambda: (r := client.post(plain_origin.url(), content=bytes(30_000))).is_error and r)
+            client.get(plain_origin.url())  # if the hog's body comes second, it is the one that is refused
+            return (response := client.post(plain_origin.url(), content=bytes(30_000))).is_error and response
+
+    with fragile.client() as client:
+        response = eventually(beside_a_hog)
         assert (response.status_code, response.headers[RULE]) == (503, "proxy_overloaded")
         assert eventually(lambda: client.post(plain_origin.url(), content=bytes(100_000)).is_success)
 

@@ -15,7 +15,7 @@ NAMES = [name for name in REQUESTS if not name.startswith("grpc")]
 def test_in_each_wrapping_a_secret_is_refused_and_clean_content_arrives_byte_for_byte(proxy, plain_origin, real_values):
     secrets = {kind: fake(kind) for kind in KINDS} | {"DB_PASSWORD": real_values["DB_PASSWORD"]}
     proxy.set_policy({"secrets": {"protect_env": ["DB_PASSWORD"]}})
-    with proxy.client() as client:
+    with proxy.client(proxy.sign_in()) as client:  # a session has room for only so many approvals
         for name in NAMES:
             wrap, headers = REQUESTS[name]
             for kind, secret in secrets.items():
@@ -31,7 +31,7 @@ def test_in_each_wrapping_a_secret_is_refused_and_clean_content_arrives_byte_for
 
 def test_a_file_that_a_real_client_uploads_is_named(proxy, origin):
     files = {"upload": ("site.zip", zipped(fake("stripe_key").encode()))}
-    with proxy.client() as client:
+    with proxy.client(proxy.sign_in()) as client:
         response = client.post(origin.url(), data={"title": "backup"}, files=files)
     assert (response.status_code, origin.connections) == (403, 0)
     assert "file site.zip, file app/.env" in response.text

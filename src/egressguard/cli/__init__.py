@@ -66,15 +66,17 @@ def main() -> None:
 
 def _run(name: str, arguments: list[str]) -> None:
     try:
-        if name == "hook":  # it runs before every tool call, and does without Typer
-            import_module(f"{__name__}.hook").main(arguments)
+        if name in ("hook", "run"):
+            plugins.switch_off()
+        if name == "hook":  # it runs before every tool call, does without Typer, and makes little but modules
+            with _importing():
+                import_module(f"{__name__}.hook").main(arguments)
         else:
-            if name == "run":
-                plugins.switch_off()
             with _importing():
                 command = _load(name)
             command.main(arguments, prog_name=f"egressguard {name}")
     finally:
+        plugins.restore()
         if sys.stdout:
             sys.stdout.flush()
 

@@ -3,7 +3,6 @@
 This process starts before every tool call, so it reads its options with argparse, which loads much faster than Typer.
 """
 
-import gc
 import json
 import os
 import sys
@@ -23,7 +22,7 @@ _SHARE_FOR_HOLDING = 0.75  # of the deadline; the rest is for recording a review
 
 def main(arguments: list[str]) -> None:
     options, started = _parser().parse_args(arguments), time.monotonic()
-    with _failing_closed(options.deadline), _starting_quickly():
+    with _failing_closed(options.deadline):
         reply = _claude_code(options, started)
         if "systemMessage" in reply:
             print(reply["systemMessage"], file=sys.stderr)
@@ -90,17 +89,6 @@ def _claude_code(options: Namespace, started: float) -> dict[str, Any]:
 
 def _is_standard_output(path: str) -> bool:
     return path == "-" or (os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(1)))
-
-
-@contextmanager
-def _starting_quickly() -> Iterator[None]:
-    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them reads every installed package's metadata
-    gc.disable()  # nearly all that this process makes is modules, so there is no garbage to find
-    try:
-        yield
-    finally:
-        gc.freeze()  # or the collection at exit would walk them all
-        gc.enable()
 
 
 @contextmanager
