@@ -7,7 +7,8 @@ import pytest
 
 from egressguard.audit import completions
 from egressguard.audit.completions import Completions
-from egressguard.audit.search import Filter, decision_named, search_all
+from egressguard.audit.query import Query
+from egressguard.audit.search import decision_named, search_all
 from egressguard.audit.tail import Tail
 from egressguard.audit.totals import Totals
 from egressguard.audit.wanted import wanted_host
@@ -70,7 +71,7 @@ def found_by_command(tmp_path, *options):
     ],
 )
 def test_a_record_is_found_by_what_a_person_pastes(tmp_path, tail, traffic, text):
-    assert [record["id"] for record in search_all(tail, Filter(text=text), 10)] == [ID]
+    assert [record["id"] for record in search_all(tail, Query(text=text), 10)] == [ID]
     assert found_by_command(tmp_path, "--search", text) == [ID]
 
 
@@ -85,7 +86,7 @@ def test_a_record_is_found_by_what_a_person_pastes(tmp_path, tail, traffic, text
     ],
 )
 def test_a_filter_takes_what_a_row_shows(tmp_path, tail, traffic, name, value, count):
-    wanted = Filter({name: [wanted_host(value) if name == "host" else value]})
+    wanted = Query({name: [wanted_host(value) if name == "host" else value]})
     assert len(search_all(tail, wanted, 10)) == len(found_by_command(tmp_path, f"--{name}", value)) == count
 
 
@@ -100,7 +101,7 @@ def test_a_far_completion_is_found_through_rotations_a_bounded_stretch_at_a_time
     for _ in range(100):
         write_decision(log, f'"event":"completed","id":"{never.id}" {"x" * 4000}', source="library")
     log.completed(slow.id, status=201)
-    finder, records = Completions(tail), search_all(tail, Filter({"session": ["s"]}), 10)
+    finder, records = Completions(tail), search_all(tail, Query({"session": ["s"]}), 10)
     seen = []
     for _ in range(5):
         finder.attach(records)

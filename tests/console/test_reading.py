@@ -9,7 +9,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from egressguard.audit import search as search_module
-from egressguard.audit.search import Filter, decision_at, search
+from egressguard.audit.query import Query
+from egressguard.audit.search import decision_at, search
 from egressguard.audit.tail import Position, Tail
 from egressguard.audit.writer import AuditLog
 from egressguard.console import summary as summary_module
@@ -41,19 +42,19 @@ def all_pages(tail, wanted, limit):
 def test_pages_and_cursors_hold_across_rotations(path):
     log, tail = AuditLog(path, max_bytes=4096), Tail(path)
     ids = [write_decision(log).id]
-    first = search(tail, Filter(), 1)
+    first = search(tail, Query(), 1)
     ids += [write_decision(log).id for _ in range(60)]
     log.close()
     assert len(list(path.parent.iterdir())) > 3
-    assert [record["id"] for page in all_pages(tail, Filter(), 7) for record in page.decisions] == ids[::-1]
-    assert [record["id"] for record in search(tail, Filter(), 100, after=first.newest).decisions] == ids[:0:-1]
+    assert [record["id"] for page in all_pages(tail, Query(), 7) for record in page.decisions] == ids[::-1]
+    assert [record["id"] for record in search(tail, Query(), 100, after=first.newest).decisions] == ids[:0:-1]
     assert decision_at(tail, Position.parse(first.decisions[0]["cursor"]))["id"] == ids[0]
 
 
 def test_a_search_goes_a_bounded_stretch_at_a_time_and_misses_nothing(path, monkeypatch):
     monkeypatch.setattr(search_module, "MAX_SEARCHED_BYTES", 200_000)
     write_long_log(path, 3000)
-    pages = all_pages(Tail(path), Filter({"session": ["job-0"]}), 500)
+    pages = all_pages(Tail(path), Query({"session": ["job-0"]}), 500)
     assert pages[0].decisions == [] and pages[0].reached
     wanted = [record["id"] for record in reversed(decisions_in(path)) if record["session"] == "job-0"]
     assert [record["id"] for page in pages for record in page.decisions] == wanted
@@ -65,7 +66,7 @@ def test_a_name_that_json_escapes_is_found(path, name):
     wanted = write_decision(log, session=name)
     write_decision(log, session="other")
     log.close()
-    for criteria in (Filter({"session": [name]}), Filter(text=name)):
+    for criteria in (Query({"session": [name]}), Query(text=name)):
         assert [record["id"] for record in search(Tail(path), criteria, 10).decisions] == [wanted.id]
 
 
@@ -80,7 +81,7 @@ def test_the_first_view_reads_no_more_of_a_longer_log(tmp_path, monkeypatch):
     for records in (2000, 10_000):
         write_long_log(tmp_path / str(records), records)
         tail = Tail(tmp_path / str(records))
-        assert len(search(tail, Filter(), 100).decisions) == 100
+        assert len(search(tail, Query(), 100).decisions) == 100
         assert Summary(tail).report(3600, time.time())["coverage"] == "reading"
     assert 0 < bytes_read[10_000] <= 1.3 * bytes_read[2000]
 
@@ -126,5 +127,5 @@ def test_damage_hides_only_itself(path):
 
 
 def test_a_log_that_is_not_there_yet_is_empty(path):
-    assert search(Tail(path), Filter(), 10).decisions == []
+    assert search(Tail(path), Query(), 10).decisions == []
     assert Summary(Tail(path)).report(3600, time.time())["coverage"] == "whole"

@@ -1,56 +1,109 @@
-"""Picks records out of a log."""
+"""Which records are wanted, for the commands and the console alike."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
-from egressguard.audit.reader import Parser, Record
+from egressguard.audit.reader import Parser, Record, parse_record
 from egressguard.audit.wanted import host_forms, searched_text, spellings, who
 
+_SPELLED_THE_SAME_IN_JSON = re.compile(r"[a-z0-9._-]+")
+_IMPLIED_PORT = re.compile(r":[0-9]+$")
+_HOST_WITH_PORT = re.compile(r"(?:\[.*\]|[^:]*):[0-9]+")
+_ESCAPES = [b"%", b"\\u"]  # either can hide any text
+_TIMES = re.compile(rb'"ts": ?"([^"]*)"')
 
-@dataclass(frozen=True, slots=True)
+
+def _with_findings(name: str, record: Record) -> list[Any]:
+    findings = record.get("findings")
+    holders = [record, *findings] if isinstance(findings, list) else [record]
+    return [holder.get(name) for holder in holders if isinstance(holder, dict)]
+
+
+# The values that a record also answers to, beside its own field of that name.
+_OTHER_FORMS: dict[str, Callable[[Record], list[Any]]] = {
+    "host": host_forms,
+    "session": lambda record: [who(record)],
+    "any_rule": partial(_with_findings, "rule"),
+    "fingerprint": partial(_with_findings, "fingerprint"),
+}
+
+
+@dataclass(frozen=True)
 class Query:
-    fields: Mapping[str, str]  # exact values; a rule or a fingerprint may also be that of any finding
+    fields: dict[str, list[str]] = field(default_factory=dict)  # each field must have one of its values
+    text: str = ""
     since: str | None = None  # in the records' own form, which sorts as text
     until: str | None = None
-    text: str = ""
+    events: tuple[str, ...] = ("decision",)  # or none, for every kind
 
-    def select(self, batches: Iterable[list[bytes]], parse: Parser) -> Iterator[tuple[bytes, Record]]:
-        # Most lines lack the wanted bytes, and need no parsing. Other tools may spell anything else differently.
-        has_port = bool(re.fullmatch(r"(?:\[.*\]|[^:]*):[0-9]+", self.fields.get("host", "")))
-        exact = {name: value for name, value in self.fields.items() if not (name == "host" and has_port)}
-        needles = [quoted.encode() for value in exact.values() if "\\" not in (quoted := json.dumps(value))]
-        plain = [(name, value) for name, value in exact.items() if name not in ("rule", "fingerprint")]
-        is_plain = len(plain) == len(self.fields) and not (self.since or self.until or self.text)
-        texts = spellings(self.text) if self.text else []
+    def matches(self, record: Record) -> bool:
+        if self.events and record.get("event") not in self.events:
+            return False
+        if (self.since and str(record.get("ts")) < self.since) or (self.until and str(record.get("ts")) > self.until):
+            return False
+        for name, values in self.fields.items():
+            if record.get(name) not in values and not (
+                name in _OTHER_FORMS and any(form in values for form in _OTHER_FORMS[name](record))
+            ):
+                return False
+        return not self.text or any(map(searched_text(record).__contains__, self._spellings))
+
+    def may_be_in(self, data: bytes) -> bool:
+        """Much cheaper than parsing."""
+        lowered = data.lower()
+        return all(any(clue in lowered for clue in options) for options in self._clues)
+
+    def outside(self, data: bytes) -> tuple[bool, bool]:
+        """Whether all of these lines are older than the range, and whether all are newer."""
+        times = _TIMES.findall(data) if self.since or self.until else []
+        return (
+            bool(times and self.since and max(times) < self.since.encode()),
+            bool(times and self.until and min(times) > self.until.encode()),
+        )
+
+    def select(self, lines: list[bytes]) -> Iterator[Record]:
+        """From a stretch of the proxy's own log."""
+        data = b"".join(lines)
+        likely = filter(self.may_be_in, lines) if self.may_be_in(data) and not any(self.outside(data)) else ()
+        return filter(self.matches, map(parse_record, likely))
+
+    def scan(self, batches: Iterable[list[bytes]], parse: Parser) -> Iterator[tuple[bytes, Record]]:
+        """From any file, with each match's line as it is stored. `parse` counts the damaged lines."""
+        needles, matches = self._needles, self.matches
         for lines in batches:
             for needle in needles:
                 lines = [line for line in lines if needle in line]
             for line in lines:
-                if (record := parse(line)) is None:
-                    continue
-                for name, value in plain:
-                    if record.get(name) != value and not (name == "session" and who(record) == value):
-                        break
-                else:
-                    if is_plain or self._matches_the_rest(record, texts):
-                        yield line, record
+                if (record := parse(line)) is not None and matches(record):
+                    yield line, record
 
-    def _matches_the_rest(self, record: Record, texts: list[str]) -> bool:
-        if "host" in self.fields and self.fields["host"] not in host_forms(record):
-            return False
-        if texts and not any(map(searched_text(record).__contains__, texts)):
-            return False
-        moment = str(record.get("ts"))
-        if (self.since and moment < self.since) or (self.until and moment > self.until):
-            return False
-        findings = record.get("findings")
-        holders = (
-            [record, *(item for item in findings if isinstance(item, dict))] if type(findings) is list else [record]
-        )
-        return all(
-            any(holder.get(name) == self.fields[name] for holder in holders)
-            for name in ("rule", "fingerprint")
-            if name in self.fields
-        )
+    @cached_property
+    def _needles(self) -> list[bytes]:
+        """A matching line holds each of these. Other tools may spell anything with an escape differently."""
+        return [
+            quoted.encode()
+            for name, values in self.fields.items()
+            if len(values) == 1 and not (name == "host" and _HOST_WITH_PORT.fullmatch(values[0]))
+            if "\\" not in (quoted := json.dumps(values[0]))
+        ]
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        return spellings(self.text)
+
+    @cached_property
+    def _clues(self) -> list[list[bytes]]:
+        """A matching line, in lower case, holds one of each list."""
+        clues = [list(map(_clue, values)) for values in self.fields.values()]
+        clues += [[*dict.fromkeys(map(_clue, self._spellings)), *_ESCAPES]] if self.text else []
+        return [*clues, [f'"{event}"'.encode() for event in self.events]] if self.events else clues
+
+
+def _clue(value: str) -> bytes:
+    plain = _IMPLIED_PORT.sub("", value).encode("ascii", "replace").decode().lower()
+    runs: list[str] = _SPELLED_THE_SAME_IN_JSON.findall(plain)
+    return max(runs, key=len, default="").encode()

@@ -5,8 +5,9 @@ from typing import Any
 
 from egressguard.audit.completions import Completions, was_forwarded
 from egressguard.audit.display import RESULT, is_turn
+from egressguard.audit.query import Query
 from egressguard.audit.reader import Record
-from egressguard.audit.search import MAX_PARSED_RECORDS, Filter, search
+from egressguard.audit.search import MAX_PARSED_RECORDS, search
 from egressguard.audit.tail import Position, Tail
 
 _SEARCHES_PER_CALL = 4
@@ -20,7 +21,7 @@ _COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
 class Totals:
     def __init__(self, tail: Tail, session: str) -> None:
         self._tail, self._completions = tail, Completions(tail)
-        self._wanted = Filter({"session": [session]}, events=_EVENTS)
+        self._wanted = Query({"session": [session]}, events=_EVENTS)
         self._newest: Position | None = None
         self._unread: list[tuple[Position, Position | None]] = []  # stretches, the newest last
         self._unfinished: deque[Record] = deque(maxlen=_MAX_UNFINISHED)

@@ -60,20 +60,20 @@ def log(
         "fingerprint": fingerprint,
         "session": session,
         "host": host and wanted_host(host),
-        "rule": rule,
+        "any_rule": rule,
     }
     wanted |= {"action": action and _action(action), "source": source, "approval": approval}
-    fields = {name: value for name, value in wanted.items() if value is not None}
-    query, parse = Query(fields, _timestamp(since, "--since"), _timestamp(until, "--until"), search), Parser()
-    join = Join()
+    fields = {name: [value] for name, value in wanted.items() if value is not None}
+    query = Query(fields, search, _timestamp(since, "--since"), _timestamp(until, "--until"), events=())
+    parse, join = Parser(), Join()
 
     def lines(batches: Iterable[list[bytes]]) -> Iterator[str]:
         if as_json:
-            return (line.decode().lstrip("\ufeff").rstrip() for line, _ in query.select(batches, parse))
+            return (line.decode().lstrip("\ufeff").rstrip() for line, _ in query.scan(batches, parse))
         if as_csv or (session is not None and id is None):
-            records = join.over(batches, lambda batch: (record for _, record in query.select([batch], parse)))
+            records = join.over(batches, lambda batch: (record for _, record in query.scan([batch], parse)))
             return csv_lines(records) if as_csv else timeline(records)
-        selected = (record for _, record in query.select(batches, parse))
+        selected = (record for _, record in query.scan(batches, parse))
         return (format_record(record) for record in selected if id or record.get("event") != "completed")
 
     state = State(state_dir)

@@ -10,7 +10,8 @@ from typer import Argument, Option
 
 from egressguard.analysis import suggest as analysis
 from egressguard.audit.display import printable
-from egressguard.audit.search import Filter, decision_named, search_all
+from egressguard.audit.query import Query
+from egressguard.audit.search import decision_named, search_all
 from egressguard.audit.tail import Tail
 from egressguard.cli.options import AsJson, State, StateDir
 from egressguard.cli.output import write_new
@@ -51,7 +52,7 @@ def suggest(
     found = analysis.suggest(
         record,
         loaded,
-        search_all(tail, Filter(), analysis.RECENT_DECISIONS),
+        search_all(tail, Query(), analysis.RECENT_DECISIONS),
         addresses=Resolver(state.runtime.resolve if state.runtime else ()).known(record.get("host") or "") or (),
         private=private,
         file=file.name if file else "policy.yaml",

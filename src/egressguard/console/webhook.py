@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from egressguard.audit.display import printable
-from egressguard.audit.search import Filter, search
+from egressguard.audit.query import Query
+from egressguard.audit.search import search
 from egressguard.audit.tail import Bookmark, Tail
 from egressguard.console.delivery import Courier
 from egressguard.console.sources import Sources
@@ -18,7 +19,7 @@ MAX_LINES = 10
 MAX_QUOTED_CHARACTERS = 200
 MAX_BLOCKS_READ = 1000
 _FAREWELL_SECONDS = 2
-_BLOCKS = Filter({"action": ["block"]})
+_BLOCKS = Query({"action": ["block"]})
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'"})
 
 _log = logging.getLogger(__name__)

@@ -16,8 +16,9 @@ from starlette.routing import Route
 from egressguard.analysis.suggest import RECENT_DECISIONS, Suggestion, explanation, is_refusal, suggest
 from egressguard.audit.completions import Completions, Join
 from egressguard.audit.export import CSV_HEADER, csv_lines, json_lines
+from egressguard.audit.query import Query
 from egressguard.audit.reader import Record
-from egressguard.audit.search import Filter, Page, decision_at, decision_named, search, search_all
+from egressguard.audit.search import Page, decision_at, decision_named, search, search_all
 from egressguard.audit.tail import Position, Tail
 from egressguard.audit.wanted import SOURCES, as_timestamp, wanted_host
 from egressguard.console.routes.web import Json, choice, flag, number, refuse_unknown
@@ -127,12 +128,12 @@ class TrafficRoutes:
         policy, file = self._sources.policy(), self._sources.policy_file
         if policy is None:
             return Suggestion(explanation(record), "The console does not have the whole of the policy in force.")
-        recent = search_all(self._tail(), Filter(), RECENT_DECISIONS)
+        recent = search_all(self._tail(), Query(), RECENT_DECISIONS)
         addresses = Resolver(self._sources.settings.resolve).known(record.get("host") or "") or ()
         name = file.name if file else "policy.yaml"
         return suggest(record, policy, recent, addresses=addresses, private=private, file=name)
 
-    def _filter(self, request: Request) -> Filter:
+    def _filter(self, request: Request) -> Query:
         query = request.query_params
         fields = {name: [query[name]] for name in _EXACT_FILTERS if query.get(name)}
         if query.get("host"):
@@ -149,7 +150,7 @@ class TrafficRoutes:
         with suppress(UsageError):
             for answer in History(self._sources.store).find(fields["approval"]) if "approval" in fields else ():
                 fields["approval"] += answer.covered
-        return Filter(fields, query.get("q", "").strip(), _moment(request, "since"), _moment(request, "until"))
+        return Query(fields, query.get("q", "").strip(), _moment(request, "since"), _moment(request, "until"))
 
 
 def _moment(request: Request, name: str) -> str | None:
