@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from egressguard import Policy
 from egressguard.destinations import parse_url
-from egressguard.policy.ruleset import CompiledRule
+from egressguard.policy.compiled import CompiledRule
 
 HOSTS = ["a.example", "b.a.example", "api-1.a.example", "example", "10.0.0.1"]
 PATTERNS = [*HOSTS, "*.a.example", "api-*.a.example", "*.example", "b.*.example", "a.*", "*"]

@@ -7,8 +7,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from pydantic import ValidationError
 
 from egressguard.analysis.trial import Trial
+from egressguard.analysis.yaml_text import written_action
 from egressguard.audit.display import printable
-from egressguard.core.decision import Action, Decision
+from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
 from egressguard.policy import PolicyError
 from egressguard.policy.document import Document, read_file
@@ -64,12 +65,8 @@ def _miss(case: Case, decision: Decision) -> str | None:
         causes.add(decision.rule.description)
     if action is case.expect and case.rule in (None, *causes):
         return None
-    expected = _as_written(case.expect) + (f" by {case.rule}" if case.rule else "")
-    return printable(f"expected {expected}, and got {_as_written(action)} by {decision.rule_id}: {decision.reason}")
-
-
-def _as_written(action: Action) -> str:
-    return "deny" if action is Action.BLOCK else action.value
+    expected = written_action(case.expect) + (f" by {case.rule}" if case.rule else "")
+    return printable(f"expected {expected}, and got {written_action(action)} by {decision.rule_id}: {decision.reason}")
 
 
 def junit(results: list[Result], name: str) -> bytes:

@@ -20,16 +20,16 @@ from egressguard.analysis.yaml_text import (
     rule_line,
     written_rule,
 )
-from egressguard.audit.display import printable
+from egressguard.audit.display import RESULT, printable
 from egressguard.core.decision import Action
+from egressguard.core.recent import Recent
 from egressguard.destinations import BadDestination, Url, is_address, is_public, normalize_host, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
+from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.keys import is_preset_file
-from egressguard.policy.ruleset import CompiledRule
 from egressguard.policy.schema import written
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
-from egressguard.tools.checker import RESULT
 from egressguard.tools.risk import DISCARDED
 
 MAX_SIBLINGS = 20  # paths under one folder, past which the folder is allowed whole
@@ -76,7 +76,7 @@ class _Draft:
         self.model_hosts: set[str] = set()
         self.has_model_calls = False
         self._root = (base and base.policy.models.root) or os.getcwd()
-        self._forwarded: dict[str, str] = {}
+        self._forwarded: dict[str, str] = Recent(_IN_FLIGHT)
 
     def take(self, record: Mapping[str, Any]) -> None:
         if record.get("event") == "completed":
@@ -124,8 +124,6 @@ class _Draft:
             self.lacking.add(url.host)
         if is_address(url.host) and not is_public(url.host):
             self.hosts["private_hosts"].add(entry)
-        if len(self._forwarded) >= _IN_FLIGHT:
-            del self._forwarded[next(iter(self._forwarded))]
         self._forwarded[id] = entry
         if tool == "http.connect":
             self.hosts["passthrough"].add(entry)

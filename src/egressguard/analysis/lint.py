@@ -1,15 +1,16 @@
 """Finds what a policy's author probably did not mean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from egressguard.analysis.overlap import covers, examples, is_exception_to, rivals, shared_call
-from egressguard.core.decision import Action
+from egressguard.analysis.overlap import MADE_UP, covers, examples, is_exception_to, rivals, shared_call
+from egressguard.core.decision import Action, Finding
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern, Url, parse_url, registrable_domain
 from egressguard.policy import Policy, Rule, Ruleset, canonical_tools
-from egressguard.policy.ruleset import NAMED_ONLY, CompiledRule
+from egressguard.policy.compiled import CompiledRule
+from egressguard.policy.ruleset import NAMED_ONLY
 
 _LOCAL_TOOLS = ("shell", "fs.read", "fs.write", "fs.delete")
 _WRITING_METHODS = ("POST", "PUT", "PATCH", "DELETE")
@@ -44,7 +45,7 @@ def lint(policy: Policy) -> list[Problem]:
 
 
 def allows_a_local_tool(ruleset: Ruleset) -> bool:
-    rules = [rule for rule in ruleset.role_rules + ruleset.shared_rules if rule.rule.action is not Action.BLOCK]
+    rules = [rule for rule in ruleset.rules if rule.rule.action is not Action.BLOCK]
     return ruleset.policy.default_action is not Action.BLOCK or any(
         any(map(rule.tool.matches_name, _LOCAL_TOOLS)) or set(canonical_tools(rule.tool.name)) & set(_LOCAL_TOOLS)
         for rule in rules
@@ -88,15 +89,20 @@ def _refusal(ruleset: Ruleset, rule: CompiledRule, tool: str, resource: object) 
         listed = any(rule.named_host.overlaps(pattern) for pattern in ruleset.hosts.allowed.patterns)
         if not ("*" in rule.named_host.host and listed):
             findings += ruleset.judge_destination(resource.host, resource.port)
-    blocking = [item.message.replace("zq1", "*") for item in ruleset.adjust(findings) if item.action is Action.BLOCK]
-    first = None if blocking else ruleset.book.first_match(tool, resource, None)  # type: ignore[arg-type]
+    if cause := _first_block(ruleset, findings):
+        return cause.replace(MADE_UP, "*")
+    first = ruleset.book.first_match(tool, resource, None)  # type: ignore[arg-type]
     if first and first.refuses:
         own = ruleset.book.files[-1]
         if first not in own.of_role + own.shared:
             return f"the base's rule stands ({first.label}: `{first}`)"
         if rule in own.of_role and first in own.shared:
             return f"the shared {first.label} denies it"
-    return blocking[0] if blocking else None
+    return None
+
+
+def _first_block(ruleset: Ruleset, findings: Iterable[Finding]) -> str | None:
+    return next((item.message for item in ruleset.adjust(findings) if item.action is Action.BLOCK), None)
 
 
 def _unseen(rule: CompiledRule, policy: Policy) -> Iterator[Problem]:
@@ -159,14 +165,13 @@ def _wildcards(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:
     rules = [*rulesets[0].shared_rules, *(rule for ruleset in rulesets for rule in ruleset.role_rules)]
     hosts += [(rule.label, rule.url.host.host) for rule in rules if rule.url and not rule.refuses]
     for where, host in hosts:
-        if "*" in host and "zq1" in (registrable_domain(host.replace("*", "zq1")) or "zq1"):
+        if "*" in host and MADE_UP in (registrable_domain(host.replace("*", MADE_UP)) or MADE_UP):
             yield Problem("public_suffix", where, f"anyone can register a name that {host} covers")
 
 
 def _unused_entries(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:
     def refusal(ruleset: Ruleset, pattern: HostPattern) -> str | None:
-        findings = ruleset.adjust(ruleset.judge_destination(pattern.host, pattern.port))
-        return next((item.message for item in findings if item.action is Action.BLOCK), None)
+        return _first_block(ruleset, ruleset.judge_destination(pattern.host, pattern.port))
 
     lists = {name: getattr(policy, name) for name in ("allowed_domains", "passthrough", "tcp_hosts", "stream_uploads")}
     lists |= {"private_hosts": [entry for entry in policy.private_hosts if not HostPattern.parse(entry).network]}
@@ -177,10 +182,7 @@ def _unused_entries(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem
             if not {"*", "/"} & set(pattern.host) and all(causes := [refusal(item, pattern) for item in rulesets]):
                 yield Problem("dead", where, f"no request can reach {pattern.host}: {causes[0]}")
     for name, text in policy.mcp.servers.items():
-        outcomes = [(ruleset, ruleset.judge_http("POST", parse_url(text))) for ruleset in rulesets]
-        causes = [
-            next((f.message for f in r.adjust(o.findings) if f.action is Action.BLOCK), None) for r, o in outcomes
-        ]
+        causes = [_first_block(item, item.judge_http("POST", parse_url(text)).findings) for item in rulesets]
         if all(causes):
             yield Problem("dead", f"mcp.servers, {name}", f"no request can reach it: {causes[0]}")
     for number, allowance in enumerate(policy.secrets.allow, 1):
@@ -191,6 +193,6 @@ def _unused_entries(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem
 def _open_hosts(entries: list[str], ruleset: Ruleset, where: str) -> Iterator[Problem]:
     for entry in entries:
         pattern = HostPattern.parse(entry)
-        url = Url("https", pattern.host.partition("/")[0].replace("*", "zq1"), pattern.port or 443, "/zq1", "")
+        url = Url("https", pattern.host.partition("/")[0].replace("*", MADE_UP), pattern.port or 443, f"/{MADE_UP}", "")
         if all(ruleset.judge_http(method, url).action < Action.REVIEW for method in _WRITING_METHODS):
             yield Problem("any_method", where, f"{entry} takes every method and path; an allow rule would narrow it")

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 
 from egressguard.destinations import parse_url
 from egressguard.policy import CommandResource, Resource, canonical_tools, resolve_path
-from egressguard.policy.ruleset import CompiledRule
+from egressguard.policy.compiled import CompiledRule
 
 Call = tuple[str, Resource]
 _Territory = tuple[str, ...]
@@ -18,6 +18,7 @@ _ROOT = "/egressguard-audit/project"
 _MAX_TEXTS = 200  # each {a,b} doubles them
 _MAX_TERRITORY = 16
 _WORDS = ("zq1", "xj2")  # no real pattern spells these
+MADE_UP = _WORDS[0]
 _FAMILIES = {"http": ("get", "post", "delete", "zq1"), "fs": ("read", "write", "delete")}
 _ANY_TOOL = ("shell", "fs.read", "fs.write", "http.get", "http.post", "zq1")
 _ANYTHING = {

@@ -7,6 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from egressguard.analysis.policy_edit import Edit
+from egressguard.analysis.replay import role_of
 from egressguard.analysis.yaml_text import (
     escaped,
     exact_pattern,
@@ -157,8 +158,3 @@ class Wish:
             raise NoRemedy(_NOT_WHOLE)
         others_pass_unmatched = not self.policy.ruleset(self.role).judge_named(tool, "another").findings
         return rule_line(tool, pattern, "warn" if others_pass_unmatched else "allow")
-
-
-def role_of(record: Record, policy: Policy) -> str | None:
-    is_granted = record.get("identity") in ("token", "address") or record.get("source") == "library"
-    return record["agent"] if is_granted and record.get("agent") in policy.agents else None

@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from egressguard.audit.display import RESULT
 from egressguard.audit.reader import is_ip_address
 from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.recent import Recent
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
@@ -16,7 +18,6 @@ from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
 from egressguard.protocols.models.prompt import Prompt
 from egressguard.tools.bookkeeping import is_bookkeeping
 from egressguard.tools.call import ToolCall
-from egressguard.tools.checker import RESULT
 from egressguard.tools.guard import Guard
 from egressguard.traffic.pipeline import Judging
 from egressguard.traffic.provider import judge_prompt
@@ -47,6 +48,14 @@ class Change(NamedTuple):
     doubt: str | None = None  # why the log can't tell whether it would really change
 
 
+def role_of(record: Record, policy: Policy) -> str | None:
+    """The role that this policy would give the record's caller."""
+    is_granted = record.get("identity") == "token" or record.get("source") == "library"
+    if is_granted and record.get("agent") in policy.agents:
+        return str(record["agent"])
+    return policy.role_for_address(record["client"]) if is_ip_address(record.get("client")) else None
+
+
 class Replay:
     """Both sides are what enforcing would do: before monitor mode, and before any approval."""
 
@@ -54,7 +63,7 @@ class Replay:
         self.judged = self.skipped = 0
         self._policy, self._secrets = policy, Secrets(policy, b"")
         self._guards: dict[str | None, Guard] = {}
-        self._forwarded: dict[str, tuple[Record, Url, list[Finding]]] = {}
+        self._forwarded: dict[str, tuple[Record, Url, list[Finding]]] = Recent(_IN_FLIGHT)
 
     def changes(self, records: Iterable[Record]) -> Iterator[Change]:
         for record in records:
@@ -86,7 +95,7 @@ class Replay:
         elif record.get("source") == "model" and is_bookkeeping(self._ruleset(record), str(record.get("tool"))):
             findings = []
         else:
-            guard, tool = self._guard(self._role(record)), str(record.get("tool"))
+            guard, tool = self._guard(role_of(record, self._policy)), str(record.get("tool"))
             # A call on several files is recorded with one on each line.
             takes_files = any(name.startswith("fs.") for name in canonical_tools(tool))
             for part in resource.split("\n") if takes_files else [resource]:
@@ -94,8 +103,6 @@ class Replay:
                 findings += [item for item in judged if item.rule not in _AS_RECORDED]
         change = self._compare(record, findings)
         if is_request and url and not change:
-            if len(self._forwarded) >= _IN_FLIGHT:
-                del self._forwarded[next(iter(self._forwarded))]
             self._forwarded[str(record.get("id"))] = (record, url, findings)
         return change
 
@@ -118,7 +125,7 @@ class Replay:
         judge_prompt(judging, prompt)
         judging.addresses(addresses)
         findings = [item for item in judging.seen if item.rule not in _AS_RECORDED or item.tool]
-        if self._policy.requires_identity and record.get("identity") != "token" and not self._role(record):
+        if self._policy.requires_identity and record.get("identity") != "token" and not role_of(record, self._policy):
             findings.insert(0, finding("identity_required", "the policy requires a token or a listed source address"))
         return findings
 
@@ -179,17 +186,11 @@ class Replay:
                 if item.url
                 else "=" in item.rule.resource
             )
-            for item in ruleset.role_rules + ruleset.shared_rules
+            for item in ruleset.rules
         )
 
-    def _role(self, record: Record) -> str | None:
-        granted = record.get("identity") == "token" or record.get("source") == "library"
-        if granted and record.get("agent") in self._policy.agents:
-            return str(record["agent"])
-        return self._policy.role_for_address(record["client"]) if is_ip_address(record.get("client")) else None
-
     def _ruleset(self, record: Record) -> Ruleset:
-        return self._policy.ruleset(self._role(record))
+        return self._policy.ruleset(role_of(record, self._policy))
 
     def _guard(self, role: str | None) -> Guard:
         if role not in self._guards:

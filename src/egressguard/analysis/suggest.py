@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from egressguard.analysis.policy_edit import Edit, alone, edited
-from egressguard.analysis.remedies import STYLES, NoRemedy, Style, Wish, role_of
-from egressguard.analysis.replay import Replay
+from egressguard.analysis.remedies import STYLES, NoRemedy, Style, Wish
+from egressguard.analysis.replay import Replay, role_of
 from egressguard.audit.reader import Record
 from egressguard.core.decision import Action, Decision, Finding
 from egressguard.core.rules import builtin_rule
@@ -231,8 +231,7 @@ def _probes(wish: Wish) -> Iterator[tuple[str, Record]]:
             (f"other requests to {url.host}", replace(url, scheme="http" if url.scheme == "https" else "https")),
             *(("other hosts", replace(url, host="another.example", port=port)) for port in (443, 8443)),
         ]
-        rules = policy.ruleset(wish.role)
-        for rule in (rules.role_rules + rules.shared_rules)[:_PROBED_RULES]:
+        for rule in policy.ruleset(wish.role).rules[:_PROBED_RULES]:
             with suppress(BadDestination):
                 named = parse_url(rule.rule.resource.replace("*", "another"), "https") if rule.named_host else url
                 nearby += [(f"other requests to {named.host}", named)] if named != url else []

@@ -24,8 +24,12 @@ def rule_line(tool: str, resource: str, action: str = "allow") -> str:
     return f"{{action: {action}, tool: {name}, resource: {quoted(resource)}}}"
 
 
+def written_action(action: Action) -> str:
+    return "deny" if action is Action.BLOCK else action.value
+
+
 def written_rule(rule: Rule) -> str:
-    action = "deny" if rule.action is Action.BLOCK else rule.action.value
+    action = written_action(rule.action)
     description = f", description: {quoted(rule.description)}" if rule.description else ""
     return f"{{action: {action}, tool: {quoted(rule.tool)}, resource: {quoted(rule.resource)}{description}}}"
 

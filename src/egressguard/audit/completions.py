@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from egressguard.audit.reader import Record, parse_record
 from egressguard.audit.tail import Position, Tail
+from egressguard.core.recent import Recent
 
 MAX_FOLLOWED_BYTES = 512 * 1024 * 1024  # by one call
 WINDOW = 10_000  # records that a reader holds back while it waits for one
@@ -33,7 +34,8 @@ class Completions:
     def __init__(self, tail: Tail) -> None:
         self._tail = tail
         self._lock = threading.Lock()
-        self._known: dict[str, Record | Position | None] = {}  # by cursor: the record, how far we looked, or never
+        # By cursor: the record, how far we looked, or None if there will be none.
+        self._known: dict[str, Record | Position | None] = Recent(_REMEMBERED)
 
     def attach(self, newest_first: Sequence[Record]) -> None:
         """Set `completed` in each decision, to None while there is no such record."""
@@ -58,8 +60,6 @@ class Completions:
             for record in newest_first:
                 known = self._known.get(record["cursor"])
                 record["completed"] = known if isinstance(known, dict) else None
-            while len(self._known) > _REMEMBERED:
-                del self._known[next(iter(self._known))]
 
 
 class Join:
@@ -68,7 +68,7 @@ class Join:
     def __init__(self) -> None:
         self._held: deque[Record] = deque()
         self._awaited: dict[str, Record] = {}
-        self._late: dict[str, Record] = {}
+        self._late: dict[str, Record] = Recent(_REMEMBERED)
 
     def over(
         self, batches: Iterable[list[bytes]], select: Callable[[list[bytes]], Iterable[Record]]
@@ -97,6 +97,4 @@ class Join:
             record = self._held.popleft()
             if record.get("event") == "decision" and self._awaited.pop(str(record.get("id")), None):
                 self._late[str(record.get("id"))] = record
-                if len(self._late) > _REMEMBERED:
-                    del self._late[next(iter(self._late))]
             yield record

@@ -15,6 +15,8 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from egressguard.core.recent import Recent
+
 _MAX_OPEN_REQUESTS = 10_000
 _ENVELOPE = ("v", "ts", "event")
 _CONVENTIONS = {
@@ -45,7 +47,7 @@ class Exporter:
         named = OTELResourceDetector().detect().attributes.get("service.name") or "egressguard"
         self._resource = Resource.create({"service.name": named, "service.version": version})
         self._scope = InstrumentationScope("egressguard.audit", version)
-        self._traces: dict[str, str] = {}  # by decision, for the records that follow it
+        self._traces: dict[str, str] = Recent(_MAX_OPEN_REQUESTS)  # by decision, for the records that follow it
 
     def send(self, records: Iterable[Mapping[str, Any]]) -> bool:
         batch = [ReadableLogRecord(self._converted(record), self._resource, self._scope) for record in records]
@@ -55,8 +57,6 @@ class Exporter:
         id, event = str(record.get("id")), record.get("event")
         if trace := record.get("traceparent"):
             self._traces[id] = str(trace)
-            if len(self._traces) > _MAX_OPEN_REQUESTS:
-                del self._traces[next(iter(self._traces))]
         is_warning = record.get("action") in _WARNINGS or record.get("would_be") or record.get("error")
         severity = (
             SeverityNumber.ERROR if event in _FAULTS else SeverityNumber.WARN if is_warning else SeverityNumber.INFO

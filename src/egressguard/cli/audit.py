@@ -8,8 +8,8 @@ import yaml
 from typer import Argument, Exit, Option
 
 from egressguard.analysis.lint import lint
+from egressguard.analysis.yaml_text import written_action
 from egressguard.audit.display import printable
-from egressguard.core.decision import Action
 from egressguard.policy import Policy
 
 _COLUMNS = ("where", "action", "tool", "resource", "description")
@@ -28,11 +28,13 @@ def audit(
     report: dict[str, Any] = {
         "name": policy.name,
         "hash": policy.hash,
-        "default_action": _as_written(policy.default_action),
+        "default_action": written_action(policy.default_action),
         "rules": [
             dict(
                 zip(
-                    _COLUMNS, (label, _as_written(rule.action), rule.tool, rule.resource, rule.description), strict=True
+                    _COLUMNS,
+                    (label, written_action(rule.action), rule.tool, rule.resource, rule.description),
+                    strict=True,
                 )
             )
             for label, rule in ((item.label, item.rule) for item in rules)
@@ -47,10 +49,6 @@ def audit(
         print("\n".join(map(printable, _table(report))))
     if report["findings"]:
         raise Exit(1)
-
-
-def _as_written(action: Action) -> str:
-    return "deny" if action is Action.BLOCK else action.value
 
 
 def _table(report: dict[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from egressguard.contentguard.errors import ModelError, Uninspectable
 from egressguard.contentguard.records import Match
 from egressguard.core.decision import Severity
 from egressguard.core.locks import ForkSafeLock
+from egressguard.core.recent import Recent
 
 MAX_CHARACTERS = 256 * 1024  # of one value
 MAX_TEXTS = 1000
@@ -43,7 +44,7 @@ class Model:
         self._kinds, self._threshold, self._severity = set(map(_kind, labels)), threshold, severity
         self._pipeline: Any = None
         self._lock = ForkSafeLock()
-        self._remembered: dict[bytes, list[Match]] = {}
+        self._remembered: dict[bytes, list[Match]] = Recent(_REMEMBERED_TEXTS)
 
     def __call__(self, text: str, _name: str) -> list[Match]:
         self.load()
@@ -51,8 +52,6 @@ class Model:
         digest = hashlib.sha256(data).digest()
         with self._lock:
             if digest not in self._remembered:
-                if len(self._remembered) >= _REMEMBERED_TEXTS:
-                    del self._remembered[next(iter(self._remembered))]
                 find = self._entities if self._pipeline.task == _ENTITIES else self._windows
                 self._remembered[digest] = list(find(data.decode())) if text.strip() else []
             return self._remembered[digest]

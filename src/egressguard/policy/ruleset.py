@@ -21,7 +21,7 @@ from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import canonical_tools
 from egressguard.policy.url_patterns import readings
 
-__all__ = ["MUTATION_TOOL", "NAMED_ONLY", "PUSH_TOOL", "QUERY_TOOL", "CompiledRule", "Outcome", "Ruleset"]
+__all__ = ["MUTATION_TOOL", "NAMED_ONLY", "PUSH_TOOL", "QUERY_TOOL", "Outcome", "Ruleset"]
 
 PUSH_TOOL, QUERY_TOOL, MUTATION_TOOL = "git.push", "graphql.query", "graphql.mutation"
 # Calls that a request stands for, beside its method and URL.
@@ -37,6 +37,7 @@ class Ruleset:
         self.book = book = RuleBook(layers, role, is_open=is_open)
         self.role_rules = [item for file in book.files for item in file.of_role]
         self.shared_rules = [item for file in book.files for item in file.shared]
+        self.rules = self.role_rules + self.shared_rules
         allowed = [*policy.allowed_domains, *(own.allowed_domains if own else ())]
         listed, sections = HostList(allowed), [policy.secrets, *(preset.secrets for preset in book.presets)]
         yielding = {
@@ -53,7 +54,7 @@ class Ruleset:
         self._default = Outcome((finding("default_action", message, action=default),))
         narrowing = [
             item
-            for item in self.role_rules + self.shared_rules
+            for item in self.rules
             if item.rule.action is Action.ALLOW and item.named_host and not is_open and item not in yielding
         ]
         self._narrowing = RuleIndex(narrowing, lambda item: item.named_host)
@@ -70,9 +71,7 @@ class Ruleset:
         ]
         self._models = HostList(policy.models.hosts, all_ports=True)
         self._servers = {_endpoint(parse_url(url)): name for name, url in policy.mcp.servers.items()}
-        self._named = {
-            tool: [item for item in self.role_rules + self.shared_rules if item.is_about(tool)] for tool in NAMED_ONLY
-        }
+        self._named = {tool: [item for item in self.rules if item.is_about(tool)] for tool in NAMED_ONLY}
         self.has_named_rules = any(map(self.binds, NAMED_ONLY))
         self._allowances = [
             (entry, HostList(entry.to, all_ports=True))
@@ -174,8 +173,8 @@ class Ruleset:
         actions = [(rule.outcome if rule else self._default).action, *(item.action for item in self.adjust(refusals))]
         return self.monitor or Action.BLOCK not in actions
 
-    def judge_push(self, ref: str) -> Outcome:
-        return self.judge_named(PUSH_TOOL, ref)
+    def judge_push(self, ref: str, trace: Trace = None) -> Outcome:
+        return self.judge_named(PUSH_TOOL, ref, trace)
 
     def judge_tool_lists(self, tool: str, resources: Sequence[Resource] = ()) -> list[Finding]:
         """Any blocked resource refuses the call, and every one must be allowed."""
@@ -212,11 +211,9 @@ class Ruleset:
 
     def mcp_server_at(self, url: Url) -> str | None:
         """The server's name, if any way to read the path leads to it."""
-        return (
-            next(filter(None, (self._servers.get(_endpoint(item)) for item in readings(url))), None)
-            if self._servers
-            else None
-        )
+        if not self._servers:
+            return None
+        return next(filter(None, (self._servers.get(_endpoint(item)) for item in readings(url))), None)
 
     def redacts_for(self, host: str, port: int | None) -> bool:
         return self._redacted.matches(host, port)
@@ -242,11 +239,7 @@ class Ruleset:
         server = self._servers.get(_endpoint(url))
         if not server or tool not in ("http.post", "http.get", "http.delete"):
             return None
-        naming = [
-            item
-            for item in self.role_rules + self.shared_rules
-            if item.named_host and item.named_host.covers_host(url.host)
-        ]
+        naming = [item for item in self.rules if item.named_host and item.named_host.covers_host(url.host)]
         is_allowed = (
             self.hosts.allowed.matches(url.host, url.port)
             or self._default.action < Action.REVIEW
