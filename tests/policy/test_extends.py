@@ -7,6 +7,7 @@ import pytest
 from egressguard import Guard, ToolCall, ToolPolicy
 from egressguard.analysis.learn import draft_policy
 from egressguard.policy import Policy, PolicyError
+from egressguard.policy.presets import TEMPLATES
 from tests.support.commands import egressguard
 
 BASE = """name: company
@@ -116,6 +117,9 @@ def test_the_base_s_refusals_stand(save, role, tool, resource, expected):
         ("credentials: [{placeholder_env: X, from_env: HOME, to: [a.example]}]", 15),
         ("credentials: [{placeholder_env: X, from_file: /etc/vault/key, to: [a.example]}]", 15),
         ("identity: {require: false}", 16),
+        ("capabilities: {RunShellCommand: []}", 1),
+        ("passthrough: [docs.example]", 21),
+        ("secrets: {allow: [{kind: jwt, to: ['*']}]}", 10),
     ],
 )
 def test_loosening_names_both_files_and_lines(save, line, base_line):
@@ -201,3 +205,67 @@ def test_a_learned_draft_keeps_its_base(save):
     guard = Guard(draft)
     assert draft.extends and guard.check(ToolCall("http.get", "https://new.example/a")).allowed
     assert guard.check(ToolCall("shell", "deploy prod")).is_blocked
+
+
+LENT = "credentials: [{placeholder_env: A, from_command: vault read a, to: [a.example]}]"
+ROLES = "agents: {admin: {mode: monitor}, ci: {sources: [10.0.0.0/24]}, dev: {}}"
+
+
+@pytest.mark.parametrize(
+    ("base", "team"),
+    [
+        ("mode: enforce", "mode: monitor"),
+        ("blocked_domains: [old.example]", "rule_actions: {secret_in_egress: allow}"),
+        ("blocked_domains: ['*']", "allowed_domains: [a.example]"),
+        ("mode: enforce", "agents: {bot: {mode: monitor}}"),
+        ("sandbox: {}", "sandbox: {show: [~/.ssh]}"),
+        ("secrets: {protect_env: [KEY]}", "credentials: [{placeholder_env: X, from_env: KEY, to: [a.example]}]"),
+        ("secrets: {protect_env: [KEY]}", "passthrough: ['*']"),
+        ("secrets: {patterns: [{id: corp, regex: corp-.+}]}", "secrets: {allow: [{kind: corp, to: [a.example]}]}"),
+        ("limits: {max_body_bytes: 1000}", "stream_uploads: [a.example]"),
+        ("rules: [{action: deny, tool: http.post}]", "passthrough: [a.example]"),
+        ("rules: [{action: deny, tool: http.post}]", "tcp_hosts: ['a.example:443']"),
+        ("rules: [{action: deny, tool: http.post}]", "mcp: {servers: {a: 'https://a.example/upload'}}"),
+        (LENT, "credentials: [{placeholder_env: B, from_command: vault read a, to: [b.example]}]"),
+        (LENT, "credentials: [{placeholder_env: B, from_env: C, to: [a.example], allow_other: true}]"),
+        (ROLES, "agents: {admin: {sources: [10.1.0.0/16]}}"),
+        (ROLES, "agents: {dev: {sources: [10.0.0.0/8]}}"),
+    ],
+)
+def test_no_order_of_files_loosens_a_base(save, tmp_path, base, team):
+    with pytest.raises(PolicyError, match=r"policy\.yaml:3: .*would loosen .*base\.yaml:[12] "):
+        Policy.from_file(save(f"name: t\nextends: [../base.yaml]\n{team}", f"name: b\n{base}"))
+    (tmp_path / "team/ours.yaml").write_text(f"name: ours\n{team}")
+    for order in ("ours.yaml, ../base.yaml", "../base.yaml, ours.yaml"):
+        try:
+            policy = Policy.from_file(save(f"name: t\nextends: [{order}]", f"name: b\n{base}"))
+        except PolicyError as error:
+            assert "ours.yaml:" in str(error) and "base.yaml:" in str(error)
+        else:
+            assert (team, policy.mode) == ("mode: monitor", "enforce")
+
+
+@pytest.mark.parametrize(
+    ("base", "team"),
+    [
+        ("mode: monitor\nrule_actions: {egress_raw_ip: allow}", "allowed_domains: [a.example]\npresets: [github]"),
+        ("limits: {max_requests: 100}", "limits: {max_requests: 10}"),
+        ("allowed_domains: [a.example]", "blocked_domains: [a.example]"),
+        ("blocked_domains: ['*']\npresets: [github]", "presets: [github-read]\nallowed_domains: [GitHub.com]"),
+        ("blocked_domains: ['*']\nallowed_domains: ['*.corp.example']", "allowed_domains: [git.corp.example]"),
+        ("capabilities: {WebFetch: [read]}", "capabilities: {WebFetch: [read]}"),
+        ("secrets: {protect_env: [KEY]}\npresets: [github]", "passthrough: [pinned.example]"),
+        ("rules: [{action: deny, tool: git.push}]", "tcp_hosts: ['db.example:5432']\npassthrough: [pinned.example]"),
+    ],
+)
+def test_ordinary_additions_load_from_the_file_or_from_a_later_base(save, tmp_path, base, team):
+    (tmp_path / "more.yaml").write_text(f"name: more\n{team}")
+    direct = Policy.from_file(save(f"name: t\nextends: [../base.yaml]\n{team}", f"name: b\n{base}"))
+    listed = Policy.from_file(save("name: t\nextends: [../base.yaml, ../more.yaml]", f"name: b\n{base}"))
+    assert direct.model_dump(exclude={"extends"}) == listed.model_dump(exclude={"extends"})
+
+
+@pytest.mark.parametrize("template", sorted(TEMPLATES.glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_template_can_extend_itself(template):
+    policy = Policy.from_yaml(f"extends: [{template}]\n{template.read_text()}")
+    assert policy.allowed_domains == Policy.from_file(template).allowed_domains

@@ -3,7 +3,8 @@
 import json
 import re
 import sys
-from datetime import datetime
+import time
+from datetime import UTC, datetime
 from unittest import mock
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,8 +14,13 @@ import pytest
 from botocore.exceptions import ClientError
 
 from egressguard import Guard
+from egressguard.gate.live_policy import LivePolicy
 from egressguard.policy import Policy, PolicyError
+from egressguard.policy.schema import CredentialEntry
 from egressguard.state.folder import Runtime
+from egressguard.traffic.echo import EchoMask
+from egressguard.traffic.leases import Leases, files_of
+from egressguard.traffic.protected import Unusable
 from tests.support.origin import eventually
 from tests.support.tokens import fake
 
@@ -82,8 +88,6 @@ def test_a_command_s_value_is_renewed_and_is_not_used_once_it_has_expired(start_
     [("exit 3", "status 3"), (["./token.sh"], "can't be run from /"), ("echo abc", "one line of at least 8 bytes")],
 )
 def test_a_failing_command_stops_the_proxy_from_starting(tmp_path, command, cause):
-    from egressguard.gate.live_policy import LivePolicy
-
     policy = Policy(name="x", credentials=[entry(from_command=command)])
     with pytest.raises(PolicyError, match=f"API_TOKEN: .*{cause}"):
         LivePolicy(None, b"key", fixed=policy)
@@ -92,6 +96,62 @@ def test_a_failing_command_stops_the_proxy_from_starting(tmp_path, command, caus
 def test_only_the_proxy_runs_the_command(tmp_path):
     policy = Policy(name="x", default_action="allow", credentials=[entry(from_command=f"touch {tmp_path}/ran")])
     assert Guard(policy).scan_tool_call("shell", {"command": "ls"}).allowed and not (tmp_path / "ran").exists()
+
+
+def renewed(live):
+    assert live.has_credentials_due
+    live.current, failures = live.renewed(live.current)
+    assert not (failures or live.has_credentials_due)
+    return live.current.secrets.credentials[0].value.decode()
+
+
+def test_a_renewal_outlasts_a_missing_file_and_a_slow_reload(tmp_path, monkeypatch):
+    vault, other = tmp_path / "vault", tmp_path / "other"
+    vault.write_text("first-value-1")
+    other.write_text("another-value")
+    lent = [entry(from_command=["cat", str(vault)])]
+    live = LivePolicy(None, b"key", fixed=Policy(name="x", credentials=lent, secrets={"protect_files": [str(other)]}))
+    reloaded, later = live.read(), time.time() + 800
+    other.unlink()
+    vault.write_text("second-value-2")
+    monkeypatch.setattr("time.time", lambda: later)
+    assert renewed(live) == "second-value-2"
+    live.apply(reloaded)
+    assert renewed(live) == "second-value-2"
+    assert live.current.secrets.scanner.scan(b"another-value", "body")
+
+
+def test_an_aws_key_is_renewed_before_its_own_expiration():
+    def lease(seconds):
+        moment = datetime.fromtimestamp(time.time() + seconds, UTC).isoformat()
+        printed = json.dumps({"SecretAccessKey": "s3cret" * 6, "Expiration": moment})
+        return Leases().of(CredentialEntry(**entry("AWS_SECRET_ACCESS_KEY", from_command=["echo", printed])))
+
+    assert lease(100).renew_at == pytest.approx(time.time() + 75, abs=10)
+    assert lease(3600).expires == pytest.approx(time.time() + 900, abs=10)
+    with pytest.raises(Unusable, match="has expired"):
+        lease(-5)
+
+
+def test_a_command_s_script_is_found_behind_a_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOLS", str(tmp_path))
+    (tmp_path / "token.sh").touch()
+    assert tmp_path / "token.sh" in files_of(CredentialEntry(**entry(from_command='sh "$TOOLS/token.sh"')))
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "c0ffee%252Fc0ffee%252B%2526%253D",
+        "c0ffee%2fc0ffee%2b%26%3d",
+        "c0ffee/c0ffee+&amp;=",
+        r"c0ffee/c0ffee+\u0026=",
+        r"c0ffee/c0ffee+\u0026\u003d",
+        r"c0ffee/c0ffee\u002B\u0026=",
+    ],
+)
+def test_an_echo_is_masked_as_servers_spell_it(echo):
+    assert EchoMask([b"c0ffee/c0ffee+&="]).whole(echo.encode()) == b"*" * len(echo)
 
 
 def client_for(service, keys, url, proxy=None, ca=None):

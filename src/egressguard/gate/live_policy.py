@@ -98,13 +98,15 @@ class LivePolicy:
 
     @property
     def has_credentials_due(self) -> bool:
-        return self._leases.are_due(self.current.policy.credentials)
+        """Also if a slow reload has put older values back in force."""
+        lent = self.current.secrets.credentials
+        is_behind = not all(self._leases.is_current(item.entry, item.expires) for item in lent)
+        return is_behind or self._leases.are_due(self.current.policy.credentials)
 
     def renewed(self, known: Enforced) -> tuple[Enforced, list[str]]:
         """The same policy with fresh credentials, and what failed. Any thread may run it."""
         failures = self._leases.renew(known.policy.credentials)
-        secrets = Secrets.load(known.policy, self._key, strict=False, leases=self._leases)
-        return known if secrets.warnings else replace(known, secrets=secrets), failures + secrets.warnings
+        return replace(known, secrets=known.secrets.renewed(self._leases)), failures
 
     def _load(self) -> Enforced:
         policy = self._fixed or (Policy.from_file(self._path) if self._path else Policy.builtin())

@@ -1,8 +1,8 @@
 """The top-level keys of a policy file."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from egressguard.core.decision import Action
 from egressguard.policy import schema
@@ -52,3 +52,7 @@ class Keys(schema.Section):
     mcp: Annotated[McpSection, EMPTY_IF_NULL] = McpSection()
     # The key turns file containment on even with nothing after it, so only its absence is None.
     sandbox: Annotated[SandboxSection | None, EMPTY_IF_NULL, Field(validate_default=False)] = None
+
+    @model_serializer(mode="wrap")
+    def _as_it_loads(self, dump: SerializerFunctionWrapHandler) -> Any:
+        return {name: value for name, value in dump(self).items() if name != "sandbox" or value is not None}

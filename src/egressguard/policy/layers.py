@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -26,6 +26,7 @@ class Layer:
     keys: Keys
     presets: dict[str, Preset]  # by name, or by the path of its file
     content: str | bytes | None  # None for keys that were given in code
+    bases: set[str] = field(default_factory=set)  # by name, with those that they extend
 
     def place(self, location: Location) -> str:
         return self.name if self.content is None else Document(self.content, self.name).place(location)
@@ -59,8 +60,8 @@ def validated(model: type[_Model], keys: Mapping[str, Any], content: str | bytes
 class Reader:
     """Reads each file once. What is in `files` already is not read again."""
 
-    def __init__(self, files: Mapping[Path, bytes]) -> None:
-        self._known = files
+    def __init__(self, files: Mapping[Path, bytes], model: type[Keys] = Keys) -> None:
+        self._known, self._model = files, model
         self.files: dict[Path, bytes] = {}
         self._layers: dict[str, Layer] = {}  # by real path, with every base before what extends it
         self._open: dict[str, str] = {}  # the files whose bases are being read
@@ -72,7 +73,7 @@ class Reader:
 
     def _add(self, given: Mapping[str, Any], content: str | bytes | None, path: Path | None) -> None:
         name, real = (str(path), os.path.realpath(path)) if path else ("<policy>", "")
-        layer = Layer(name, validated(Keys, given, content, name), {}, content)
+        layer = Layer(name, validated(self._model, given, content, name), {}, content)
         folder = path.parent if path else Path()
         self._open[real] = name
         for index, written in enumerate(layer.keys.extends):
@@ -83,6 +84,7 @@ class Reader:
             if same not in self._layers:
                 text = self._read(base, layer, location)
                 self._add(keys_in(text, str(base)), text, base)
+            layer.bases.update({self._layers[same].name}, self._layers[same].bases)
         for index, entry in enumerate(layer.keys.presets):
             if is_preset_file(entry):
                 file = _beside(folder, entry)

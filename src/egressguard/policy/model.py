@@ -4,18 +4,18 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import yaml
-from pydantic import BaseModel, PrivateAttr
+from pydantic import BaseModel, PrivateAttr, create_model
 
 from egressguard.destinations import HostList
 from egressguard.policy.conflicts import no_role, refuse_conflicts
 from egressguard.policy.document import PolicyError, read_file
 from egressguard.policy.keys import Keys
-from egressguard.policy.layers import Layer, Reader, keys_in
+from egressguard.policy.layers import Layer, Reader, keys_in, validated
 from egressguard.policy.merging import merged
 from egressguard.policy.presets import load_preset
 from egressguard.policy.ruleset import Ruleset
@@ -32,6 +32,15 @@ class _Source(NamedTuple):
     files: Mapping[Path, bytes] = {}  # the others, as they were read
 
 
+@cache
+def _keys_of(policy: type[Keys]) -> type[Keys]:
+    """A subclass may have keys of its own."""
+    added: dict[str, Any] = {
+        name: (field.annotation, field) for name, field in policy.model_fields.items() if name not in Keys.model_fields
+    }
+    return create_model("Keys", __base__=Keys, **added) if added else Keys
+
+
 class Policy(Keys):
     """The keys of a policy file, as attributes. A policy can't be changed once it is made.
 
@@ -43,9 +52,10 @@ class Policy(Keys):
     _open: bool = PrivateAttr(False)
 
     def __init__(self, /, **keys: Any) -> None:
-        given = keys.get("__source__")
-        source = keys.pop("__source__") if isinstance(given, _Source) else _Source()
-        reader = Reader(source.files)
+        source = keys.pop("__source__", _Source())
+        if source.content is None and keys.get("sandbox", True) is None:
+            del keys["sandbox"]  # in a file the bare key turns it on, and in code None is the attribute's "off"
+        reader = Reader(source.files, _keys_of(type(self)))
         layers = reader.layers(keys, source.content, source.path)
         super().__init__(**merged(layers))
         self._source, self._layers = source._replace(files=reader.files), layers
@@ -74,7 +84,10 @@ class Policy(Keys):
     @classmethod
     def _load(cls, source: _Source) -> Self:
         assert source.content is not None
-        return cls(**{**keys_in(source.content, str(source.path or "<policy>")), "__source__": source})
+        keys = keys_in(source.content, name := str(source.path or "<policy>"))
+        if "__source__" in keys:
+            validated(Keys, keys, source.content, name)  # as any other unknown key
+        return cls(**keys, __source__=source)
 
     def revised(self, text: str) -> Self:
         """Another text in this file's place, on the same bases."""
@@ -136,7 +149,7 @@ class Policy(Keys):
 
     def _current_layers(self) -> list[Layer]:
         """A copy may have other rules and presets than the file that it came from."""
-        *bases, own = self._layers
+        *bases, own = self._layers or [Layer("<policy>", Keys(name=self.name), {}, None)]  # model_construct reads none
         presets = (
             own.presets
             if bases or self.presets == own.keys.presets
@@ -149,12 +162,26 @@ class Policy(Keys):
             ),
         ]
 
+    def __eq__(self, other: object) -> bool:
+        """Where the files are makes no difference."""
+        if not isinstance(other, Policy) or type(other) is not type(self):
+            return NotImplemented
+        return self._identity() == other._identity()
+
+    __hash__ = Keys.__hash__
+
+    def _identity(self) -> list[object]:
+        return [self.hash, self._source.content is None or self.source]
+
     def __copy__(self) -> Self:
         # A copy with changed keys must not inherit what was compiled from the old ones.
         copy = super().__copy__()
         for name in copy.__dict__.keys() - type(self).model_fields.keys():
             del copy.__dict__[name]
         return copy
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return BaseModel.__deepcopy__(self.__copy__(), memo)
 
     def __getstate__(self) -> dict[Any, Any]:
         # Compiled patterns can't be pickled, and a policy that was used must still reach a worker process.

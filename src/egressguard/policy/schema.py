@@ -212,6 +212,8 @@ class SecretsSection(Section):
 
 
 class CredentialEntry(Section):
+    model_config = ConfigDict(populate_by_name=True)  # `in` is no name in Python, and model_dump says `places`
+
     placeholder_env: Variable
     from_env: Variable | None = None
     from_file: Name | None = None

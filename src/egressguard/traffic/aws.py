@@ -14,6 +14,7 @@ from egressguard.traffic.request import Request
 _ALGORITHM = "AWS4-HMAC-SHA256"
 _SCOPE = r"([^/\s,]+)/\d{8}/([\w-]+)/([\w-]+)/aws4_request"
 _AUTHORIZATION = re.compile(rf"{_ALGORITHM} Credential={_SCOPE}, ?SignedHeaders=([^\s,]+), ?Signature=[0-9a-f]{{64}}")
+_CHECKSUM = re.compile("checksum|md5|digest|signature|tree-hash")
 _BODY_HASH, _TOKEN = "x-amz-content-sha256", "X-Amz-Security-Token"
 
 
@@ -36,7 +37,7 @@ class Signer(NamedTuple):
     def hashes_the_body(self) -> bool:
         return not (self.signature.is_in_query and self.signature.service.startswith("s3"))
 
-    def sign(self, head: RequestHead, body: bytes) -> None:
+    def sign(self, head: RequestHead, body: bytes, *, is_changed: bool = False) -> None:
         """It covers the same headers and time as the agent's own signature."""
         from botocore.auth import S3SigV4Auth, SigV4Auth
         from botocore.awsrequest import AWSRequest
@@ -54,6 +55,8 @@ class Signer(NamedTuple):
         elif token:
             head.set(_TOKEN.encode(), token.encode("latin-1"))
             names.add(_TOKEN.lower())
+        if is_changed and head.get(_BODY_HASH.encode()) not in (b"", b"UNSIGNED-PAYLOAD"):
+            head.set(_BODY_HASH.encode(), sha256(body).hexdigest().encode())
         host = (head.get(b"host") or head.authority).decode("latin-1")
         request = AWSRequest(head.method.decode(), f"https://{host}{path}?{query}")
         for name, value in head.fields:
@@ -85,6 +88,17 @@ def signer_for(request: Request, credentials: Sequence[Credential]) -> Signer | 
                 signature, key.value.decode() if key else signature.key_id, secret, parts.get("SESSION_TOKEN")
             )
     return None
+
+
+def takes_another_body(request: Request, credentials: Sequence[Credential]) -> bool:
+    """Whether the only seal on the body is the signature that is made again, so that a secret in it can be redacted."""
+    signer = signer_for(request, credentials)
+    return (
+        signer is not None
+        and not signer.signature.service.startswith("s3")
+        and not request.values.get(_BODY_HASH, "").startswith("STREAMING")
+        and not any(_CHECKSUM.search(name) for name in request.values)
+    )
 
 
 def unsignable(request: Request, credentials: Sequence[Credential]) -> list[Finding]:

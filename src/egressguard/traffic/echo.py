@@ -1,12 +1,15 @@
 """Keeps a real credential from returning to the agent in a response."""
 
 import base64
+import html
 import json
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import quote_from_bytes, quote_plus
 
 KEPT_IN_A_PATH = ":@=+,"  # a server may not decode these, as in a Telegram bot's token
+_JSON_ESCAPES = ((b"&<>", b"\\u%04x"), (b"&<>='", b"\\u%04x"), (b"&<>+'`", b"\\u%04X"))  # Go's, Gson's and .NET's
 
 
 @lru_cache(maxsize=256)
@@ -14,6 +17,13 @@ def _spellings(value: bytes) -> frozenset[bytes]:
     escaped = json.dumps(value.decode(errors="replace"))[1:-1].encode()
     spellings = {value, escaped, escaped.replace(b"/", b"\\/"), value.hex().encode(), quote_plus(value).encode()}
     spellings |= {quote_from_bytes(value, safe).encode() for safe in ("", "/", KEPT_IN_A_PATH)}
+    # A redirect to a sign-in page encodes the URL again, and some servers write their escapes in lower case.
+    encoded = {item for item in spellings if b"%" in item}
+    spellings |= {quote_from_bytes(item, "").encode() for item in encoded}
+    spellings |= {re.sub(rb"%[0-9A-F]{2}", lambda found: found[0].lower(), item) for item in encoded}
+    spellings.add(html.escape(value.decode(errors="replace")).encode())
+    for special, escape in _JSON_ESCAPES:
+        spellings.add(b"".join(escape % byte if byte in special else bytes([byte]) for byte in escaped))
     for offset in range(3):
         # Only the base64 characters that the value alone determines, wherever it starts in a group of three.
         first, last = -(-offset * 4 // 3), (offset + len(value)) * 4 // 3

@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from egressguard.policy.schema import CredentialEntry
@@ -54,6 +55,9 @@ class Leases:
         leases = (self._leases.get(_key(entry)) for entry in entries if entry.from_command)
         return time.time() > min((lease.renew_at for lease in leases if lease), default=math.inf)
 
+    def is_current(self, entry: CredentialEntry, expires: float) -> bool:
+        return not entry.from_command or self._leases[_key(entry)].expires == expires
+
     def renew(self, entries: list[CredentialEntry]) -> list[str]:
         """Returns what failed. A value that could not be renewed stays until it expires."""
         failures = []
@@ -63,7 +67,8 @@ class Leases:
             old = self._leases[key := _key(entry)]
             try:
                 new = _fetch(key)
-                value_for(entry, new.output)
+                for sharing in (item for item in entries if _key(item) == key):
+                    value_for(sharing, new.output)
             except Unusable as error:
                 old.renew_at = time.time() + min(_RETRY_SECONDS, key[1] * (1 - _RENEW_AT) / 2)
                 failures.append(f"{entry.placeholder_env}: {error}")
@@ -90,7 +95,7 @@ def files_of(entry: CredentialEntry) -> set[Path]:
     words = list(_key(entry)[0])
     with suppress(ValueError):
         words += [inner for word in words for inner in shlex.split(word)]
-    found = (shutil.which(word) or word for word in map(os.path.expanduser, words))
+    found = (shutil.which(word) or word for word in map(os.path.expanduser, map(os.path.expandvars, words)))
     return {Path(path) for path in found if os.path.isabs(path) and os.path.isfile(path)}
 
 
@@ -120,4 +125,18 @@ def _fetch(key: _Key) -> Lease:
         raise Unusable(f"its command ended with status {process.returncode}; run it from / to see why")
     if len(output) > MAX_FILE_BYTES:
         raise Unusable(f"its command printed more than {MAX_FILE_BYTES} bytes")
-    return Lease(output.strip(), started + lifetime, started + lifetime * _RENEW_AT)
+    seconds = min(lifetime, _expiration(output) - started)
+    if seconds <= 0:
+        raise Unusable("its command printed a key that has expired")
+    return Lease(
+        output.strip(), started + seconds, started + max(seconds * _RENEW_AT, min(lifetime, _RETRY_SECONDS) / 2)
+    )
+
+
+def _expiration(output: bytes) -> float:
+    """AWS's tools print a cached key, which may have less time left than the entry's lifetime."""
+    try:
+        moment = datetime.fromisoformat(json.loads(output)["Expiration"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return math.inf
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

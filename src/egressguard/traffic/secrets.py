@@ -1,9 +1,11 @@
 """A policy's view of secrets: what is protected, and where a secret may go."""
 
+import copy
 import hmac
 import math
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,9 +51,8 @@ class Secrets:
             self._protect_path("secrets.protect_files", path)
         for entry in policy.credentials:
             self._add_credential(entry, key, leases)
-        patterns = {pattern.id: pattern.regex for pattern in policy.secrets.patterns}
-        self.scanner = Scanner(key, patterns, self._values)
-        self._mask_label = lru_cache(1024)(self.scanner.mask)
+        self._key, self._patterns = key, {pattern.id: pattern.regex for pattern in policy.secrets.patterns}
+        self._make_scanner()
 
     @classmethod
     def load(cls, policy: Policy, key: bytes, *, strict: bool, leases: Leases | None = None) -> Self:
@@ -60,6 +61,18 @@ class Secrets:
         if strict and secrets.warnings:
             raise PolicyError(secrets.warnings[0])
         return secrets
+
+    def renewed(self, leases: Leases) -> Self:
+        """With what the commands last printed. Nothing else is read again, so nothing else can stand in the way."""
+        fresh = copy.copy(self)
+        fresh._values, fresh.warnings, fresh.credentials = dict(self._values), [], []
+        for item in self.credentials:
+            if item.entry.from_command:
+                value, previous, expires = fresh._leased(item.entry, leases)
+                item = replace(item, value=value, previous=previous, expires=expires) if value else item
+            fresh.credentials.append(item)
+        fresh._make_scanner()
+        return fresh
 
     def are_those_of(self, other: "Secrets") -> bool:
         return self._values == other._values and [c.expires for c in self.credentials] == [
@@ -94,6 +107,10 @@ class Secrets:
             message = f"{what} (fingerprint {hit.fingerprint}) is in the {where}"
             findings.append(finding(rule, message, where, kind=hit.kind, fingerprint=hit.fingerprint))
         return findings
+
+    def _make_scanner(self) -> None:
+        self.scanner = Scanner(self._key, self._patterns, self._values)
+        self._mask_label = lru_cache(1024)(self.scanner.mask)
 
     def _add_credential(self, entry: CredentialEntry, key: bytes, leases: Leases | None) -> None:
         variable, hosts = entry.placeholder_env, HostList(entry.to, all_ports=True)

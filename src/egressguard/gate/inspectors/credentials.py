@@ -26,19 +26,25 @@ class _Lending(Inspector):
         self._max_bytes = call.enforced.secrets.max_body_bytes
         self._mask = EchoMask(value for item in credentials for value in (item.value, item.previous) if value)
         self._signer, self._body = aws.signer_for(call.request, credentials), b""
+        self._is_changed = False
         states_its_hash = "x-amz-content-sha256" in call.request.values
         self.needs_whole_body = bool(self._signer and self._signer.hashes_the_body and not states_its_hash)
 
     async def arriving(self, body: bytes) -> None:
-        self._body = body if self.needs_whole_body else b""  # a signed body is never changed
+        self._body = body if self._signer else b""
         for item in self._credentials:
             if item.expires < time.time():
                 message = f"the credential for {item.variable} has expired, and its command has not given a new one"
                 self._call.judging.seen.append(finding("internal_error", message, "credentials"))
 
+    async def sending(self, body: bytes) -> bytes:
+        if self._body and body != self._body:  # it was redacted
+            self._body, self._is_changed = body, True
+        return body
+
     def request_head(self, head: RequestHead) -> None:
         if self._signer:
-            self._signer.sign(head, self._body)
+            self._signer.sign(head, self._body, is_changed=self._is_changed)
         elif self._request.url.scheme == "https":
             head.fields = list(insert_credentials(head.fields, self._credentials))
             head.target = insert_into_target(head.target, self._credentials)
