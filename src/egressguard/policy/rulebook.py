@@ -1,6 +1,7 @@
 """The ordered rules for one role. Each file's are matched apart, and the strictest answer stands."""
 
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from egressguard.core.decision import Action
@@ -10,6 +11,7 @@ from egressguard.policy.layers import Layer
 from egressguard.policy.presets import Preset
 from egressguard.policy.resources import Resource
 from egressguard.policy.rule_index import RuleIndex
+from egressguard.policy.schema import Rule
 
 
 class FileRules(NamedTuple):
@@ -40,6 +42,13 @@ class RuleBook:
                 )
             self.files.append(FileRules(of_role, shared, sum(item not in self.preset_of for item in shared)))
         self._indexes = [[RuleIndex(rules, CompiledRule.only_host) for rules in file[:2]] for file in self.files]
+
+    def lets_through(self, preset: Preset, admitting: Rule | None) -> bool:
+        """Whether a request is the preset's to limit. Only a rule of its own file, or of a base, takes that over."""
+        if any(admitting is own for own in preset.rules):
+            return True
+        later = dropwhile(lambda file: not any(self.preset_of.get(item) is preset for item in file.shared), self.files)
+        return any(item.rule is admitting for file in list(later)[1:] for item in file.of_role + file.shared)
 
     def first_match(
         self, tool: str, resource: Resource, trace: list[str] | None, among: Sequence[CompiledRule] | None = None

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ from mitmproxy import connection, ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.proxy.mode_specs import ProxyMode
 
+from egressguard.audit.shipping import Shipper, collector_or_warning
 from egressguard.core.errors import UsageError
 from egressguard.destinations import normalize_host
 from egressguard.gate.recorder import describe, say
@@ -35,6 +37,7 @@ _OPTIONS = (
     "ca_key",
     "store",
 )
+_YES = ("1", "true", "t", "yes", "y", "on")
 # Each promises something that enforcement can't allow. They would have no effect, but silence would mislead.
 _UNSAFE_OPTIONS = (
     "allow_hosts",
@@ -86,6 +89,9 @@ class _Takeover:
             addresses = [address[:2] for address in proxyserver.listen_addrs()]
             setup.publish(addresses[0], os.getpid())
             worker = Worker(setup, addresses, on_reload=lambda: announce_reload(setup), viewer=FlowViewer(ctx.master))
+            if collector := collector_or_warning(setup.audit_path):
+                shipper = Shipper(Path(setup.audit_path), setup.settings.state_dir, collector)
+                threading.Thread(target=shipper.run, args=(threading.Event(),), daemon=True).start()
         except UsageError as error:
             _stop(str(error))
         except Exception as error:
@@ -106,6 +112,10 @@ class EgressGuard:
             loader.add_option(
                 f"egressguard_{name}", str, default, f"As `egressguard serve --{name.replace('_', '-')}`."
             )
+        by_name = os.environ.get("EGRESSGUARD_UPSTREAM_PROXY_BY_NAME", "").strip().lower() in _YES
+        loader.add_option(
+            "egressguard_upstream_proxy_by_name", bool, by_name, "As `egressguard serve --upstream-proxy-by-name`."
+        )
         if _takeover is None:
             if ctx.master.addons.get("proxyserver").listen_addrs():
                 _stop("the addon must be loaded at start, with `mitmdump -s`")
@@ -142,7 +152,7 @@ def _settings() -> Settings:
     given["resolve"] = tuple((given["resolve"] or "").split())
     for name in ("policy", "state_dir", "upstream_ca", "keys_dir", "ca_cert", "ca_key"):
         given[name] = given[name] and Path(given[name])
-    return Settings(**given)
+    return Settings(**given, upstream_proxy_by_name=ctx.options.egressguard_upstream_proxy_by_name)
 
 
 def _stop(message: str) -> NoReturn:
