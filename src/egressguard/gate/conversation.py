@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from egressguard.content.errors import Unreadable
 from egressguard.content.secrets.bodies import Body as EncodedBody
@@ -37,16 +37,25 @@ def unread_route(call: Call) -> list[Finding]:
     return [finding("request_unreadable", message, "URL", action=Action.WARN)]
 
 
+class _Read(NamedTuple):
+    """A request between its check and its sending."""
+
+    route: Route
+    document: Any
+    prompt: Prompt
+    content: Content | None
+
+
 class Conversation(Inspector):
     def __init__(self, gate: Gate, call: Call, route: Route) -> None:
         self._gate, self._call, self._route = gate, call, route
         self.needs_whole_body = route.format is not None
         self._originals, self._text_bytes = Originals(), 0
         self._script_tools: set[str] = set()  # on a WebSocket, only the first turn may declare them
-        self._asked: tuple[Route, Any, Prompt, Content] | None = None
+        self._read: _Read | None = None
 
     def check(self, judging: Judging, content: Content) -> None:
-        self._asked = None
+        self._read = None
         try:
             document = load_unambiguous(content.decoded, "the request to the model")
         except Unreadable:
@@ -58,14 +67,14 @@ class Conversation(Inspector):
             judging.seen += unread_route(self._call)
         prompt = self._route.format.read_prompt(document) if self._route.format else Prompt()
         judge_prompt(judging, prompt)
-        self._asked = route, document, prompt, content
+        self._read = _Read(route, document, prompt, content)
         if judging.ruleset.policy.limits.max_tokens is not None:
             self._text_bytes = len(_ENCODED.sub(b"", content.decoded))
 
     async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:
         """The turn that a cleared request starts, and the request to send."""
-        asked, self._asked = self._asked, None
-        route, document, prompt, content = asked or (self._route, {}, Prompt(), None)
+        read, self._read = self._read, None
+        route, document, prompt, content = read or _Read(self._route, {}, Prompt(), None)
         if not (route.format and route.has_calls and is_read(call)):
             return None, body
         self._script_tools |= prompt.script_tools
@@ -80,8 +89,8 @@ class Conversation(Inspector):
                 await read_results(ToolDesk(self._gate, call, "model"), prompt.results, size, self._script_tools)
         if content and enforces(call) and not call.request.has_signed_body:
             body = await self._mended(call, route.format, fields, body)
-        asked_for = Asked(fields.get("model") or route.model, size, self._text_bytes, self._script_tools)
-        return Turn(self._gate, call, route.format, self._originals, asked_for), body
+        asked = Asked(fields.get("model") or route.model, size, self._text_bytes, self._script_tools)
+        return Turn(self._gate, call, route.format, self._originals, asked), body
 
     async def _mended(self, call: Call, format: type[Format], fields: dict[str, Any], body: bytes) -> bytes:
         conversation, ledger = format.continues(fields), ledger_of(self._gate, call)

@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
-from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.decision import Finding, decide, finding
 from egressguard.destinations import is_address
+from egressguard.gate.asking import ask_a_person
 from egressguard.gate.budget import BodyBudget
 from egressguard.gate.callers import Callers
 from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.live_policy import Enforced, LivePolicy
 from egressguard.gate.recorder import Recorder, describe, fields_of, record_fields, say
+from egressguard.gate.refusals import as_refusal, recorded_refusal
 from egressguard.gate.reviews import Reviews
 from egressguard.gate.scanning import Scans
 from egressguard.gate.shared import Shared
@@ -21,7 +23,6 @@ from egressguard.sessions.endpoint import REPORT_HOST
 from egressguard.sessions.identity import Identity, NotIdentified
 from egressguard.sessions.reports import ReportDesk
 from egressguard.state.store import StoreError, TooManyApprovals
-from egressguard.traffic.evidence import content_digest, evidence
 from egressguard.traffic.pipeline import Judging
 from egressguard.traffic.request import Request
 
@@ -178,7 +179,9 @@ class Gate:
         if not call.verdict().denied:
             call.judging.seen.append(finding("internal_error", "a refusal had no cause"))
         call.is_on_record = True
-        return self._recorded(call.verdict(), fields_of(call), call.judging, call.progress.scan_seconds)
+        return recorded_refusal(
+            self.recorder, call.verdict(), fields_of(call), call.judging, call.progress.scan_seconds
+        )
 
     def finish(self, call: Call, error: str | None) -> None:
         """Close the call's record, however it ended."""
@@ -281,38 +284,16 @@ class Gate:
     async def _settle(self, call: Call, body: bytes) -> None:
         verdict = call.verdict()
         if verdict.needs_review:
-            await self._review(call, body, verdict)
+            await ask_a_person(self.reviews, self.scans, call, body, verdict)
             verdict = call.verdict()
         if verdict.denied:
             self.refuse(call)
-
-    async def _review(self, call: Call, body: bytes, verdict: Decision) -> None:
-        judging, has_secret = call.judging, any(item.fingerprint for item in verdict.findings)
-        request, secrets = judging.request, judging.secrets
-
-        def show() -> dict[str, str]:
-            content = content_digest(request, body, secrets, has_secret=has_secret)
-            return {"evidence": evidence(request, body, judging.resource, secrets), "content": content}
-
-        shown = await self.scans.run(call, len(body), show)
-        shown |= {"tool": fields_of(call)["tool"], "resource": judging.resource}
-        approval = await self.reviews.request(call, verdict, destination=f"{judging.host}:{request.url.port}", **shown)
-        call.approval = approval.id
-        state = (await self.reviews.wait(call, approval)).state
-        asked = {seen: item for seen in judging.seen for item in judging.weighed(seen) if item.action is Action.REVIEW}
-        if state == "approved":
-            call.approved |= frozenset(asked.values())
-        elif state == "denied":
-            for seen, item in asked.items():
-                judging.outcomes[seen] = replace(
-                    item, action=Action.BLOCK, message=f"a reviewer denied it: {item.message}"
-                )
 
     def record_pass(self, call: Call) -> None:
         call.is_on_record, fields = True, fields_of(call)
         decision = self.recorder.decision(call.verdict(), fields, call.progress.scan_seconds)
         if decision.denied:
-            raise Refused(_refusal(decision, fields, call.judging))
+            raise Refused(as_refusal(decision, fields, call.judging))
 
     def _turn_away(
         self,
@@ -323,17 +304,4 @@ class Gate:
         causes: list[Finding],
     ) -> Refusal:
         decision = judging.decision() if judging else decide(causes)
-        return self._recorded(decision, record_fields(arrival, enforced, identity, judging), judging)
-
-    def _recorded(
-        self, decision: Decision, fields: dict[str, Any], judging: Judging | None, scan_seconds: float = 0
-    ) -> Refusal:
-        decision = self.recorder.decision(decision, fields, scan_seconds)
-        if self.recorder.viewer and judging:
-            self.recorder.viewer(fields, decision, judging, None)
-        return _refusal(decision, fields, judging)
-
-
-def _refusal(decision: Decision, fields: dict[str, Any], judging: Judging | None) -> Refusal:
-    what = f"{fields['tool'].removeprefix('http.').upper()} {fields['resource'].partition('?')[0]}" if judging else ""
-    return Refusal(decision, judging.request if judging else None, what)
+        return recorded_refusal(self.recorder, decision, record_fields(arrival, enforced, identity, judging), judging)

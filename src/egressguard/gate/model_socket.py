@@ -34,7 +34,7 @@ class ModelSocket(Conversation):
             super().check(judging, content)
 
     async def sending(self, body: bytes) -> bytes:
-        fields = self._asked[1] if self._asked and isinstance(self._asked[1], dict) else None
+        fields = self._read.document if self._read and isinstance(self._read.document, dict) else None
         if fields is None:
             return body
         call = self._call.sequel()

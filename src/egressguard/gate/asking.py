@@ -1,0 +1,32 @@
+"""Shows a request to a reviewer, and applies the answer to its findings."""
+
+from dataclasses import replace
+
+from egressguard.core.decision import Action, Decision
+from egressguard.gate.calls import Call
+from egressguard.gate.recorder import fields_of
+from egressguard.gate.reviews import Reviews
+from egressguard.gate.scanning import Scans
+from egressguard.traffic.evidence import content_digest, evidence
+
+
+async def ask_a_person(reviews: Reviews, scans: Scans, call: Call, body: bytes, verdict: Decision) -> None:
+    """The answer, if one comes in time, changes the call's verdict."""
+    judging, has_secret = call.judging, any(item.fingerprint for item in verdict.findings)
+    request, secrets = judging.request, judging.secrets
+
+    def show() -> dict[str, str]:
+        content = content_digest(request, body, secrets, has_secret=has_secret)
+        return {"evidence": evidence(request, body, judging.resource, secrets), "content": content}
+
+    shown = await scans.run(call, len(body), show)
+    shown |= {"tool": fields_of(call)["tool"], "resource": judging.resource}
+    approval = await reviews.request(call, verdict, destination=f"{judging.host}:{request.url.port}", **shown)
+    call.approval = approval.id
+    state = (await reviews.wait(call, approval)).state
+    asked = {seen: item for seen in judging.seen for item in judging.weighed(seen) if item.action is Action.REVIEW}
+    if state == "approved":
+        call.approved |= frozenset(asked.values())
+    elif state == "denied":
+        for seen, item in asked.items():
+            judging.outcomes[seen] = replace(item, action=Action.BLOCK, message=f"a reviewer denied it: {item.message}")
