@@ -42,7 +42,7 @@ def test_shortcuts_change_no_finding(monkeypatch):
     for name in ("can_destroy", "may_be_risky", "may_name_a_place"):
         monkeypatch.setattr(f"egressguard.tools.commands.{name}", lambda _: True)
     monkeypatch.setattr("egressguard.shell.destinations._connects", lambda _: True)
-    monkeypatch.setattr("egressguard.shell.wrappers._may_nest", lambda _: True)
+    monkeypatch.setattr("egressguard.shell.nesting._may_nest", lambda _: True)
     monkeypatch.setattr("egressguard.shell.wrappers._may_wrap", lambda _: True)
     monkeypatch.setattr("egressguard.shell.bash.read_plain", lambda *_: None)
     assert findings() == quick

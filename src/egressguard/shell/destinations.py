@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from egressguard.shell.inline import destinations_in
 from egressguard.shell.model import Command
+from egressguard.shell.nesting import CONTAINER_OPTIONS, SSH_OPTIONS
 from egressguard.shell.operands import holds_only_text, plain_arguments
 from egressguard.shell.options import Options, words
-from egressguard.shell.wrappers import CONTAINER_OPTIONS, SSH_OPTIONS
 
 
 class Destination(NamedTuple):

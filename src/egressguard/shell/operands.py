@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from egressguard.shell.inline import files_in
 from egressguard.shell.model import Command, locate
+from egressguard.shell.nesting import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS
 from egressguard.shell.options import Options, words
 from egressguard.shell.reader import CHANGE_FOLDER
 from egressguard.shell.settings_files import holds_secret_settings, is_template
-from egressguard.shell.wrappers import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS
 
 
 class FileAccess(NamedTuple):

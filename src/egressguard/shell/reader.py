@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
+from egressguard.shell.find import found_by
 from egressguard.shell.model import UNKNOWN, Command, Dialect, Script, TooComplex, locate
+from egressguard.shell.nesting import nested
 from egressguard.shell.options import Options, words
-from egressguard.shell.wrappers import found_by, nested, unwrap
+from egressguard.shell.wrappers import unwrap
 
 MAX_CHARACTERS = 256 * 1024
 MAX_COMMANDS = 2000

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN, Command
+from egressguard.shell.find import found_by
 from egressguard.shell.model import locate
 from egressguard.shell.options import Options, words
-from egressguard.shell.wrappers import found_by
 from egressguard.tools.places import Place
 from egressguard.tools.variables import Variables
 

@@ -9,10 +9,10 @@ from itertools import islice, pairwise
 from egressguard.policy import Resource, resolve_path
 from egressguard.policy.ruleset import PUSH_TOOL
 from egressguard.shell import UNKNOWN, Command, Deadline
+from egressguard.shell.find import found_by
 from egressguard.shell.model import locate
 from egressguard.shell.operands import FileAccess, files
 from egressguard.shell.options import GLOBAL_OPTIONS, Options
-from egressguard.shell.wrappers import found_by
 from egressguard.tools.risk import DISCARDED
 
 _GLOB = re.compile(r"[*?\[]")
