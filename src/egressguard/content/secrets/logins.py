@@ -61,6 +61,7 @@ LOGINS = (
     Login(r"curl(?:\.exe)? ", rf"""{_SAME_COMMAND}(?:-u ?|--user[ =])(?:{_QUOTE})?([\w-]{{20,256}}+):[Xx]?(?![^\s"'\\])""", _token),
     Login("mysql |mysqldump |mariadb |sshpass |mongosh |docker login ", rf"{_SAME_COMMAND}-p(?! ?\d+:\d) ?{_ARGUMENT}"),
     Login("redis-cli ", rf"{_SAME_COMMAND}-a {_ARGUMENT}"),
+    Login(" --auth[ =]|http -a ", rf"(?:{_QUOTE}{_USER}{_QUOTED}|{_USER}{_ARGUMENT})"),
     Login(r"auth=\(|BasicAuth\(", rf"""{_QUOTE}[^\s"'\\]{{1,128}}{_QUOTE}, ?{_QUOTE}{_QUOTED}"""),
     Login("IDENTIFIED BY '|PASSWORD '", rf"{_QUOTED}'"),
     # .pgpass, the file that AWS's console saves, and a property list
@@ -69,6 +70,7 @@ LOGINS = (
     Login("(?i:password|secret|token)</key>", rf"(?:{LINE_BREAK}{PREFIX})?<string>([^\s<]{{8,256}}+)<"),
     # Terraform: a password resource in its state, and a variable's default
     Login("min_upper", r"""(?s:.){0,600}?"result\\{0,8}": ?\\{0,8}"((?>[^\s"\\]|\\{1,8}u00[0-9a-f]{2}){8,512}+)""", _generated, r"(?s)bcrypt_hash.{0,800}\Z|random_password(?!.*random_string)"),
+    Login("random_password", r"""\\{0,8}",(?:(?!"type\\{0,8}")(?s:.)){0,800}?"result\\{0,8}": ?\\{0,8}"((?>[^\s"\\]|\\{1,8}u00[0-9a-f]{2}){8,512}+)""", _generated),
     Login(r'variable [\\"]', r"""(?!\S{0,64}(?:public|ssh|kms|tag|partition))[\\"]{0,8}\w{0,64}(?:password|secret|token|_key)\\{0,8}" \{[^}]{0,400}?default += """ + _QUOTE + _QUOTED),
 )
 # fmt: on
