@@ -8,7 +8,7 @@ import yaml
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
-from egressguard.analysis.policy_edit import Edit, edited
+from egressguard.analysis.policy_edit import PolicyEdit, edited
 from egressguard.analysis.suggest import suggest
 from egressguard.audit.writer import AuditLog, bounded, without_query_values
 from egressguard.core.decision import Action, decide, finding
@@ -176,7 +176,9 @@ def test_a_tool_call_is_allowed_and_not_its_neighbour(source, text, tool, resour
     ],
 )
 def test_an_edit_keeps_every_comment_and_line_end(text):
-    changed = edited(text, [Edit(("hosts",), "b"), Edit(("hosts",), "c"), Edit(("outer", "inner"), "warn", False)])
+    changed = edited(
+        text, [PolicyEdit(("hosts",), "b"), PolicyEdit(("hosts",), "c"), PolicyEdit(("outer", "inner"), "warn", False)]
+    )
     before, after = yaml.safe_load(text), yaml.safe_load(changed)
     assert (after["hosts"], after["outer"]["inner"]) == (["b", "c", *(before.get("hosts") or ())], "warn")
     assert changed.count("# ") == text.count("# ")
@@ -185,7 +187,7 @@ def test_an_edit_keeps_every_comment_and_line_end(text):
 
 def test_a_list_that_an_anchor_shares_is_left_to_a_person():
     with pytest.raises(PolicyError, match="by hand"):
-        edited("hosts: &both [a]\nothers: *both\n", [Edit(("hosts",), "b")])
+        edited("hosts: &both [a]\nothers: *both\n", [PolicyEdit(("hosts",), "b")])
 
 
 def test_the_command_prints_a_diff_that_patch_applies(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from starlette.responses import Response
 from starlette.testclient import TestClient
 
-from egressguard.console.access import Access
+from egressguard.console.access import AccessControl
 from egressguard.console.monitoring import Monitoring
 from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
@@ -62,7 +62,7 @@ def test_the_host_header_is_checked(console, host, status):
 
 
 def test_on_a_network_only_the_probes_answer_to_any_name():
-    client = TestClient(Access(Response(), token="t", name="console.test", loopback=False))
+    client = TestClient(AccessControl(Response(), token="t", name="console.test", loopback=False))
     assert client.get("http://console.test/").status_code == 200
     assert client.get("http://scraper-alias.test/metrics").status_code == 200
     assert client.get("http://scraper-alias.test/").status_code == 403
@@ -145,7 +145,7 @@ def test_a_token_is_for_one_named_person_or_session(tmp_path, options):
 def test_links_use_the_address_that_people_reach(tmp_path):
     with closing(Monitoring(Settings(tmp_path, admin="0", admin_url="https://egress.test/ops"))) as monitoring:
         assert monitoring.link.startswith("https://egress.test/ops/#token=")
-    client = TestClient(Access(Response(), token="t", name="", url="https://egress.test/ops/", loopback=True))
+    client = TestClient(AccessControl(Response(), token="t", name="", url="https://egress.test/ops/", loopback=True))
     assert client.get("http://egress.test/").status_code == 200
     for url in ("egress.test", "https://a.test/|x>", "javascript://a"):
         with pytest.raises(UsageError, match="--admin-url"):

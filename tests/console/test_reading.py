@@ -17,7 +17,7 @@ from egressguard.console import summary as summary_module
 from egressguard.console.api import application
 from egressguard.console.board import Board
 from egressguard.console.sources import Sources
-from egressguard.console.summary import Summary
+from egressguard.console.summary import TrafficSummary
 from egressguard.proxy.settings import Settings
 from tests.console.rig import write_long_log
 from tests.support.records import write_decision
@@ -82,13 +82,13 @@ def test_the_first_view_reads_no_more_of_a_longer_log(tmp_path, monkeypatch):
         write_long_log(tmp_path / str(records), records)
         tail = Tail(tmp_path / str(records))
         assert len(search(tail, Query(), 100).decisions) == 100
-        assert Summary(tail).report(3600, time.time())["coverage"] == "reading"
+        assert TrafficSummary(tail).report(3600, time.time())["coverage"] == "reading"
     assert 0 < bytes_read[10_000] <= 1.3 * bytes_read[2000]
 
 
 def test_the_summary_reaches_back_follows_the_log_and_says_when_it_is_capped(path, monkeypatch):
     write_long_log(path, 3000)
-    summary = Summary(Tail(path))
+    summary = TrafficSummary(Tail(path))
     summary.report(3600, time.time())
     log = AuditLog(path)
     write_decision(log, "https://new.example/", "egress_not_allowed", host="new.example")
@@ -101,7 +101,7 @@ def test_the_summary_reaches_back_follows_the_log_and_says_when_it_is_capped(pat
     assert summary.report(300, time.time())["decisions"] == pytest.approx(len(records) / 10, rel=0.2)
 
     monkeypatch.setattr(summary_module, "MAX_DECISIONS", 700)
-    capped = Summary(Tail(path))
+    capped = TrafficSummary(Tail(path))
     reports = [capped.report(3600, time.time()) for _ in range(2)]
     assert (reports[1]["coverage"], reports[1]["decisions"]) == ("capped", 700)
 
@@ -128,4 +128,4 @@ def test_damage_hides_only_itself(path):
 
 def test_a_log_that_is_not_there_yet_is_empty(path):
     assert search(Tail(path), Query(), 10).decisions == []
-    assert Summary(Tail(path)).report(3600, time.time())["coverage"] == "whole"
+    assert TrafficSummary(Tail(path)).report(3600, time.time())["coverage"] == "whole"

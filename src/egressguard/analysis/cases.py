@@ -27,14 +27,14 @@ class Case(Section):
     rule: Name | None = None  # a built-in rule's id, or the description of one of the policy's
 
 
-class Result(NamedTuple):
+class CaseResult(NamedTuple):
     place: str
     title: str
     miss: str | None
     steps: list[str]
 
 
-def run_cases(trial: Trial, file: Path) -> list[Result]:
+def run_cases(trial: Trial, file: Path) -> list[CaseResult]:
     """Raises PolicyError for a case that can't be read or judged."""
     document = Document(read_file(file, "the cases"), str(file))
     if not isinstance(document.data, list) or not document.data:
@@ -53,7 +53,7 @@ def run_cases(trial: Trial, file: Path) -> list[Result]:
             raise PolicyError(f"{document.place([index])}: {error}") from None
         title = trial.mask(f"{case.tool} {case.resource}".strip() + (f" as {case.agent}" if case.agent else ""))
         results.append(
-            Result(document.place([index]), printable(title), _miss(case, decision), list(map(printable, steps)))
+            CaseResult(document.place([index]), printable(title), _miss(case, decision), list(map(printable, steps)))
         )
     return results
 
@@ -69,7 +69,7 @@ def _miss(case: Case, decision: Decision) -> str | None:
     return printable(f"expected {expected}, and got {written_action(action)} by {decision.rule_id}: {decision.reason}")
 
 
-def junit(results: list[Result], name: str) -> bytes:
+def junit(results: list[CaseResult], name: str) -> bytes:
     counts = {"tests": str(len(results)), "failures": str(sum(bool(result.miss) for result in results)), "errors": "0"}
     suites = Element("testsuites", counts)
     suite = SubElement(suites, "testsuite", counts, name=printable(name))

@@ -12,13 +12,13 @@ from egressguard.policy import PolicyError
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class Edit(NamedTuple):
+class PolicyEdit(NamedTuple):
     path: tuple[str, ...]
     value: str  # YAML on one line
     is_item: bool = True  # it goes first in the list at `path`; otherwise it is the value there
 
 
-def edited(source: str, edits: Sequence[Edit]) -> str:
+def edited(source: str, edits: Sequence[PolicyEdit]) -> str:
     """Items of one list keep the order in which they are given. Raises PolicyError."""
     newline = "\r\n" if "\r\n" in source else "\n"
     text, expected = source if source.endswith("\n") else source + newline, yaml.load(source, _Loader)
@@ -32,12 +32,12 @@ def edited(source: str, edits: Sequence[Edit]) -> str:
     return text
 
 
-def alone(edits: Sequence[Edit]) -> str:
+def alone(edits: Sequence[PolicyEdit]) -> str:
     """Only what is added, under its keys."""
     return edited("name: x\n", edits).partition("\n")[2]
 
 
-def _last_first(edits: Sequence[Edit]) -> list[Edit]:
+def _last_first(edits: Sequence[PolicyEdit]) -> list[PolicyEdit]:
     paths = list(dict.fromkeys(edit.path for edit in edits))
     return [edit for path in paths for edit in reversed(edits) if edit.path == path]
 
@@ -49,7 +49,7 @@ def _loaded(text: str) -> Any:
         return None
 
 
-def _with(data: Any, edit: Edit) -> Any:
+def _with(data: Any, edit: PolicyEdit) -> Any:
     if edit.path:
         inner = _with((data or {}).get(edit.path[0]), edit._replace(path=edit.path[1:]))
         return {**(data or {}), edit.path[0]: inner}
@@ -57,7 +57,7 @@ def _with(data: Any, edit: Edit) -> Any:
     return [value, *(data or [])] if edit.is_item else value
 
 
-def _place(text: str, node: Any, edit: Edit, key: Any = None, in_flow: bool = False) -> tuple[int, int, str]:
+def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: bool = False) -> tuple[int, int, str]:
     """The span of the text to replace, and what goes there. `node` is the value of `key`."""
     start, end = node.start_mark.index, node.end_mark.index
     if isinstance(node, yaml.ScalarNode):
@@ -81,14 +81,14 @@ def _below(text: str, key: Any, lines: str) -> tuple[int, int, str]:
     return next_line, next_line, lines
 
 
-def _in_flow(edit: Edit) -> str:
+def _in_flow(edit: PolicyEdit) -> str:
     text = f"[{edit.value}]" if edit.is_item else edit.value
     for name in reversed(edit.path):
         text = f"{{{_key(name)}: {text}}}"
     return text
 
 
-def _in_block(edit: Edit, column: int) -> str:
+def _in_block(edit: PolicyEdit, column: int) -> str:
     lines = [f"{'  ' * depth}{_key(name)}:" for depth, name in enumerate(edit.path)]
     if edit.is_item:
         lines.append(f"{'  ' * len(lines)}- {edit.value}")

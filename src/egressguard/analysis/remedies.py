@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from egressguard.analysis.policy_edit import Edit
+from egressguard.analysis.policy_edit import PolicyEdit
 from egressguard.analysis.replay import role_of
 from egressguard.analysis.yaml_text import (
     escaped,
@@ -88,7 +88,7 @@ class Wish:
                     return url
         return None
 
-    def edits(self, item: Finding, style: Style, made: list[Edit]) -> list[Edit]:
+    def edits(self, item: Finding, style: Style, made: list[PolicyEdit]) -> list[PolicyEdit]:
         """`made` are the edits so far, which were not enough. Raises NoRemedy."""
         own = ("agents", self.role) if self.role else ()
         if item.rule in (*_HOST_RULES, "egress_private_address") and (url := self.destination(item.host)):
@@ -96,38 +96,38 @@ class Wish:
         if item.rule in ("policy_rule", "default_action"):
             line = self._named_rule(item) if item.tool else self._rule(style)
             # A role's rule can't lift a shared deny.
-            return [Edit(("rules",) if Edit((*own, "rules"), line) in made else (*own, "rules"), line)]
+            return [PolicyEdit(("rules",) if PolicyEdit((*own, "rules"), line) in made else (*own, "rules"), line)]
         if item.rule == "secret_in_egress" and (url := self.destination()):
             return self._allowances(url)
         if item.rule == "tool_not_allowed":
-            return [Edit(("allowed_tools",), quoted(f"{self._tool()}:{self._pattern(style)}"))]
+            return [PolicyEdit(("allowed_tools",), quoted(f"{self._tool()}:{self._pattern(style)}"))]
         builtin = builtin_rule(item.rule)
         if builtin.action < Action.BLOCK and builtin.replayable and not builtin.fixed:
-            return [Edit(("rule_actions", item.rule), "warn", is_item=False)]
+            return [PolicyEdit(("rule_actions", item.rule), "warn", is_item=False)]
         raise NoRemedy(builtin.remedy)
 
-    def _opening(self, rule: str, url: Url, style: Style, own: tuple[str, ...]) -> list[Edit]:
+    def _opening(self, rule: str, url: Url, style: Style, own: tuple[str, ...]) -> list[PolicyEdit]:
         entry = quoted(host_entry(url, with_port=style.fenced))
         is_private = rule == "egress_private_address"
-        edits = [Edit(("private_hosts",) if is_private else (*own, "allowed_domains"), entry)]
+        edits = [PolicyEdit(("private_hosts",) if is_private else (*own, "allowed_domains"), entry)]
         if rule == "egress_exfil_service" and style.unlisted == "star":
-            edits.append(Edit((*own, "allowed_domains"), quoted("*:*")))
+            edits.append(PolicyEdit((*own, "allowed_domains"), quoted("*:*")))
         if rule == "egress_exfil_service" and style.unlisted == "rule":
-            edits.append(Edit(("rule_actions", "egress_not_allowed"), "allow", is_item=False))
+            edits.append(PolicyEdit(("rule_actions", "egress_not_allowed"), "allow", is_item=False))
         if self.url:
-            edits.append(Edit((*own, "rules"), self._rule(style)))
+            edits.append(PolicyEdit((*own, "rules"), self._rule(style)))
         if self.url and style.fenced:
             origins = (escaped(origin_of(replace(url, scheme=scheme))) for scheme in ("https", "http"))
             # Naming such a service opens all of its ports.
             rest = f"https://{url.host}" if rule == "egress_exfil_service" else f"regex:({'|'.join(origins)})/.*"
-            edits.append(Edit((*own, "rules"), rule_line("http.*", rest, "deny")))
+            edits.append(PolicyEdit((*own, "rules"), rule_line("http.*", rest, "deny")))
         return edits
 
-    def _allowances(self, url: Url) -> list[Edit]:
+    def _allowances(self, url: Url) -> list[PolicyEdit]:
         found = [item for item in self.record["findings"] if item["rule"] == "secret_in_egress"]
         rest = f"to: [{quoted(host_entry(url))}]" + (f", agents: [{quoted(self.role)}]" if self.role else "")
         return [
-            Edit(("secrets", "allow"), f"{{fingerprint: {quoted(str(item['fingerprint']))}, {rest}}}")
+            PolicyEdit(("secrets", "allow"), f"{{fingerprint: {quoted(str(item['fingerprint']))}, {rest}}}")
             for item in found
             if item.get("fingerprint") and item["action"] in ("review", "block")
         ]

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from egressguard.analysis.policy_edit import Edit, alone, edited
+from egressguard.analysis.policy_edit import PolicyEdit, alone, edited
 from egressguard.analysis.remedies import STYLES, NoRemedy, Style, Wish
 from egressguard.analysis.replay import Replay, role_of
 from egressguard.audit.reader import Record
@@ -68,7 +68,7 @@ class _Judge:
 
 
 class _Draft(NamedTuple):
-    edits: list[Edit]
+    edits: list[PolicyEdit]
     judge: _Judge
 
 
@@ -245,7 +245,7 @@ def _probes(wish: Wish) -> Iterator[tuple[str, Record]]:
         yield "this call for other roles", {**wish.record, "identity": "token", "agent": role}
 
 
-def _caveats(wish: Wish, edits: list[Edit]) -> Iterator[str]:
+def _caveats(wish: Wish, edits: list[PolicyEdit]) -> Iterator[str]:
     """What no made-up call can show."""
     for edit in edits:
         if edit.path[0] == "secrets":

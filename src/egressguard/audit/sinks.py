@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from egressguard.audit.chain import FORMAT_VERSION, RECORD_START, Link, new_chain, read_seal, seal
+from egressguard.audit.chain import FORMAT_VERSION, RECORD_START, ChainEnd, new_chain, read_seal, seal
 from egressguard.audit.reader import newest_rotation, rotated_files
 
 _TAIL_BYTES = (8 * 1024, 1024 * 1024)
@@ -26,9 +26,9 @@ class Sink(Protocol):
 def open_sink(path: str | os.PathLike[str], key: bytes | None, max_bytes: int | None, keep: int | None) -> Sink:
     file = Path(path).expanduser().absolute()
     if path in ("-", "/dev/stdout"):
-        return Stream(os.dup(1), key)
+        return StreamSink(os.dup(1), key)
     if file.exists() and not file.is_file():
-        return Stream(os.open(file, os.O_WRONLY | os.O_NONBLOCK), key)
+        return StreamSink(os.open(file, os.O_WRONLY | os.O_NONBLOCK), key)
     return SharedFile(file, key, max_bytes, keep)
 
 
@@ -148,7 +148,7 @@ class SharedFile:
             raise
 
 
-def _read_end(descriptor: int, size: int) -> tuple[Link | None, bytes]:
+def _read_end(descriptor: int, size: int) -> tuple[ChainEnd | None, bytes]:
     """The last link in a file, and what follows its last line end."""
     for length in _TAIL_BYTES:
         lines = os.pread(descriptor, length, max(0, size - length)).split(b"\n")
@@ -158,7 +158,7 @@ def _read_end(descriptor: int, size: int) -> tuple[Link | None, bytes]:
     return found and found.link, lines[-1]
 
 
-class Stream:
+class StreamSink:
     """Standard output, a pipe or a device. It can't be read back, so each writer has a chain of its own."""
 
     def __init__(self, descriptor: int, key: bytes | None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from egressguard.audit.chain import Link, Seal, mac_of, read_seal
+from egressguard.audit.chain import ChainEnd, Seal, mac_of, read_seal
 from egressguard.audit.reader import Logs, Parser, RotatingLog, open_each, read_file
 from egressguard.core.errors import UsageError
 
@@ -14,16 +14,16 @@ _ID = re.compile(rb'"id":"([0-9a-f]{1,32})"')
 
 
 @dataclass(slots=True)
-class Verification:
+class ChainReport:
     records: int = 0
     unkeyed: int = 0
     problem: str | None = None  # about the first record that fails
     notes: list[str] = field(default_factory=list)
-    ends: dict[str, Link] = field(default_factory=dict)
+    ends: dict[str, ChainEnd] = field(default_factory=dict)
 
 
-def verify(logs: Logs, key: bytes | None) -> Verification:
-    result = Verification()
+def verify(logs: Logs, key: bytes | None) -> ChainReport:
+    result = ChainReport()
     previous: Path | None = None
     for path, file in open_each(logs):
         if isinstance(logs, RotatingLog) and previous and not previous.exists():
@@ -41,14 +41,14 @@ def verify(logs: Logs, key: bytes | None) -> Verification:
     return result
 
 
-def _fault(seal: Seal, result: Verification, key: bytes | None) -> str | None:
+def _fault(seal: Seal, result: ChainReport, key: bytes | None) -> str | None:
     link, before = seal.link, result.ends.get(seal.link.chain)
     if seal.keyed and key is None:
         raise UsageError("the log is sealed with a key that was not found; give --state-dir or --keys-dir")
     if before is None and seal.previous is None:
         return f"record {link.seq} comes first, so the records before it were removed or reordered"
     if before is None:
-        before = Link(link.chain, link.seq - 1, seal.previous or "")
+        before = ChainEnd(link.chain, link.seq - 1, seal.previous or "")
         if before.seq:
             result.notes.append(f"chain {link.chain} starts at record {link.seq}; its earlier files are not here")
     if link.seq != before.seq + 1:

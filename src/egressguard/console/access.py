@@ -41,7 +41,7 @@ def _unauthorised(reviewer: Reviewer | None, method: str) -> Response | None:
     return None
 
 
-class Access:
+class AccessControl:
     """A request that is let in has its Reviewer as `scope["user"]`."""
 
     def __init__(

@@ -89,7 +89,7 @@ class Histogram:
 
 
 @dataclass(frozen=True, slots=True)
-class Totals:
+class Readings:
     decisions: dict[tuple[str, str], int]  # by action and rule; only those that happened
     scans: Histogram
     requests: Histogram
@@ -123,9 +123,9 @@ class Board:
                 numbers[_PID] = 0
                 os.write(self._give, index.to_bytes(2))
 
-    def totals(self) -> Totals:
+    def totals(self) -> Readings:
         sums = [sum(column) for column in zip(*(numbers.tolist() for numbers in self._numbers), strict=True)]
-        return Totals(
+        return Readings(
             {labels: int(sums[cell]) for labels, cell in _CELLS.items() if sums[cell]},
             Histogram(SCAN_BOUNDS, sums[_SCANS : _REQUESTS - 1], sums[_REQUESTS - 1]),
             Histogram(REQUEST_BOUNDS, sums[_REQUESTS : _DECISIONS - 1], sums[_DECISIONS - 1]),

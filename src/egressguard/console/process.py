@@ -9,7 +9,7 @@ import threading
 import uvicorn
 
 from egressguard.audit.tail import Bookmark
-from egressguard.console.access import Access
+from egressguard.console.access import AccessControl
 from egressguard.console.api import application
 from egressguard.console.delivery import Courier, Endpoint
 from egressguard.console.sources import Sources
@@ -47,7 +47,9 @@ def _serve(
     keys, url = sources.keys, sources.url or ""
     app = application(sources, courier)
     config = uvicorn.Config(
-        Access(app, token=keys.admin.hex(), reviewer_key=reviewer_key(keys), name=name, url=url, loopback=loopback),
+        AccessControl(
+            app, token=keys.admin.hex(), reviewer_key=reviewer_key(keys), name=name, url=url, loopback=loopback
+        ),
         http="h11",
         ws="none",
         lifespan="off",

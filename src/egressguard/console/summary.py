@@ -38,7 +38,7 @@ class _Stretch(NamedTuple):
     older: Position | None
 
 
-class Summary:
+class TrafficSummary:
     """Reads only when asked, so a console that nobody watches costs nothing."""
 
     def __init__(self, tail: Tail | None) -> None:

@@ -12,14 +12,14 @@ MAX_MESSAGES = 100  # in a batch
 REFUSED = -32010  # in the range that JSON-RPC leaves to servers, and taken by no SDK
 
 
-class Request(NamedTuple):
+class RpcMessage(NamedTuple):
     id: Any  # None for a notification or a response
     tool: str | None = None
     arguments: Any = None
 
 
 class Batch(NamedTuple):
-    requests: list[Request]
+    requests: list[RpcMessage]
     is_list: bool
 
     def refusal(self, message: str, data: Any = None) -> Any:
@@ -37,7 +37,7 @@ def read_batch(body: bytes) -> Batch:
     return Batch(list(map(_request, messages)), isinstance(document, list))
 
 
-def _request(message: Any) -> Request:
+def _request(message: Any) -> RpcMessage:
     params = message.get("params") if isinstance(message, dict) else None
     names = [*message, *(params if isinstance(params, dict) else ())] if isinstance(message, dict) else None
     # Go's JSON takes a field's name in any case.
@@ -45,10 +45,10 @@ def _request(message: Any) -> Request:
         raise Unreadable("the MCP message is not JSON-RPC")
     id = message.get("id") if "method" in message else None
     if str(message.get("method")).strip().lower() != "tools/call":
-        return Request(id)
+        return RpcMessage(id)
     if not isinstance(params, dict) or not isinstance(params.get("name"), str):
         raise Unreadable("a tools/call names no tool")
-    return Request(id, params["name"], params.get("arguments") or {})
+    return RpcMessage(id, params["name"], params.get("arguments") or {})
 
 
 class ServerMessages(Reply):

@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from egressguard.audit.search import requests_under
 from egressguard.audit.writer import AuditError
-from egressguard.console.routes.web import Body, Json, actor, body_of, flag, refuse_unknown
+from egressguard.console.routes.web import Json, Posted, actor, body_of, flag, refuse_unknown
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
 from egressguard.sessions.approval import listed
@@ -24,12 +24,12 @@ MAX_GRANT_SECONDS = 7 * 24 * 3600
 MAX_DENIED_AT_ONCE = 100
 
 
-class _Answer(Body):
+class _Answer(Posted):
     approve: bool
     scope: Literal["once", "session"] | Annotated[int, Field(ge=1, le=MAX_GRANT_SECONDS)] = "once"
 
 
-class _Selection(Body):
+class _Selection(Posted):
     ids: Annotated[list[str], Field(min_length=1, max_length=MAX_DENIED_AT_ONCE)]
 
 

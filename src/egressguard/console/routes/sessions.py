@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from egressguard.audit.totals import Totals
-from egressguard.console.routes.web import Body, Json, actor, body_of, refuse_unknown
+from egressguard.console.routes.web import Json, Posted, actor, body_of, refuse_unknown
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
 from egressguard.sessions.standing import standing
@@ -25,7 +25,7 @@ _WATCHED_SESSIONS = 16
 _EXPECTED = f"session, a name of 1 to {MAX_LABEL_LENGTH} characters"
 
 
-class _Named(Body):
+class _Named(Posted):
     session: Annotated[str, Field(min_length=1, max_length=MAX_LABEL_LENGTH)]
 
 

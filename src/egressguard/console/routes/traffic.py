@@ -23,7 +23,7 @@ from egressguard.audit.tail import Position, Tail
 from egressguard.audit.wanted import SOURCES, as_timestamp, wanted_host
 from egressguard.console.routes.web import Json, choice, flag, number, refuse_unknown
 from egressguard.console.sources import Sources
-from egressguard.console.summary import MAX_WINDOW_SECONDS, Summary
+from egressguard.console.summary import MAX_WINDOW_SECONDS, TrafficSummary
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
 from egressguard.proxy.network import Resolver
@@ -42,7 +42,7 @@ _LINES_PER_WRITE = 1000
 class TrafficRoutes:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._summary = Summary(sources.tail)
+        self._summary = TrafficSummary(sources.tail)
         self._completions = Completions(sources.tail) if sources.tail else None
         self.routes = [
             Route("/summary", self.summary),

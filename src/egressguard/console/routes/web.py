@@ -18,14 +18,14 @@ class Json(JSONResponse):
         return json.dumps(content, separators=(",", ":")).encode()  # escaped, since a lone surrogate has no UTF-8
 
 
-class Body(BaseModel):
+class Posted(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-_Body = TypeVar("_Body", bound=Body)
+_Posted = TypeVar("_Posted", bound=Posted)
 
 
-async def body_of(request: Request, kind: type[_Body], expected: str) -> _Body:
+async def body_of(request: Request, kind: type[_Posted], expected: str) -> _Posted:
     body = b""
     async for chunk in request.stream():
         body += chunk

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 from egressguard.content.errors import ContentError, TooLarge
 from egressguard.protocols.scripts import syntax as js
-from egressguard.protocols.scripts.reader import Nested, ScriptReader, way_around
+from egressguard.protocols.scripts.reader import ScriptCall, ScriptReader, way_around
 
 _MAX_BYTES = 1024 * 1024
 
 
-class Script(NamedTuple):
-    calls: list[Nested]
+class ReadScript(NamedTuple):
+    calls: list[ScriptCall]
     doubt: str = ""  # why it may do more than these
 
 
-def read_script(text: str) -> Script:
+def read_script(text: str) -> ReadScript:
     source = text.encode(errors="replace")
     try:
         if len(source) > _MAX_BYTES:
@@ -25,12 +25,12 @@ def read_script(text: str) -> Script:
         if reader.changes_containers:
             reader = ScriptReader(source, root, trusts_containers=False)
     except ContentError as error:
-        return Script([], str(error))
+        return ReadScript([], str(error))
     except RecursionError:
-        return Script([], "it nests or recurses too deeply")
+        return ReadScript([], "it nests or recurses too deeply")
     doubt, spans = way_around(root, source) or reader.doubt, [call.span for call in reader.calls]
     calls = [call._replace(span=None) if doubt or spans.count(call.span) > 1 else call for call in reader.calls]
-    return Script(calls, doubt)
+    return ReadScript(calls, doubt)
 
 
 def with_arguments(text: str, changes: dict[tuple[int, int], Any]) -> str:

@@ -25,7 +25,7 @@ _LOOPING = ("map", "flatMap", "forEach")
 _ACCESSES = ("member_expression", "subscript_expression")
 
 
-class Nested(NamedTuple):
+class ScriptCall(NamedTuple):
     name: str
     arguments: Any
     span: tuple[int, int] | None  # of the argument's bytes, if other text may be put in their place
@@ -50,7 +50,7 @@ class ScriptReader:
         self._source, self._trusts_containers = source, trusts_containers
         self._unsteady, self._steps = js.unsteady_names(root, source), 0
         self._deadline = time.monotonic() + js.SECONDS
-        self.calls: list[Nested] = []
+        self.calls: list[ScriptCall] = []
         self.doubt, self.changes_containers = "", False
         self._value(root, ChainMap())
 
@@ -272,7 +272,7 @@ class ScriptReader:
         if not self._is_known(arguments):
             self.doubt = f"the arguments of {name[:100]} are worked out as it runs; write them out"
             arguments = {k: v for k, v in arguments.items() if self._is_known(v)} if isinstance(arguments, dict) else {}
-        self.calls.append(Nested(name, arguments, span))
+        self.calls.append(ScriptCall(name, arguments, span))
         if len(self.calls) > MAX_CALLS:
             raise TooLarge(f"it makes more than {MAX_CALLS} calls")
         return UNKNOWN
