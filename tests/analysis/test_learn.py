@@ -112,3 +112,10 @@ def test_the_draft_loads_and_opens_no_tool_whatever_was_recorded(tmp_path, log):
     write_decision(log, "http://pinned.example/plain")
     policy = learned(tmp_path)
     assert ([rule.tool for rule in policy.rules], allows(policy, "http://pinned.example/plain")) == (["search"], True)
+
+
+def test_a_host_s_remark_names_every_rule_that_objected_and_not_only_the_first(tmp_path, log):
+    write_decision(log, "https://new.example/a", "egress_not_allowed", monitor=True)
+    write_decision(log, "https://new.example/b", "secret_in_egress", monitor=True)
+    learned(tmp_path)
+    assert '# - "new.example"  # egress_not_allowed, secret_in_egress' in (tmp_path / "p.yaml").read_text()

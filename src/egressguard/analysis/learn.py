@@ -35,6 +35,7 @@ from egressguard.tools.risk import DISCARDED
 MAX_SIBLINGS = 20  # paths under one folder, past which the folder is allowed whole
 MAX_REMARKS = 1000
 _IN_FLIGHT = 10_000
+_INEXACT = "it can't be written as an exact pattern"
 # It differs from run to run: a long number, a hash, a UUID, or an id such as msg_01Xy...
 _GENERATED = re.compile(r"[0-9]{6,}|(?=.*[0-9])(?:[0-9a-fA-F-]{16,}|[a-z]+[_-][0-9A-Za-z]{16,})")
 
@@ -72,7 +73,7 @@ class _Draft:
         self.hosts: dict[str, set[str]] = {"allowed_domains": set(), "private_hosts": set(), "passthrough": set()}
         self.trees: dict[tuple[str, str], _Paths] = {}
         self.exact: set[tuple[str, str]] = set()
-        self.remarks: dict[tuple[str, str], str] = {}
+        self.remarks: dict[tuple[str, str], set[str]] = {}  # by key and entry, all that was said against it
         self.model_hosts: set[str] = set()
         self.has_model_calls = False
         self._root = (base and base.policy.models.root) or os.getcwd()
@@ -101,15 +102,15 @@ class _Draft:
         rules = {item.get("rule") for item in record.get("findings") or ()} - ({"default_action"} if passed else set())
         if self._base and passed:
             rules = set()  # the base's own rules will find the same again, and let it pass again
-        cause = ", ".join(sorted(map(str, rules))) or (None if passed else str(record.get("rule")))
+        causes = set(map(str, rules)) or (set() if passed else {str(record.get("rule"))})
         try:
             url = parse_url(resource) if "shell" not in canonical_tools(tool) else None
         except BadDestination:
             url = None
         if not is_literal(tool) or ":" in tool or (url and not is_literal_path(url)):
-            cause = cause or "it can't be written as an exact pattern"
-        if cause:
-            self._remark(record, url, cause)
+            causes = causes or {_INEXACT}
+        if causes:
+            self._remark(record, url, causes)
             return
         self.tools.add(tool)
         if url:
@@ -161,7 +162,7 @@ class _Draft:
         exact = {(name, pattern) for name, text in calls if (pattern := exact_pattern(text))}
         are_literal = all(is_literal(path) and shell.UNKNOWN not in path for _, path in files)
         if not (calls or files) or not are_literal or len(exact) < len(set(calls)):
-            self._remark(record, None, "it can't be written as an exact pattern")
+            self._remark(record, None, {_INEXACT})
             return
         self.exact.update(exact)
         for name, path in files:
@@ -175,15 +176,19 @@ class _Draft:
         with suppress(BadDestination):
             self.hosts["allowed_domains"].update([] if hosts else [normalize_host(str(record.get("host") or ""))])
 
-    def _remark(self, record: Mapping[str, Any], url: Url | None, cause: str) -> None:
-        if len(self.remarks) >= MAX_REMARKS or not record.get("resource"):
+    def _remark(self, record: Mapping[str, Any], url: Url | None, causes: set[str]) -> None:
+        if not record.get("resource"):
             return
         target = origin_of(url) + url.path if url else str(record["resource"])
-        self.remarks.setdefault(("rules", rule_line(str(record.get("tool")), target)), cause)
+        entries = [("rules", rule_line(str(record.get("tool")), target))]
         if url:
-            self.remarks.setdefault(("allowed_domains", quoted(host_entry(url))), cause)
-            if "egress_private_address" in cause:
-                self.remarks.setdefault(("private_hosts", quoted(host_entry(url))), cause)
+            entries.append(("allowed_domains", quoted(host_entry(url))))
+            if "egress_private_address" in causes:
+                entries.append(("private_hosts", quoted(host_entry(url))))
+        has_room = len(self.remarks) < MAX_REMARKS
+        for entry in entries:
+            if has_room or entry in self.remarks:
+                self.remarks.setdefault(entry, set()).update(causes)
 
 
 def draft_policy(
@@ -217,7 +222,9 @@ def draft_policy(
     ]
     own: list[str] = _as_lines(owner) if role else []
     for key, entries in sections.items():
-        remarks = [(entry, cause) for (where, entry), cause in draft.remarks.items() if where == key]
+        remarks = [
+            (entry, ", ".join(sorted(causes))) for (where, entry), causes in draft.remarks.items() if where == key
+        ]
         body = [f"  - {entry}" for entry in entries]
         body += [printable(f"  # - {entry}  # {cause}") for entry, cause in remarks if entry not in entries]
         (own if role and key in ("allowed_domains", "rules") else lines).extend([f"{key}:", *body] if body else [])
