@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from egressguard.audit.chain import FORMAT_VERSION, RECORD_START, ChainEnd, new_chain, read_seal, seal
+from egressguard.audit.chain import FORMAT_VERSION, RECORD_START, ChainLink, new_chain, read_seal, seal
 from egressguard.audit.reader import newest_rotation, rotated_files
 
 _TAIL_BYTES = (8 * 1024, 1024 * 1024)
@@ -148,7 +148,7 @@ class SharedFile:
             raise
 
 
-def _read_end(descriptor: int, size: int) -> tuple[ChainEnd | None, bytes]:
+def _read_end(descriptor: int, size: int) -> tuple[ChainLink | None, bytes]:
     """The last link in a file, and what follows its last line end."""
     for length in _TAIL_BYTES:
         lines = os.pread(descriptor, length, max(0, size - length)).split(b"\n")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from egressguard.audit.chain import ChainEnd, Seal, mac_of, read_seal
+from egressguard.audit.chain import ChainLink, Seal, mac_of, read_seal
 from egressguard.audit.reader import Logs, Parser, RotatingLog, open_each, read_file
 from egressguard.core.errors import UsageError
 
@@ -19,7 +19,7 @@ class ChainReport:
     unkeyed: int = 0
     problem: str | None = None  # about the first record that fails
     notes: list[str] = field(default_factory=list)
-    ends: dict[str, ChainEnd] = field(default_factory=dict)
+    ends: dict[str, ChainLink] = field(default_factory=dict)
 
 
 def verify(logs: Logs, key: bytes | None) -> ChainReport:
@@ -48,7 +48,7 @@ def _fault(seal: Seal, result: ChainReport, key: bytes | None) -> str | None:
     if before is None and seal.previous is None:
         return f"record {link.seq} comes first, so the records before it were removed or reordered"
     if before is None:
-        before = ChainEnd(link.chain, link.seq - 1, seal.previous or "")
+        before = ChainLink(link.chain, link.seq - 1, seal.previous or "")
         if before.seq:
             result.notes.append(f"chain {link.chain} starts at record {link.seq}; its earlier files are not here")
     if link.seq != before.seq + 1:
