@@ -13,6 +13,7 @@ from egressguard.audit.display import printable
 from egressguard.policy import Policy
 
 _COLUMNS = ("where", "action", "tool", "resource", "description")
+_WIDEST = 40  # a longer cell pushes its own row along, and does not widen every other
 
 
 def audit(
@@ -54,7 +55,7 @@ def audit(
 def _table(report: dict[str, Any]) -> list[str]:
     rows = [[name.upper() for name in _COLUMNS], *(list(rule.values()) for rule in report["rules"])]
     rows.append(["default", report["default_action"], "*", "*", ""])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST) for column in zip(*rows, strict=True)]
     findings = [f"{item['kind']}: {item['where']}: {item['message']}" for item in report["findings"]]
     return [
         f"{report['name']} ({report['hash']})",
