@@ -121,6 +121,19 @@ def test_a_renewal_outlasts_a_missing_file_and_a_slow_reload(tmp_path, monkeypat
     assert live.current.secrets.scanner.scan(b"another-value", "body")
 
 
+def test_under_run_no_program_is_taken_from_where_the_agent_writes(tmp_path, monkeypatch):
+    folders = [tmp_path / name for name in ("project/bin", "data", "tools")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / "vault").write_text(f"#!/bin/sh\necho value-from-{folder.name}")
+        (folder / "vault").chmod(0o755)
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("PATH", ":".join(map(str, folders)))
+    lent = [entry("A", from_command=["vault"]), entry("B", from_command="vault read")]
+    live = LivePolicy(None, b"key", fixed=Policy(name="x", credentials=lent, sandbox={"write": ["../data"]}))
+    assert [item.value for item in live.current.secrets.credentials] == [b"value-from-tools"] * 2
+
+
 def test_an_aws_key_is_renewed_before_its_own_expiration():
     def lease(seconds):
         moment = datetime.fromtimestamp(time.time() + seconds, UTC).isoformat()

@@ -11,8 +11,9 @@ import pytest
 
 from egressguard.audit.shipping import wanted_collector
 from egressguard.core.errors import UsageError
+from tests.proxy.test_serve import ADDON, MITMDUMP
 from tests.support.origin import eventually
-from tests.support.proxy import EGRESSGUARD, clean_environment
+from tests.support.proxy import EGRESSGUARD, Proxy, clean_environment
 
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
@@ -103,6 +104,33 @@ def test_a_run_ships_its_last_record_before_it_ends(tmp_path):
     with collector.running():
         subprocess.run(command, env=clean_environment(**collector.environment), check=True, timeout=60)
     assert len(collector.received()) >= 2 and collector.has_all_of(tmp_path / "state/audit.jsonl")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("protocol", "compression", "cause"),
+    [("http/protobuf", "gzip", "Connection refused"), ("grpc", "gzip", "Connection refused"), ("grpc", "zip", '"zip"')],
+)
+def test_a_run_that_can_t_ship_says_why_and_keeps_its_status(tmp_path, protocol, compression, cause):
+    environment = clean_environment(**Collector(tmp_path, protocol).environment)
+    environment |= {"OTEL_EXPORTER_OTLP_COMPRESSION": compression}
+    command = [*EGRESSGUARD, "run", "--env-only", "--state-dir", tmp_path / "state", "--", "true"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True, timeout=60)
+    assert cause in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_odd_records_are_shipped_whole_from_mitmdump(tmp_path):
+    odd = {"event": "odd", "rule": "x", "findings": ["a"], "ts": "0001-01-02T00:00:00Z", "agent": "a\udcff"}
+    collector = Collector(tmp_path)
+    command = [MITMDUMP, "-s", ADDON, "--listen-host", "127.0.0.1", "-p", "0", "--set", f"confdir={tmp_path}"]
+    environment = {**collector.environment, "EGRESSGUARD_STATE_DIR": str(tmp_path / "state"), "PYTHONUNBUFFERED": "1"}
+    with collector.running(), Proxy(tmp_path, command=command, env=environment) as proxy:
+        eventually((proxy.state / "proxy.json").exists)
+        with proxy.audit_file.open("a") as log:
+            log.write(json.dumps(odd) + "\n")
+        [record] = eventually(lambda: collector.received("egressguard.odd"))
+    assert record["attributes"]["gen_ai.agent.name"] == "a\\udcff"
 
 
 def test_which_variables_turn_it_on(monkeypatch):

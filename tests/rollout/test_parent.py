@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.proxy.test_serve import ADDON, MITMDUMP
 from tests.support.origin import eventually
 from tests.support.programs import needs
+from tests.support.proxy import Proxy
 
 SQUID = """http_port 127.0.0.1:{port}
 hosts_file {folder}/hosts
@@ -59,7 +61,7 @@ def test_requests_and_the_webhook_go_by_name(start_proxy, squid, origin, plain_o
     hook = plain_origin.url("/hook", "hooks.example")
     options = ["--upstream-proxy", address, "--upstream-proxy-by-name", "--webhook", hook]
     hosts = ["origin.test:*", "hooks.example:*", "a.origin.test:*", "localhost:*"]
-    proxy = start_proxy({"allowed_domains": hosts}, options=options)
+    proxy = start_proxy({"allowed_domains": hosts, "private_hosts": ["origin.test"]}, options=options)
     with proxy.client() as client:
         assert [client.get(server.url("/a?b")).text for server in (origin, plain_origin, plain_origin)] == ["ok"] * 3
         assert client.get(plain_origin.url(host="hooks.example")).text == "ok"  # which only the parent can look up
@@ -68,6 +70,20 @@ def test_requests_and_the_webhook_go_by_name(start_proxy, squid, origin, plain_o
     eventually(lambda: f"POST {hook}" in log())
     assert f"GET {plain_origin.url('/a?')}" in log() and "127.0.0.1:" not in log()
     assert [item["address"] for item in proxy.records("completed")] == [None] * 4
+
+
+@pytest.mark.slow
+def test_the_addon_asks_by_name_too(tmp_path, squid, plain_origin):
+    address, log = squid
+    settings = {"state_dir": tmp_path / "state", "policy": tmp_path / "policy.yaml", "upstream_proxy": address}
+    command = [MITMDUMP, "-s", ADDON, "--listen-host", "127.0.0.1", "-p", "0", "--set", f"confdir={tmp_path}"]
+    for name, value in {**settings, "upstream_proxy_by_name": "true"}.items():
+        command += ["--set", f"egressguard_{name}={value}"]
+    with Proxy(tmp_path, command=command, env={"PYTHONUNBUFFERED": "1"}) as proxy:
+        eventually((proxy.state / "proxy.json").exists)
+        with proxy.client() as client:
+            assert client.get(plain_origin.url()).text == "ok"
+    eventually(lambda: f"GET {plain_origin.url()}" in log())
 
 
 def test_the_flag_needs_a_parent(tmp_path):

@@ -64,6 +64,7 @@ class Exporter:
         timestamp = None
         with suppress(ValueError):
             timestamp = round(datetime.fromisoformat(str(record.get("ts"))).timestamp() * 1000) * 1_000_000
+            timestamp = timestamp if 0 < timestamp < 2**64 else None
         return LogRecord(
             timestamp=timestamp,
             context=TraceContextTextMapPropagator().extract({"traceparent": self._traces.get(id, "")}),
@@ -71,14 +72,14 @@ class Exporter:
             severity_number=severity,
             body=json.dumps(record, separators=(",", ":")),
             attributes=attributes_of(record),
-            event_name=f"egressguard.{event}",
+            event_name=_encodable(f"egressguard.{event}"),
         )
 
 
 def attributes_of(record: Mapping[str, Any]) -> dict[str, Any]:
     """A field has its name from the semantic conventions where they have one, and otherwise ours."""
     attributes: dict[str, Any] = {
-        _CONVENTIONS.get(name, f"egressguard.{name}"): value
+        _CONVENTIONS.get(name, f"egressguard.{name}"): _encodable(value) if isinstance(value, str) else value
         for name, value in record.items()
         if isinstance(value, str | int | float) and name not in _ENVELOPE
     }
@@ -86,8 +87,9 @@ def attributes_of(record: Mapping[str, Any]) -> dict[str, Any]:
         attributes["process.exit.code"] = attributes.pop(_CONVENTIONS["status"], 0)
     attributes["log.record.uid"] = f"{record.get('chain')}-{record.get('seq')}"
     if "rule" in record:
-        attributes["egressguard.findings"] = [str(item.get("rule")) for item in record.get("findings") or ()]
-    tool, resource = str(record.get("tool")), str(record.get("resource"))
+        with suppress(AttributeError, TypeError):  # a damaged record must not hold up those behind it
+            attributes["egressguard.findings"] = [str(item.get("rule")) for item in record.get("findings") or ()]
+    tool, resource = (_encodable(str(record.get(name))) for name in ("tool", "resource"))
     if record.get("source") == "proxy" and tool.startswith("http."):
         attributes |= {"http.request.method": tool[5:].upper(), "url.full": resource}
         with suppress(ValueError):
@@ -95,3 +97,8 @@ def attributes_of(record: Mapping[str, Any]) -> dict[str, Any]:
     elif "source" in record:
         attributes["gen_ai.tool.name"] = tool
     return attributes
+
+
+def _encodable(text: str) -> str:
+    """A file's name need not be UTF-8, and the exporter would drop the attribute."""
+    return text.encode(errors="backslashreplace").decode()

@@ -5,19 +5,26 @@ import hashlib
 import json
 import logging
 import os
+import re
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from egressguard.audit.tail import Block, Position, Tail
 from egressguard.core.errors import UsageError
 
+if TYPE_CHECKING:
+    from egressguard.audit.otlp import Exporter
+
 POLL_SECONDS = 0.5
 FAREWELL_SECONDS = 3
+_UNREACHABLE = re.compile("refused|resolve|resolution|unreachable|no route", re.IGNORECASE)
 _TRANSPORTS = {"http/protobuf": "http", "grpc": "grpc"}
 
 
@@ -48,17 +55,43 @@ def wanted_collector(log: str | Path) -> Collector | None:
     raise UsageError("that needs `pip install 'egressguard[otel]'`")
 
 
+class _Complaints(logging.Handler):
+    """An exporter says why an attempt failed only to its logger, and then goes on trying."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.first: str | None = None
+        self.is_unreachable = False
+        logger = logging.getLogger("opentelemetry")
+        logger.addHandler(self)
+        logger.propagate = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Others' messages may quote a header.
+        if record.name.startswith("opentelemetry.exporter") and str(record.msg).startswith(("Transient", "Failed")):
+            message = re.sub(r", retrying in [\d.]+s|(?<=//)[^/@\s]*@", "", record.getMessage())
+            self.first = self.first or " ".join(message.split())[:300]
+            self.is_unreachable |= bool(_UNREACHABLE.search(message))
+
+
 class Shipper:
     """Several may follow one log, as beside `serve` each `run` does. They take turns by a lock on the bookmark."""
 
     def __init__(self, log: Path, state_dir: Path, collector: Collector) -> None:
-        from egressguard.audit.otlp import Exporter
-
-        logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # it would report every attempt
-        self._tail, self._exporter = Tail(log), Exporter(collector.transport)
+        self._tail, self._collector, self._complaints = Tail(log), collector, _Complaints()
         name = hashlib.sha256(os.fsencode(f"{log.resolve()} {collector.endpoint}")).hexdigest()[:16]
         self._bookmark = state_dir / "shipped" / name
         self._failure: str | None = None
+
+    @cached_property
+    def _exporter(self) -> "Exporter":
+        """Made on first use, so that a bad setting is reported as any other failure is."""
+        from egressguard.audit.otlp import Exporter
+
+        try:
+            return Exporter(self._collector.transport)
+        except Exception as error:
+            raise UsageError(f"an OTEL_ variable can't be used ({error})") from None
 
     def run(self, stop: threading.Event) -> None:
         """Until `stop` is set, and then for as long as a last batch may take."""
@@ -71,9 +104,12 @@ class Shipper:
         thread = threading.Thread(target=follow, daemon=True)  # an exporter can't be interrupted
         thread.start()
         stop.wait()
-        thread.join(FAREWELL_SECONDS)
+        deadline = time.monotonic() + FAREWELL_SECONDS
+        # A busy collector is worth the wait. One that isn't there would only slow every run of a CI fleet.
+        while thread.is_alive() and time.monotonic() < deadline and not self._complaints.is_unreachable:
+            thread.join(0.02)
         if thread.is_alive():
-            self._report("the collector has not taken the last ones")
+            self._report(f"the collector has not taken the last ones ({self._complaints.first or 'no answer'})")
 
     def _catch_up(self) -> None:
         try:
@@ -81,12 +117,13 @@ class Shipper:
             with open(os.open(self._bookmark, os.O_RDWR | os.O_CREAT, 0o640), "r+b", buffering=0) as bookmark:
                 fcntl.flock(bookmark, fcntl.LOCK_EX)
                 for block in self._unshipped(bookmark.read(64).decode(errors="replace").strip()):
+                    self._complaints.first, self._complaints.is_unreachable = None, False
                     if not self._exporter.send(_records(block)):
-                        self._report("the collector can't be reached, or refuses them")
+                        self._report(f"the collector can't be reached, or refuses them ({self._complaints.first})")
                         return
                     os.pwrite(bookmark.fileno(), str(block.end).encode().ljust(64), 0)
         except Exception as error:  # one failure must not end shipping for good
-            self._report(str(error) if isinstance(error, OSError) else type(error).__name__)
+            self._report(str(error) if isinstance(error, OSError | UsageError) else type(error).__name__)
         else:
             self._report(None)
 

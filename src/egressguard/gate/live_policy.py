@@ -24,6 +24,11 @@ def _stamp(path: Path) -> _Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def _writable_under_run(policy: Policy) -> list[Path]:
+    entries = [".", *policy.sandbox.write] if policy.sandbox else []
+    return [Path(os.path.expanduser(os.path.expandvars(entry))) for entry in entries]
+
+
 class FileWatch:
     """Polls, since that also sees a rename, a swapped symlink and a network mount."""
 
@@ -55,7 +60,7 @@ class LivePolicy:
         self, path: Path | None, fingerprint_key: bytes, *, learning: bool = False, fixed: Policy | None = None
     ) -> None:
         """A `fixed` policy stands for the file, which is then never read."""
-        self._fixed, self._leases = fixed, Leases()
+        self._fixed, self._leases = fixed, Leases(_writable_under_run(fixed) if fixed else ())
         self._path = path
         self._key = fingerprint_key
         self._learning = learning

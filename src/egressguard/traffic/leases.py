@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -37,7 +38,17 @@ class Lease:
 class Leases:
     """Only the proxy has one, so no other command or hook runs what a policy names."""
 
-    def __init__(self) -> None:
+    def __init__(self, writable: Sequence[Path] = ()) -> None:
+        """No program is looked for in `writable`, where an agent could put one of its own."""
+        folders = [folder.resolve() for folder in writable]
+        self._path = os.pathsep.join(
+            entry
+            for entry in os.get_exec_path()
+            if os.path.isabs(entry)
+            and not any(
+                form.is_relative_to(folder) for form in (Path(entry), Path(entry).resolve()) for folder in folders
+            )
+        )
         self._leases: dict[_Key, Lease] = {}
         self._lock = threading.Lock()
 
@@ -46,7 +57,7 @@ class Leases:
         key = _key(entry)
         with self._lock:
             if key not in self._leases:
-                lease = _fetch(key)
+                lease = _fetch(key, self._path)
                 value_for(entry, lease.output)
                 self._leases[key] = lease
             return self._leases[key]
@@ -66,7 +77,7 @@ class Leases:
                 continue
             old = self._leases[key := _key(entry)]
             try:
-                new = _fetch(key)
+                new = _fetch(key, self._path)
                 for sharing in (item for item in entries if _key(item) == key):
                     value_for(sharing, new.output)
             except Unusable as error:
@@ -105,16 +116,22 @@ def _key(entry: CredentialEntry) -> _Key:
     return words, entry.lifetime or DEFAULT_SECONDS
 
 
-def _fetch(key: _Key) -> Lease:
+def _fetch(key: _Key, path: str) -> Lease:
     """It runs in /, since an agent can write in the working folder. Its output is never quoted."""
     (command, lifetime), started = key, time.time()
     nothing = subprocess.DEVNULL
     try:
         process = subprocess.Popen(
-            command, cwd="/", stdin=nothing, stdout=subprocess.PIPE, stderr=nothing, start_new_session=True
+            command,
+            cwd="/",
+            env={**os.environ, "PATH": path or os.devnull},
+            stdin=nothing,
+            stdout=subprocess.PIPE,
+            stderr=nothing,
+            start_new_session=True,
         )
     except OSError as error:
-        raise Unusable(f"{command[0]} can't be run from / ({error.strerror})") from None
+        raise Unusable(f"{command[0]} can't be run from / ({error.strerror}); give its whole path") from None
     with process:
         try:
             output, _ = process.communicate(timeout=COMMAND_SECONDS)
