@@ -98,3 +98,9 @@ def test_the_schema_tells_good_from_bad(text, is_valid):
     schema = json.loads(egressguard("schema").out)
     validator.check_schema(schema)
     assert validator(schema).is_valid(yaml.safe_load(f"name: x\n{text}")) is is_valid
+
+
+def test_init_writes_nothing_if_the_cases_file_is_taken(tmp_path):
+    (tmp_path / "cases.yaml").write_text("mine")
+    done = egressguard("init", "a", "--output", tmp_path / "policy.yaml", "--cases", tmp_path / "cases.yaml")
+    assert (done.code, [path.name for path in tmp_path.iterdir()]) == (2, ["cases.yaml"])

@@ -155,6 +155,7 @@ def test_faults_in_other_files_name_their_place(save, tmp_path):
         ("name: b\nextends: [base.yaml]", "cycle"),
         ("name: b\n\nextends: [gone.yaml]", r"base\.yaml:3: .*gone\.yaml.*No such file"),
         ("name: b\nmod: monitor", r"base\.yaml:2: unknown key 'mod'"),
+        ("name: b\nextends: [https://a.example/b.yaml]", r"base\.yaml:2: .*nothing is fetched"),
         ("", r"base\.yaml:1: the policy is empty"),
     ]:
         with pytest.raises(PolicyError, match=cause):

@@ -93,6 +93,14 @@ def test_a_failing_command_stops_the_proxy_from_starting(tmp_path, command, caus
         LivePolicy(None, b"key", fixed=policy)
 
 
+@pytest.mark.parametrize(
+    ("command", "cause"), [([], "is empty"), (["a", True], "in quotes"), (["a\0"], "list of words")]
+)
+def test_a_command_that_can_t_be_one_does_not_load(command, cause):
+    with pytest.raises(PolicyError, match=f"from_command: .*{cause}"):
+        Policy(name="x", credentials=[entry(from_command=command)])
+
+
 def test_only_the_proxy_runs_the_command(tmp_path):
     policy = Policy(name="x", default_action="allow", credentials=[entry(from_command=f"touch {tmp_path}/ran")])
     assert Guard(policy).scan_tool_call("shell", {"command": "ls"}).allowed and not (tmp_path / "ran").exists()

@@ -30,9 +30,11 @@ def init(
     text = (TEMPLATES / f"{template}.yaml").read_text(encoding="utf-8")
     text = re.sub(r"^name: .*$", lambda _: f"name: {quoted(name)}", text, count=1, flags=re.MULTILINE)
     Policy.from_yaml(text)
-    if cases and (output is None or str(output) == "-"):
-        raise UsageError("--cases needs --output, which is where the policy goes")
     is_printed = output is None or str(output) == "-"
+    if cases and is_printed:
+        raise UsageError("--cases needs --output, which is where the policy goes")
+    if cases and (cases == output or (cases.is_file() and cases.stat().st_size)):  # before the policy is written
+        raise UsageError(f"--cases {cases}: that name is taken; choose another, or remove the file first")
     advice = f"# To have an editor check this file, run beside it: egressguard schema > {_SCHEMA_FILE}\n" * is_printed
     write_new(f"# yaml-language-server: $schema=./{_SCHEMA_FILE}\n{advice}{text}", output)
     if output and output.is_file() and not is_printed:

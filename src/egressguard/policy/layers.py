@@ -76,6 +76,9 @@ class Reader:
         layer = Layer(name, validated(self._model, given, content, name), {}, content)
         folder = path.parent if path else Path()
         self._open[real] = name
+        for key in ("extends", "presets"):
+            for index in (index for index, entry in enumerate(getattr(layer.keys, key)) if "://" in entry):
+                layer.fail([key, index], "nothing is fetched from a URL; save the file, and give its path")
         for index, written in enumerate(layer.keys.extends):
             base, location = _beside(folder, written), ("extends", index)
             if (same := os.path.realpath(base)) in self._open:

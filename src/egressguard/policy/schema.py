@@ -118,6 +118,16 @@ def _seconds(value: Any) -> Any:
     return seconds
 
 
+def _command(value: Any) -> Any:
+    """Checked here, since an error about one of two types would name the wrong one."""
+    words = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if value is not None and not (words and str(words[0]).strip()):
+        raise ValueError("the command is empty")
+    if any(isinstance(word, bool) or not isinstance(word, str | int | float) or "\0" in str(word) for word in words):
+        raise ValueError("expected one line or a list of words; put a word such as true in quotes")
+    return value
+
+
 def _moment(value: Any) -> Any:
     """A bare date lasts to its end. Times are UTC unless they say otherwise."""
     if isinstance(value, str):
@@ -217,7 +227,7 @@ class CredentialEntry(Section):
     placeholder_env: Variable
     from_env: Variable | None = None
     from_file: Name | None = None
-    from_command: Name | Annotated[ListOf[str], Field(min_length=1)] | None = None
+    from_command: Annotated[Name | Annotated[ListOf[str], Field(min_length=1)] | None, BeforeValidator(_command)] = None
     lifetime: Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=366 * 86400)] | None = None
     to: Annotated[ListOf[Host], Field(min_length=1)]
     places: Annotated[ListOf[_Place], Field(alias="in")] = []
