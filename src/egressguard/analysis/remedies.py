@@ -22,7 +22,7 @@ from egressguard.analysis.yaml_text import (
 from egressguard.audit.reader import Record
 from egressguard.core.decision import Action, Finding
 from egressguard.core.rules import builtin_rule
-from egressguard.destinations import BadDestination, Url, parse_url
+from egressguard.destinations import BadDestination, Url, bracketed, parse_url
 from egressguard.policy import Policy
 from egressguard.policy.url_patterns import readings
 
@@ -82,7 +82,7 @@ class Wish:
     def destination(self, host: str | None = None) -> Url | None:
         """Where the call goes, which a command names among other words."""
         host = host or self.record.get("host") or ""
-        for text in [*_URL_IN_A_COMMAND.findall(self.resource), f"[{host}]" if ":" in host else host]:
+        for text in [*_URL_IN_A_COMMAND.findall(self.resource), bracketed(host)]:
             with suppress(BadDestination):
                 if (url := parse_url(text, "https")).host == (host or url.host) and "*" not in url.host:
                     return url

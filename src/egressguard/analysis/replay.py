@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from egressguard.audit.display import RESULT
 from egressguard.audit.reader import is_ip_address
-from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
 from egressguard.core.recent import Recent
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, is_address, parse_url

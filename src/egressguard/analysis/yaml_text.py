@@ -4,7 +4,7 @@ import json
 import re
 
 from egressguard.core.decision import Action
-from egressguard.destinations import DEFAULT_PORTS, Url
+from egressguard.destinations import DEFAULT_PORTS, Url, bracketed
 from egressguard.policy import Rule
 from egressguard.policy.patterns import ResourcePattern
 from egressguard.policy.url_patterns import readings
@@ -35,7 +35,7 @@ def written_rule(rule: Rule) -> str:
 
 
 def host_entry(url: Url, *, with_port: bool = False) -> str:
-    host = f"[{url.host}]" if ":" in url.host else url.host
+    host = bracketed(url.host)
     return host if not url.port or (url.port in (80, 443) and not with_port) else f"{host}:{url.port}"
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from egressguard.core.decision import RESULT
+
 TIMELINE_WINDOW = 10_000  # records held back so that a request can join its tool call
-RESULT = "(result)"  # the resource of a finding about what a tool returned
+
 
 _MAX_DEPTH = 6  # an agent's labels could chain requests without end
 _TOKENS = {"input_tokens": "tokens in", "cache_tokens": "cached", "output_tokens": "out", "thinking_tokens": "thinking"}

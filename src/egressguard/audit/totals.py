@@ -4,11 +4,12 @@ from collections import Counter, deque
 from typing import Any
 
 from egressguard.audit.completions import Completions, was_forwarded
-from egressguard.audit.display import RESULT, is_turn
+from egressguard.audit.display import is_turn
 from egressguard.audit.query import Query
 from egressguard.audit.reader import Record
 from egressguard.audit.search import MAX_PARSED_RECORDS, search
 from egressguard.audit.tail import Position, Tail
+from egressguard.core.decision import RESULT
 
 _SEARCHES_PER_CALL = 4
 _MAX_EVENTS = 100

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from egressguard.audit.writer import without_query_values
-from egressguard.destinations import BadDestination, parse_url
+from egressguard.destinations import BadDestination, authority, parse_url
 
 SOURCES = ("proxy", "library", "model", "mcp")
 
@@ -87,7 +87,7 @@ def as_timestamp(moment: datetime) -> str:
 
 
 def _with_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return authority(host, port)
 
 
 def _folded(text: str) -> str:

@@ -12,6 +12,7 @@ from egressguard.audit.tail import Bookmark, Tail
 from egressguard.console.board import Board, Observer
 from egressguard.console.delivery import Endpoint
 from egressguard.core.errors import UsageError
+from egressguard.destinations import authority
 from egressguard.proxy.parent import Parent
 from egressguard.proxy.settings import Settings
 from egressguard.state.folder import Keys
@@ -44,7 +45,7 @@ class Monitoring:
             return None
         address, port = self.own_addresses[0]
         host = "127.0.0.1" if ipaddress.ip_address(address).is_unspecified else self._name
-        return self._public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+        return self._public_url or f"http://{authority(host, port)}/"
 
     def observer(self) -> Observer:
         return self._board.observer()

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 from egressguard.core.levels import Action, Severity
 from egressguard.core.rules import BUILTIN_RULES
 
-__all__ = ["Action", "Decision", "Finding", "MatchedRule", "Severity", "decide", "finding", "new_id"]
+__all__ = ["RESULT", "Action", "Decision", "Finding", "MatchedRule", "Severity", "decide", "finding", "new_id"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +68,9 @@ class MatchedRule(Protocol):
     def resource(self) -> str: ...
     @property
     def description(self) -> str: ...
+
+
+RESULT = "(result)"  # the resource of a decision about what a tool returned
 
 
 def new_id() -> str:

@@ -29,9 +29,9 @@ def normalize_host(text: str) -> str:
 def _normalize(text: str) -> str:
     if _NOT_IN_A_HOST.search(text):
         raise BadDestination("the host has a space, a control character or one of / ? # @ \\")
-    bracketed = f"[{text.removeprefix('[').removesuffix(']')}]" if ":" in text else text
+    enclosed = f"[{text.removeprefix('[').removesuffix(']')}]" if ":" in text else text
     try:
-        host = ada_url.URL(f"http://{bracketed}/").hostname
+        host = ada_url.URL(f"http://{enclosed}/").hostname
     except ValueError:
         raise BadDestination("the host is not a valid name or address") from None
     if host.startswith("["):
@@ -67,3 +67,12 @@ def _extractor() -> Callable[[str], Any]:
     import tldextract
 
     return tldextract.TLDExtract(cache_dir=None, suffix_list_urls=(), include_psl_private_domains=True)
+
+
+def bracketed(host: str) -> str:
+    """A normalised host as a URL has it."""
+    return f"[{host}]" if ":" in host else host
+
+
+def authority(host: str, port: int) -> str:
+    return f"{bracketed(host)}:{port}"

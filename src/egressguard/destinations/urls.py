@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from egressguard.destinations.hosts import BadDestination, normalize_host
+from egressguard.destinations.hosts import BadDestination, bracketed, normalize_host
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21, "ssh": 22, "sftp": 22, "git": 9418}
 
@@ -21,7 +21,7 @@ class Url:
     query: str
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
+        host = bracketed(self.host)
         port = "" if self.port == DEFAULT_PORTS.get(self.scheme, 0) else f":{self.port}"
         return f"{self.scheme}://{host}{port}{self.path}{'?' if self.query else ''}{self.query}"
 

@@ -10,6 +10,7 @@ from typing import Any
 from egressguard.core.decision import Action, Decision, decide
 from egressguard.gate.tool_desk import Knowledge, ToolDesk, digest_of, ledger_of
 from egressguard.protocols.models.prompt import Result
+from egressguard.protocols.scripts import WAITING_TOOL
 from egressguard.sessions.ledger import OpenCall
 from egressguard.tools.oversight import Shown
 
@@ -47,7 +48,7 @@ async def read_results(desk: ToolDesk, results: Sequence[Result], size: int, scr
         for result, call in unread.values():
             knowledge.is_tainted = False
             name = desk.own_name(result.name) or (call.name if call else "")
-            if name == "wait":  # Codex's, which gives the rest of a slow script's output
+            if name == WAITING_TOOL:
                 name = next(iter(scripts), name)
             checked = desk.checker.result(engine, ledger.session, name, _decoded(result.content))
             if findings := checked.decision().findings:

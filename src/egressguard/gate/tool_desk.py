@@ -18,6 +18,7 @@ from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.recorder import fields_of
 from egressguard.policy import Policy, Ruleset
+from egressguard.protocols import scripts
 from egressguard.sessions.ledger import EXECUTIONS, TOOL_CALLS, Ledger, OpenCall
 from egressguard.tools.arguments import Arguments
 from egressguard.tools.bookkeeping import is_bookkeeping
@@ -32,7 +33,6 @@ from egressguard.traffic.secrets import Secrets
 
 _MARKED = finding("redaction_marker", "the arguments hold a redaction marker, and not the real value", "arguments")
 _LEADING_CD = re.compile(r"""^cd (?:[\w./~-]+|"[\w./ -]+"|'[^']+') && """)
-_CODEX_GROUP = re.compile(r"^(?:goals|message_user|collaboration|multi_agent_v\d)__")
 _OUTCOMES = {"approved": (Action.ALLOW, "approved: "), "denied": (Action.BLOCK, "a reviewer denied it: ")}
 
 
@@ -109,7 +109,7 @@ class ToolDesk:
         for server in self.call.enforced.policy.mcp.servers:
             if name.startswith(prefix := f"mcp_{server}_"):
                 return f"mcp__{server}__{name.removeprefix(prefix)}"
-        return _CODEX_GROUP.sub("", name)
+        return scripts.without_group(name)
 
     async def judge(self, calls: Sequence[Proposed], size: int, call_id: str = "") -> Decision:
         """The decision, once it is on record. Several calls stand or fall together, and a person is asked once."""

@@ -147,7 +147,7 @@ class Ruleset:
             item
             for item in self._named[tool]
             if (preset := self.book.preset_of.get(item)) is None
-            or all(any(rule is own for own in preset.rules) for rule in admitted_by)
+            or all(self.book.lets_through(preset, rule) for rule in admitted_by)
         ]
 
     def binds(self, tool: str, admitted_by: Sequence[Rule | None] = ()) -> bool:

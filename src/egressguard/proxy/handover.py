@@ -3,6 +3,8 @@
 import socket
 from collections.abc import Iterator
 
+from egressguard.destinations import authority
+
 _MAX_MESSAGE = 4096
 
 
@@ -13,7 +15,7 @@ def open_channel() -> tuple[socket.socket, socket.socket]:
 
 def hand_over(channel: socket.socket, host: str, port: int, connection: socket.socket | None) -> None:
     """Without a connection, the attempt was refused already and is only to be recorded."""
-    message = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}").encode()
+    message = authority(host, port).encode()
     socket.send_fds(channel, [message], [connection.fileno()] if connection else [])
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from hashlib import sha256
 
 from egressguard.content.errors import ContentError
-from egressguard.core.decision import Action, Decision, Finding, decide, finding
+from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
 from egressguard.policy import Policy
 from egressguard.tools.arguments import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
 from egressguard.tools.call import ToolCall
@@ -17,8 +17,6 @@ from egressguard.tools.judge import judge_call
 from egressguard.tools.oversight import Shown
 from egressguard.tools.risk import overall_risk
 from egressguard.traffic.body import unscannable
-
-RESULT = "(result)"  # the resource of a decision about a tool's result
 
 _MAX_NAME_LENGTH = 256
 _MAX_FINDINGS = 100

@@ -26,7 +26,7 @@ class Engine:
 
     def __post_init__(self) -> None:
         self.is_root_ordinary = is_ordinary_folder(self.root)
-        rules, policy = self.ruleset.role_rules + self.ruleset.shared_rules, self.ruleset.policy
+        rules, policy = self.ruleset.rules, self.ruleset.policy
         self.has_patterns = bool(rules or policy.blocked_tools or policy.allowed_tools or self.tool_policy)
 
 

@@ -9,12 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from egressguard.content.errors import ContentError
-from egressguard.content.secrets.scanner import Scanner, has_marker, marker
+from egressguard.content.secrets.scanner import MARKER, Scanner, has_marker, marker
 from egressguard.shell.operands import patched_files
 from egressguard.shell.options import words
 from egressguard.tools.capabilities import Tool, name_words
 
-_MARKER = r"\[REDACTED:[^\s\[\]]{1,200}:([0-9a-f]{12})\]"
 _CONTEXT = 12  # characters before a value, which tell two spellings of one secret apart
 _LINE_NUMBER = re.compile(r"\n *\d+(?:\t|→)")
 _CONTENT_WORDS = words("content contents text str string patch diff input line lines replace replacement search")
@@ -68,7 +67,7 @@ class Originals:
         def restore(key: str, text: str) -> str:
             last = name_words(key)[-1:]
             if key in _REMARKS:
-                return re.sub(_MARKER, "(a secret)", text)
+                return MARKER.sub("(a secret)", text)
             is_content = key == "new_source" or not _CONTENT_WORDS.isdisjoint(last) or (is_patch and not key)
             return self._restore(text, is_patch=is_patch) if is_content else text
 
@@ -109,7 +108,7 @@ class Originals:
                     return found[0]
                 return choices[0].replace("\n", f"\n{line[:1]}") if is_patch else choices[0]
 
-            return re.sub(_MARKER, original, line)
+            return MARKER.sub(original, line)
 
         self.read()
         restored = text

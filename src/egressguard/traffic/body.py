@@ -10,6 +10,7 @@ from egressguard.content.secrets.scanner import Hit
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.policy import Ruleset
+from egressguard.traffic.aws import takes_another_body
 from egressguard.traffic.delegated import judge_delegated
 from egressguard.traffic.request import PUSH_TYPE, Request
 from egressguard.traffic.secrets import Secrets, is_issued_by
@@ -53,7 +54,8 @@ class Content:
         if hits and is_token_route(request):
             hits = self._apart_from_signing_in(hits)
         leaks = secrets.findings(hits, self._ruleset, request.url.host, request.url.port)
-        if leaks and (request.is_push or request.has_signed_body):
+        lent = secrets.credentials_for(request.url.host, request.url.port) if leaks else []
+        if leaks and (request.is_push or (request.has_signed_body and not takes_another_body(request, lent))):
             return [*(delegated or ()), *leaks], []
         return delegated or [], leaks
 

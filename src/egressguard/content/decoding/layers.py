@@ -20,7 +20,7 @@ _CPU_SECONDS, _CPU_SECONDS_PER_BYTE = 5.0, 0.5 / 1024 / 1024
 abandoned: ContextVar[Event] = ContextVar("abandoned", default=Event())  # noqa: B039  (set once nobody waits for a scan)
 
 
-class Match(NamedTuple):
+class Occurrence(NamedTuple):
     start: int
     end: int
     kind: str
@@ -70,7 +70,7 @@ class Layer:
 
 @dataclass(slots=True)
 class Found:
-    matches: list[Match]
+    matches: list[Occurrence]
     inner: list[tuple[Layer, "Found"]] = field(default_factory=list)
     structured: bool = False  # the layers are the fields of a binary format, and keep it valid when rewritten
 

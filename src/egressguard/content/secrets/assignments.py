@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from egressguard.content.decoding.layers import Match
+from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.secrets import values
 from egressguard.content.secrets.catalog import NAMED, PREFIXED, Named
 from egressguard.content.secrets.checks import is_placeholder
@@ -98,7 +98,7 @@ def _setting_before(data: bytes, start: int) -> _Setting | None:
     return _Setting(written, name, operator, quoted, is_variable, padded, before, start - behind.end())
 
 
-def assignment_at(data: bytes, end: int) -> Match | None:
+def assignment_at(data: bytes, end: int) -> Occurrence | None:
     start = end - 1
     whole = _WITH_PUNCTUATION.match(data, start)
     if not whole or values.is_word(whole[0]):
@@ -121,11 +121,11 @@ def _kinds_named(name: str) -> list[Named]:
     return [kind for kind in NAMED if re.search(kind.name, name)]
 
 
-def _named_kind(setting: _Setting, found: re.Match[bytes]) -> Match | None:
+def _named_kind(setting: _Setting, found: re.Match[bytes]) -> Occurrence | None:
     value = found[0].rstrip(b".").partition(b"&")[0]
     for kind in _kinds_named(setting.name):
         if re.fullmatch(kind.value.encode(), value) and _is_literal(found):
-            return Match(found.start(), found.start() + len(value), kind.id, value)
+            return Occurrence(found.start(), found.start() + len(value), kind.id, value)
     return None
 
 
@@ -137,7 +137,7 @@ def _is_literal(found: re.Match[bytes]) -> bool:
     return not (following in (b"(", b"[", b"{") or is_marker or is_placeholder(found[0].rstrip(b".")))
 
 
-def _plain_value(setting: _Setting, found: re.Match[bytes], data: bytes) -> Match | None:
+def _plain_value(setting: _Setting, found: re.Match[bytes], data: bytes) -> Occurrence | None:
     start, value, following = found.start(), found[0].rstrip(b"."), data[found.end() : found.end() + 2]
     next_parameter = re.search(_NEXT_PARAMETER, value)
     value = value[: next_parameter.start()] if next_parameter else value
@@ -147,9 +147,9 @@ def _plain_value(setting: _Setting, found: re.Match[bytes], data: bytes) -> Matc
         # In a query or a form it is a credential in use, as a bearer token is.
         in_url = setting.name == "password" and re.search(_DATABASE_URL, data[max(0, start - 400) : start])
         plausible = in_url and values.is_chosen_password(value) and not values.is_weak(value)
-        return Match(start, start + len(value), "connection_string", value) if plausible else None
+        return Occurrence(start, start + len(value), "connection_string", value) if plausible else None
     if _is_plausible(setting, value, following):
-        return Match(start, start + len(value), GENERIC, value, Severity.MEDIUM)
+        return Occurrence(start, start + len(value), GENERIC, value, Severity.MEDIUM)
     return None
 
 
@@ -164,7 +164,7 @@ def _is_command(setting: _Setting, data: bytes) -> bool:
     return setting.written.startswith("--") or bool(assigns)
 
 
-def _scrambled_value(setting: _Setting, whole: re.Match[bytes], data: bytes) -> Match | None:
+def _scrambled_value(setting: _Setting, whole: re.Match[bytes], data: bytes) -> Occurrence | None:
     """A value with any punctuation in it, where a quote or the end of a variable's line shows how far it goes."""
     value, following = whole[0], data[whole.end() : whole.end() + 1]
     if setting.quoted:
@@ -181,7 +181,7 @@ def _scrambled_value(setting: _Setting, whole: re.Match[bytes], data: bytes) -> 
         return None
     named = _names_password(setting) or (_names_secret(setting) and len(value) >= 16)
     plausible = named and values.is_scrambled(value) and not (values.is_weak(value) or is_placeholder(value))
-    return Match(whole.start(), whole.start() + len(value), GENERIC, value, Severity.MEDIUM) if plausible else None
+    return Occurrence(whole.start(), whole.start() + len(value), GENERIC, value, Severity.MEDIUM) if plausible else None
 
 
 @cache

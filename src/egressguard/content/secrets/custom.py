@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import quote_from_bytes, quote_plus
 
-from egressguard.content.decoding.layers import MAX_CANDIDATES, MAX_MATCHES, Budget, Match
+from egressguard.content.decoding.layers import MAX_CANDIDATES, MAX_MATCHES, Budget, Occurrence
 from egressguard.content.secrets.patterns import PatternSet, literal
 from egressguard.content.secrets.prefilter import Prefilter
 from egressguard.core.decision import Severity
@@ -22,7 +22,7 @@ _CONSPICUOUS = re.compile(rb"[\x00-=@-}]{20}")
 
 @dataclass(slots=True)
 class Leads:
-    matches: list[Match] = field(default_factory=list)
+    matches: list[Occurrence] = field(default_factory=list)
     runs: list[int] = field(default_factory=list)  # positions inside base64 or hex too short to be noticed otherwise
     unescape: bool = False  # whether even \n and \" could be hiding something
 
@@ -95,14 +95,16 @@ class Custom:
                 label, value, spelling = self._values[index]
                 start = end - min(len(spelling), _ANCHOR_BYTES)
                 if data.startswith(spelling, start):
-                    leads.matches.append(Match(start, start + len(spelling), label, value, Severity.CRITICAL, True))
+                    leads.matches.append(
+                        Occurrence(start, start + len(spelling), label, value, Severity.CRITICAL, True)
+                    )
         if not (self._prefilter and self._prefilter.may_match(data)):
             return leads
         leads.unescape = True
         for name, pattern in self._patterns.items():
             found = list(islice(pattern.finditer(data), MAX_MATCHES + 1))
             budget.keep(len(found) if len(found) > MAX_MATCHES else 0)
-            leads.matches += [Match(item.start(), item.end(), name, item[0]) for item in found if item[0]]
+            leads.matches += [Occurrence(item.start(), item.end(), name, item[0]) for item in found if item[0]]
         return leads
 
 

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from egressguard.content.decoding.layers import Match
+from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.secrets.assignments import ASSIGNMENT_ANCHOR, SPACED_ANCHOR, assignment_at
 from egressguard.content.secrets.catalog import PREFIXED, Prefixed
 from egressguard.content.secrets.checks import is_key_material, is_placeholder, key_material
@@ -38,7 +38,7 @@ def _prefix(index: int) -> re.Pattern[bytes]:
     return re.compile(PREFIXED[index].prefix.encode())
 
 
-def match_at(index: int, data: bytes, end: int) -> Match | None:
+def match_at(index: int, data: bytes, end: int) -> Occurrence | None:
     """The secret, if any, at the anchor that ends at `end`."""
     if index < len(PREFIXED):
         match = _prefixed_at(index, data, end)
@@ -49,7 +49,7 @@ def match_at(index: int, data: bytes, end: int) -> Match | None:
     return match and in_its_place(match, data)
 
 
-def _prefixed_at(index: int, data: bytes, end: int) -> Match | None:
+def _prefixed_at(index: int, data: bytes, end: int) -> Occurrence | None:
     kind = PREFIXED[index]
     if kind.stem:
         if not (prefix := _prefix(index).match(data, end - len(kind.stem))):
@@ -61,16 +61,16 @@ def _prefixed_at(index: int, data: bytes, end: int) -> Match | None:
     start, stop = rest.span("secret") if rest.lastgroup else (head.start(), rest.end())
     value = data[start:stop]
     if kind.proof and kind.proof(value):
-        return Match(start, stop, kind.id, value, kind.severity)
+        return Occurrence(start, stop, kind.id, value, kind.severity)
     if kind.check and not kind.check(value):
         return None
     if kind.check is is_key_material:
-        return Match(start, stop, kind.id, key_material(value), kind.severity)
+        return Occurrence(start, stop, kind.id, key_material(value), kind.severity)
     if is_placeholder(value if kind.lead else rest[0]) or not _stands_alone(kind, head[0], data, head.start(), stop):
         return None
     if _is_wording(rest[0]):
         return None
-    return Match(start, stop, kind.id, value, kind.severity)
+    return Occurrence(start, stop, kind.id, value, kind.severity)
 
 
 def _is_wording(rest: bytes) -> bool:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from egressguard.content.decoding.escapes import unescape
-from egressguard.content.decoding.layers import Match
+from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.secrets import values
 from egressguard.content.secrets.checks import is_placeholder
 from egressguard.content.secrets.kinds import GENERIC
@@ -86,7 +86,7 @@ LOGIN_ANCHORS = tuple(dict.fromkeys(login.anchor for login in LOGINS))
 _BY_ANCHOR = [[login for login in LOGINS if login.anchor == anchor] for anchor in LOGIN_ANCHORS]
 
 
-def login_at(index: int, data: bytes, end: int) -> Match | None:
+def login_at(index: int, data: bytes, end: int) -> Occurrence | None:
     """The secret, if any, after the one of LOGIN_ANCHORS that ends at `end`."""
     for login in _BY_ANCHOR[index]:
         found = _compiled(login.rest).match(data, end)
@@ -96,5 +96,5 @@ def login_at(index: int, data: bytes, end: int) -> Match | None:
             continue
         if value := login.read(found[found.lastindex]):
             severity = Severity.MEDIUM if login.kind == GENERIC else Severity.HIGH
-            return Match(*found.span(found.lastindex), login.kind, value, severity)
+            return Occurrence(*found.span(found.lastindex), login.kind, value, severity)
     return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from egressguard.content.decoding.archives import tar_member
 from egressguard.content.decoding.escapes import Escaped
-from egressguard.content.decoding.layers import Edit, Found, Match
+from egressguard.content.decoding.layers import Edit, Found, Occurrence
 from egressguard.content.decoding.runs import Run
 from egressguard.content.errors import CannotRedact
 from egressguard.content.secrets.kinds import GENERIC
@@ -18,7 +18,7 @@ _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 class Located(NamedTuple):
     start: int
     end: int
-    match: Match
+    match: Occurrence
     places: tuple[str, ...] = ()  # the files and parts that hold it, outermost first
     exact: bool = True  # False if the span is that of a whole encoded run
 
@@ -71,14 +71,17 @@ def locate(found: Found, data: bytes) -> list[Located]:
 
 
 def edits_for(
-    found: Found, data: bytes, replacement: Callable[[Match], bytes | None], spared: Callable[[int, int], bool] | None
+    found: Found,
+    data: bytes,
+    replacement: Callable[[Occurrence], bytes | None],
+    spared: Callable[[int, int], bool] | None,
 ) -> list[Edit]:
     """Edits in order. Where two overlap the longer is made, and the caller searches again.
 
     In a span that is `spared`, only protected values are replaced.
     """
 
-    def only_protected(match: Match) -> bytes | None:
+    def only_protected(match: Occurrence) -> bytes | None:
         return replacement(match) if match.protected else None
 
     edits = [

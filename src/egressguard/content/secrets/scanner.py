@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from egressguard.content.decoding.labels import host_readings
-from egressguard.content.decoding.layers import Budget, Found, Match, apply
+from egressguard.content.decoding.layers import Budget, Found, Occurrence, apply
 from egressguard.content.decoding.opaque import is_json, opaque_test
 from egressguard.content.errors import CannotRedact, ContentError
 from egressguard.content.secrets.bodies import Body, search_body
@@ -21,7 +21,7 @@ DEFAULT_MAX_BYTES = 64 * 1024 * 1024
 _SHORT_BYTES = 256
 _REMEMBERED_VALUES, _REMEMBERED_BYTES = 1024, 2048
 _REDACTION_PASSES = 4
-_MARKER = re.compile(r"\[REDACTED:[^\s\[\]]{1,200}:[0-9a-f]{12}\]")
+MARKER = re.compile(r"\[REDACTED:[^\s\[\]]{1,200}:([0-9a-f]{12})\]")  # the group is the fingerprint
 _UNSAFE_IN_MARKER = re.compile(r"[^A-Za-z0-9_./:~-]")
 _CREDENTIAL_HEADER = re.compile("auth|token|key|secret|cookie|session", re.IGNORECASE)
 
@@ -44,7 +44,7 @@ def marker(hit: Hit) -> str:
 
 
 def has_marker(text: str) -> bool:
-    return "[REDACTED:" in text and _MARKER.search(text) is not None
+    return "[REDACTED:" in text and MARKER.search(text) is not None
 
 
 class Scanner:
@@ -113,7 +113,7 @@ class Scanner:
     ) -> bytes:
         """The body with those secrets replaced by their markers, in the same encodings. Raises CannotRedact."""
 
-        def replacement(match: Match) -> bytes | None:
+        def replacement(match: Occurrence) -> bytes | None:
             hit = self._hit(match, "")
             return markers.setdefault(match.value, marker(hit).encode()) if hit.fingerprint in fingerprints else None
 
@@ -202,7 +202,7 @@ class Scanner:
         distinct = {(item.match.value, item.places, item.match.public): item for item in located}.values()
         return [self._hit(item.match, ", ".join([where, *(name[:200] for name in item.places)])) for item in distinct]
 
-    def _hit(self, match: Match, where: str) -> Hit:
+    def _hit(self, match: Occurrence, where: str) -> Hit:
         fingerprint = hmac.digest(self._key, match.value, "sha256").hex()[:12]
         severity = Severity.LOW if match.public else match.severity
         return Hit(match.kind, fingerprint, where, severity, match.protected, match.public)

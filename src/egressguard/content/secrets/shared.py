@@ -3,7 +3,7 @@
 import base64
 import re
 
-from egressguard.content.decoding.layers import Match
+from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.secrets.kinds import GENERIC
 
 _IS = r"""(?:=|%3D|\\{0,8}": ?\\{0,8}")\Z"""
@@ -31,7 +31,7 @@ _ON_A_WEB_PAGE = {
 _BEFORE, _NEAR_A_LINK, _NEAR_ON_A_PAGE = 1024, 4096, 1024
 
 
-def in_its_place(match: Match, data: bytes) -> Match | None:
+def in_its_place(match: Occurrence, data: bytes) -> Occurrence | None:
     """None for a part of a signed link, which is of no use for anything else. A web page's key is marked public."""
     if _fits(_IN_A_SIGNED_LINK, match, data, _NEAR_A_LINK):
         return None
@@ -40,7 +40,7 @@ def in_its_place(match: Match, data: bytes) -> Match | None:
     return match
 
 
-def _fits(table: dict[str, list[tuple[str, str]]], match: Match, data: bytes, reach: int) -> bool:
+def _fits(table: dict[str, list[tuple[str, str]]], match: Occurrence, data: bytes, reach: int) -> bool:
     return any(
         re.compile(before.encode()).search(data, max(0, match.start - _BEFORE), match.start)
         and re.compile(near.encode()).search(data, max(0, match.start - reach), match.end + reach)

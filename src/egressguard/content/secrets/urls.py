@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote_to_bytes
 
-from egressguard.content.decoding.layers import Match
+from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.secrets import values
 from egressguard.content.secrets.checks import is_placeholder
 
@@ -18,7 +18,7 @@ _TOKEN_AS_USER = rb"[A-Za-z0-9]{40,}"  # longer than the public key in a Sentry 
 _WEB_SCHEMES = (b"http", b"ftp", b"ws", b"git", b"ssh", b"sftp", b"socks", b"svn")
 
 
-def url_password_at(data: bytes, end: int) -> Match | None:
+def url_password_at(data: bytes, end: int) -> Occurrence | None:
     scheme_end = data.rfind(b"://", max(0, end - 400), end)
     url = re.compile(_AUTHORITY).match(data, scheme_end + 3) if scheme_end > 0 else None
     if not url or not (scheme := re.search(_SCHEME, data[max(0, scheme_end - 31) : scheme_end])):
@@ -27,7 +27,7 @@ def url_password_at(data: bytes, end: int) -> Match | None:
     is_web = any(name in scheme[0].lower() for name in _WEB_SCHEMES)
     if is_web and written in (None, b"x-oauth-basic") and re.fullmatch(_TOKEN_AS_USER, user):
         is_token = values.is_random(user) and not (is_placeholder(user) or values.is_weak(user))
-        return Match(*url.span(1), "url_password", user) if is_token else None
+        return Occurrence(*url.span(1), "url_password", user) if is_token else None
     password = unquote_to_bytes(written or b"")
     if len(password) < 6 or password == user or is_placeholder(password):
         return None
@@ -37,4 +37,4 @@ def url_password_at(data: bytes, end: int) -> Match | None:
         plausible = values.is_random(password) and not values.is_weak(password)
     else:
         plausible = values.is_random(password) or (values.is_chosen_password(password) and not values.is_weak(password))
-    return Match(*url.span(2), "url_password" if is_web else "connection_string", password) if plausible else None
+    return Occurrence(*url.span(2), "url_password" if is_web else "connection_string", password) if plausible else None

@@ -1,18 +1,27 @@
 """Codex's code mode, where the model writes JavaScript that calls `tools.NAME(...)`. This finds those calls."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from egressguard.content.errors import ContentError, TooLarge
 from egressguard.protocols.scripts import syntax as js
 from egressguard.protocols.scripts.reader import ScriptCall, ScriptReader, way_around
 
+WAITING_TOOL = "wait"  # gives the rest of a slow script's output
+
+_GROUP = re.compile(r"^(?:goals|message_user|collaboration|multi_agent_v\d)__")
 _MAX_BYTES = 1024 * 1024
 
 
 class ReadScript(NamedTuple):
     calls: list[ScriptCall]
     doubt: str = ""  # why it may do more than these
+
+
+def without_group(name: str) -> str:
+    """A script calls some of Codex's own tools by their group's name and theirs."""
+    return _GROUP.sub("", name)
 
 
 def read_script(text: str) -> ReadScript:
