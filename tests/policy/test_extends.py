@@ -6,6 +6,7 @@ import pytest
 
 from egressguard import Guard, ToolCall, ToolPolicy
 from egressguard.analysis.learn import draft_policy
+from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy.presets import TEMPLATES
 from tests.support.commands import egressguard
@@ -270,3 +271,10 @@ def test_ordinary_additions_load_from_the_file_or_from_a_later_base(save, tmp_pa
 def test_a_template_can_extend_itself(template):
     policy = Policy.from_yaml(f"extends: [{template}]\n{template.read_text()}")
     assert policy.allowed_domains == Policy.from_file(template).allowed_domains
+
+
+def test_a_team_s_warning_does_not_lift_what_a_base_s_preset_refuses(save):
+    team = "name: t\nextends: [../base.yaml]\nrules: [{action: warn, tool: http.post}]"
+    ruleset = Policy.from_file(save(team, "name: b\npresets: [github-read]")).ruleset()
+    admitting = ruleset.judge_http("POST", parse_url("https://api.github.com/graphql")).rule
+    assert ruleset.judge_named("graphql.mutation", "addComment", admitted_by=[admitting]).action == "block"

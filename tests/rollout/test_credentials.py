@@ -5,12 +5,16 @@ import re
 import sys
 import time
 from datetime import UTC, datetime
+from hashlib import sha256
 from unittest import mock
 from urllib.parse import parse_qs, urlsplit
 
 import boto3
 import botocore.config
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
 from egressguard import Guard
@@ -244,3 +248,26 @@ def test_a_request_is_signed_as_botocore_signs_it_with_the_real_key(aws_proxy, o
         CALLS[1][1](client_for("bedrock-runtime", ["another-account", "another-secret"], url, aws_proxy))
     assert aws_proxy.records()[-1]["rule"] == "foreign_credential"
     assert not any(value in aws_proxy.audit_file.read_text() for value in KEY.values())
+
+
+@pytest.mark.parametrize("states_its_hash", [False, True])
+def test_a_secret_in_a_signed_prompt_is_redacted_and_signed_again(start_proxy, origin, states_its_hash):
+    entries = [entry(f"AWS_{part}", from_env=part) for part in KEY]
+    proxy = start_proxy({"credentials": entries, "secrets": {"redact_for": ["origin.test"]}}, env=KEY)
+    url, secret = origin.url("/model/a.b%3A0/converse"), fake("github_token")
+
+    def signed(keys, body, service="bedrock"):
+        headers = {"Content-Type": "application/json"}
+        headers |= {"X-Amz-Content-Sha256": sha256(body).hexdigest()} if states_its_hash else {}
+        request = AWSRequest("POST", url, headers, body)
+        with mock.patch("botocore.auth.get_current_datetime", lambda: datetime(2026, 1, 1)):
+            SigV4Auth(Credentials(*keys), service, "eu-west-1").add_auth(request)
+        return dict(request.headers)
+
+    body, lent = json.dumps({"messages": [{"content": [{"text": secret}]}]}).encode(), placeholders(proxy).values()
+    with proxy.client() as client:
+        assert client.post(url, content=body, headers=signed(lent, body)).status_code == 200
+        assert client.post(url, content=body, headers=signed(lent, body, "s3")).status_code == 403
+    [sent] = origin.requests
+    assert secret.encode() not in sent.body
+    assert sent.headers["Authorization"] == signed(KEY.values(), bytes(sent.body))["Authorization"]
