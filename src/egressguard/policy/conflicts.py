@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from egressguard.core.decision import Action
-from egressguard.destinations import HostPattern, parse_url
+from egressguard.destinations import HostPattern, bracketed, parse_url
 from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.document import Location
 from egressguard.policy.keys import Keys
@@ -63,7 +63,7 @@ def _hosts_that_are_read(policy: Keys, layers: Sequence[Layer]) -> list[tuple[st
     hosts = [("redaction", host) for section in sections for host in section.redact_for]
     hosts += [("its model's replies read", host) for host in policy.models.hosts]
     servers = map(parse_url, policy.mcp.servers.values())
-    hosts += [("an MCP server", f"[{url.host}]" if ":" in url.host else url.host) for url in servers]
+    hosts += [("an MCP server", bracketed(url.host)) for url in servers]
     if policy.models.tool_calls != "ignore" or policy.limits.max_tokens is not None:
         known = [entry for name in preset_names() for entry in load_preset(name).fields]
         hosts += [("its model's replies read", host) for entry in known for host in entry.hosts]

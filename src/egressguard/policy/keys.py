@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, mode
 
 from egressguard.core.decision import Action
 from egressguard.policy import schema
-from egressguard.policy.models import McpSection, ModelsSection
+from egressguard.policy.conversations import McpSection, ModelsSection
 from egressguard.policy.presets import preset_names
 from egressguard.policy.sandbox import SandboxSection, TcpHost
 from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Path, Tool, one_of

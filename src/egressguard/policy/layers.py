@@ -57,7 +57,7 @@ def validated(model: type[_Model], keys: Mapping[str, Any], content: str | bytes
         ) from None
 
 
-class Reader:
+class LayerReader:
     """Reads each file once. What is in `files` already is not read again."""
 
     def __init__(self, files: Mapping[Path, bytes], model: type[Keys] = Keys) -> None:

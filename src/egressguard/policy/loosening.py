@@ -10,10 +10,10 @@ from egressguard.core.decision import Action
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostList, HostPattern, parse_url
 from egressguard.policy.compiled import CompiledRule
+from egressguard.policy.conversations import TOOL_CALL_SETTINGS
 from egressguard.policy.document import Location
 from egressguard.policy.keys import Keys
 from egressguard.policy.layers import Layer
-from egressguard.policy.models import TOOL_CALL_SETTINGS
 from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.presets import Preset
 from egressguard.policy.schema import SecretAllowance

@@ -15,7 +15,7 @@ from egressguard.destinations import HostList
 from egressguard.policy.conflicts import no_role, refuse_conflicts
 from egressguard.policy.document import PolicyError, read_file
 from egressguard.policy.keys import Keys
-from egressguard.policy.layers import Layer, Reader, keys_in, validated
+from egressguard.policy.layers import Layer, LayerReader, keys_in, validated
 from egressguard.policy.merging import merged
 from egressguard.policy.presets import load_preset
 from egressguard.policy.ruleset import Ruleset
@@ -55,7 +55,7 @@ class Policy(Keys):
         source = keys.pop("__source__", _Source())
         if source.content is None and keys.get("sandbox", True) is None:
             del keys["sandbox"]  # in a file the bare key turns it on, and in code None is the attribute's "off"
-        reader = Reader(source.files, _keys_of(type(self)))
+        reader = LayerReader(source.files, _keys_of(type(self)))
         layers = reader.layers(keys, source.content, source.path)
         super().__init__(**merged(layers))
         self._source, self._layers = source._replace(files=reader.files), layers

@@ -15,7 +15,9 @@ from functools import lru_cache
 import aiohappyeyeballs
 
 from egressguard.core.errors import UsageError
+from egressguard.core.recent import Recent
 from egressguard.destinations import BadDestination, HostList, is_address, normalize_host
+from egressguard.destinations import authority as authority
 from egressguard.proxy.parent import Parent
 
 RESOLVE_SECONDS = 10
@@ -28,16 +30,12 @@ _LOOKUPS_EACH, _LOOKUPS = 256, 2048
 _MAX_PARENT_HEAD_BYTES = 64 * 1024
 
 
-def authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 class Resolver:
     def __init__(self, static: Iterable[str] = (), *, uses_dns: bool = True) -> None:
         self._uses_dns = uses_dns
         self._static = [_static_entry(entry) for entry in static]
         self.known = lru_cache(_CACHE_NAMES)(self._without_dns)
-        self._cache: dict[str, tuple[float, asyncio.Future[tuple[str, ...]]]] = {}
+        self._cache: Recent[str, tuple[float, asyncio.Future[tuple[str, ...]]]] = Recent(_CACHE_NAMES)
         self._under_way: Counter[Hashable] = Counter()
 
     async def resolve(self, host: str, owner: Hashable = None) -> tuple[str, ...]:
@@ -49,8 +47,6 @@ class Resolver:
         expires, lookup = self._cache.get(host, (0, None))
         if lookup is None or expires < time.monotonic():
             lookup = self._start(host, owner)
-            if len(self._cache) >= _CACHE_NAMES:
-                del self._cache[next(iter(self._cache))]
             self._cache[host] = (time.monotonic() + _CACHE_SECONDS, lookup)
         if not lookup.done():
             await asyncio.wait([lookup], timeout=RESOLVE_SECONDS)

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from egressguard.destinations import is_address
+from egressguard.destinations import authority, is_address
 from egressguard.gate.calls import Pass
 from egressguard.protocols.http import RequestHead
 from egressguard.proxy.errand import Failed
-from egressguard.proxy.network import CONNECT_SECONDS, Dialer, authority
+from egressguard.proxy.network import CONNECT_SECONDS, Dialer
 from egressguard.proxy.parent import Parent
 from egressguard.proxy.wire.handshake import Established, Handshake, TlsFailure
 from egressguard.proxy.wire.http1 import Http1ToOrigin

@@ -20,8 +20,8 @@ import uvloop
 from egressguard.audit.shipping import Collector, Shipper, collector_or_warning
 from egressguard.audit.writer import AuditError
 from egressguard.core.errors import UsageError
+from egressguard.destinations import authority
 from egressguard.gate.recorder import Observer, say
-from egressguard.proxy.network import authority
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.setup import Setup, bind
 from egressguard.proxy.supervisor import Child, Supervisor

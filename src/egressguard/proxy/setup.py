@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from egressguard.audit.writer import AuditLog
 from egressguard.core.errors import UsageError
+from egressguard.destinations import authority
 from egressguard.gate.live_policy import LivePolicy
-from egressguard.proxy.network import Dialer, Resolver, authority
+from egressguard.proxy.network import Dialer, Resolver
 from egressguard.proxy.parent import Parent
 from egressguard.proxy.settings import Settings
 from egressguard.proxy.wire.tls import Verification
