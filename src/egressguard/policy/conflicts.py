@@ -6,24 +6,24 @@ from egressguard.core.decision import Action
 from egressguard.destinations import HostPattern, bracketed, parse_url
 from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.document import Location
-from egressguard.policy.keys import Keys
+from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.presets import load_preset, preset_names
 from egressguard.policy.schema import Rule, nearest
 
 
-def refuse_conflicts(policy: Keys, layers: Sequence[Layer]) -> None:
+def refuse_conflicts(policy: PolicyKeys, layers: Sequence[Layer]) -> None:
     read = _hosts_that_are_read(policy, layers) if policy.passthrough or policy.tcp_hosts else []
     for layer in layers:
         for location, message in (*_within(layer.keys, policy), *_unread(layer.keys, read)):
             layer.fail(location, message)
 
 
-def no_role(role: str, policy: Keys) -> str:
+def no_role(role: str, policy: PolicyKeys) -> str:
     return f"there is no role {role!r} under agents; {nearest(role, policy.agents) if policy.agents else 'it is empty'}"
 
 
-def _within(own: Keys, policy: Keys) -> Iterator[tuple[Location, str]]:
+def _within(own: PolicyKeys, policy: PolicyKeys) -> Iterator[tuple[Location, str]]:
     for rule, action in own.rule_actions.items():
         if action is Action.REDACT and rule != "secret_in_egress":
             yield ["rule_actions", rule], "only secret_in_egress can be set to redact"
@@ -42,7 +42,7 @@ def _repeats(location: list[str], names: list[str]) -> Iterator[tuple[Location, 
         seen.add(name)
 
 
-def _unread(own: Keys, read: list[tuple[str, HostPattern]]) -> Iterator[tuple[Location, str]]:
+def _unread(own: PolicyKeys, read: list[tuple[str, HostPattern]]) -> Iterator[tuple[Location, str]]:
     for index, entry in enumerate(own.passthrough):
         for what, pattern in read:
             if HostPattern.parse(entry).overlaps(pattern):
@@ -54,7 +54,7 @@ def _unread(own: Keys, read: list[tuple[str, HostPattern]]) -> Iterator[tuple[Lo
                 yield ["tcp_hosts", index], f"{entry} is relayed unread, so it can't have {what}"
 
 
-def _hosts_that_are_read(policy: Keys, layers: Sequence[Layer]) -> list[tuple[str, HostPattern]]:
+def _hosts_that_are_read(policy: PolicyKeys, layers: Sequence[Layer]) -> list[tuple[str, HostPattern]]:
     presets = [preset for layer in layers for preset in layer.presets.values()]
     lists = [*(layer.keys.rules for layer in layers), *(preset.rules for preset in presets)]
     lists += [role.rules for layer in layers for role in layer.keys.agents.values()]

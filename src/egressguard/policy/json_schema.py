@@ -5,7 +5,7 @@ from typing import Any
 
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.policy.conversations import TOOL_CALL_SETTINGS
-from egressguard.policy.keys import Keys
+from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.presets import preset_names
 from egressguard.policy.schema import CAPABILITIES, PLACES, VERDICTS
 
@@ -85,10 +85,10 @@ _DESCRIPTIONS = {
 
 
 def schema_text() -> str:
-    schema = Keys.model_json_schema(by_alias=True)
+    schema = PolicyKeys.model_json_schema(by_alias=True)
     definitions = schema["$defs"]
     del definitions["Action"]
-    for title, section in {"Keys": schema, **definitions}.items():
+    for title, section in {"PolicyKeys": schema, **definitions}.items():
         section.pop("description", None)
         for key, written in section["properties"].items():
             shape = _shapes().get(key) or _loosened(written)

@@ -20,7 +20,7 @@ def _preset(entry: object) -> object:
     return entry if isinstance(entry, str) and is_preset_file(entry.strip()) else one_of(*preset_names())(entry)
 
 
-class Keys(schema.Section):
+class PolicyKeys(schema.Section):
     name: Name
     description: Annotated[str, BeforeValidator(lambda text: text or "")] = ""
     extends: ListOf[Path] = []

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from egressguard.policy.document import Document, Location, PolicyError, read_file
-from egressguard.policy.keys import Keys, is_preset_file
+from egressguard.policy.keys import PolicyKeys, is_preset_file
 from egressguard.policy.presets import Preset, load_preset
 from egressguard.policy.problems import first_problem, prefixed
 
@@ -23,7 +23,7 @@ class Layer:
     """One file's own keys."""
 
     name: str
-    keys: Keys
+    keys: PolicyKeys
     presets: dict[str, Preset]  # by name, or by the path of its file
     content: str | bytes | None  # None for keys that were given in code
     bases: set[str] = field(default_factory=set)  # by name, with those that they extend
@@ -60,7 +60,7 @@ def validated(model: type[_Model], keys: Mapping[str, Any], content: str | bytes
 class LayerReader:
     """Reads each file once. What is in `files` already is not read again."""
 
-    def __init__(self, files: Mapping[Path, bytes], model: type[Keys] = Keys) -> None:
+    def __init__(self, files: Mapping[Path, bytes], model: type[PolicyKeys] = PolicyKeys) -> None:
         self._known, self._model = files, model
         self.files: dict[Path, bytes] = {}
         self._layers: dict[str, Layer] = {}  # by real path, with every base before what extends it

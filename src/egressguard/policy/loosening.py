@@ -12,7 +12,7 @@ from egressguard.destinations import HostList, HostPattern, parse_url
 from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.conversations import TOOL_CALL_SETTINGS
 from egressguard.policy.document import Location
-from egressguard.policy.keys import Keys
+from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.presets import Preset
@@ -49,7 +49,7 @@ def is_set(value: Any, location: Location) -> bool:
     return True
 
 
-def loosenings(base: Keys, files: Sequence[Layer], layer: Layer) -> Iterator[Loosening]:
+def loosenings(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterator[Loosening]:
     """`base` is what `files` come to."""
     own = layer.keys
     for found in (
@@ -66,7 +66,7 @@ def loosenings(base: Keys, files: Sequence[Layer], layer: Layer) -> Iterator[Loo
     yield from _of_servers(base, files, own)
 
 
-def _of_settings(base: Keys, own: Keys) -> Iterator[_Found]:
+def _of_settings(base: PolicyKeys, own: PolicyKeys) -> Iterator[_Found]:
     if is_set(own, ["mode"]) and (own.mode, base.mode) == ("monitor", "enforce"):
         yield ["mode"], ["mode"], "has mode: enforce"
     counts = [([name], getattr(base, name), getattr(own, name)) for name in ("max_tool_calls", "max_executions")]
@@ -93,7 +93,7 @@ def _of_settings(base: Keys, own: Keys) -> Iterator[_Found]:
                 yield ["sandbox", name, index], ["sandbox"], f"sets the sandbox, and does not open {entry}"
 
 
-def _of_roles(base: Keys, own: Keys) -> Iterator[_Found]:
+def _of_roles(base: PolicyKeys, own: PolicyKeys) -> Iterator[_Found]:
     for name, role in own.agents.items():
         known = base.agents.get(name)
         mode = known and known.mode
@@ -110,7 +110,7 @@ def _of_roles(base: Keys, own: Keys) -> Iterator[_Found]:
                     yield location, ["agents", other, "sources", taken], f"gives {taken} the role {other}"
 
 
-def _of_actions(base: Keys, own: Keys) -> Iterator[_Found]:
+def _of_actions(base: PolicyKeys, own: PolicyKeys) -> Iterator[_Found]:
     location = ["default_action"]
     if is_set(base, location) and is_set(own, location) and own.default_action < base.default_action:
         yield location, location, f"has default_action: {base.default_action}"
@@ -122,7 +122,7 @@ def _of_actions(base: Keys, own: Keys) -> Iterator[_Found]:
             yield ["capability_actions", name], ["capability_actions", name], f"has {name} at {standing}"
 
 
-def _of_hosts(base: Keys, files: Sequence[Layer], layer: Layer) -> Iterator[_Found]:
+def _of_hosts(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterator[_Found]:
     own = layer.keys
     added: list[tuple[Location, str]] = [
         ([name, index], entry)
@@ -155,7 +155,7 @@ def _of_hosts(base: Keys, files: Sequence[Layer], layer: Layer) -> Iterator[_Fou
                 yield location, ["blocked_domains", written], f"blocks {written}"
 
 
-def _of_secrets(base: Keys, own: Keys) -> Iterator[_Found]:
+def _of_secrets(base: PolicyKeys, own: PolicyKeys) -> Iterator[_Found]:
     kept: list[tuple[str | None, Location]] = [
         (name, ["secrets", "protect_env", name]) for name in base.secrets.protect_env
     ]
@@ -182,7 +182,7 @@ def _of_secrets(base: Keys, own: Keys) -> Iterator[_Found]:
             yield ["secrets", "patterns", index], ["secrets", "patterns"], f"has another pattern {pattern.id}"
 
 
-def _of_exceptions(base: Keys, layer: Layer) -> Iterator[_Found]:
+def _of_exceptions(base: PolicyKeys, layer: Layer) -> Iterator[_Found]:
     entries: list[tuple[Location, SecretAllowance]] = [
         (["secrets", "allow", index], entry) for index, entry in enumerate(layer.keys.secrets.allow)
     ]
@@ -197,7 +197,7 @@ def _of_exceptions(base: Keys, layer: Layer) -> Iterator[_Found]:
             yield location, ["rule_actions", "secret_in_egress"], f"has secret_in_egress at {standing}"
 
 
-def _of_reading(base: Keys, files: Sequence[Layer], own: Keys) -> Iterator[Loosening]:
+def _of_reading(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iterator[Loosening]:
     """Nothing binds what is relayed unread. A rule that names the host is a conflict, as within one file."""
     unread: list[tuple[Location, str]] = [
         (["passthrough", index], entry) for index, entry in enumerate(own.passthrough)
@@ -221,7 +221,7 @@ def _of_reading(base: Keys, files: Sequence[Layer], own: Keys) -> Iterator[Loose
                 yield Loosening(location, ["secrets", name], f"protects values, which needs {entry} read")
 
 
-def _of_servers(base: Keys, files: Sequence[Layer], own: Keys) -> Iterator[Loosening]:
+def _of_servers(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iterator[Loosening]:
     """A named MCP server is spared the rules that don't name its host."""
     for name, text in own.mcp.servers.items():
         url = parse_url(text)
@@ -233,7 +233,7 @@ def _of_servers(base: Keys, files: Sequence[Layer], own: Keys) -> Iterator[Loose
                     yield Loosening(["mcp", "servers", name], found[0], f"refuses posts to it ({found[1]})", file)
 
 
-def _of_tools(base: Keys, own: Keys) -> Iterator[_Found]:
+def _of_tools(base: PolicyKeys, own: PolicyKeys) -> Iterator[_Found]:
     for name, url in own.mcp.servers.items():
         for known, other in base.mcp.servers.items():
             if (name == known) != (parse_url(url) == parse_url(other)):
@@ -275,7 +275,7 @@ def _rules(layer: Layer) -> Iterator[tuple[Location, CompiledRule]]:
             yield ["presets", index], CompiledRule(rule)
 
 
-def _allowed(base: Keys, files: Sequence[Layer]) -> list[str]:
+def _allowed(base: PolicyKeys, files: Sequence[Layer]) -> list[str]:
     presets = [preset for file in files for preset in file.presets.values()]
     return [*base.allowed_domains, *(host for item in presets for host in item.allowed_domains + item.shared_domains)]
 

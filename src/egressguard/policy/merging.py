@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from egressguard.core.decision import Action
 from egressguard.policy.document import Location
-from egressguard.policy.keys import Keys
+from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.loosening import Loosening, is_set, loosenings
 from egressguard.policy.schema import Role
@@ -38,12 +38,12 @@ def _refuse(layer: Layer, found: Loosening, files: Sequence[Layer], by_default: 
     layer.fail(found.location, f"this would loosen the base, where {base.place(found.in_base)} {found.says}{advice}")
 
 
-def _only_adds(keys: Keys) -> bool:
+def _only_adds(keys: PolicyKeys) -> bool:
     """Such a file is a list of hosts and permissions, and leaves the settings to others."""
     return keys.model_fields_set <= _ADDING and all(rule.action is Action.ALLOW for rule in keys.rules)
 
 
-def _left_in_force(earlier: Layer, files: Sequence[Layer], final: Keys) -> Iterator[Loosening]:
+def _left_in_force(earlier: Layer, files: Sequence[Layer], final: PolicyKeys) -> Iterator[Loosening]:
     """How a file loosens a base that is listed after it, unless something later has tightened that again."""
     for found in loosenings(reduce(_joined, (item.keys for item in files)), files, earlier):
         if found.in_base[0] == "blocked_domains" and found.in_base[1] != "*":

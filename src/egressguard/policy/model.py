@@ -14,7 +14,7 @@ from pydantic import BaseModel, PrivateAttr, create_model
 from egressguard.destinations import HostList
 from egressguard.policy.conflicts import no_role, refuse_conflicts
 from egressguard.policy.document import PolicyError, read_file
-from egressguard.policy.keys import Keys
+from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer, LayerReader, keys_in, validated
 from egressguard.policy.merging import merged
 from egressguard.policy.presets import load_preset
@@ -33,15 +33,17 @@ class _Source(NamedTuple):
 
 
 @cache
-def _keys_of(policy: type[Keys]) -> type[Keys]:
+def _keys_of(policy: type[PolicyKeys]) -> type[PolicyKeys]:
     """A subclass may have keys of its own."""
     added: dict[str, Any] = {
-        name: (field.annotation, field) for name, field in policy.model_fields.items() if name not in Keys.model_fields
+        name: (field.annotation, field)
+        for name, field in policy.model_fields.items()
+        if name not in PolicyKeys.model_fields
     }
-    return create_model("Keys", __base__=Keys, **added) if added else Keys
+    return create_model("PolicyKeys", __base__=PolicyKeys, **added) if added else PolicyKeys
 
 
-class Policy(Keys):
+class Policy(PolicyKeys):
     """The keys of a policy file, as attributes. A policy can't be changed once it is made.
 
     With `extends` they are those in force, except that `rules` are the file's own.
@@ -86,7 +88,7 @@ class Policy(Keys):
         assert source.content is not None
         keys = keys_in(source.content, name := str(source.path or "<policy>"))
         if "__source__" in keys:
-            validated(Keys, keys, source.content, name)  # as any other unknown key
+            validated(PolicyKeys, keys, source.content, name)  # as any other unknown key
         return cls(**keys, __source__=source)
 
     def revised(self, text: str) -> Self:
@@ -149,7 +151,9 @@ class Policy(Keys):
 
     def _current_layers(self) -> list[Layer]:
         """A copy may have other rules and presets than the file that it came from."""
-        *bases, own = self._layers or [Layer("<policy>", Keys(name=self.name), {}, None)]  # model_construct reads none
+        *bases, own = self._layers or [
+            Layer("<policy>", PolicyKeys(name=self.name), {}, None)
+        ]  # model_construct reads none
         presets = (
             own.presets
             if bases or self.presets == own.keys.presets
@@ -168,7 +172,7 @@ class Policy(Keys):
             return NotImplemented
         return self._identity() == other._identity()
 
-    __hash__ = Keys.__hash__
+    __hash__ = PolicyKeys.__hash__
 
     def _identity(self) -> list[object]:
         return [self.hash, self._source.content is None or self.source]

@@ -11,7 +11,7 @@ from egressguard.destinations import HostList, Url, parse_url
 from egressguard.policy.compiled import VERBS, CompiledRule, Outcome
 from egressguard.policy.fields import FORMAT_FIELDS, SpecialFields
 from egressguard.policy.host_rules import HostRules
-from egressguard.policy.keys import Keys
+from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.resources import CommandResource, Resource
@@ -30,7 +30,7 @@ Trace = list[str] | None
 
 
 class Ruleset:
-    def __init__(self, policy: Keys, layers: Sequence[Layer], role: str | None, *, is_open: bool = False) -> None:
+    def __init__(self, policy: PolicyKeys, layers: Sequence[Layer], role: str | None, *, is_open: bool = False) -> None:
         own = policy.agents[role] if role is not None else None
         self.policy, self.role, self.layers = policy, role, layers
         self.monitor = ((own and own.mode) or policy.mode) == "monitor"

@@ -24,7 +24,7 @@ class Malformed(Exception):
     """The message is ours, and quotes nothing from the request."""
 
 
-class Authority(NamedTuple):
+class HostAndPort(NamedTuple):
     host: str
     port: int | None
     typed_host: str
@@ -50,13 +50,13 @@ def unreadable(message: str) -> Finding:
 
 
 @lru_cache(maxsize=1024)
-def read_authority(text: bytes) -> Authority:
+def read_authority(text: bytes) -> HostAndPort:
     match = _AUTHORITY.fullmatch(text) if len(text) < 1024 else None
     try:
         if match is None or (match[2] and not 0 < int(match[2]) < 65536):
             raise BadDestination
         typed = match[1].decode()
-        return Authority(parse_url(f"http://{typed}/").host, int(match[2]) if match[2] else None, typed)
+        return HostAndPort(parse_url(f"http://{typed}/").host, int(match[2]) if match[2] else None, typed)
     except (BadDestination, UnicodeDecodeError):
         raise Malformed("the host or port is not valid") from None
 
@@ -112,9 +112,9 @@ def valid_fields(fields: Fields) -> bool:
     return all(_FIELD_NAME.fullmatch(name) and not _LINE_BREAK.search(value) for name, value in fields)
 
 
-def _destination(scheme: bytes, names: list[Authority], tunnel: Tunnel | None) -> tuple[str, Authority]:
+def _destination(scheme: bytes, names: list[HostAndPort], tunnel: Tunnel | None) -> tuple[str, HostAndPort]:
     if tunnel:
-        return "https" if tunnel.is_tls else "http", Authority(tunnel.host, tunnel.port, tunnel.typed_host)
+        return "https" if tunnel.is_tls else "http", HostAndPort(tunnel.host, tunnel.port, tunnel.typed_host)
     if scheme not in (b"", b"http", b"https"):
         raise Malformed("only http and https URLs can be proxied")
     if not names:

@@ -16,8 +16,7 @@ import aiohappyeyeballs
 
 from egressguard.core.errors import UsageError
 from egressguard.core.recent import Recent
-from egressguard.destinations import BadDestination, HostList, is_address, normalize_host
-from egressguard.destinations import authority as authority
+from egressguard.destinations import BadDestination, HostList, authority, is_address, normalize_host
 from egressguard.proxy.parent import Parent
 
 RESOLVE_SECONDS = 10

@@ -1,8 +1,8 @@
 """Turns an admitted request's head into the one that the origin gets."""
 
+from egressguard.destinations import authority
 from egressguard.gate.calls import Call
 from egressguard.protocols.http import RequestHead
-from egressguard.proxy.network import authority
 
 
 def for_origin(sent: RequestHead, call: Call, size: int | None, *, http2: bool) -> RequestHead:

@@ -10,7 +10,7 @@ from typing import Any
 
 from egressguard.audit.writer import MAX_TEXT, AuditLog, without_query_values
 from egressguard.policy import Policy
-from egressguard.policy.keys import Keys
+from egressguard.policy.keys import PolicyKeys
 from egressguard.proxy.settings import Settings
 from egressguard.traffic.secrets import Secrets
 
@@ -49,7 +49,7 @@ class RunRecord:
             log.event(event, **self.about, **fields)
 
 
-def openings(policy: Keys) -> dict[str, list[Any]]:
+def openings(policy: PolicyKeys) -> dict[str, list[Any]]:
     lists = {key: getattr(policy.sandbox, key, ()) for key in ("host_ports", "publish", "sockets")}
     return {key: list(entries) for key, entries in {**lists, "tcp_hosts": policy.tcp_hosts}.items() if entries}
 
