@@ -163,7 +163,7 @@ def test_only_the_registries_are_left_of_an_npmrc(tmp_path):
 HARMLESS = """user.name=A branch.a.b.remote=origin branch.x.merge=refs/heads/x remote.origin.url=git@a.test:b.git
     remote.o.url=https://a.test/b remote.o.url=ssh://[::1]/b pull.ff=only commit.gpgsign=true core.fsmonitor=false"""
 PROGRAMS = """core.pager=x core.editor=x core.askpass=x core.gitproxy=x core.worktree=/ core.alternaterefscommand=x
-    pager.log=x alias.a=log credential.helper=x diff.external=x diff.a.textconv=x merge.a.driver=x gpg.program=x
+    pager.log=x alias.a=!log credential.helper=x diff.external=x diff.a.textconv=x merge.a.driver=x gpg.program=x
     gpg.ssh.defaultkeycommand=x sequence.editor=x remote.o.uploadpack=x remote.o.vcs=x remote.o.url=ext::x
     remote.o.pushurl=odd://x branch.a.remote=ext::x submodule.a.update=!x url.ext::x.insteadof=https init.templatedir=x
     includeif.onbranch:a.path=x gc.recentobjectshook=x hook.a.command=x trailer.a.cmd=x protocol.ext.allow=always

@@ -43,7 +43,7 @@ def test_only_the_project_and_caches_are_writable_and_credentials_are_hidden(use
     public = {
         ".bashrc": "profile\n",
         ".ssh/known_hosts": "hosts\n",
-        ".cache/pre-commit/hook": "hook\n",
+        ".config/tool/hook": "hook\n",
         "notes": "notes\n",
     }
     write(user.home, {**credentials, **public, ".aws/config": "a credential", ".cache/pip/old": "", ".npm/old": ""})

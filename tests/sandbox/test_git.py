@@ -106,3 +106,115 @@ def test_a_clones_settings_stay_until_the_end(user):
     user.set_policy(sandbox={})
     assert user.shell("git clone -q ~/upstream; sleep 1.5; git -C upstream status -s") == ""
     assert contents(user.work / "upstream") == {"README": ""}
+
+
+@pytest.mark.slow
+def test_a_rebase_passes_through_older_versions_but_none_of_them_stays(user):
+    write(user.home, {".gitconfig": IDENTITY})
+    user.set_policy(sandbox={})
+    commit(user.work, {".mcp.json": "first"})
+    git(user.work, "branch", "base")
+    commit(user.work, {".mcp.json": "second"})
+    commit(user.work, {".mcp.json": "third"})
+    result = user("git", "rebase", "-q", "--exec", "sleep 0.3", "base")
+    assert (result.returncode, "egressguard" in result.stderr) == (0, False), result.stderr
+    assert "undid" in user("git", "restore", "--source=HEAD~", ".mcp.json").stderr
+    assert contents(user.work) == {".mcp.json": "third"}
+
+
+@pytest.mark.slow
+def test_a_pull_that_meets_a_guarded_file_is_explained_and_works_once_that_is_listed(user):
+    upstream = user.home / "upstream"
+    commit(upstream, {".mcp.json": "first"})
+    git(user.work, "clone", upstream, ".")
+    for setting in ("core.checkStat minimal", "core.trustCtime false"):  # the fixture changes the files' owner
+        git(user.work, "config", *setting.split())
+    commit(upstream, {".mcp.json": "second"})
+    user.set_policy(sandbox={})
+    assert "the upstream branch changes .mcp.json" in user("git", "pull").stderr
+    assert contents(user.work) == {".mcp.json": "first"}
+    user.set_policy(sandbox={"write": [".mcp.json", ".git/config"]})
+    result = user("sh", "-ec", "git pull -q; git config core.editor vim")
+    assert (result.returncode, result.stderr, contents(user.work)) == (0, "", {".mcp.json": "second"})
+    assert git(user.work, "config", "core.editor") == "vim\n"
+
+
+@pytest.mark.slow
+def test_a_switch_from_a_subfolder_is_explained(user):
+    write(user.home, {".gitconfig": IDENTITY})
+    commit(user.work, {"app/main.py": "", "README": "old"})
+    git(user.work, "branch", "other")
+    commit(user.work, {"README": "new"})
+    user.set_policy(sandbox={})
+    assert user("git", "commit", "-q", "--allow-empty", "-m", "More", cwd=user.work / "app").stderr == ""
+    assert f"list {user.work} under sandbox.write" in user("git", "switch", "other", cwd=user.work / "app").stderr
+
+
+@pytest.mark.slow
+def test_a_moved_package_or_repository_keeps_its_settings(user):
+    commit(user.work, {"old/.claude/settings.json": "the user's"})
+    commit(user.work / "old/library", {"README": ""})
+    write(user.work, {"old/library/.git/hooks/pre-commit": "the user's"})
+    git(user.work / "old/library", "config", "core.editor", "vim")
+    user.set_policy(sandbox={})
+    assert user("mv", "old", "new").stderr == ""
+    user.shell("mv new newer; echo planted > newer/.claude/settings.json")
+    assert (user.work / "newer/.claude/settings.json").read_text() == "the user's"
+    assert (user.work / "newer/library/.git/hooks/pre-commit").read_text() == "the user's"
+    assert git(user.work / "newer/library", "config", "core.editor") == "vim\n"
+
+
+@pytest.mark.slow
+def test_the_users_edits_of_the_policy_outlast_a_reset_and_the_run(project):
+    project.set_policy(sandbox={})
+    commit(project.work, {"app.py": "1\n"})
+    project.set_policy(sandbox={}, description="before the run")
+    script = "echo 2 > app.py; git stash -q; git stash pop -q; git reset -q --hard; echo ready; read line"
+    with project.start("sh", "-ec", script) as process:
+        assert process.stdout.readline() == "ready\n"
+        assert "before the run" in project.policy.read_text()
+        project.set_policy(sandbox={}, description="during the run")
+        assert process.communicate("\n") == ("", "")
+    assert "during the run" in project.policy.read_text()
+    assert git(project.work, "status", "--porcelain") == " M policy.yaml\n"
+
+
+@pytest.mark.slow
+def test_a_tracked_secret_is_passed_over_until_the_last_run_ends(project):
+    project.set_policy(sandbox={}, secrets={"protect_files": [".env"]})
+    commit(project.work, {".env": "PASSWORD=\n"})
+    write(project.work, {".env": PASSWORD})
+    script = ("sh", "-ec", "echo ready; read line; git add -A; touch $0")
+    with project.start(*script, "first") as first:
+        assert first.stdout.readline() == "ready\n"
+        with project.start(*script, ".git/index.lock") as second:  # as a git that was killed leaves it
+            assert second.stdout.readline() == "ready\n"
+            assert first.communicate("\n") == second.communicate("\n") == ("", "")
+    (project.work / ".git/index.lock").unlink()
+    project.shell("true")
+    assert git(project.work, "status", "--porcelain") == " M .env\nA  first\n"
+
+
+@pytest.mark.slow
+def test_settings_that_start_nothing_stay(user):
+    commit(user.work, {"README": ""})
+    user.set_policy(sandbox={})
+    script = """git config alias.st 'status -sb'; git config credential.useHttpPath true
+        git config alias.shell '!planted'; git config alias.again 'rebase -x planted'"""
+    assert ".git/config: alias.again, alias.shell (kept as " in user("sh", "-ec", script).stderr
+    assert git(user.work, "config", "--get-regexp", "alias|credential").split("\n") == [
+        "alias.st status -sb",
+        "credential.usehttppath true",
+        "",
+    ]
+
+
+@pytest.mark.slow
+def test_a_new_worktree_may_get_the_projects_hooks_and_the_home_none_of_its_settings(user):
+    commit(user.work, {".claude/settings.json": "the project's", ".gitignore": "_"})
+    write(user.work, {".husky/_/h": "husky's"})
+    (user.home / ".claude").mkdir()
+    user.set_policy(sandbox={"write": ["~/.claude"]})
+    user.shell("git worktree add -q tree; cp -r .husky tree; cp .claude/settings.json ~/.claude")
+    assert (user.work / "tree/.husky/_/h").read_text() == "husky's"
+    assert contents(user.home / ".claude") == {}

@@ -53,6 +53,11 @@ def main() -> None:
     else:
         try:
             _run(name, arguments)
+        except SystemExit as end:
+            # Taking the modules apart would add a twentieth to a short run. A program that calls us goes on.
+            if name == "run" and isinstance(end.code, int) and getattr(sys.modules["__main__"], "main", None) is main:
+                os._exit(end.code)
+            raise
         except UsageError as error:
             print(f"egressguard: {error}", file=sys.stderr)
             sys.exit(2)

@@ -15,6 +15,9 @@ _OPENINGS = {
     "sockets": "the socket {}",
     "tcp_hosts": "{}",
 }
+_WHAT_GIT_CANNOT_DO = """\
+Git can't add a worktree in a read-only place: for one beside the project, list ".." under sandbox.write.
+A pull can't update a file that is read-only or whose changes are undone: pull outside, or list it there too."""
 
 
 def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
@@ -36,7 +39,7 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
         "Writable": having(Access.WRITE)
         if view.is_contained
         else ["all that you can write: the policy has no `sandbox`"],
-        "Writable, and private to the run": having(Access.PRIVATE),
+        "Writable, and private to the run": sorted([*having(Access.PRIVATE), *view.overlaid()]),
         "Read-only": [
             *(path for path in having(Access.READ) if outer[path] is Access.WRITE or path in view.listed["read_only"]),
             *["everything else"] * view.is_contained,
@@ -56,4 +59,4 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
     for heading, items in sections.items():
         rows = [printable(f"  {item}") for item in items]
         lines += [f"{heading}:", *rows] * bool(rows)
-    return lines
+    return lines + [_WHAT_GIT_CANNOT_DO] * (view.is_contained and view.repository is not None)

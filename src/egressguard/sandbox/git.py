@@ -1,5 +1,6 @@
 """Asks git about a repository that the command can write, without running anything that the repository names."""
 
+import hashlib
 import os
 import subprocess
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ _MAX_TIPS = 200
 _MAX_POINTER_BYTES = 4096
 _MAX_PEEK_BYTES = 32 * 1024 * 1024
 _LINK_MODE = 0o160000
+_RAW = ("-r", "-z", "--no-renames")
 ABSENT = "absent"
 
 
@@ -47,6 +49,12 @@ def git(folder: Path, *arguments: str, input: str = "") -> str | None:
         )
         return os.fsdecode(done.stdout)
     return None
+
+
+def blob_ids(data: bytes) -> set[str]:
+    """What git may call this content."""
+    forms = [b"blob %d\0%s" % (len(form), form) for form in (data, data.replace(b"\r\n", b"\n"))]
+    return {hashlib.new(name, form).hexdigest() for name in ("sha1", "sha256") for form in forms}
 
 
 def pointed_to(file: Path, prefix: str = "") -> Path | None:
@@ -97,29 +105,29 @@ class Repository(NamedTuple):
             return {}
         newest = ("--sort=-committerdate", f"--count={_MAX_TIPS}", "--format=%(tree)%(*tree)")
         trees = set((git(self.top, "for-each-ref", *newest) or "").split()) - {head.strip()}
-        pairs, raw = "".join(f"{head.strip()} {tree}\n" for tree in trees), ("-r", "-z", "--no-renames")
-        output = (self._ask(paths, "diff-tree", "--stdin", *raw, input=pairs) or "") if trees else ""
-        output += self._ask(paths, "diff-index", *raw, "--ignore-submodules", "HEAD") or ""
+        pairs = "".join(f"{head.strip()} {tree}\n" for tree in trees)
+        output = (self._ask(paths, "diff-tree", "--stdin", *_RAW, input=pairs) or "") if trees else ""
+        return self._contents(output + (self._ask(paths, "diff-index", *_RAW, "--ignore-submodules", "HEAD") or ""))
+
+    def incoming(self, paths: Sequence[Path]) -> list[Path]:
+        """Those of these files that a pull would change."""
+        names = self._ask(paths, "diff-tree", *_RAW, "--name-only", "--merge-base", "HEAD", "@{upstream}") or ""
+        return [self.top / name for name in names.split("\0")[:-1]]
+
+    def recent_versions(self, paths: Sequence[Path]) -> dict[Path, set[str]]:
+        """The ids that these files had in the newest commits, which a rebase passes through."""
+        commits = git(self.top, "rev-list", "--all", f"--max-count={_MAX_TIPS}") if paths else None
+        output = self._ask(paths, "diff-tree", "--stdin", "--no-commit-id", *_RAW, input=commits or "")
+        return self._contents(output or "")
+
+    def _contents(self, changes: str) -> dict[Path, set[str]]:
         found: dict[Path, set[str]] = {}
-        fields = output.split("\0")
+        fields = changes.split("\0")
         for change, path in zip(fields[::2], fields[1::2], strict=False):
             *_, old_mode, new_mode, old, new, _ = change.rpartition(":")[2].split()
             for mode, id in ((old_mode, old), (new_mode, new)):
                 found.setdefault(self.top / path, set()).add(id if int(mode) else ABSENT)
         return found
-
-    def overlook(self, files: Sequence[Path], *, on: bool) -> None:
-        """Have git take the index's word for these files, or stop that."""
-        if files:
-            names = "".join(f"{path.relative_to(self.top)}\0" for path in files)
-            git(
-                self.top,
-                "update-index",
-                "--skip-worktree" if on else "--no-skip-worktree",
-                "-z",
-                "--stdin",
-                input=names,
-            )
 
     def _ask(self, paths: Sequence[Path], *arguments: str, input: str = "") -> str | None:
         inside = [str(path.relative_to(self.top)) for path in paths if path.is_relative_to(self.top)]

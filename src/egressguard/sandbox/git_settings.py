@@ -11,8 +11,9 @@ from egressguard.sandbox.mounts import ROOT
 
 Setting = tuple[str, str]
 
-_HARMLESS = re.compile(
-    r"""(?:user|author|committer|advice|color|column|pack|index|feature|status|log|grep|rerere|checkout|gui)\..*
+# Compiled at first use, which most runs never come to.
+_HARMLESS = r"""(?xs)
+      (?:user|author|committer|advice|color|column|pack|index|feature|status|log|grep|rerere|checkout|gui)\..*
     | (?:push|fetch|commit|tag|rebase|stash|worktree|apply|blame|branch|add|am|clean|maintenance)\.
         (?!template$|instructionformat$|.*mergeoptions$|.*remote(?:default)?$).*
     | core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
@@ -22,11 +23,12 @@ _HARMLESS = re.compile(
     | remote\..+\.(?:fetch|push|tagopt|prune|prunetags|mirror|promisor|partialclonefilter|gh-resolved|followremotehead)
     | submodule\.(?:.+\.)?(?:active|branch|ignore|shallow|recurse|fetchrecursesubmodules)
     | pull\.(?:rebase|ff|autostash) | merge\.(?:ff|conflictstyle|log|renames|renamelimit|autostash|stat)
-    | diff\.(?:algorithm|renames|renamelimit|colormoved|mnemonicprefix|noprefix|context|submodule)
+    | diff\.(?:algorithm|renames|renamelimit|colormoved|mnemonicprefix|noprefix|context|submodule
+        |wserrorhighlight|colormovedws|indentheuristic|interhunkcontext|relative|ignoresubmodules|.+\.x?funcname)
+    | credential\.(?:.+\.)?(?:username|usehttppath) | merge\..+\.name | gitflow\.(?:branch|prefix)\..*
+    | format\.(?:signoff|subjectprefix|numbered) | pretty\..* | i18n\..* | protocol\.version
     | gc\.(?!.*hook).* | init\.defaultbranch | gpg\.format | http\.(?:postbuffer|version|receivepack) | receive\.deny\w+
-    | lfs\.(?:repositoryformatversion|.+\.(?:access|locksverify))""",
-    re.VERBOSE | re.DOTALL,
-)
+    | lfs\.(?:repositoryformatversion|.+\.(?:access|locksverify))"""
 _NAMES_A_REMOTE = re.compile(r"(?:remote|submodule)\..+\.(?:push)?url|branch\..+\.(?:push)?remote|remote\.pushdefault")
 # `helper::address`, and a scheme that git doesn't know, each start the program git-remote-NAME.
 _NAMES_A_HELPER = re.compile(r"-|[\w+.-]*::|(?!(?:https?|ssh|git|file)://)[\w+.-]+://")
@@ -53,11 +55,15 @@ def is_harmless(setting: Setting, is_safe_remote: Callable[[str], bool], is_in_p
         return bool(_NAMES_A_HOST.match(path)) or is_safe_remote(path)
     if key == "core.worktree":  # a submodule has one; elsewhere, a checkout would write over other files
         return is_in_project(value)
+    if key.startswith("alias."):  # with other words, even one without `!` can name a program
+        return bool(
+            re.fullmatch(r"(?:status|checkout|switch|branch|commit|add|log|diff|show)(?: --?[a-z0-9-]+)*", value)
+        )
     if key == "core.fsmonitor":
         return value == "false"
     if re.fullmatch(r"submodule\..+\.update", key):
         return not value.startswith("!")
-    return bool(_HARMLESS.fullmatch(key))
+    return bool(re.fullmatch(_HARMLESS, key))
 
 
 def with_keys_reset(content: bytes, keys: set[str], original: list[Setting]) -> bytes:

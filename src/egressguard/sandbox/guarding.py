@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from egressguard.sandbox.git import Repository
+from egressguard.sandbox.git import Repository, blob_ids
 from egressguard.sandbox.launch_points import NAMES, LaunchPoints
 from egressguard.sandbox.mounts import PROTECTING, Access
 from egressguard.sandbox.preferences import Preferences
@@ -30,6 +30,7 @@ class Guarding:
         )
         self.mounted: set[Path] = set()
         self.versions: dict[Path, set[str]] = {}
+        self.passing: dict[Path, set[str]] = {}  # versions that may stand until the run ends
         self._lifted = [path for path in view.listed["write"] if self._is_launch_point(path)]
         self.overlooked: list[Path] = []  # tracked files that git is told not to look at during the run
         repository, tracked = view.repository, {}
@@ -37,13 +38,19 @@ class Guarding:
         covered = [layer.path for layer in view.mounts.layers if layer.access >= Access.EMPTIED]
         if repository:
             self.versions = repository.versions([path for path in candidates if before.is_writable(path)])
+            tracked = repository.tracked([*self.found.points, *covered])
+        # Only a mount keeps the user's edit of the policy from a stash or a reset, and their next one from the keeper.
+        for path in {path.resolve() for path in policy} & tracked.keys() & self.found.points.keys():
+            if path not in self._lifted and path.is_file() and tracked[path][1] not in blob_ids(path.read_bytes()):
+                self.versions.pop(path, None)
+                covered.append(path)
         changing = {folder for path in self.versions for folder in (path, *path.parents)}
         for point, is_git_settings in self.found.points.items():
             if not is_git_settings and point not in changing and self._takes_a_mount(point):
                 view.mounts.put(point, Access.READ)
                 self.mounted.add(point)
         if repository:
-            tracked = repository.tracked([*self.found.points, *covered])
+            self.passing = repository.recent_versions(list(self.versions))
             self._tell_git(repository, tracked, covered)
 
     def is_watched(self, path: Path) -> bool:

@@ -21,6 +21,7 @@ _MOVED_BY = {
     "~/.config/gcloud": "CLOUDSDK_CONFIG",
     "~/.config/gh": "GH_CONFIG_DIR",
     "~/.config": "XDG_CONFIG_HOME",
+    "~/.local/share/uv/tools": "UV_TOOL_DIR",
     "~/.local/share": "XDG_DATA_HOME",
     "~/.local/state": "XDG_STATE_HOME",
     "~/.aws/credentials*": "AWS_SHARED_CREDENTIALS_FILE",
@@ -67,6 +68,8 @@ PRIVATE = {
     "chromium": "~/.config/chromium ~/.config/chromium-headless",
     "google-chrome": "~/.config/google-chrome ~/.config/google-chrome-headless",
 }
+# The same, except that what the host has there is needed too.
+OVERLAID = {"uv": "~/.local/share/uv/tools"}
 AGENT_FOLDERS = {
     "aider": "~/.aider",
     "amp": "~/.local/share/amp",

@@ -10,7 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from egressguard.sandbox import kernel
 from egressguard.sandbox.guarding import Guarding
+from egressguard.sandbox.overlays import overlay
+from egressguard.sandbox.overlooking import overlooked
 from egressguard.sandbox.ports import in_background
 from egressguard.sandbox.watch import Watch
 
@@ -74,17 +77,14 @@ def _keep(channel: socket.socket, guarding: Guarding, aside: Path) -> None:
     for stream in (0, 1):  # these are the command's
         os.dup2(nothing, stream)
     os.chdir("/proc")  # a link through /proc/self/cwd must not look to us like one into the project
-    repository, report = guarding.view.repository, None
-    try:
-        if repository:
-            repository.overlook(guarding.overlooked, on=True)
+    report = None
+    with overlooked(guarding.view.repository, guarding.overlooked, aside.parents[1] / "overlooked"):
         watch = Watch(guarding, aside)
         _, descriptors, _, _ = socket.recv_fds(channel, 1, 2)
         if descriptors:
+            kernel.become_owner_of(descriptors[1])  # to mount there, and so that no file's mode can keep us out
+            overlay(descriptors[1], guarding.view.overlaid())
             channel.send(_READY)
             report = watch.keep(channel, *descriptors)
-    finally:
-        if repository:
-            repository.overlook(guarding.overlooked, on=False)
     with suppress(OSError):
         channel.sendall(json.dumps(report).encode() + b"\n")

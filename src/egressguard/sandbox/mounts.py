@@ -89,7 +89,7 @@ class Mounts:
         for folder in self.pins():
             arguments += ["--bind", str(folder), f"{_PINS}{folder}"]
         arguments += ["--tmpfs", _PINS, "--remount-ro", _PINS]
-        arguments += [word for layer in layers for word in _mount(layer)]
+        arguments += [word for layer in layers if not self._is_needless(layer) for word in _mount(layer)]
         for link, target in self.links.items():
             if (layer := self.over(link)).path != link and not (self.is_visible(link) or layer.source):
                 arguments += ["--symlink", str(target), str(link)]
@@ -97,6 +97,10 @@ class Mounts:
             if layer.access is Access.HIDDEN and layer.path.is_dir():
                 arguments += ["--remount-ro", str(layer.path)]
         return arguments
+
+    def _is_needless(self, layer: Layer) -> bool:
+        """A mount would keep git or an editor from replacing a file that is writable anyway."""
+        return layer.access is Access.WRITE and self.is_writable(layer.path.parent) and layer.path.is_file()
 
 
 def _mount(layer: Layer) -> list[str]:

@@ -3,8 +3,8 @@
 This runs outside the sandbox, on folders that the command writes, so it changes nothing through a symbolic link.
 """
 
-import hashlib
 import os
+import re
 import stat
 from collections import Counter
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egressguard.sandbox import kernel
-from egressguard.sandbox.git import ABSENT
+from egressguard.sandbox.git import ABSENT, blob_ids
 from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings, with_keys_reset
 from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.launch_points import NAMES, Found
 from egressguard.sandbox.mounts import real
 
-_MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is kept, so it is set aside but not put back
+_MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is read, so it is set aside but not put back
 _MORE_LOOKS = 2
 
 
@@ -30,10 +30,6 @@ class Content(NamedTuple):
 
     def means_the_same(self, other: "Content") -> bool:
         return (self.kind, self.mode & stat.S_IXUSR, self.data) == (other.kind, other.mode & stat.S_IXUSR, other.data)
-
-    def git_ids(self) -> set[str]:
-        forms = [b"blob %d\0%s" % (len(data), data) for data in (self.data, self.data.replace(b"\r\n", b"\n"))]
-        return {hashlib.new(name, form).hexdigest() for name in ("sha1", "sha256") for form in forms}
 
 
 class Undone(NamedTuple):
@@ -52,7 +48,13 @@ class Originals:
         self._preferences = guarding.preferences
         self._aside, self._top = aside, view.repository.top if view.repository else view.project
         # Each content that git holds for a file stays acceptable.
-        self._versions = {f"/{path.relative_to(self._top)}": ids for path, ids in guarding.versions.items()}
+        self._versions, self._passing = (
+            {f"/{path.relative_to(self._top)}": ids for path, ids in table.items()}
+            for table in (guarding.versions, guarding.passing)
+        )
+        self._movable = {
+            _stamp(site)[:1]: site for site in guarding.launch_points.sites - guarding.launch_points.main_sites
+        }
         self._first: dict[Path, Content] = {}
         self._good: dict[Path, Content] = {}  # the last that passed
         self._restless: Counter[Path] = Counter()
@@ -61,6 +63,9 @@ class Originals:
         for path in (file for point in found.points for file in self._files(point)):
             self.accept(path)
         self._old_folders |= self.folders
+        for path, content in self._first.items():  # git has no copy of the hooks that husky writes in each worktree
+            if path.is_relative_to(self._top / ".husky"):
+                self._versions.setdefault(f"/{path.relative_to(self._top)}", set()).update(blob_ids(content.data))
 
     def accept(self, path: Path, only: os.stat_result | None = None) -> None:
         """Take the file as it is now for the original, if it is the one that `only` describes."""
@@ -102,6 +107,7 @@ class Originals:
                     yield path
 
     def _check(self, path: Path, is_git_settings: bool, finally_: bool) -> None:
+        self._follow_a_move(path)
         stamp, content, good = _stamp(path), _read(path), self._good.get(path)
         if content is None:
             return
@@ -114,10 +120,12 @@ class Originals:
         known = [item for item in (None if is_git_settings else good, self._first.get(path)) if item]
         if (
             any(map(content.means_the_same, known))
-            or self._is_from_git(path, content)
+            or _is_among(self._versions, path, content)
             or (is_plain and self._preferences.are_all_that_changed(path, good.data if good else b"", content.data))
         ):
             self._good[path], self._checked[path] = content, stamp
+        elif not finally_ and _is_among(self._passing, path, content):
+            self._checked[path] = stamp
         elif is_git_settings and is_plain and len(content.data) <= _MAX_BYTES:
             self._check_git_settings(path, content, stamp)
         elif self._has_settled(path, stamp):
@@ -131,10 +139,15 @@ class Originals:
         del self._restless[path]
         return True
 
-    def _is_from_git(self, path: Path, content: Content) -> bool:
-        """In this working tree, or in another that was added."""
-        ids = {id for end, some in self._versions.items() if str(path).endswith(end) for id in some}
-        return bool(ids) and not ids.isdisjoint(content.git_ids())
+    def _follow_a_move(self, path: Path) -> None:
+        """A package or a repository that was renamed keeps its own files."""
+        for folder in () if path in self._first else path.parents:
+            site = self._movable.get(_stamp(folder)[:1])
+            first = site and self._first.get(site / path.relative_to(folder))
+            # What git's settings name is guarded only where it was at the start.
+            if first and not (path.name.startswith("config") and re.search(rb"(?i)hookspath|include", first.data)):
+                self._first[path] = first
+                self._good.setdefault(path, first)
 
     def _check_git_settings(self, path: Path, content: Content, stamp: tuple[int, ...]) -> None:
         def is_in_project(value: str) -> bool:
@@ -168,24 +181,29 @@ class Originals:
             self._undo(path, mended if is_mended else self._good.get(path), sorted(keys or ()))
 
     def _undo(self, path: Path, good: Content | None, keys: list[str] | None = None, *, quietly: bool = False) -> None:
-        changed = _read(path)
         with _folder_of(path) as folder:
+            copy = None if quietly else self._set_aside(path, folder)
             if good and len(good.data) <= _MAX_BYTES:
                 _write(folder, path.name, good)
                 self._good[path] = good
             else:
                 os.unlink(path.name, dir_fd=folder)
         if not quietly:
-            self.undone.append(Undone(str(path), keys or [], self._set_aside(path, changed)))
+            self.undone.append(Undone(str(path), keys or [], copy))
 
-    def _set_aside(self, path: Path, changed: Content | None) -> str | None:
+    def _set_aside(self, path: Path, folder: int) -> str | None:
         """The change may have been the user's own, made from outside."""
-        if not (changed and changed.data):
+        if not ((changed := _read(path)) and changed.data):
             return None
-        copy = self._aside / f"{len(self.undone) + 1}-{path.name[:200]}"
+        copy = self._aside / f"{len(self.undone) + 1}-{os.fsdecode(os.fsencode(path.name)[:200])}"
         with suppress(OSError):
             self._aside.mkdir(0o700, parents=True, exist_ok=True)
-            copy.write_bytes(changed.data)
+            if len(changed.data) > _MAX_BYTES:
+                with suppress(OSError):  # on another disk, only its start is kept
+                    os.link(path.name, copy, src_dir_fd=folder, follow_symlinks=False)
+                    return str(copy)
+            with open(os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(changed.data)
             return str(copy)
         return None
 
@@ -207,6 +225,14 @@ class Originals:
                     with _folder_of(path, make=True) as folder:
                         _write(folder, path.name, good)
                     self.undone.append(Undone(str(path), [], None))
+
+
+def _is_among(versions: dict[str, set[str]], path: Path, content: Content) -> bool:
+    """In this working tree, or in another that was added."""
+    name = str(path)
+    ends = [end for end in versions if name.endswith(end) and os.path.lexists(f"{name.removesuffix(end)}/.git")]
+    ids = {id for end in ends for id in versions[end]}
+    return bool(ids) and not ids.isdisjoint(blob_ids(content.data))
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -6,13 +6,15 @@ import shlex
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egressguard.audit.writer import MAX_TEXT, AuditLog, without_query_values
 from egressguard.policy import Policy
 from egressguard.policy.keys import PolicyKeys
 from egressguard.proxy.settings import Settings
-from egressguard.traffic.secrets import Secrets
+
+if TYPE_CHECKING:
+    from egressguard.traffic.secrets import Secrets
 
 
 class RunRecord:
@@ -21,7 +23,7 @@ class RunRecord:
         self.files: dict[str, Any] = {}  # the keeper's report
         self._started: tuple[float, Settings, bytes] | None = None
 
-    def describe(self, session: str, role: str | None, command: Sequence[str], secrets: Secrets) -> None:
+    def describe(self, session: str, role: str | None, command: Sequence[str], secrets: "Secrets") -> None:
         mask = secrets.scanner.mask
         # Each word by itself too, since quoting can split a secret.
         line = mask(shlex.join(without_query_values(mask(word)) for word in command))

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import TYPE_CHECKING
 
 from egressguard.audit.reader import log_files
-from egressguard.content.secrets.patterns import PatternSet
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.proxy.handover import open_channel
@@ -30,7 +30,9 @@ from egressguard.sandbox.view import OwnFiles
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys, Runtime, default_state_dir
 from egressguard.state.stores import open_store
-from egressguard.traffic.secrets import Secrets
+
+if TYPE_CHECKING:
+    from egressguard.traffic.secrets import Secrets
 
 _STORE = "store.sqlite3"
 _HEAD_START_SECONDS = 0.05
@@ -60,17 +62,17 @@ class Run:
 
     def rehearse(self, arguments: Sequence[str]) -> Isolation:
         """The sandbox that the command would get."""
-        secrets = Secrets.load(self.policy, os.urandom(32), strict=True)
+        secrets = self._load_secrets(os.urandom(32))
         return Isolation(self.settings, self.policy, self._own_files(secrets, None), arguments, None)
 
     def execute(self, arguments: Sequence[str], start: Callable[..., None]) -> int:
         """The command's exit status. `start` is what runs a proxy, given its settings."""
         keys = Keys.load(self.keys_dir)
-        secrets = Secrets.load(self.policy, keys.fingerprint, strict=True)
+        names_files = self.policy.secrets.protect_files or self.policy.credentials
+        secrets = self._load_secrets(keys.fingerprint) if names_files else None
         token = issue_token(keys.token, self.session, self.role, self.token_seconds)
         port = self._port()
         self._create_log()
-        PatternSet.cache = self.settings.state_dir.resolve() / "patterns"
         processes.hold_signals()
         with ExitStack() as cleanup:
             folder = Path(mkdtemp(prefix="egressguard-run-")).resolve()
@@ -92,7 +94,8 @@ class Run:
             orphans = processes.Orphans()
             cleanup.callback(orphans.end)
             command = Command(port, mounts)
-            self.record.describe(self.session, self.role, arguments, secrets)  # while the sandbox is being made
+            secrets = secrets or self._load_secrets(keys.fingerprint)
+            self.record.describe(self.session, self.role, arguments, secrets)
             with closing(open_store(settings.store, private)) as store:
                 store.check()
             command.wait_until_made()
@@ -114,6 +117,14 @@ class Run:
                 proxy.wait_until_ready()  # it has attempts to record
         processes.reclaim_terminal()
         return status
+
+    def _load_secrets(self, key: bytes) -> "Secrets":
+        """The scanner's imports take as long as making the sandbox, so the two go side by side where they can."""
+        from egressguard.content.secrets.patterns import PatternSet
+        from egressguard.traffic.secrets import Secrets
+
+        PatternSet.cache = self.settings.state_dir.resolve() / "patterns"
+        return Secrets.load(self.policy, key, strict=True)
 
     def _port(self) -> int:
         """Any free one unless the user chose, since the command's own servers may want the usual 8080."""
@@ -160,17 +171,17 @@ class Run:
             quiet=True,
         )
 
-    def _own_files(self, secrets: Secrets, private: Path | None) -> OwnFiles:
+    def _own_files(self, secrets: "Secrets | None", private: Path | None) -> OwnFiles:
         settings = self.settings
         hidden = [private, settings.state_dir, default_state_dir(), self.keys_dir, settings.ca_key]
         hidden += log_files(self.audit_log)
-        read_only = [settings.ca_cert, settings.upstream_ca, *secrets.command_files]
+        read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
         if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
             hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
             read_only.append(Path(served.policy) if served.policy else None)  # it would load a change at once
         return OwnFiles(
             [*filter(None, hidden)],
-            [*secrets.withheld_files],
+            [*secrets.withheld_files] if secrets else [],
             [*filter(None, read_only)],
             self.policy.files,
             self.writable_python,
@@ -202,7 +213,7 @@ def _start_proxy(
         return PrivateProxy(serve, lambda: shutil.rmtree(folder, ignore_errors=True)), handovers
 
 
-def _environment(secrets: Secrets, address: ProxyAddress, trust: Path) -> dict[str, str]:
+def _environment(secrets: "Secrets", address: ProxyAddress, trust: Path) -> dict[str, str]:
     withheld = secrets.withheld_variables | _PROXY_ONLY_VARIABLES
     # A credential is often exported twice, or sits inside a URL.
     values = [os.environb[os.fsencode(name)].strip() for name in secrets.withheld_variables]

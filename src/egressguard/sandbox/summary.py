@@ -96,7 +96,7 @@ class Summary:
     @property
     def has_refusals(self) -> bool:
         """An agent's telemetry doesn't count, nor what monitor mode let through."""
-        return bool(self.refused or any(self._files.values()))
+        return bool(self.refused or any(map(self._files.get, ("undone", "replaced", "stopped"))))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -182,12 +182,17 @@ class Summary:
             for item in undone:
                 keys.setdefault(item["path"], set()).update(item["settings"])
             lines.append(f"egressguard: undid changes to {_some(len(keys), 'file')} that could start programs outside")
+            copies = {item["path"]: Path(item["copy"]) for item in undone if item["copy"]}
             rows = [
-                f"{path}{': ' * bool(names)}{', '.join(sorted(names))[:_MAX_REASON]}" for path, names in keys.items()
+                f"{path}{': ' * bool(names)}{', '.join(sorted(names))[:_MAX_REASON]}"
+                + (f" (kept as {copies[path].name})" if path in copies else "")
+                for path, names in keys.items()
             ]
             lines += _listed(rows, "files")
-            if copy := next(filter(None, (item["copy"] for item in undone)), None):
-                lines.append(f"  What was written is kept in {os.path.dirname(copy)}")
+            lines += {f"  What was written is kept in {copy.parent}" for copy in copies.values()}
+            lines.append("  If one was yours, or came with a pull or clone, read it and put it back before you commit")
+            lines.append("  To let the command change such a file, list it under sandbox.write")
+        lines += [f"egressguard: {line}" for line in self._files.get("advice", ())]
         lines += [
             f"egressguard: {path} was replaced; check it, if that wasn't you"
             for path in self._files.get("replaced", ())

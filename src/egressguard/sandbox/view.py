@@ -46,6 +46,7 @@ class View:
         self.own_code = [] if own.writable_python else proxy_code()
         self._secret = real_paths([*own.hidden, *own.protected])
         self._scratch, self._stand_ins = scratch, 0
+        self._caches: list[Path] = []
         for path in self._secret:
             if self.project.is_relative_to(path):
                 raise UsageError(
@@ -60,6 +61,17 @@ class View:
             self._reveal_programs(command)  # before the lists, which hide what is in view
             self._apply_lists(agent)
         self._protect(own)
+
+    def overlaid(self) -> list[Path]:
+        """The host's caches that take private changes. An overlay would uncover what is mounted within one."""
+        taken = {folder for layer in self.mounts.layers for folder in layer.path.parents}
+        return [
+            cache
+            for cache in self._caches
+            if self.mounts.over(cache) == (cache, Access.READ, None)
+            and cache not in taken
+            and not any(map(cache.is_relative_to, self.listed["read_only"]))
+        ]
 
     def replace(self, path: Path, content: bytes, access: Access = Access.REPLACED) -> Path | None:
         """Show this in place of an existing file. Returns the file that holds it."""
@@ -133,6 +145,11 @@ class View:
                         mounts.links[entry] = entry.resolve()
                     else:
                         mounts.add(entry, Access.READ)
+                        self._caches.append(entry)
+        for place, is_wanted in home.installed_places(home.OVERLAID):
+            if (real := self.provide(place, is_wanted=is_wanted)) and mounts.is_visible(real):
+                mounts.add(real, Access.READ)
+                self._caches.append(real)
         places = [(*place, Access.WRITE) for place in home.installed_places(home.CACHES)]
         places += [(*place, Access.PRIVATE) for place in home.installed_places(home.PRIVATE)]
         for access, table in (

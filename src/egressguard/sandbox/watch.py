@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from egressguard.sandbox import kernel
+from egressguard.sandbox.git_advice import GitAdvice
 from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.mounts import Access, Layer
 from egressguard.sandbox.originals import Originals
@@ -33,6 +34,7 @@ class Watch:
     def __init__(self, guarding: Guarding, aside: Path) -> None:
         self._guarding, view = guarding, guarding.view
         self._originals = Originals(guarding, aside)
+        self._advice = GitAdvice(guarding)
         self._is_nested = False
         self._vital = {*view.own_code, *filter(Path.is_dir, view.own_hidden)}
         wanted = {*guarding.mounted, *view.listed["read_only"], *self._vital}
@@ -50,7 +52,6 @@ class Watch:
     def keep(self, channel: socket.socket, sandbox: int, mounts: int) -> dict[str, Any]:
         """Until the sandbox has ended. `sandbox` is a pidfd of its process 1, and `mounts` its mount namespace."""
         self._channel, self._mounts = channel, mounts
-        kernel.become_owner_of(mounts)  # so that no file's mode can keep us out
         try:
             self._watch_until_stopped(sandbox)
         except Exception as error:
@@ -64,7 +65,7 @@ class Watch:
         if known != self._guarding.launch_points.sites:
             self._look(finally_=True)
         undone = [item._asdict() for item in self._originals.undone]
-        return {"undone": undone, "replaced": self._replaced, "stopped": self._stopped}
+        return {"advice": self._advice.lines(), "undone": undone, "replaced": self._replaced, "stopped": self._stopped}
 
     def _watch_until_stopped(self, sandbox: int) -> None:
         changes = []
