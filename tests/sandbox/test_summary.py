@@ -1,7 +1,7 @@
 from contextlib import closing
 
 from egressguard.audit.writer import AuditLog
-from egressguard.sandbox.summary import SessionLog, summarize
+from egressguard.sandbox.summary import SessionLog, Summary, summarize
 
 
 def test_only_this_sessions_new_records_are_read_through_rotations(tmp_path):
@@ -46,3 +46,19 @@ def test_refusals_that_were_only_counted_are_in_the_total():
     refusal = {"event": "decision", "id": "a", "action": "block", "host": "other.test"}
     lines = summarize([refusal, {"event": "refusals_repeated", "id": "a", "count": 99}], "s", "log")
     assert lines[0] == "egressguard: refused 100 of 100 requests"
+
+
+def test_tool_calls_are_counted_apart_from_requests():
+    request = {"event": "decision", "action": "allow", "source": "proxy"}
+    call = {**request, "source": "model"}
+    records = [request, request, call, {**call, "resource": "(result)"}, {**call, "source": "mcp", "action": "block"}]
+    summary = Summary(records)
+    assert summary.has_refusals
+    assert [summary.to_dict()[key] for key in ("requests", "refused", "tool_calls", "tool_calls_refused")] == [
+        2,
+        0,
+        2,
+        1,
+    ]
+    heading = summarize([*records, {**request, "action": "block"}], "s", "log")[0]
+    assert heading == "egressguard: refused 1 of 3 requests and 1 of 2 tool calls"

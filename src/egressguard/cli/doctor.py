@@ -17,7 +17,7 @@ from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox import launcher
-from egressguard.sandbox.command import Command
+from egressguard.sandbox.command import CommandProcess
 from egressguard.sandbox.machine import NO_BROKER, NoIsolation, find_bubblewrap, remedy_for, system_program
 from egressguard.sandbox.mounts import Access, Mounts
 from egressguard.sandbox.runner import Run
@@ -51,7 +51,7 @@ def _machine() -> Iterator[Check]:
     try:
         require_proxy_python()
         yield Check("ok", f"Python {sys.version.split()[0]}")
-        command = Command(0, Mounts(Access.READ).arguments())
+        command = CommandProcess(0, Mounts(Access.READ).arguments())
         command.wait_until_made()
         command.kill()
     except NoIsolation as error:

@@ -89,7 +89,10 @@ def run(
     for line in counted.lines(job.session, _log_command(settings, job.session)):
         print(line, file=sys.stderr)
     code = 1 if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)) else status
-    totals = {name: report[name] for name in ("requests", "refused", "redactions", "stopped")}
+    totals = {
+        name: report[name]
+        for name in ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "stopped")
+    }
     changed = list(dict.fromkeys(item["path"] for item in report["undone"]))
     job.record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
     ship_the_rest(job.audit_log, settings.state_dir)

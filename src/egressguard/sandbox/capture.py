@@ -92,7 +92,7 @@ def is_closed(ruleset: Ruleset, host: str, port: int) -> bool:
         and (
             not item.url or (item.url.host.covers_host(host) and (item.url.host.any_port or item.url.host.port == port))
         )
-        for item in ruleset.role_rules + ruleset.shared_rules
+        for item in ruleset.rules
     )
 
 

@@ -20,7 +20,7 @@ _ISOLATION = "--unshare-user --unshare-net --unshare-pid --unshare-ipc --as-pid-
 _CREDENTIALS = struct.Struct("iII")  # struct ucred
 
 
-class Command:
+class CommandProcess:
     """`mounts` are bubblewrap's options for a sandbox. Without them, the command runs on this machine as it is."""
 
     listener: socket.socket  # on the command's loopback

@@ -23,6 +23,8 @@ class Guarding:
         self._before = before = view.mounts.copy()
         roots = [view.project, *filter(Path.is_dir, view.listed["write"])] if view.is_contained else []
         fixed = [path.absolute() if view.is_contained else path.resolve() for path in policy]
+        if view.is_contained and view.repository and before.is_writable(view.repository.common):
+            view.provide(view.repository.common / "hooks")  # so that a mount can guard it
         self.launch_points = LaunchPoints(roots, fixed, view.repository, before.is_writable)
         self.found = self.launch_points.find()
         self.preferences = Preferences(

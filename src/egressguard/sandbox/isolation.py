@@ -10,14 +10,19 @@ from typing import Any
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.command import Command
+from egressguard.sandbox.command import CommandProcess
 from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.keeper import Keeper
 from egressguard.sandbox.machine import NO_BROKER
 from egressguard.sandbox.mounts import Access
-from egressguard.sandbox.network import Network
+from egressguard.sandbox.network import Loopback
 from egressguard.sandbox.own_ports import own_ports, own_sockets
-from egressguard.sandbox.stand_ins import ClaudeState, lend_gemini_its_trust_list, replace_network_settings
+from egressguard.sandbox.stand_ins import (
+    ClaudeState,
+    lend_gemini_its_trust_list,
+    replace_network_settings,
+    show_pnpm_its_store,
+)
 from egressguard.sandbox.trust import Trust
 from egressguard.sandbox.view import OwnFiles, View
 
@@ -42,18 +47,20 @@ class Isolation:
         replace_network_settings(view)
         trust.install(view, self._scratch)
         view.mounts.put(trust_dir, Access.READ)
+        if view.is_contained:
+            show_pnpm_its_store(view)
         if view.is_contained and view.agent == "gemini":
             self.variables = lend_gemini_its_trust_list(view, trust_dir.with_name("gemini"))
         self._keeper = Keeper(self.guarding, aside)
         return [*view.mounts.arguments(), "--chdir", os.getcwd()]
 
-    def connect(self, command: Command, ruleset: Ruleset, handovers: socket.socket) -> Network:
+    def connect(self, command: CommandProcess, ruleset: Ruleset, handovers: socket.socket) -> Loopback:
         if command.notifications is None:
             if self.view.listed["sockets"]:
                 raise UsageError(f"sandbox.sockets: {NO_BROKER}")
             print(f"egressguard: {NO_BROKER}", file=sys.stderr)
         self._keeper.watch(command.first_pid)
-        network = Network(
+        network = Loopback(
             command,
             ruleset,
             handovers,

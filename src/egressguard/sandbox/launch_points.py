@@ -40,7 +40,7 @@ _AT_HOME = """
 """
 
 
-class Found:
+class Survey:
     def __init__(self) -> None:
         self.points: dict[Path, bool] = {}  # each file or folder, and whether it is a file of git's settings
         self.deferred: set[Path] = set()  # points that are put right only at the end
@@ -107,9 +107,9 @@ class LaunchPoints:
             for place in places
         )
 
-    def find(self) -> Found:
+    def find(self) -> Survey:
         """The quick part: what is at the sites now. A point need not exist."""
-        found = Found()
+        found = Survey()
         for path in self._fixed:
             self._add(found, path)
         if self._roots:
@@ -136,7 +136,7 @@ class LaunchPoints:
         found.folders = set(filter(self._is_writable, found.folders))
         return found
 
-    def _add(self, found: Found, path: Path, is_git_settings: bool = False) -> None:
+    def _add(self, found: Survey, path: Path, is_git_settings: bool = False) -> None:
         """A link counts, and so does what it leads to."""
         target = real(path)
         links = [real(step.parent) / step.name for step in (path, *path.parents) if os.path.islink(step)]
@@ -144,7 +144,7 @@ class LaunchPoints:
             found.points[point] = is_git_settings and point == target and found.points.get(point, True)
             found.folders.add(next(folder for folder in point.parents if os.path.isdir(folder)))
 
-    def _add_settings_folder(self, found: Found, folder: Path, kind: str) -> None:
+    def _add_settings_folder(self, found: Survey, folder: Path, kind: str) -> None:
         found.folders.add(real(folder))
         if os.path.islink(folder) and self._is_writable(link := real(folder.parent) / folder.name):
             found.points[link] = False
@@ -152,7 +152,7 @@ class LaunchPoints:
             if _SETTINGS_FOLDERS[kind].fullmatch(entry.name):
                 self._add(found, folder / entry.name)
 
-    def _follow(self, found: Found, pointer: Path, folder: Path | None) -> list[Path]:
+    def _follow(self, found: Survey, pointer: Path, folder: Path | None) -> list[Path]:
         """The folder, if we keep watch there. Otherwise the pointer counts itself."""
         if folder and self._is_writable(folder):
             return [folder]
@@ -160,7 +160,7 @@ class LaunchPoints:
             found.points[pointer] = False
         return []
 
-    def _add_git_folders(self, found: Found, waiting: list[Path], top: Path, seen: set[Path]) -> None:
+    def _add_git_folders(self, found: Survey, waiting: list[Path], top: Path, seen: set[Path]) -> None:
         while waiting:
             if (folder := waiting.pop()) in seen:
                 continue
@@ -172,7 +172,7 @@ class LaunchPoints:
             waiting += self._follow(found, folder / "commondir", pointed_to(folder / "commondir"))
             waiting += [*_git_folders_in(folder / "worktrees"), *_git_folders_in(folder / "modules")]
 
-    def _add_git_settings(self, found: Found, file: Path, top: Path, seen: set[Path]) -> None:
+    def _add_git_settings(self, found: Survey, file: Path, top: Path, seen: set[Path]) -> None:
         self._add(found, file, is_git_settings=True)
         if not self._is_at_start or (target := real(file)) in seen:
             return

@@ -25,7 +25,7 @@ class Access(IntEnum):
 PROTECTING = (Access.READ, Access.EMPTIED, Access.HIDDEN)
 
 
-class Layer(NamedTuple):
+class Mount(NamedTuple):
     path: Path  # with no symbolic link in it
     access: Access
     source: Path | None = None  # what is seen there, if that is neither the host's file nor an empty folder
@@ -35,14 +35,14 @@ class Mounts:
     """A deeper layer wins over those around it."""
 
     def __init__(self, root: Access) -> None:
-        self._layers = {ROOT: Layer(ROOT, root)}
+        self._layers = {ROOT: Mount(ROOT, root)}
         self.links: dict[Path, Path] = {}  # symbolic links to make again, where an empty folder has covered them
 
     @property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[Mount]:
         return sorted(self._layers.values(), key=lambda layer: layer.path.parts)
 
-    def over(self, path: Path) -> Layer:
+    def over(self, path: Path) -> Mount:
         return next(self._layers[place] for place in _outwards(path) if place in self._layers)
 
     def is_writable(self, path: Path) -> bool:
@@ -58,7 +58,7 @@ class Mounts:
 
     def put(self, path: Path, access: Access, source: Path | None = None) -> None:
         """In place of any layer at this path."""
-        self._layers[path] = Layer(path, access, source)
+        self._layers[path] = Mount(path, access, source)
 
     def clear(self, path: Path, keep: Container[Path] = ()) -> None:
         """Remove the layers below this path."""
@@ -98,12 +98,12 @@ class Mounts:
                 arguments += ["--remount-ro", str(layer.path)]
         return arguments
 
-    def _is_needless(self, layer: Layer) -> bool:
+    def _is_needless(self, layer: Mount) -> bool:
         """A mount would keep git or an editor from replacing a file that is writable anyway."""
         return layer.access is Access.WRITE and self.is_writable(layer.path.parent) and layer.path.is_file()
 
 
-def _mount(layer: Layer) -> list[str]:
+def _mount(layer: Mount) -> list[str]:
     path, access = str(layer.path), layer.access
     if layer.source:
         return ["--bind" if access <= Access.WRITE else "--ro-bind", str(layer.source), path]

@@ -12,7 +12,7 @@ from egressguard.policy import Ruleset
 from egressguard.policy.sandbox import SandboxSection
 from egressguard.sandbox.broker import Broker
 from egressguard.sandbox.capture import Capture
-from egressguard.sandbox.command import Command
+from egressguard.sandbox.command import CommandProcess
 from egressguard.sandbox.inside import Inside
 from egressguard.sandbox.machine import NoIsolation
 from egressguard.sandbox.names import SERVERS, StandIns
@@ -21,10 +21,10 @@ from egressguard.sandbox.ports import Forward, in_background
 _DNS_PORT = 53
 
 
-class Network:
+class Loopback:
     def __init__(
         self,
-        command: Command,
+        command: CommandProcess,
         ruleset: Ruleset,
         handovers: socket.socket,
         sockets: Sequence[Path],

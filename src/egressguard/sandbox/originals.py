@@ -16,19 +16,19 @@ from egressguard.sandbox import kernel
 from egressguard.sandbox.git import ABSENT, blob_ids
 from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings, with_keys_reset
 from egressguard.sandbox.guarding import Guarding
-from egressguard.sandbox.launch_points import NAMES, Found
+from egressguard.sandbox.launch_points import NAMES, Survey
 from egressguard.sandbox.mounts import real
 
 _MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is read, so it is set aside but not put back
 _MORE_LOOKS = 2
 
 
-class Content(NamedTuple):
+class FileState(NamedTuple):
     kind: int  # as stat.S_IFMT gives it
     mode: int
     data: bytes  # for a link, where it leads
 
-    def means_the_same(self, other: "Content") -> bool:
+    def means_the_same(self, other: "FileState") -> bool:
         return (self.kind, self.mode & stat.S_IXUSR, self.data) == (other.kind, other.mode & stat.S_IXUSR, other.data)
 
 
@@ -38,7 +38,7 @@ class Undone(NamedTuple):
     copy: str | None  # where the changed file was put
 
 
-class Originals:
+class Restorer:
     def __init__(self, guarding: Guarding, aside: Path) -> None:
         """What was written is kept in `aside`."""
         self.undone: list[Undone] = []
@@ -55,8 +55,8 @@ class Originals:
         self._movable = {
             _stamp(site)[:1]: site for site in guarding.launch_points.sites - guarding.launch_points.main_sites
         }
-        self._first: dict[Path, Content] = {}
-        self._good: dict[Path, Content] = {}  # the last that passed
+        self._first: dict[Path, FileState] = {}
+        self._good: dict[Path, FileState] = {}  # the last that passed
         self._restless: Counter[Path] = Counter()
         self._checked: dict[Path, tuple[int, ...]] = {}
         self._old_folders = {folder for folder in found.folders if os.path.isdir(folder)}
@@ -82,7 +82,7 @@ class Originals:
         self._first.pop(path, None)
         self._good.pop(path, None)
 
-    def restore(self, found: Found, *, finally_: bool = False) -> None:
+    def restore(self, found: Survey, *, finally_: bool = False) -> None:
         """Until the end, a file may be missing or empty: git replaces it in steps, and bubblewrap mounts on one."""
         self.folders = set(found.folders)
         for point, is_git_settings in found.points.items():
@@ -149,7 +149,7 @@ class Originals:
                 self._first[path] = first
                 self._good.setdefault(path, first)
 
-    def _check_git_settings(self, path: Path, content: Content, stamp: tuple[int, ...]) -> None:
+    def _check_git_settings(self, path: Path, content: FileState, stamp: tuple[int, ...]) -> None:
         def is_in_project(value: str) -> bool:
             return real(path.parent / value).is_relative_to(self._top)
 
@@ -180,7 +180,9 @@ class Originals:
         if self._has_settled(path, stamp):
             self._undo(path, mended if is_mended else self._good.get(path), sorted(keys or ()))
 
-    def _undo(self, path: Path, good: Content | None, keys: list[str] | None = None, *, quietly: bool = False) -> None:
+    def _undo(
+        self, path: Path, good: FileState | None, keys: list[str] | None = None, *, quietly: bool = False
+    ) -> None:
         with _folder_of(path) as folder:
             copy = None if quietly else self._set_aside(path, folder)
             if good and len(good.data) <= _MAX_BYTES:
@@ -227,7 +229,7 @@ class Originals:
                     self.undone.append(Undone(str(path), [], None))
 
 
-def _is_among(versions: dict[str, set[str]], path: Path, content: Content) -> bool:
+def _is_among(versions: dict[str, set[str]], path: Path, content: FileState) -> bool:
     """In this working tree, or in another that was added."""
     name = str(path)
     ends = [end for end in versions if name.endswith(end) and os.path.lexists(f"{name.removesuffix(end)}/.git")]
@@ -243,7 +245,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def _read(path: Path) -> Content | None:
+def _read(path: Path) -> FileState | None:
     try:
         mode = os.lstat(path).st_mode
         data = os.fsencode(os.readlink(path)) if stat.S_ISLNK(mode) else b""
@@ -256,8 +258,8 @@ def _read(path: Path) -> Content | None:
         except FileNotFoundError:
             return None
         except OSError:
-            return Content(0, 0, b"")
-    return Content(stat.S_IFMT(mode), stat.S_IMODE(mode), data)
+            return FileState(0, 0, b"")
+    return FileState(stat.S_IFMT(mode), stat.S_IMODE(mode), data)
 
 
 @contextmanager
@@ -272,7 +274,7 @@ def _folder_of(path: Path, *, make: bool = False) -> Iterator[int]:
         os.close(folder)
 
 
-def _write(folder: int, name: str, content: Content) -> None:
+def _write(folder: int, name: str, content: FileState) -> None:
     draft = f".egressguard-{os.urandom(8).hex()}.sample"
     if content.kind == stat.S_IFLNK:
         os.symlink(content.data, draft, dir_fd=folder)

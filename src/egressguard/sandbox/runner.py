@@ -6,7 +6,7 @@ import shutil
 import socket
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 
 from egressguard.audit.reader import log_files
 from egressguard.core.errors import UsageError
-from egressguard.policy import Policy
+from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.handover import open_channel
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox import processes
-from egressguard.sandbox.command import Command
+from egressguard.sandbox.command import CommandProcess
 from egressguard.sandbox.environment import ProxyAddress, client_environment
 from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.own_ports import own_ports
@@ -93,7 +93,7 @@ class Run:
                 cleanup.callback(lambda: self.record.files.update(isolation.finish()))
             orphans = processes.Orphans()
             cleanup.callback(orphans.end)
-            command = Command(port, mounts)
+            command = CommandProcess(port, mounts)
             secrets = secrets or self._load_secrets(keys.fingerprint)
             self.record.describe(self.session, self.role, arguments, secrets)
             with closing(open_store(settings.store, private)) as store:
@@ -178,7 +178,10 @@ class Run:
         read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
         if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
             hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
-            read_only.append(Path(served.policy) if served.policy else None)  # it would load a change at once
+            if served.policy:  # it would load a change at once
+                read_only.append(Path(served.policy))
+                with suppress(PolicyError):
+                    read_only += Policy.from_file(served.policy).files
         return OwnFiles(
             [*filter(None, hidden)],
             [*secrets.withheld_files] if secrets else [],
@@ -197,7 +200,7 @@ def _may_fail_to_start(settings: Settings, policy: Policy) -> bool:
 
 
 def _start_proxy(
-    start: Callable[..., None], settings: Settings, command: Command, folder: Path, *, is_awaited: bool
+    start: Callable[..., None], settings: Settings, command: CommandProcess, folder: Path, *, is_awaited: bool
 ) -> tuple[PrivateProxy, socket.socket]:
     """The proxy, and the channel for handing it connections. It removes `folder` if `run` is killed."""
     handovers, its_end = open_channel()
@@ -226,7 +229,7 @@ def _environment(secrets: "Secrets", address: ProxyAddress, trust: Path) -> dict
     return {**inherited, **client_environment(address, trust, inherited), **secrets.placeholders}
 
 
-def _wait(command: Command, proxy: PrivateProxy, orphans: processes.Orphans) -> int:
+def _wait(command: CommandProcess, proxy: PrivateProxy, orphans: processes.Orphans) -> int:
     while (status := command.exit_status()) is None:
         if number := processes.next_signal():
             command.send_signal(number)

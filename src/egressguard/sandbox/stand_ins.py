@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from egressguard.core.errors import UsageError
+from egressguard.sandbox import home
 from egressguard.sandbox.mounts import Access
 from egressguard.sandbox.names import SERVERS
 from egressguard.sandbox.view import View
@@ -46,6 +47,15 @@ def lend_gemini_its_trust_list(view: View, folder: Path) -> dict[str, str]:
         shutil.copyfile(real, folder / real.name)
     view.mounts.put(folder, Access.WRITE)
     return {variable: str(folder / real.name)}
+
+
+def show_pnpm_its_store(view: View) -> None:
+    """No hard link crosses a mount, and in a subfolder pnpm would then start a second store in the project."""
+    [store, _], settings = home.places_of(home.CACHES, "pnpm"), home.locate("~/.config/pnpm/rc")[0]
+    if store.is_dir() and view.provide(settings.parent):
+        view.provide_file(settings, b"")
+        with suppress(OSError):  # a line of the user's comes later, and wins
+            view.replace(settings, b"store-dir=%s\n%s" % (bytes(store), settings.read_bytes()))
 
 
 class ClaudeState:

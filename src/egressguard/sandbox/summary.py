@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.display import printable
 from egressguard.audit.reader import Parser, Record, RotatingLog, newest_rotation
+from egressguard.core.decision import RESULT
 from egressguard.destinations import HostList, parse_url
 from egressguard.destinations.services import is_agent_telemetry
 
 _MAX_ROWS = 10
 _MAX_REASON = 160
 _REFUSING = ("block", "review")
+_REQUEST, _CALL, _RESULT = "request", "tool call", "tool result"
 _BYTES = ("bytes_sent", "bytes_received")
 
 
@@ -23,6 +25,7 @@ class _Kind(NamedTuple):
     outcome: str
     host: str
     rule: str
+    subject: str  # a request, a tool call or a tool result
 
 
 class SessionLog:
@@ -66,7 +69,8 @@ class Summary:
     def __init__(
         self, records: Iterable[Mapping[str, Any]], files: Mapping[str, Any] | None = None, tcp: HostList | None = None
     ) -> None:
-        self.requests = self.redacted_requests = 0
+        self.redacted_requests = 0
+        self._seen: Counter[str] = Counter()
         self._files, self._tcp = files or {}, tcp
         self._counts: Counter[_Kind] = Counter()
         self._reasons: dict[_Kind, str] = {}
@@ -84,24 +88,22 @@ class Summary:
                     relays[id] = self._relays.setdefault(target, Counter())
                     relays[id]["connections"] += 1
             elif record["event"] == "refusals_repeated" and id in kinds:
-                self.requests += record["count"]
+                self._seen[kinds[id].subject] += record["count"]
                 self._counts[kinds[id]] += record["count"]
             elif id in relays:
                 relays.pop(id).update({name: record.get(name) or 0 for name in _BYTES})
 
     @property
-    def refused(self) -> int:
-        return self._total("refused")
-
-    @property
     def has_refusals(self) -> bool:
         """An agent's telemetry doesn't count, nor what monitor mode let through."""
-        return bool(self.refused or any(map(self._files.get, ("undone", "replaced", "stopped"))))
+        return bool(self._total("refused") or any(map(self._files.get, ("undone", "replaced", "stopped"))))
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "requests": self.requests,
-            "refused": self.refused,
+            "requests": self._seen[_REQUEST],
+            "refused": self._total("refused", _REQUEST),
+            "tool_calls": self._seen[_CALL],
+            "tool_calls_refused": self._total("refused", _CALL),
             "would_refuse": self._total("would refuse"),
             "telemetry_refused": self._total("telemetry"),
             "refusals": [
@@ -123,7 +125,12 @@ class Summary:
         lines = []
         if rows := self._rows():
             verb = " or ".join(sorted({kind.outcome for kind, _ in rows}))
-            lines.append(f"egressguard: {verb} {sum(count for _, count in rows)} of {_some(self.requests, 'request')}")
+            shares = [
+                f"{count} of {_some(self._seen[subject], subject)}"
+                for subject in (_REQUEST, _CALL, _RESULT)
+                if (count := sum(count for kind, count in rows if kind.subject == subject))
+            ]
+            lines.append(f"egressguard: {verb} {' and '.join(shares)}")
             lines += _listed(
                 [f"{count:>4}  {kind.host}  {kind.rule}: {self._reasons[kind]}" for kind, count in rows],
                 "hosts or rules",
@@ -144,7 +151,9 @@ class Summary:
         return list(map(printable, lines))
 
     def _count(self, record: Mapping[str, Any]) -> _Kind | None:
-        self.requests += 1
+        is_call = record.get("source") in ("model", "mcp")
+        subject = _RESULT if record.get("resource") == RESULT else _CALL if is_call else _REQUEST
+        self._seen[subject] += 1
         is_refused = record["action"] in _REFUSING
         redacted = [item for item in record.get("findings") or () if item.get("action") == "redact"]
         if redacted and not is_refused and record["action"] != "allow":
@@ -153,7 +162,7 @@ class Summary:
         if not (is_refused or record.get("would_be") in _REFUSING):
             return None
         outcome = "telemetry" if is_refused_telemetry(record) else "refused" if is_refused else "would refuse"
-        kind = _Kind(outcome, record.get("host") or "-", record.get("rule") or "-")
+        kind = _Kind(outcome, record.get("host") or "-", record.get("rule") or "-", subject)
         self._counts[kind] += 1
         self._reasons[kind] = str(record.get("reason") or "")[:_MAX_REASON]
         if record["action"] == "review" and record.get("approval"):
@@ -169,8 +178,8 @@ class Summary:
                     return f"{url.host}:{url.port}"
         return None
 
-    def _total(self, outcome: str) -> int:
-        return sum(count for kind, count in self._counts.items() if kind.outcome == outcome)
+    def _total(self, outcome: str, subject: str | None = None) -> int:
+        return sum(n for kind, n in self._counts.items() if kind.outcome == outcome and subject in (None, kind.subject))
 
     def _rows(self) -> list[tuple[_Kind, int]]:
         return [row for row in self._counts.most_common() if row[0].outcome != "telemetry"]

@@ -15,8 +15,8 @@ from typing import Any
 from egressguard.sandbox import kernel
 from egressguard.sandbox.git_advice import GitAdvice
 from egressguard.sandbox.guarding import Guarding
-from egressguard.sandbox.mounts import Access, Layer
-from egressguard.sandbox.originals import Originals
+from egressguard.sandbox.mounts import Access, Mount
+from egressguard.sandbox.originals import Restorer
 
 _MAX_UNDONE, _MAX_UNDONE_EACH = 10_000, 50
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # inotify: written, attributes, closed, moved, made, deleted
@@ -33,7 +33,7 @@ class Watch:
 
     def __init__(self, guarding: Guarding, aside: Path) -> None:
         self._guarding, view = guarding, guarding.view
-        self._originals = Originals(guarding, aside)
+        self._restorer = Restorer(guarding, aside)
         self._advice = GitAdvice(guarding)
         self._is_nested = False
         self._vital = {*view.own_code, *filter(Path.is_dir, view.own_hidden)}
@@ -44,7 +44,7 @@ class Watch:
             for layer in view.mounts.layers
             if (layer.path in wanted or layer.access >= Access.EMPTIED) and os.path.exists(layer.path)
         }
-        self._missing_since: dict[Layer, float] = {}
+        self._missing_since: dict[Mount, float] = {}
         self._replaced: list[str] = []
         self._stopped: str | None = None
         self._keep_mounted_files()
@@ -64,7 +64,7 @@ class Watch:
         self._guarding.launch_points.search()
         if known != self._guarding.launch_points.sites:
             self._look(finally_=True)
-        undone = [item._asdict() for item in self._originals.undone]
+        undone = [item._asdict() for item in self._restorer.undone]
         return {"advice": self._advice.lines(), "undone": undone, "replaced": self._replaced, "stopped": self._stopped}
 
     def _watch_until_stopped(self, sandbox: int) -> None:
@@ -79,7 +79,7 @@ class Watch:
                 next_search = time.monotonic() + max(_LOOK_SECONDS, 50 * (time.monotonic() - started))
             started = time.monotonic()
             self._look()
-            folders = self._originals.folders | {layer.path.parent for layer in self._held}
+            folders = self._restorer.folders | {layer.path.parent for layer in self._held}
             for descriptor, folder in product(changes, folders):
                 with suppress(OSError):  # without a watch, it is still looked at every second
                     kernel.call("inotify_add_watch", descriptor, os.fsencode(folder), _CHANGES)
@@ -100,9 +100,9 @@ class Watch:
         for layer in moved:
             self._mount_was_lost(layer, finally_)
         self._keep_mounted_files()
-        self._originals.restore(self._guarding.launch_points.find(), finally_=finally_)
+        self._restorer.restore(self._guarding.launch_points.find(), finally_=finally_)
         # A command that goes on would have its file in place for much of the time.
-        counts = Counter(item.path for item in self._originals.undone)
+        counts = Counter(item.path for item in self._restorer.undone)
         if not finally_ and (counts.total() > _MAX_UNDONE or max(counts.values(), default=0) > _MAX_UNDONE_EACH):
             self._stopped = "it kept changing files that could start programs outside"
 
@@ -110,21 +110,21 @@ class Watch:
         """While its mount is on, only the user can have changed a file."""
         for layer, held in self._held.items():
             if layer.path in self._guarding.mounted and layer.path.is_file():
-                self._originals.accept(layer.path, only=os.fstat(held))
+                self._restorer.accept(layer.path, only=os.fstat(held))
 
-    def _mount_was_lost(self, layer: Layer, finally_: bool) -> None:
+    def _mount_was_lost(self, layer: Mount, finally_: bool) -> None:
         path, guarding = layer.path, self._guarding
         is_suspect = self._is_nested and any(map(guarding.view.mounts.is_writable, path.parents))
         if not (is_suspect or os.path.lexists(path)):
             gone_for = time.monotonic() - self._missing_since.setdefault(layer, time.monotonic())
             if path not in guarding.mounted or (gone_for < _SAVE_SECONDS and not finally_):
                 return
-            self._originals.forget(path)
+            self._restorer.forget(path)
         self._missing_since.pop(layer, None)
         os.close(self._held.pop(layer))
         if is_suspect and path in self._vital:
             self._stopped = f"{path}, which the proxy depends on, was replaced"
-        elif is_suspect and not (path in guarding.mounted and self._originals.knows(path)):
+        elif is_suspect and not (path in guarding.mounted and self._restorer.knows(path)):
             self._replaced.append(str(path))
         if path in guarding.mounted and (is_suspect or not os.path.lexists(path)):
             guarding.mounted.remove(path)
@@ -133,7 +133,7 @@ class Watch:
             self._held[layer] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         if not (finally_ or _mount_again(self._mounts, layer)) and path in guarding.mounted:
             guarding.mounted.remove(path)
-            self._originals.accept(path)
+            self._restorer.accept(path)
 
 
 def _is_at(path: Path, held: int) -> bool:
@@ -143,7 +143,7 @@ def _is_at(path: Path, held: int) -> bool:
         return False
 
 
-def _mount_again(mounts: int, layer: Layer) -> bool:
+def _mount_again(mounts: int, layer: Mount) -> bool:
     if child := os.fork():
         return os.waitpid(child, 0)[1] == 0
     status = 1
