@@ -99,8 +99,9 @@ def driver(request):
 
 
 @pytest.fixture
-def rig(tmp_path, ca, driver):
+def rig(tmp_path_factory, ca, driver):
+    folder = tmp_path_factory.mktemp("rig")  # short, since Claude Code's sandbox makes sockets in TMPDIR
     model = ScriptedModel()
     address = f"127.{random.randrange(1, 255)}.{random.randrange(255)}.1"  # port 443 of its own, for each worker
     with Origin(ca, model.routes, address, 443) as origin:
-        yield Rig(tmp_path, driver, origin, model, ca)
+        yield Rig(folder, driver, origin, model, ca)
