@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from egressguard.content.decoding.codings import Broken, Member, content_codings, form_of
 from egressguard.content.errors import ContentError, TooLarge, Unreadable
@@ -18,6 +19,7 @@ from egressguard.protocols.http import Body, Fields, ResponseHead
 from egressguard.protocols.replies import MISSHAPEN, Reply
 from egressguard.state.store import StoreError
 
+_T = TypeVar("_T")
 _REVIEW_BEAT_SECONDS = 1
 _QUIET_SECONDS = 20  # a long call is held while it streams, and clients give up on a silent stream
 _ACCOUNTED_BYTES = 1024 * 1024  # past this, what is held counts against the proxy's memory
@@ -66,6 +68,7 @@ class Reading(Filter):
         self._has_started = head is None
         self._is_reading = True
         self._inflaters: list[_Inflater] = []
+        self._ready: list[bytes] = []  # cleared to go on
         self._raw, self._document = bytearray(), bytearray()  # until the framing is known, and for a whole reply
         self._held_bytes = self._accounted_bytes = self.bytes_read = 0
         self._sent_at = time.monotonic()
@@ -94,6 +97,21 @@ class Reading(Filter):
             await self._start()
             await self.onward.write(bytes(self._raw))
         await self.onward.end(trailers)
+
+    async def keeping_alive(self, step: Coroutine[Any, Any, _T]) -> _T:
+        """For judging a call, which may wait for a person. Meanwhile the client gets what came before, and beats."""
+        judging = asyncio.Task(step, loop=asyncio.get_running_loop(), eager_start=True)
+        try:
+            while self._framing and not judging.done():
+                await self._send()
+                await asyncio.wait([judging], timeout=_REVIEW_BEAT_SECONDS)
+                if not judging.done():
+                    self._ready.append(self._framing.heartbeat(self._reply.heartbeat()))
+            return await judging
+        finally:
+            if judging.cancel():
+                with suppress(asyncio.CancelledError):
+                    await judging
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
         event = self._reply.error(status, code, message) if self._enforces else None
@@ -168,44 +186,28 @@ class Reading(Filter):
             await self._before_sending()
 
     async def _pass_on(self, framing: Framing, events: Iterable[Event]) -> None:
-        ready: list[bytes] = []
         try:
             for event in events:
-                cleared = await self._take(framing, event, ready)
-                ready += [framing.encode(item) if item.raw is None else item.raw for item in cleared]
+                for item in await self._reply.take(event):
+                    self._ready.append(framing.encode(item) if item.raw is None else item.raw)
         except ContentError:
-            await self._send(ready)
+            await self._send()
             raise
         if not self._reply.is_holding:
             self._hold(len(framing.pending))
-        elif not ready and time.monotonic() - self._sent_at > _QUIET_SECONDS:
-            ready.append(framing.heartbeat(self._reply.heartbeat()))
-        await self._send(ready)
+        elif not self._ready and time.monotonic() - self._sent_at > _QUIET_SECONDS:
+            self._ready.append(framing.heartbeat(self._reply.heartbeat()))
+        await self._send()
 
-    async def _take(self, framing: Framing, event: Event, ready: list[bytes]) -> list[Event]:
-        """Most events are taken with no wait. One that completes a call may wait for a person."""
-        taking = asyncio.Task(self._reply.take(event), loop=asyncio.get_running_loop(), eager_start=True)
-        try:
-            while not taking.done():
-                await self._send(ready)
-                await asyncio.wait([taking], timeout=_REVIEW_BEAT_SECONDS)
-                if not taking.done():
-                    ready.append(framing.heartbeat(self._reply.heartbeat()))
-            return taking.result()
-        finally:
-            if not taking.done():
-                taking.cancel()
-                with suppress(asyncio.CancelledError):
-                    await taking
-
-    async def _send(self, ready: list[bytes]) -> None:
-        messages = [b"".join(ready)] if ready and self._head else list(ready)
-        ready.clear()
-        if messages and self._before_sending:
+    async def _send(self) -> None:
+        ready, self._ready = self._ready, []
+        if ready and self._before_sending:
             await self._before_sending()
-        for message in messages if self._enforces else ():
-            await self._start()
-            await self.onward.write(message)
+        if ready and self._enforces:
+            if not self._has_started:
+                await self._start()
+            for message in [b"".join(ready)] if self._head else ready:
+                await self.onward.write(message)
             self._sent_at = time.monotonic()
 
     def _hold(self, size: int) -> None:

@@ -116,6 +116,10 @@ class Turn:
             await self._gate.shared.ask(ledger_of(self._gate, self.call).use, TOKENS, amount)
 
     async def _judge(self, call: ModelCall) -> Ruling:
+        assert self.reading  # only a reply that is read has calls
+        return await self.reading.keeping_alive(self._rule_on(call))
+
+    async def _rule_on(self, call: ModelCall) -> Ruling:
         if self._setting == "ignore":
             return Ruling()
         self._calls += 1

@@ -225,8 +225,7 @@ class Exchange(Errand):
             else:
                 if not origin.has_data:
                     client.flush()
-                while data := await origin.read():
-                    await onward.write(data)
+                await origin.feed_to(onward.write)
         finally:
             call.progress.bytes_received = origin.bytes_received
         await onward.end(origin.trailers)

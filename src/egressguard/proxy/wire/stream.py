@@ -1,7 +1,9 @@
 """One side of one exchange. HTTP/1.1, HTTP/2 and a bare connection all look like this."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
 
 from egressguard.protocols.http import Fields, RequestHead, ResponseHead
 from egressguard.proxy.wire.link import Link, Receiver
@@ -37,16 +39,13 @@ class Stream:
         self._pieces: list[bytes] = []
         self._unread = 0
         self._waiter: asyncio.Future[None] | None = None
-        self._target: Stream | None = None
+        self._taker: Callable[[bytes], bool] | None = None  # says whether it is ready for the next piece
 
     def received(self, data: bytes) -> None:
         self.bytes_received += len(data)
-        if (target := self._target) is not None:
-            target.send(data)
-            target.flush()
-            if target.keeps_up:
+        if self._taker and self._waiter and not self._waiter.done():
+            if self._taker(data):
                 return
-            self._target = None
         else:
             self._pieces.append(data)
             self._unread += len(data)
@@ -56,14 +55,14 @@ class Stream:
 
     def ended(self, data: bytes = b"", trailers: Fields = ()) -> None:
         """The last piece never takes the short cut, so that the exchange is on record before its client has it all."""
-        self.is_complete, self.trailers, self._target = True, trailers, None
+        self.is_complete, self.trailers, self._taker = True, trailers, None
         if data:
             self.received(data)
         self.wake()
 
     def failed(self, error: Broken) -> None:
         if self.error is None:
-            self.error, self._target = error, None
+            self.error = error
             self.wake()
             if self.on_failure:
                 self.on_failure(error)
@@ -97,14 +96,28 @@ class Stream:
             if self.is_complete:
                 return
             target.flush()
-            if not target.keeps_up:
-                await target.drain()
-                continue
-            self._target = target
-            try:
-                await self._next()
-            finally:
-                self._target = None
+            await (self._divert(target._pass_on) if target.keeps_up else target.drain())
+
+    async def feed_to(self, write: Callable[[bytes], Coroutine[Any, Any, None]]) -> None:
+        """The same through inspectors. Only a piece that they make wait needs a turn of the event loop."""
+        loop, unfinished = asyncio.get_running_loop(), list[asyncio.Task[None]]()
+
+        def start_writing(data: bytes) -> bool:
+            writing = asyncio.Task(write(data), loop=loop, eager_start=True)
+            if not writing.done() or writing.exception():
+                unfinished.append(writing)
+            return not unfinished
+
+        try:
+            while unfinished or self._pieces or not self.is_complete:
+                if unfinished:
+                    await unfinished.pop()
+                else:
+                    await (write(self.take()) if self._pieces else self._divert(start_writing))
+        finally:
+            if unfinished and unfinished[0].cancel():
+                with suppress(asyncio.CancelledError):
+                    await unfinished.pop()
 
     @property
     def keeps_up(self) -> bool:
@@ -143,6 +156,18 @@ class Stream:
         pieces, self._pieces, self._unread = self._pieces, [], 0
         self._let_flow()
         return b"".join(pieces)
+
+    def _pass_on(self, data: bytes) -> bool:
+        self.send(data)
+        self.flush()
+        return self.keeps_up
+
+    async def _divert(self, taker: Callable[[bytes], bool]) -> None:
+        self._taker = taker
+        try:
+            await self._next()
+        finally:
+            self._taker = None
 
     def _next(self) -> asyncio.Future[None]:
         if self.error:
