@@ -20,6 +20,7 @@ from egressguard.protocols.replies import MISSHAPEN, Reply
 from egressguard.state.store import StoreError
 
 _T = TypeVar("_T")
+_FAULTS = (ContentError, StoreError, *MISSHAPEN)
 _REVIEW_BEAT_SECONDS = 1
 _QUIET_SECONDS = 20  # a long call is held while it streams, and clients give up on a silent stream
 _ACCOUNTED_BYTES = 1024 * 1024  # past this, what is held counts against the proxy's memory
@@ -58,25 +59,29 @@ class Reading(Filter):
         head: ResponseHead | None,
         *,
         enforces: bool,
-        before_sending: Callable[[], Awaitable[None]] | None = None,
+        settle_up: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """Without a head, each write is one WebSocket message."""
         super().__init__(onward)
         self._gate, self._call, self._reply, self._head = gate, call, reply, head
-        self._enforces, self._before_sending = enforces, before_sending
+        self._enforces, self._settle_up = enforces, settle_up
         self._framing: Framing | None = None if head else Framing()
         self._has_started = head is None
         self._is_reading = True
         self._inflaters: list[_Inflater] = []
         self._ready: list[bytes] = []  # cleared to go on
         self._raw, self._document = bytearray(), bytearray()  # until the framing is known, and for a whole reply
-        self._held_bytes = self._accounted_bytes = self.bytes_read = 0
+        self._held_bytes = self.bytes_read = 0
+        self._max_bytes, self._is_accounted = call.enforced.secrets.max_body_bytes, False
         self._sent_at = time.monotonic()
 
     async def start(self) -> None:
         assert self._head
         content_type = self._head.get(b"content-type").lower()
-        await self._guarded(self._open(content_type))
+        try:
+            self._open(content_type)
+        except _FAULTS as error:
+            self._give_up(error)
         if self._framing or not self._is_reading:
             await self._start()
 
@@ -84,15 +89,21 @@ class Reading(Filter):
         was_started = self._has_started
         if not was_started:
             self._raw += data
-        if self._is_reading:
-            await self._guarded(self._read(data))
+        try:
+            if self._is_reading:
+                await self._read(data)
+        except _FAULTS as error:
+            self._give_up(error)
         if not self._enforces and (self._framing or not self._is_reading):
             await self._start()
             await self.onward.write(data if was_started else bytes(self._raw))
 
     async def end(self, trailers: Fields) -> None:
-        if self._is_reading:
-            await self._guarded(self._finish())
+        try:
+            if self._is_reading:
+                await self._finish()
+        except _FAULTS as error:
+            self._give_up(error)
         if not self._has_started:
             await self._start()
             await self.onward.write(bytes(self._raw))
@@ -117,26 +128,20 @@ class Reading(Filter):
         event = self._reply.error(status, code, message) if self._enforces else None
         return (self._framing.last_words(event), ()) if event and self._framing else None
 
-    async def _guarded(self, step: Awaitable[None]) -> None:
-        try:
-            await step
-        except (ContentError, StoreError, *MISSHAPEN) as error:
-            if isinstance(error, StoreError) and self._enforces:
-                raise
-            cause = (
-                str(error)
-                if isinstance(error, ContentError | StoreError)
-                else "a field is missing or of the wrong type"
-            )
-            found = finding("response_unreadable", f"the reply can't be checked: {cause}", "response")
-            found = found.masked(self._call.enforced.secrets.scanner.mask)
-            if self._enforces:
-                self._gate.refuse(self._call, found)
-            self._is_reading = False
-            warning = decide([finding(found.rule, found.message, found.where, action=Action.WARN)])
-            self._gate.recorder.decision(warning, fields_of(self._call.sequel()))
+    def _give_up(self, error: Exception) -> None:
+        if isinstance(error, StoreError) and self._enforces:
+            raise error
+        is_ours = isinstance(error, ContentError | StoreError)
+        cause = str(error) if is_ours else "a field is missing or of the wrong type"
+        found = finding("response_unreadable", f"the reply can't be checked: {cause}", "response")
+        found = found.masked(self._call.enforced.secrets.scanner.mask)
+        if self._enforces:
+            self._gate.refuse(self._call, found)
+        self._is_reading = False
+        warning = decide([finding(found.rule, found.message, found.where, action=Action.WARN)])
+        self._gate.recorder.decision(warning, fields_of(self._call.sequel()))
 
-    async def _open(self, content_type: bytes) -> None:
+    def _open(self, content_type: bytes) -> None:
         assert self._head
         self._inflaters = list(map(_Inflater, content_codings(self._head.get(b"content-encoding").decode("latin-1"))))
         if content_type.startswith(aws_events.CONTENT_TYPE):
@@ -182,8 +187,8 @@ class Reading(Filter):
             self._head.remove(b"content-encoding")
             if self._head.get(b"content-length"):
                 self._head.set(b"content-length", b"%d" % len(self._raw))
-        if self._before_sending:
-            await self._before_sending()
+        if self._settle_up:
+            await self._settle_up()
 
     async def _pass_on(self, framing: Framing, events: Iterable[Event]) -> None:
         try:
@@ -201,8 +206,8 @@ class Reading(Filter):
 
     async def _send(self) -> None:
         ready, self._ready = self._ready, []
-        if ready and self._before_sending:
-            await self._before_sending()
+        if ready and self._reply.is_unsettled and self._settle_up:
+            await self._settle_up()
         if ready and self._enforces:
             if not self._has_started:
                 await self._start()
@@ -211,11 +216,11 @@ class Reading(Filter):
             self._sent_at = time.monotonic()
 
     def _hold(self, size: int) -> None:
-        self._held_bytes, limit = size, self._call.enforced.secrets.max_body_bytes
-        if size > limit:
-            raise TooLarge(f"more than the limit of {limit} bytes would have to be held")
-        if self._head and self._enforces and max(size, self._accounted_bytes) > _ACCOUNTED_BYTES:
-            self._accounted_bytes = size
+        self._held_bytes = size
+        if size > self._max_bytes:
+            raise TooLarge(f"more than the limit of {self._max_bytes} bytes would have to be held")
+        if (size > _ACCOUNTED_BYTES or self._is_accounted) and self._head and self._enforces:
+            self._is_accounted = size > _ACCOUNTED_BYTES
             self._gate.buffer(self._call, size)
             self._gate.budget.arrived(self._call)  # a slow model is no stalled client
 

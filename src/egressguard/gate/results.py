@@ -56,11 +56,14 @@ async def read_results(desk: ToolDesk, results: Sequence[Result], size: int, scr
                 found.append((decision, checked.shown(decision), call, knowledge.is_tainted))
         return found
 
+    def remember() -> None:
+        ledger.learn(knowledge.learned, tainted_by)
+        ledger.mark_read(unread)
+
     for decision, shown, call, taints in await gate.scans.run(desk.call, size, check):
         desk.record(decision, shown, call and call.id, {"taints": True} if taints else {})
         tainted_by = decision.id if taints else tainted_by
-    await gate.shared.ask(ledger.learn, knowledge.learned, tainted_by)
-    await gate.shared.ask(ledger.mark_read, unread)
+    await gate.shared.ask(remember)
 
 
 def _answered(calls: list[OpenCall], result: Result) -> OpenCall | None:

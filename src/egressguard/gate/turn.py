@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from egressguard.audit.display import printable
@@ -16,7 +16,7 @@ from egressguard.gate.tool_desk import Proposed, ToolDesk, ledger_of, marker_in
 from egressguard.protocols import scripts
 from egressguard.protocols.events import dump
 from egressguard.protocols.http import Body, ResponseHead
-from egressguard.protocols.models.base import Format, ModelCall, Ruling, Usage
+from egressguard.protocols.models.base import Format, ModelCall, Ruling
 from egressguard.sessions.ledger import TOKENS
 from egressguard.state.store import StoreError
 from egressguard.tools.refusals import failing_arguments
@@ -58,11 +58,10 @@ class Turn:
         self._setting = call.enforced.policy.models.tool_calls
         self._desk = ToolDesk(gate, call, "model", enforces=enforces(call))
         self.reply = format(self._judge)
-        self.reply.usage.update(asked.model)
+        self.reply.count(asked.model)
         self.reading: Reading | None = None
         self._calls = self._charged = 0
         self._owed_items = 0
-        self._noted: Usage | None = None
         self._note_usage()
 
     def read(self, onward: Body, head: ResponseHead | None) -> Reading:
@@ -73,7 +72,7 @@ class Turn:
             self.reply,
             head,
             enforces=self._desk.enforces,
-            before_sending=self._settle_up,
+            settle_up=self._settle_up,
         )
         return self.reading
 
@@ -95,6 +94,7 @@ class Turn:
 
     async def _settle_up(self) -> None:
         """Done before the client has the bytes, since its next request may reach another worker at once."""
+        self.reply.is_unsettled = False
         self._note_usage()
         await self._charge(self.reply.usage.total)
         if (count := sum(map(len, self.reply.owed.values()))) > self._owed_items:
@@ -103,9 +103,7 @@ class Turn:
                 await self._gate.shared.ask(ledger_of(self._gate, self.call).owe, conversation, items)
 
     def _note_usage(self) -> None:
-        if self.reply.usage == self._noted:  # as after nearly every event
-            return
-        self._noted, usage = replace(self.reply.usage), asdict(self.reply.usage)
+        usage = asdict(self.reply.usage)
         usage["model"] = usage["model"] and self.call.enforced.secrets.label(usage["model"][:200])
         always = ("model", "input_tokens", "output_tokens")
         self.call.progress.facts |= {name: value for name, value in usage.items() if value or name in always}

@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from pydantic_core import from_json
 
 from egressguard.content.errors import Unreadable
 
 _END_OF_EVENT = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
+_USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (\{[^\r\n]*)\n\n")
 _BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
 _BOM = b"\xef\xbb\xbf"
 _LONG_ELEMENT_BYTES = 256 * 1024
@@ -59,7 +62,7 @@ class Framing:
     def __init__(self) -> None:
         self.pending = bytearray()
 
-    def feed(self, data: bytes) -> Iterator[Event]:
+    def feed(self, data: bytes) -> Iterable[Event]:
         yield Event(load(data, "a message"), raw=data)
 
     def finish(self) -> Iterator[Event]:
@@ -82,7 +85,11 @@ class ServerSentEvents(Framing):
         super().__init__()
         self._line_end = b"\n"
 
-    def feed(self, data: bytes) -> Iterator[Event]:
+    def feed(self, data: bytes) -> Iterable[Event]:
+        event = None if self.pending else _usual_event(data)
+        return [event] if event else self._split(data)
+
+    def _split(self, data: bytes) -> Iterator[Event]:
         pending, start = self.pending, 0
         position = max(0, len(pending) - 3)
         pending += data
@@ -103,6 +110,15 @@ class ServerSentEvents(Framing):
             return b":" + 2 * self._line_end
         name = [b"event: " + event.name.encode()] if event.name else []
         return self._line_end.join([*name, *event.lead.splitlines(), b"data: " + dump(event.data), b"", b""])
+
+
+def _usual_event(piece: bytes) -> Event | None:
+    """A model's text comes one event to a piece, hundreds of times in a turn. None leaves it to `_read_event`."""
+    usual = _USUAL_EVENT.fullmatch(piece)
+    try:
+        return usual and Event(from_json(usual[2]), (usual[1] or b"").decode(), piece)
+    except ValueError:  # this parser is quicker than json, and stricter
+        return None
 
 
 def _read_event(raw: bytes) -> Event:

@@ -9,6 +9,7 @@ class Reply:
     """Its methods raise Unreadable, or any of MISSHAPEN where a field is not what its format says."""
 
     wraps_aws_events = False
+    is_unsettled = False  # it has said something that must be on record before the client has it
 
     async def whole(self, document: Any) -> bool:
         """Change a whole reply as needed, and say whether it was changed."""

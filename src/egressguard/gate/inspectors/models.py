@@ -38,7 +38,8 @@ class _Request(Conversation):
     def response(self, head: ResponseHead, onward: Body) -> Body:
         if self._turn is None or not (head.has_body and 200 <= head.status < 300):
             return onward
-        return self._turn.read(_Charging(onward, self._turn), head)
+        has_budget = self._call.enforced.policy.limits.max_tokens is not None
+        return self._turn.read(_Charging(onward, self._turn) if has_budget else onward, head)
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
         return self._turn.reading.last_words(status, code, message) if self._turn and self._turn.reading else None

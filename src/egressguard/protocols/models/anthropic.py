@@ -117,7 +117,7 @@ class Anthropic(BlockFormat):
     def _count(self, usage: Node | None, model: object = None) -> None:
         get = (usage or {}).get
         cached = (get("cache_read_input_tokens") or 0) + (get("cache_creation_input_tokens") or 0)
-        self.usage.update(
+        self.count(
             model, input_tokens=get("input_tokens"), output_tokens=get("output_tokens"), cache_tokens=cached or None
         )
 

@@ -50,12 +50,6 @@ class Usage:
     cache_tokens: int | None = None
     thinking_tokens: int | None = None
 
-    def update(self, model: object = None, **counts: object) -> None:
-        self.model = model if model and isinstance(model, str) else self.model
-        for name, count in counts.items():
-            if type(count) is int and 0 <= count < 2**40:
-                setattr(self, name, count)
-
     @property
     def total(self) -> int:
         return sum(filter(None, (self.input_tokens, self.output_tokens, self.cache_tokens, self.thinking_tokens)))
@@ -120,6 +114,14 @@ class Format(Reply):
 
     def is_error(self, event: Event) -> bool:
         return event.name in ("error", EXCEPTION) or event.data.get("type") == "error" or bool(event.data.get("error"))
+
+    def count(self, model: object = None, **counts: object) -> None:
+        if model and isinstance(model, str) and model != self.usage.model:
+            self.usage.model, self.is_unsettled = model, True
+        for name, count in counts.items():
+            if type(count) is int and 0 <= count < 2**40 and count != getattr(self.usage, name):
+                setattr(self.usage, name, count)
+                self.is_unsettled = True
 
     def count_error(self, data: Node) -> None:
         """Take the token counts from an error that has them."""

@@ -169,9 +169,7 @@ class Chat(Format):
 
     def _count(self, document: Node) -> None:
         get = (document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}).get
-        self.usage.update(
-            document.get("model"), input_tokens=get("prompt_tokens"), output_tokens=get("completion_tokens")
-        )
+        self.count(document.get("model"), input_tokens=get("prompt_tokens"), output_tokens=get("completion_tokens"))
 
 
 def _has_calls(message: Node) -> bool:

@@ -80,9 +80,7 @@ class Converse(BlockFormat):
     def _count(self, usage: Node | None) -> None:
         get = (usage or {}).get
         cached = (get("cacheReadInputTokens") or 0) + (get("cacheWriteInputTokens") or 0)
-        self.usage.update(
-            input_tokens=get("inputTokens"), output_tokens=get("outputTokens"), cache_tokens=cached or None
-        )
+        self.count(input_tokens=get("inputTokens"), output_tokens=get("outputTokens"), cache_tokens=cached or None)
 
 
 def _call_in(block: Node) -> Node | None:

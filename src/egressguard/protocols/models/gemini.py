@@ -93,7 +93,7 @@ class Gemini(Format):
         usage = response.get("usageMetadata") or {}
         # Each report replaces the last, and leaves out a count that is zero.
         counts = {ours: usage.get(theirs, 0) for ours, theirs in _COUNTS.items() if "promptTokenCount" in usage}
-        self.usage.update(response.get("modelVersion"), **counts)
+        self.count(response.get("modelVersion"), **counts)
         self.has_ended |= bool((response.get("promptFeedback") or {}).get("blockReason"))
         if "candidates" not in response:
             refuse_unknown_call(data)

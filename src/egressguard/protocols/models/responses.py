@@ -72,7 +72,7 @@ class Responses(Format):
 
     async def whole(self, document: Any) -> bool:
         get = (document.get("usage") or {}).get
-        self.usage.update(document.get("model"), input_tokens=get("input_tokens"), output_tokens=get("output_tokens"))
+        self.count(document.get("model"), input_tokens=get("input_tokens"), output_tokens=get("output_tokens"))
         self._conversations = [
             name
             for name in (document.get("id"), self.continues({"conversation": document.get("conversation")}))
@@ -175,7 +175,7 @@ class Responses(Format):
             if ruling.refusal:
                 replacement = items.message(ruling.refusal)
                 self._answers.append(items.answer(item, ruling.refusal))
-                self.owed = dict.fromkeys(self._conversations, self._answers)
+                self.owed, self.is_unsettled = dict.fromkeys(self._conversations, self._answers), True
             elif ruling.changes:
                 replacement = items.with_arguments(item, ruling.arguments)
             known = self._judged[call.id] = call, replacement
