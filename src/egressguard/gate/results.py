@@ -37,7 +37,7 @@ async def read_results(desk: ToolDesk, results: Sequence[Result], size: int, scr
             ledger.close_turns(turns)
         return unread, ledger.knowledge() if unread else (False, set())
 
-    unread, (_, known) = await gate.shared.ask(look_up)
+    unread, (_, known) = await gate.shared.change_open_calls(ledger, look_up)
     if not unread:
         return
     knowledge, tainted_by = Knowledge(keyed, False, known), None

@@ -1,16 +1,26 @@
-"""The store, as the event loop uses it: from threads, with a deadline, and with revocations cached."""
+"""The store, as the event loop uses it: from threads, with a deadline, and with what every request asks cached."""
 
 import asyncio
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from egressguard.core.recent import Recent
+from egressguard.sessions.ledger import Ledger
 from egressguard.state.store import REVOCATION_CACHE_SECONDS, Store, StoreError
 
 _T = TypeVar("_T")
 _DEADLINE_SECONDS = 5
 _MAX_CACHED = 10_000
+_OPEN_CALL_SECONDS = 0.05  # until a call that another worker has opened or closed is seen here
+
+
+@dataclass(slots=True)
+class _OpenCall:
+    id: str | None = None
+    asked_at: float = float("-inf")
 
 
 class Shared:
@@ -18,6 +28,7 @@ class Shared:
         self.store = store
         self._threads = ThreadPoolExecutor(16, "store")
         self._unrevoked_at: dict[str, float] = {}
+        self._open_calls: Recent[str, _OpenCall] = Recent(_MAX_CACHED)
 
     async def ask(self, function: Callable[..., _T], *arguments: Any) -> _T:
         """Run something that uses the store. Raises StoreError."""
@@ -26,6 +37,18 @@ class Shared:
                 return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
         except TimeoutError:
             raise StoreError(f"the store gave no answer within {_DEADLINE_SECONDS} seconds") from None
+
+    async def only_open_call(self, ledger: Ledger) -> str | None:
+        known = self._open_calls[ledger.session] = self._open_calls.get(ledger.session) or _OpenCall()
+        if (now := time.monotonic()) - known.asked_at > _OPEN_CALL_SECONDS:
+            known.id, known.asked_at = await self.ask(ledger.only_open_call), now
+        return known.id
+
+    async def change_open_calls(self, ledger: Ledger, change: Callable[[], _T]) -> _T:
+        try:
+            return await self.ask(change)
+        finally:
+            self._open_calls.pop(ledger.session, None)
 
     async def is_revoked(self, session: str) -> bool:
         if time.monotonic() - self._unrevoked_at.get(session, float("-inf")) < REVOCATION_CACHE_SECONDS:

@@ -163,7 +163,7 @@ class ToolDesk:
             extra["part_of"] = None
         case.decision = self.record(decision, case.shown, decision.id, extra)
         if case.decision.allowed and self.source == "model":
-            await self.gate.shared.ask(self._deliver, ledger, case, call_id)
+            await self.gate.shared.change_open_calls(ledger, lambda: self._deliver(ledger, case, call_id))
         return case.decision
 
     async def _is_past(self, ledger: Ledger, counter: str, limit: str) -> bool:

@@ -24,6 +24,6 @@ class _Inferring(Inspector):
     async def arriving(self, body: bytes) -> None:
         call = self._call
         with suppress(StoreError):  # it is only a label
-            if open_call := await self._gate.shared.ask(ledger_of(self._gate, call).only_open_call):
+            if open_call := await self._gate.shared.only_open_call(ledger_of(self._gate, call)):
                 call.identity = replace(call.identity, tool_call=open_call)
                 call.is_inferred = True
