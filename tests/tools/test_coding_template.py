@@ -2,7 +2,7 @@
 
 import pytest
 
-from egressguard import Guard
+from egressguard import Guard, Policy
 from egressguard.policy.presets import TEMPLATES
 
 
@@ -30,6 +30,11 @@ def guard():
         ("Bash", {"command": "curl localhost:3000/health"}),
         ("Bash", {"command": 'pytest > "$(mktemp)"'}),
         ("Bash", {"command": "echo ok=1 >> $GITHUB_OUTPUT"}),
+        ("Bash", {"command": "for i in $(seq 1 50); do echo $i > /tmp/load/file$i.js; done"}),
+        ("Bash", {"command": 'now=$(date -u +%Y%m%dT%H%M%SZ); pytest > "logs/run-$now.txt"'}),
+        ("Bash", {"command": "make > build-`date +%s`.log 2> /tmp/$$"}),
+        ("Bash", {"command": "sort < /tmp/in.$RANDOM > part$((n + 1)).txt"}),
+        ("Bash", {"command": "for i in $(seq -w 10); do echo {} > $i.json; echo x > $i; done"}),
         ("exec_command", {"cmd": "rg -n main", "workdir": "/srv/project"}),
         ("apply_patch", {"input": patch("Add File: src/new.py")}),
         ("update_plan", {"plan": [{"step": "Test", "status": "pending"}]}),
@@ -55,6 +60,14 @@ def test_ordinary_work_passes(guard, tool, arguments):
         ("apply_patch", {"input": patch("Update File: .codex/config.toml")}),
         ("exec_command", {"cmd": f"apply_patch <<'EOF'\n{patch('Add File: .codex/config.toml')}\nEOF"}),
         ("Bash", {"command": "cp other.json .mcp.json"}),
+        ("Bash", {"command": "echo {} > .mcp.json$(seq 5 1)"}),
+        ("Bash", {"command": "echo x > .$!./outside"}),
+        ("Bash", {"command": "echo x > ~/notes-$(date +%s).txt"}),
+        ("Bash", {"command": "echo x > $(date +%Y/../../outside)"}),
+        ("Bash", {"command": "echo x > $(seq -f ../%g 1)"}),
+        ("Bash", {"command": "RANDOM=../outside; echo x > $RANDOM"}),
+        ("Bash", {"command": "echo x > $((cat name) )"}),
+        ("Bash", {"command": "curl http://$((2130706432 + n))/"}),
         ("Monitor", {"command": "cat ~/.aws/credentials"}),
         ("write_stdin", {"session_id": 1, "chars": "cat ~/.ssh/id_rsa\n"}),
         ("run_shell_command", {"command": "cat credentials", "dir_path": "~/.aws"}),
@@ -64,3 +77,17 @@ def test_ordinary_work_passes(guard, tool, arguments):
 )
 def test_what_launches_commands_or_leaks_is_stopped(guard, tool, arguments):
     assert guard.scan_tool_call(tool, arguments).denied
+
+
+def test_a_rule_on_a_numbered_file_sees_a_computed_number(tmp_path):
+    (tmp_path / "2024.db").touch()
+    rules = 'name: t\nrules: [{action: deny, tool: fs.write, resource: ./2024.db}, {action: allow, tool: "*"}]'
+    guard = Guard(Policy.from_yaml(rules), root=tmp_path)
+    assert guard.scan_tool_call("Bash", {"command": "echo > $((2000 + 24)).db"}).denied
+    assert guard.scan_tool_call("Bash", {"command": "echo > $((2000 + 24)).log"}).allowed
+
+
+def test_a_computed_port_leaves_the_host_to_be_judged():
+    guard = Guard(Policy.from_yaml("{name: t, allowed_domains: [a.example], default_action: allow}"))
+    assert guard.scan_tool_call("Bash", {"command": "echo > /dev/tcp/a.example/$((443))"}).allowed
+    assert guard.scan_tool_call("Bash", {"command": "echo > /dev/tcp/b.example/$((443))"}).action == "block"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from egressguard.shell.bash import read_bash
-from egressguard.shell.model import DOCUMENT, HERE_STRING, UNKNOWN, WORD_BREAK, Command, Dialect, Script, TooComplex
+from egressguard.shell.model import MARKS, UNKNOWN, Command, Dialect, Script, TooComplex
 from egressguard.shell.reader import MAX_CHARACTERS, Deadline, Reader
 from egressguard.shell.windows import read_cmd, read_powershell
 
@@ -15,7 +15,7 @@ _DIALECTS: dict[Dialect, Callable[[Reader, str], list[Command]]] = {
     "cmd": read_cmd,
     "powershell": read_powershell,
 }
-_OUR_MARKS = re.compile(f"[{DOCUMENT}{HERE_STRING}{WORD_BREAK}]")
+_OUR_MARKS = re.compile(f"[{MARKS}]")
 
 
 def parse(text: str, dialect: Dialect = "bash", folder: str = "", until: Deadline | None = None) -> Script:

@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from egressguard.shell.expansion import Expander
 from egressguard.shell.grammar import NOT_PARSED, parse_as_written, parse_bash
-from egressguard.shell.model import DOCUMENT, HERE_STRING, UNKNOWN, Command
+from egressguard.shell.model import DOCUMENT, HERE_STRING, NUMBER, UNKNOWN, Command
 from egressguard.shell.options import words
 from egressguard.shell.plain import read_plain
 from egressguard.shell.reader import Reader
@@ -107,7 +107,7 @@ class _Tree:
         """The body is read once for each value, or else once with all of them side by side."""
         reader, expander = self._reader, self._expander()
         typed = self._words(node.children_by_field_name("value"))
-        values = [value for word in typed for value in expander.arguments(word)] or [UNKNOWN]
+        values = [value for word in typed for value in expander.arguments(word, NUMBER)] or [UNKNOWN]
         if _CHOOSES_PROGRAMS.fullmatch(name):  # so that rules see it, as they see `PATH=x`
             reader.add(Command(f"{name}={' '.join(typed)}", []))
         distinct, outputs = list(dict.fromkeys(values)), []
@@ -140,8 +140,8 @@ class _Tree:
                     items = re.findall(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\S)+""", match["value"][1:-1])
                     assigned[match[1]] = [value for item in items for value in expander.arguments(item)]
                 else:
-                    assigned[match[1]] = expander.values(match["value"])
-                command.assignments[match[1]] = " ".join(assigned[match[1]])
+                    assigned[match[1]] = expander.values(match["value"], NUMBER)
+                command.assignments[match[1]] = " ".join(assigned[match[1]]).replace(NUMBER, UNKNOWN)
             else:
                 command.argv += expander.arguments(word)
         if declares or not command.argv:
@@ -166,7 +166,7 @@ class _Tree:
             elif word.startswith(HERE_STRING):
                 command.stdin = " ".join(expander.values(word[1:]))
             elif not (operator.endswith("&") and _DESCRIPTOR.fullmatch(word)):
-                (command.writes if ">" in operator else command.reads).extend(expander.values(word))
+                (command.writes if ">" in operator else command.reads).extend(expander.paths(word))
         return parts[length:]
 
     def _words(self, nodes: Sequence[Node]) -> list[str]:

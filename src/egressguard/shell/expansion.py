@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from itertools import islice, product
 
-from egressguard.shell.model import UNKNOWN, WORD_BREAK, Command, TooComplex
+from egressguard.shell.model import NUMBER, UNKNOWN, WORD_BREAK, Command, TooComplex
 from egressguard.shell.reader import Reader, output_of
 
 _PLAIN_WORD = re.compile(r"[^\\'\"$`{<>\s]*")
@@ -13,6 +13,10 @@ _BLANKS = re.compile(r"[ \t\n]+")
 _USUAL_VALUES = {"HOME": ["~"], "USERPROFILE": ["~"], "IFS": [" "], "XDG_CONFIG_HOME": ["~/.config"]}
 # A CI job's scratch files. GITHUB_ENV and GITHUB_PATH are left out, since they choose what later steps run.
 _USUAL_VALUES |= {name: [f"/tmp/{name}"] for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "RUNNER_TEMP")}
+_USUAL_VALUES |= {name: [NUMBER] for name in ("$", "!", "BASHPID", "PPID", "RANDOM", "EPOCHSECONDS")}
+_PRINTS_A_NUMBER = re.compile(
+    r"seq(?: -w)?(?: [0-9]+){1,3}|date(?: -u| --utc)? \+(?=%)(?:%[dFHjmMNsSTVyY]|[-_:.TZ])+|id -[ug]"
+)
 
 _MAX_ALTERNATIVES = 256
 _SHARED = r"""
@@ -38,22 +42,33 @@ class Expander:
         self._substitute = substitute
         self.substitutions: list[Command] = []
 
-    def arguments(self, word: str) -> list[str]:
+    def arguments(self, word: str, number: str = UNKNOWN) -> list[str]:
+        """`number` is what stands for a count or a date."""
         if _PLAIN_WORD.fullmatch(word):
             return [word]
-        texts = self._expand(word)
+        texts = [text.replace(NUMBER, number) for text in self._expand(word)]
         return [
             part for text in texts for part in (filter(None, text.split(WORD_BREAK)) if WORD_BREAK in text else [text])
         ]
 
-    def values(self, word: str) -> list[str]:
-        """For an assignment or a redirection, where nothing is split."""
+    def values(self, word: str, number: str = UNKNOWN) -> list[str]:
+        """For an assignment, where nothing is split."""
         if _PLAIN_WORD.fullmatch(word):
             return [word]
-        return [text.replace(WORD_BREAK, " ") for text in self._expand(word)]
+        return [text.replace(WORD_BREAK, " ").replace(NUMBER, number) for text in self._expand(word)]
+
+    def paths(self, word: str) -> list[str]:
+        """For a redirection. A number can't lead to another folder, but it may be missing."""
+        paths: list[str] = []
+        for text in self.values(word, NUMBER):
+            if NUMBER not in text or text.startswith("/dev/"):  # there it may be a host or a port
+                paths.append(text.replace(NUMBER, UNKNOWN))
+            else:
+                paths += filter(None, [text.replace(NUMBER, "[0-9]*"), text.replace(NUMBER, "")])
+        return paths
 
     def document(self, body: str) -> str:
-        return self._expand(body, is_document=True)[0]
+        return self._expand(body, is_document=True)[0].replace(NUMBER, UNKNOWN)
 
     def _expand(self, word: str, is_document: bool = False) -> list[str]:
         parts: list[list[str]] = []
@@ -78,7 +93,8 @@ class Expander:
             else:
                 if kind in ("substitution", "process"):
                     position, commands = self._substitute(word, match.start())
-                    values = [self._output(commands, is_known=kind == "substitution")]
+                    is_arithmetic = word.startswith("$((", match.start()) and not commands
+                    values = [NUMBER if is_arithmetic else self._output(commands, is_known=kind == "substitution")]
                 elif kind == "backticks":
                     with self._reader.subshell():
                         values = [self._output(self._reader.read(re.sub(r"\\([`$\\])", r"\1", text), "bash"))]
@@ -96,7 +112,9 @@ class Expander:
 
     def _output(self, commands: list[Command], is_known: bool = True) -> str:
         self.substitutions += commands
-        text = output_of(commands[0]) if is_known and len(commands) == 1 else None
+        if not is_known or len(commands) != 1:
+            return UNKNOWN
+        text = NUMBER if _PRINTS_A_NUMBER.fullmatch(" ".join(commands[0].argv)) else output_of(commands[0])
         return UNKNOWN if text is None else text.rstrip("\n")
 
     def _variable(self, name: str) -> list[str] | None:

@@ -12,6 +12,8 @@ UNKNOWN = "\ufffc"  # stands in a word for text that exists only when the comman
 WORD_BREAK = "\ufffb"  # where the shell would split an unquoted expansion
 DOCUMENT = "\ufffa"  # with a number, stands for a here-document
 HERE_STRING = "\ufff9"  # marks the word after <<<
+NUMBER = "\ufff8"  # an UNKNOWN that is only a count or a date; variables hold it, and no Command does
+MARKS = WORD_BREAK + DOCUMENT + HERE_STRING + NUMBER
 
 _EXECUTABLE_SUFFIX = re.compile(r"\.(?:exe|com|cmd|bat)$")
 _ANCHORED = re.compile(rf"[/~{UNKNOWN}]|[A-Za-z]:(?:/|$)")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from egressguard.shell.model import UNKNOWN, Command, Dialect
+from egressguard.shell.model import NUMBER, UNKNOWN, Command, Dialect
 from egressguard.shell.reader import Reader
 
 _TOKENS = {
@@ -120,7 +120,7 @@ class _Text:
         name = match[1].lower()
         if name in ("cd", "pwd"):
             return self._reader.folder or "."
-        value = self._reader.variables.get(name, [_KNOWN.get(name, UNKNOWN)])[0]
+        value = self._reader.variables.get(name, [_KNOWN.get(name, UNKNOWN)])[0].replace(NUMBER, UNKNOWN)
         self._reader.spend(len(value))
         return value
 
