@@ -33,6 +33,7 @@ def test_two_workers_on_sqlite_let_exactly_the_limit_through(start_proxy, plain_
     assert len(plain_origin.requests) == LIMIT
 
 
+@pytest.mark.slow
 class TestOnRedis:
     @pytest.fixture
     def redis(self, tmp_path):
@@ -64,6 +65,7 @@ class TestOnRedis:
         assert "store" in proxy.records(rule="internal_error")[0]["reason"]
 
 
+@pytest.mark.slow
 def test_through_reloads_and_kills_all_that_arrives_is_on_record_and_clean(start_proxy, origin):
     proxy = start_proxy(options=["--workers", "2", "--audit-max-bytes", "50000"])
     secret, numbers, stop = fake("github_token"), itertools.count(), threading.Event()

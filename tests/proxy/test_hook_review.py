@@ -1,9 +1,12 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.support.proxy import EGRESSGUARD, clean_environment
 
 
+@pytest.mark.slow
 def test_a_review_that_outlasts_the_hooks_deadline_is_denied_and_recorded(proxy):
     proxy.set_policy({"default_action": "allow", "review": {"hold_seconds": 600}})
     event = {"tool_name": "Bash", "tool_input": {"command": "git push --force"}, "permission_mode": "bypassPermissions"}

@@ -117,6 +117,7 @@ def test_a_terminal_gets_one_line_for_each_decision(tmp_path):
     assert all(part in line for part in ("block", "egress_own_port", "on-screen", "/x")), line
 
 
+@pytest.mark.slow
 class TestUnderMitmdump:
     def command(self, folder, script, *options):
         settings = {"confdir": folder / "conf", "egressguard_state_dir": folder / "state"}
