@@ -67,6 +67,8 @@ def test_ordinary_work_passes(guard, tool, arguments):
         ("Bash", {"command": "echo x > $(seq -f ../%g 1)"}),
         ("Bash", {"command": "RANDOM=../outside; echo x > $RANDOM"}),
         ("Bash", {"command": "echo x > $((cat name) )"}),
+        ("Bash", {"command": "sh -c 'cat ${RANDOM:-~/.aws/credentials}'"}),
+        ("Bash", {"command": "sh -c 'echo x > ${EPOCHSECONDS:-../outside}'"}),
         ("Bash", {"command": "curl http://$((2130706432 + n))/"}),
         ("Monitor", {"command": "cat ~/.aws/credentials"}),
         ("write_stdin", {"session_id": 1, "chars": "cat ~/.ssh/id_rsa\n"}),

@@ -13,7 +13,7 @@ _BLANKS = re.compile(r"[ \t\n]+")
 _USUAL_VALUES = {"HOME": ["~"], "USERPROFILE": ["~"], "IFS": [" "], "XDG_CONFIG_HOME": ["~/.config"]}
 # A CI job's scratch files. GITHUB_ENV and GITHUB_PATH are left out, since they choose what later steps run.
 _USUAL_VALUES |= {name: [f"/tmp/{name}"] for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "RUNNER_TEMP")}
-_USUAL_VALUES |= {name: [NUMBER] for name in ("$", "!", "BASHPID", "PPID", "RANDOM", "EPOCHSECONDS")}
+_NUMBERS = {"$", "!", "BASHPID", "PPID", "RANDOM", "EPOCHSECONDS"}  # not usual values, since sh leaves some unset
 _PRINTS_A_NUMBER = re.compile(
     r"seq(?: -w)?(?: [0-9]+){1,3}|date(?: -u| --utc)? \+(?=%)(?:%[dFHjmMNsSTVyY]|[-_:.TZ])+|id -[ug]"
 )
@@ -99,7 +99,7 @@ class Expander:
                     with self._reader.subshell():
                         values = [self._output(self._reader.read(re.sub(r"\\([`$\\])", r"\1", text), "bash"))]
                 else:
-                    values = (self._variable(text) or [UNKNOWN]) if kind == "name" else self._parameter(text, quoted)
+                    values = self._variable(text) if kind == "name" else self._parameter(text, quoted)
                 self._reader.spend(sum(map(len, values)))
                 parts.append(values if quoted else [re.sub(r"\s+", WORD_BREAK, value) for value in values])
         texts = []
@@ -117,9 +117,9 @@ class Expander:
         text = NUMBER if _PRINTS_A_NUMBER.fullmatch(" ".join(commands[0].argv)) else output_of(commands[0])
         return UNKNOWN if text is None else text.rstrip("\n")
 
-    def _variable(self, name: str) -> list[str] | None:
+    def _variable(self, name: str, fallback: list[str] | None = None) -> list[str]:
         usual = [self._reader.folder or "."] if name == "PWD" else _USUAL_VALUES.get(name)
-        return self._reader.variables.get(name) or usual
+        return self._reader.variables.get(name) or usual or fallback or [NUMBER if name in _NUMBERS else UNKNOWN]
 
     def _parameter(self, expression: str, quoted: bool) -> list[str]:
         match = _PARAMETER.fullmatch(expression)
@@ -134,4 +134,4 @@ class Expander:
             )
         if operator in ("+", ":+"):
             return fallback or [""]
-        return self._variable(name) or (fallback if operator in ("-", ":-", "=", ":=") else []) or [UNKNOWN]
+        return self._variable(name, fallback if operator in ("-", ":-", "=", ":=") else None)
