@@ -308,6 +308,6 @@ def test_a_bad_entry_is_one_line_and_nothing_runs(run, sandbox, cause):
 @slow
 def test_a_policys_base_is_guarded_like_the_policy(run):
     write(run.work, {"base.yaml": "name: base\nsandbox: {}\n"})
-    run.set_policy(extends=["../work/base.yaml"])
+    run.set_policy(extends=[f"../{run.work.name}/base.yaml"])
     run.shell(each(*plant("base.yaml", "~/notes")))
     assert (contents(run.work), (run.home / "notes").exists()) == ({"base.yaml": "name: base\nsandbox: {}\n"}, False)
