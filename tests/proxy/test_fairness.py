@@ -72,7 +72,7 @@ def test_slow_scans_leave_others_their_share_and_end_with_their_clients(start_pr
         for _ in range(4):
             request = head(plain_origin, "hog", "Content-Encoding: gzip", f"Content-Length: {len(bomb)}")
             stack.enter_context(proxy.connect()).sendall(request + bomb)
-        eventually(lambda: process.cpu_percent(0.2) > 30)
+        proxy.wait_until_busy()
         assert others_are_served(proxy, plain_origin)
         assert not proxy.records(session="hog")
     assert eventually(lambda: len(proxy.records(session="hog", rule="request_unreadable")) == 4)
@@ -116,7 +116,7 @@ def test_a_policy_that_a_passing_fault_rejected_is_tried_again(start_proxy, plai
     proxy.set_policy({"blocked_domains": ["origin.test"]})
     resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, limits)
     assert len(proxy.records("policy_rejected")) == 1
-    assert eventually(lambda: not others_are_served(proxy, plain_origin))
+    assert eventually(lambda: proxy.rule_against(plain_origin.url())) == "egress_blocked_domain"
 
 
 @pytest.mark.parametrize("locked", ["log", "store"])
@@ -226,12 +226,9 @@ def test_requests_are_served_while_a_long_policy_loads(start_proxy, plain_origin
     blocked = ", ".join(f"h{number}.example" for number in range(100_000))
     proxy.write_policy(f"name: long\nblocked_domains: [origin.test, {blocked}]\n")
     proxy.process.send_signal(1)
-    process, served = psutil.Process(proxy.process.pid), 0
-    eventually(lambda: process.cpu_percent(0.1) > 50)
-    with proxy.client() as client:
-        while client.get(plain_origin.url()).status_code == 200:
-            served += 1
-    assert served and proxy.records(rule="egress_blocked_domain")
+    proxy.wait_until_busy()
+    assert proxy.rule_against(plain_origin.url()) is None
+    assert eventually(lambda: proxy.rule_against(plain_origin.url())) == "egress_blocked_domain"
 
 
 def test_service_resumes_when_the_stores_name_moves_to_a_new_primary(start_proxy, plain_origin, tmp_path):

@@ -59,6 +59,28 @@ def test_a_reload_applies_to_an_open_connection_and_a_bad_one_changes_nothing(pr
     assert eventually(lambda: "keeping the last good policy" in proxy.stderr)
 
 
+def test_a_reload_ends_a_response_that_it_would_refuse_and_no_other(proxy, origin):
+    release = threading.Event()
+
+    def held(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n")
+        release.wait(30)
+        handler.wfile.write(b"ok")
+
+    origin.routes["/"] = held
+    with (
+        proxy.client() as client,
+        client.stream("GET", origin.url()) as kept,
+        client.stream("DELETE", origin.url()) as cut,
+    ):
+        proxy.set_policy({"rules": [{"action": "deny", "tool": "http.delete"}]})
+        with pytest.raises(httpx.RemoteProtocolError):
+            cut.read()
+        release.set()
+        assert kept.read() == b"ok"
+    assert proxy.records("completed", error="refused by policy_rule")
+
+
 def test_sighup_reads_the_policy_again_and_claims_no_reload_of_the_same_content(proxy):
     reloads = proxy.stderr.count("reloaded")
     proxy.process.send_signal(signal.SIGHUP)

@@ -12,6 +12,7 @@ from http.client import HTTPResponse
 from pathlib import Path
 
 import httpx
+import psutil
 import yaml
 
 from egressguard.sessions.tokens import issue_token
@@ -123,6 +124,19 @@ class Proxy:
         """An httpx client of the proxy. `userinfo` is SESSION[~TOOL_CALL]:[TOKEN]."""
         url = self.url.replace("//", f"//{userinfo}@") if userinfo else self.url
         return httpx.Client(proxy=url, verify=self.trust(), trust_env=False, timeout=30, **options)
+
+    def rule_against(self, url):
+        """The rule that refuses `url` now, if any. Safe while a reload lands: a HEAD has no body for it to cut."""
+        with self.client() as client:
+            response = client.head(url)
+        assert response.is_success or response.is_client_error
+        return response.headers.get("X-Egressguard-Rule")
+
+    def wait_until_busy(self):
+        """Count CPU seconds and not a share, which depends on what else the machine runs."""
+        process = psutil.Process(self.process.pid)
+        before = process.cpu_times().user
+        eventually(lambda: process.cpu_times().user > before + 0.1)
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=30)
