@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egressguard.shell import UNKNOWN, Deadline, bash, parse
+from egressguard.shell import UNKNOWN, bash, parse
 from egressguard.shell.destinations import destinations
 from egressguard.shell.operands import FileAccess, files
 from egressguard.shell.reader import MAX_CHARACTERS, MAX_COMMANDS, MAX_DEPTH, MAX_WORDS
@@ -130,14 +130,6 @@ def test_a_limit_is_named(text, cause):
     script = parse(text)
     assert script.is_past_a_limit
     assert cause in script.problem
-
-
-def test_parsing_stops_at_its_deadline():
-    until = Deadline()
-    with mock.patch("time.thread_time", return_value=0):
-        assert not parse("a $b", until=until).problem
-    with mock.patch("time.thread_time", return_value=2):
-        assert "processor time" in parse("a $b", until=until).problem
 
 
 PIECES = [

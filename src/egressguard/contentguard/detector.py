@@ -1,7 +1,6 @@
 """Detectors: the built-in rule sets, a user's patterns, and the class to extend."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain, islice
@@ -17,6 +16,7 @@ from egressguard.contentguard.models import Model
 from egressguard.contentguard.records import DetectionResult, Match
 from egressguard.contentguard.values import rewrite, texts
 from egressguard.core.decision import Severity
+from egressguard.core.stopwatch import Stopwatch
 
 MAX_MATCHES = 100_000
 MAX_PATTERN_SECONDS = 2
@@ -76,10 +76,10 @@ class _Pattern:
 
     def __call__(self, text: str, _name: str) -> Iterator[Match]:
         # One search is linear, but `a*b|a` reads to the end of the text again for every match.
-        deadline = time.thread_time() + MAX_PATTERN_SECONDS
+        stopwatch = Stopwatch()
         # RE2 can't take a lone surrogate. This swaps each for one character, which keeps the offsets.
         for match in self._regex.finditer(text.encode(errors="replace").decode()):
-            if time.thread_time() > deadline:
+            if stopwatch.seconds() > MAX_PATTERN_SECONDS:
                 raise Uninspectable(f"pattern {self._kind!r} needs more than {MAX_PATTERN_SECONDS} s for this value")
             if match.end() > match.start():
                 yield Match(self._kind, self._severity, *match.span())

@@ -1,10 +1,10 @@
 """Follows a command line from one command to the next: its folder, its variables and what it nests."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
+from egressguard.core.stopwatch import Stopwatch
 from egressguard.shell.find import found_by
 from egressguard.shell.model import UNKNOWN, Command, Dialect, Script, TooComplex, locate
 from egressguard.shell.nesting import nested
@@ -24,16 +24,12 @@ _State = tuple[str, dict[str, list[str]], bool]
 CHANGE_FOLDER = words("cd chdir pushd set-location sl push-location")
 
 
-class Deadline:
+class Deadline(Stopwatch):
     """Several parses in one thread can share it. It runs from the first look, which most short lines never take."""
-
-    _end: float | None = None
 
     @property
     def has_passed(self) -> bool:
-        now = time.thread_time()
-        self._end = self._end or now + MAX_CPU_SECONDS
-        return now > self._end
+        return self.seconds() > MAX_CPU_SECONDS
 
 
 class Reader:

@@ -1,6 +1,5 @@
 """What a search yields: secrets, and the decoded layers that hold them."""
 
-import time
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from egressguard.content.errors import CannotRedact, TooLarge
 from egressguard.core.decision import Severity
+from egressguard.core.stopwatch import Stopwatch
 
 MAX_DEPTH = 8
 MAX_LAYERS = 200_000
@@ -78,13 +78,13 @@ class Found:
 class Budget:
     """The work that one scan may do, so that its time stays in proportion to its input."""
 
-    __slots__ = ("_seconds", "_started", "candidates", "decoded", "layers", "matches", "unpacked")
+    __slots__ = ("_seconds", "_stopwatch", "candidates", "decoded", "layers", "matches", "unpacked")
 
     def __init__(self, size: int, max_bytes: int) -> None:
         self.unpacked = max_bytes
         self.decoded = _DECODED_PER_BYTE * size + 4 * 1024 * 1024
         self.layers, self.candidates, self.matches = MAX_LAYERS, MAX_CANDIDATES, MAX_MATCHES
-        self._seconds, self._started = _CPU_SECONDS + size * _CPU_SECONDS_PER_BYTE, 0.0
+        self._seconds, self._stopwatch = _CPU_SECONDS + size * _CPU_SECONDS_PER_BYTE, Stopwatch()
 
     def unpack(self, size: int) -> None:
         self.unpacked -= size
@@ -110,9 +110,7 @@ class Budget:
         """A backstop for input built to be slow. The clock starts at the first check, to spare short scans."""
         if abandoned.get().is_set():
             raise TooLarge("the scan was abandoned")
-        now = time.thread_time()
-        self._started = self._started or now
-        if now - self._started > self._seconds:
+        if self._stopwatch.seconds() > self._seconds:
             raise TooLarge("the content takes too long to scan")
 
     def keep(self, count: int) -> None:
