@@ -190,6 +190,8 @@ def test_a_bar_of_the_chart_sets_the_range_and_what_is_listed_is_exported(page, 
     with console.client(f"={session}:") as client:
         client.get(origin.url("/exported", "other.test"))
     page.open(f"traffic?session=%3D{session}")
+    page.browser.refresh()  # the chart is kept for a few seconds, and the one so far lacks this request
+    page.shows("#coverage", "Click a bar")
     page.shows("#traffic .row", "/exported")
     page.click(".plot a:first-child")
     page.shows("#traffic-list", "No decision matches")
