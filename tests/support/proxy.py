@@ -45,6 +45,7 @@ class Proxy:
         self.state, self.policy_file, self._errors = folder / "state", folder / "policy.yaml", folder / "stderr"
         self.ca_file, self.audit_file = self.state / "ca.pem", self.state / "audit.jsonl"
         self._skipped_bytes = 0
+        self._workers = int(options[options.index("--workers") + 1]) if "--workers" in options else 1
         self.write_policy(policy or {})
         arguments = command or [
             *EGRESSGUARD,
@@ -83,14 +84,14 @@ class Proxy:
         draft.replace(self.policy_file)
 
     def set_policy(self, policy):
-        """Replace the policy, and wait until the proxy has taken or rejected it."""
+        """Replace the policy, and wait until every worker has taken or rejected it."""
 
         def reloads():
             return sum(len(self.records(f"policy_{what}")) for what in ("loaded", "rejected", "unchanged"))
 
         before = reloads()
         self.write_policy(policy)
-        eventually(lambda: reloads() > before)
+        eventually(lambda: reloads() >= before + self._workers)
 
     def lend_credential(self, **extra):
         """Have the proxy send its variable REAL_TOKEN to origin.test. Returns the placeholder."""
