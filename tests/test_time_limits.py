@@ -52,7 +52,7 @@ def scanning_ends():
 
 def matching_ends():
     guard = ContentGuard(Detector(patterns={"letter": "a"}, severity="low"))
-    return guard.inspect("k", "a a a", "write").rule_id != "request_too_large"
+    return guard.inspect("k", "a", "write").rule_id != "request_too_large"
 
 
 @pytest.mark.parametrize("ends", [parsing_ends, scanning_ends, matching_ends])

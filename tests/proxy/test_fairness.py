@@ -229,6 +229,7 @@ def test_requests_are_served_while_a_long_policy_loads(start_proxy, plain_origin
     proxy.wait_until_busy()
     assert proxy.rule_against(plain_origin.url()) is None
     assert eventually(lambda: proxy.rule_against(plain_origin.url())) == "egress_blocked_domain"
+    assert proxy.records(rule="egress_blocked_domain")
 
 
 def test_service_resumes_when_the_stores_name_moves_to_a_new_primary(start_proxy, plain_origin, tmp_path):

@@ -77,6 +77,7 @@ class _Pattern:
     def __call__(self, text: str, _name: str) -> Iterator[Match]:
         # One search is linear, but `a*b|a` reads to the end of the text again for every match.
         stopwatch = Stopwatch()
+        stopwatch.seconds()  # starts it, so that the first search counts too
         # RE2 can't take a lone surrogate. This swaps each for one character, which keeps the offsets.
         for match in self._regex.finditer(text.encode(errors="replace").decode()):
             if stopwatch.seconds() > MAX_PATTERN_SECONDS:
