@@ -9,9 +9,9 @@ from egressguard.audit import completions
 from egressguard.audit.completions import Completions
 from egressguard.audit.query import Query
 from egressguard.audit.search import decision_named, search_all
+from egressguard.audit.search_terms import wanted_host
 from egressguard.audit.tail import Tail
 from egressguard.audit.totals import Totals
-from egressguard.audit.wanted import wanted_host
 from egressguard.audit.writer import AuditLog
 from egressguard.core.decision import decide, finding
 from tests.support.commands import egressguard

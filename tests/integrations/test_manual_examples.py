@@ -58,7 +58,8 @@ def test_openai_agents():
 def test_the_inspector(tmp_path):
     [example] = blocks("docs/architecture.md", "python")
     start = (
-        "import egressguard.gate.inspectors as all, egressguard.cli as cli; all.INSPECTORS += (inspect,); cli.main()"
+        "import egressguard.proxy.server.inspectors as all, egressguard.cli as cli\n"
+        "all.INSPECTORS += (inspect,); cli.main()"
     )
     options = ["--policy", tmp_path / "policy.yaml", "--state-dir", tmp_path / "state", "--listen", "127.0.0.1:0"]
     command = [sys.executable, "-c", example.text + start, "serve", *options, *RESOLVE]

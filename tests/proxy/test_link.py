@@ -2,7 +2,7 @@ import asyncio
 import socket
 from unittest.mock import Mock
 
-from egressguard.proxy.setup import bind
+from egressguard.proxy.server.setup import bind
 from egressguard.proxy.wire.link import Link
 
 

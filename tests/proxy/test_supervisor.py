@@ -6,7 +6,7 @@ import sys
 # The hook makes certain what is otherwise a narrow window: the signal comes before the child has set its handlers.
 STOPPED_WHILE_STARTING = """
 import os, signal
-from egressguard.proxy.supervisor import Child, Supervisor
+from egressguard.proxy.server.supervisor import Child, Supervisor
 
 def report(child, pid, code):
     print(code, flush=True)

@@ -14,8 +14,8 @@ from egressguard.analysis.lint import lint
 from egressguard.core.decision import Action
 from egressguard.sandbox import home, machine
 from egressguard.sandbox.capture import is_closed, remote_target
+from egressguard.sandbox.dns import STAND_INS, StandIns
 from egressguard.sandbox.git_settings import is_harmless
-from egressguard.sandbox.names import STAND_INS, StandIns
 from egressguard.sandbox.preferences import Preferences
 from egressguard.traffic.secrets import Secrets
 from tests.sandbox.helpers import write

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from egressguard.tools.credential_files import CREDENTIAL_FILES
+from egressguard.catalog.credentials import CREDENTIAL_FILES
 from tests.sandbox.helpers import commit, contents, git, write
 from tests.support.origin import eventually
 from tests.support.processes import children

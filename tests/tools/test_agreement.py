@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from egressguard import Guard, Policy, ToolCall
 from egressguard.destinations import parse_url
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 from tests.support.tokens import fake
@@ -73,7 +73,7 @@ def test_the_library_and_the_proxy_agree(keys, role, requests):
     guard, secrets = Guard(policy, agent=role, fingerprint_key=KEY), Secrets.load(policy, KEY, strict=True)
     for method, url in requests:
         request = Request(method, parse_url(url), typed_host=url.split("/")[2].split("?")[0].rsplit(":", 1)[0])
-        theirs = Judging(request, policy.ruleset(role), secrets).head().decision()
+        theirs = RequestCheck(request, policy.ruleset(role), secrets).head().decision()
         ours = guard.check(ToolCall(f"http.{method.lower()}", url))
         assert (ours.action, ours.would_be, ours.rule_id) == (theirs.action, theirs.would_be, theirs.rule_id)
         assert (ours.rule, set(ours.findings)) == (theirs.rule, set(theirs.findings))

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egressguard import Action, Guard, Policy, Rule, ToolCall, ToolPolicy
+from egressguard.catalog.credentials import CREDENTIAL_FILES
 from egressguard.shell import UNKNOWN
 from egressguard.tools import places
-from egressguard.tools.credential_files import CREDENTIAL_FILES
 
 ROOT = "/srv/projects/app"
 OPEN = Guard(root=ROOT)
@@ -40,7 +40,7 @@ def test_shortcuts_change_no_finding(monkeypatch):
 
     quick = findings()
     for name in ("can_destroy", "may_be_risky", "may_name_a_place"):
-        monkeypatch.setattr(f"egressguard.tools.commands.{name}", lambda _: True)
+        monkeypatch.setattr(f"egressguard.tools.rules.commands.{name}", lambda _: True)
     monkeypatch.setattr("egressguard.shell.destinations._connects", lambda _: True)
     monkeypatch.setattr("egressguard.shell.nesting._may_nest", lambda _: True)
     monkeypatch.setattr("egressguard.shell.wrappers._may_wrap", lambda _: True)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from egressguard import Action, Guard, Policy, PolicyError, PolicyViolation, Rule, ToolCall, ToolPolicy
-from egressguard.tools.arguments import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
-from egressguard.tools.capabilities import describe
+from egressguard.tools.arguments.capabilities import describe
+from egressguard.tools.arguments.flatten import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 
 REVIEWER = Policy.from_yaml("""
 name: reviewer

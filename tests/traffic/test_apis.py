@@ -9,7 +9,7 @@ from egressguard.destinations import parse_url
 from egressguard.policy import Policy
 from egressguard.policy.presets import TEMPLATES
 from egressguard.traffic.apis import binds_graphql, binds_refs, judge_graphql, judge_ref_route
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
@@ -20,7 +20,7 @@ API = "https://api.github.com"
 
 def verdict(policy, method, url, body=b"", content_type="application/json"):
     request = Request(method, parse_url(url), [(b"content-type", content_type.encode())])
-    judging = Judging(request, policy.ruleset(), Secrets(policy, b"key")).head()
+    judging = RequestCheck(request, policy.ruleset(), Secrets(policy, b"key")).head()
     checks = []
     if binds_refs(judging):
         checks = [lambda judging, content: judge_ref_route(judging, content.decoded)]

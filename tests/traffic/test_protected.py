@@ -2,7 +2,7 @@ import pytest
 
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
@@ -12,7 +12,7 @@ RANDOM = "q8Zr" * 3 + "x71Lw0" * 2
 def rule_for(body, **keys):
     policy = Policy(name="test", default_action="allow", **keys)
     request = Request("POST", parse_url("https://example.com/"))
-    judging = Judging(request, policy.ruleset(), Secrets.load(policy, b"key", strict=True)).head()
+    judging = RequestCheck(request, policy.ruleset(), Secrets.load(policy, b"key", strict=True)).head()
     judging.body(body.encode())
     decision = judging.decision()
     return None if decision.allowed else decision.rule_id

@@ -8,7 +8,7 @@ import pytest
 
 from egressguard import Guard, Policy, ToolCall
 from egressguard.destinations import parse_url
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 from tests.support.tokens import fake, fill
@@ -27,7 +27,7 @@ def post(url, content, *, form=False):
 
 def judge(policy, request):
     """The decision, and the body that would be forwarded."""
-    judging = Judging(request.head, policy.ruleset(), Secrets(policy, b"key")).head()
+    judging = RequestCheck(request.head, policy.ruleset(), Secrets(policy, b"key")).head()
     forwarded = judging.body(request.body)
     return judging.decision(), forwarded
 

@@ -30,7 +30,7 @@ from egressguard.policy.keys import is_preset_file
 from egressguard.policy.schema import written
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
-from egressguard.tools.risk import DISCARDED
+from egressguard.tools.rules.risk import DISCARDED
 
 MAX_SIBLINGS = 20  # paths under one folder, past which the folder is allowed whole
 MAX_REMARKS = 1000

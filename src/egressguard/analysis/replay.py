@@ -18,7 +18,7 @@ from egressguard.protocols.models.prompt import Prompt
 from egressguard.tools.bookkeeping import is_bookkeeping
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.provider import judge_prompt
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
@@ -107,7 +107,7 @@ class Replay:
 
     def _judge_request(self, record: Record, url: Url) -> list[Finding]:
         method = str(record.get("tool")).removeprefix("http.").upper()
-        judging = Judging(Request(method, url), self._ruleset(record), self._secrets).head()
+        judging = RequestCheck(Request(method, url), self._ruleset(record), self._secrets).head()
         addresses = [url.host] if is_address(url.host) else []
         calls = [(item["tool"], item["resource"]) for item in record.get("calls") or ()]
         for item in record.get("findings") or ():

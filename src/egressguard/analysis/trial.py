@@ -12,9 +12,9 @@ from egressguard.policy import Policy, Ruleset
 from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
-from egressguard.tools.network import typed_host
-from egressguard.tools.risk import overall_risk, request_risk
-from egressguard.traffic.pipeline import Judging
+from egressguard.tools.rules.network import typed_host
+from egressguard.tools.rules.risk import overall_risk, request_risk
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
@@ -69,7 +69,7 @@ def _as_the_proxy(ruleset: Ruleset, method: str, text: str, secrets: Secrets) ->
         url = parse_url(text, "https")
     except BadDestination as error:
         return decide([finding("request_unreadable", str(error), "URL")])
-    judging = Judging(Request(method, url, typed_host=typed_host(text) or None), ruleset, secrets)
+    judging = RequestCheck(Request(method, url, typed_host=typed_host(text) or None), ruleset, secrets)
     if is_address(url.host):
         judging.addresses([url.host])
     judging.head()

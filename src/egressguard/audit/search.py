@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from egressguard.audit.completions import Completions
 from egressguard.audit.query import Query
 from egressguard.audit.reader import Record, parse_record
+from egressguard.audit.search_terms import as_timestamp
 from egressguard.audit.tail import Position, Tail
-from egressguard.audit.wanted import as_timestamp
 
 MAX_SEARCHED_BYTES = 16 * 1024 * 1024
 MAX_PARSED_RECORDS = 5000

@@ -22,7 +22,7 @@ from egressguard.audit.reader import (
     oldest_first,
     read_batches,
 )
-from egressguard.audit.wanted import SOURCES, as_timestamp, wanted_host
+from egressguard.audit.search_terms import SOURCES, as_timestamp, wanted_host
 from egressguard.cli.options import AsJson, Logs, State, StateDir, seconds
 from egressguard.cli.progress import reading_progress
 from egressguard.core.decision import Action

@@ -78,7 +78,7 @@ def require_proxy_python() -> None:
 def start(settings: Settings, **arguments: Any) -> None:
     """Run the proxy, with the console if the settings ask for it."""
     require_proxy_python()
-    from egressguard.proxy import server
+    from egressguard.proxy.server import serve as server
 
     if not (settings.admin or settings.webhook):
         server.serve(settings, **arguments)

@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from egressguard.audit.reader import Record, parse_record
+from egressguard.audit.search_terms import who
 from egressguard.audit.tail import Position, Tail
-from egressguard.audit.wanted import who
 from egressguard.core.decision import Action
 
 MAX_DECISIONS = 100_000

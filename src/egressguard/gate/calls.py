@@ -9,7 +9,7 @@ from egressguard.core.decision import Action, Decision, Finding, decide, new_id
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.live_policy import Enforced
 from egressguard.sessions.identity import Identity
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 
 
@@ -44,7 +44,7 @@ class Call:
     arrival: Arrival
     enforced: Enforced
     identity: Identity
-    judging: Judging
+    judging: RequestCheck
     progress: Progress = field(default_factory=Progress)
     inspectors: Sequence[Inspector] = ()
     id: str = field(default_factory=new_id)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Protocol
 from egressguard.core.decision import Finding, decide, finding
 from egressguard.destinations import is_address
 from egressguard.gate.asking import ask_a_person
+from egressguard.gate.async_store import AsyncStore
 from egressguard.gate.budget import BodyBudget
 from egressguard.gate.callers import Callers
 from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
@@ -17,13 +18,12 @@ from egressguard.gate.recorder import Recorder, describe, fields_of, record_fiel
 from egressguard.gate.refusals import as_refusal, recorded_refusal
 from egressguard.gate.reviews import Reviews
 from egressguard.gate.scanning import Scans
-from egressguard.gate.shared import Shared
 from egressguard.protocols.http import Fields
 from egressguard.sessions.endpoint import REPORT_HOST
 from egressguard.sessions.identity import Identity, NotIdentified
-from egressguard.sessions.reports import ReportDesk
+from egressguard.sessions.reports import ReportEndpoint
 from egressguard.state.store import StoreError, TooManyApprovals
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 
 REVOKED = finding("identity_invalid", "this session was revoked")
@@ -52,10 +52,10 @@ class Gate:
     policy: LivePolicy
     callers: Callers
     network: Network
-    shared: Shared
+    shared: AsyncStore
     reviews: Reviews
     recorder: Recorder
-    reports: ReportDesk
+    reports: ReportEndpoint
     budget: BodyBudget
     scans: Scans
     inspectors: Sequence[Callable[["Gate", Call], Inspector | None]]
@@ -196,7 +196,7 @@ class Gate:
 
     def _judge_head(
         self, arrival: Arrival, enforced: Enforced
-    ) -> tuple[Identity | None, Judging | None, list[Finding]]:
+    ) -> tuple[Identity | None, RequestCheck | None, list[Finding]]:
         causes, identity, request = list(arrival.faults), None, arrival.request
         try:
             if request is not None or arrival.labels:
@@ -205,7 +205,7 @@ class Gate:
             causes.append(error.finding)
         if request is None:
             return identity, None, causes
-        judging = Judging(
+        judging = RequestCheck(
             request, enforced.policy.ruleset(identity.role if identity else None), enforced.secrets, seen=causes
         )
         if request.url.host == REPORT_HOST:
@@ -227,7 +227,7 @@ class Gate:
                 finding("policy_rule", "the host is no longer in passthrough or tcp_hosts", "host")
             )
 
-    def _judge_addresses(self, judging: Judging, addresses: Sequence[str] | None) -> list[Finding]:
+    def _judge_addresses(self, judging: RequestCheck, addresses: Sequence[str] | None) -> list[Finding]:
         url = judging.request.url
         findings = judging.ruleset.judge_addresses(url.host, url.port, addresses or ())
         if any(self.network.is_own_port(address, url.port) for address in addresses or ()):
@@ -300,7 +300,7 @@ class Gate:
         arrival: Arrival,
         enforced: Enforced,
         identity: Identity | None,
-        judging: Judging | None,
+        judging: RequestCheck | None,
         causes: list[Finding],
     ) -> Refusal:
         decision = judging.decision() if judging else decide(causes)

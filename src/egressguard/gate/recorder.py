@@ -15,7 +15,7 @@ from egressguard.gate.calls import Arrival, Call, Progress
 from egressguard.gate.live_policy import Enforced
 from egressguard.gate.repeats import Repeats
 from egressguard.sessions.identity import Identity
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 
 _COMPLAINT_SECONDS = 10
 
@@ -29,7 +29,7 @@ class Observer(Protocol):
 
 
 # Told of each exchange once it is over: its record's fields, its decision, its judging and how far it came.
-Viewer = Callable[[dict[str, Any], Decision, Judging, Progress | None], None]
+Viewer = Callable[[dict[str, Any], Decision, RequestCheck, Progress | None], None]
 
 
 def say(message: str) -> None:
@@ -131,7 +131,7 @@ def fields_of(call: Call) -> dict[str, Any]:
 
 
 def record_fields(
-    arrival: Arrival, enforced: Enforced, identity: Identity | None, judging: Judging | None
+    arrival: Arrival, enforced: Enforced, identity: Identity | None, judging: RequestCheck | None
 ) -> dict[str, Any]:
     label = enforced.secrets.label
     fields: dict[str, Any] = {

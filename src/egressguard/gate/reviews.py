@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from egressguard.core.decision import Decision
+from egressguard.gate.async_store import AsyncStore
 from egressguard.gate.calls import Call
-from egressguard.gate.shared import Shared
 from egressguard.sessions.approvals import Approval, Approvals
 from egressguard.state.store import StoreError
 
@@ -20,7 +20,7 @@ _AT_ONCE = 4  # calls to the store, so that a flood of reviews leaves threads fo
 
 
 class Reviews:
-    def __init__(self, approvals: Approvals, shared: Shared) -> None:
+    def __init__(self, approvals: Approvals, shared: AsyncStore) -> None:
         self._approvals, self._shared = approvals, shared
         self._holder = os.urandom(8).hex()
         self._held: dict[asyncio.Event, Approval] = {}

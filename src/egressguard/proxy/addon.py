@@ -17,12 +17,12 @@ from egressguard.core.errors import UsageError
 from egressguard.destinations import normalize_host
 from egressguard.gate.recorder import describe, say
 from egressguard.proxy.flows import FlowViewer
-from egressguard.proxy.server import announce_reload
+from egressguard.proxy.server.serve import announce_reload
+from egressguard.proxy.server.setup import Setup
+from egressguard.proxy.server.worker import Worker
 from egressguard.proxy.settings import Settings
-from egressguard.proxy.setup import Setup
 from egressguard.proxy.wire.link import Link
 from egressguard.proxy.wire.takeover import take_over
-from egressguard.proxy.worker import Worker
 from egressguard.state.folder import default_state_dir
 
 _OPTIONS = (

@@ -13,7 +13,7 @@ from egressguard.gate.answers import json_answer, refusal_answer
 from egressguard.gate.calls import Arrival, Refusal, Refused
 from egressguard.gate.gate import Gate, failure
 from egressguard.protocols.http import RequestHead, ResponseHead
-from egressguard.proxy.errand import Errand, Failed, Left
+from egressguard.proxy.call_task import CallTask, Failed, Left
 from egressguard.proxy.exchange import Exchange, send_answer
 from egressguard.proxy.intake import Malformed, Tunnel, read_authority, read_request, read_tunnel, unreadable
 from egressguard.proxy.origins import Origins
@@ -48,7 +48,7 @@ class Client(Receiver):
     def __init__(self, services: Services, on_open: Callable[["Client"], None]) -> None:
         self.link = Link(lambda error: self._reject(failure(error)), lambda: self._opened(on_open))
         self.address = ""
-        self.errands: set[Errand] = set()
+        self.tasks: set[CallTask] = set()
         self.overload: Finding | None = None  # why its first request is to be refused
         self.has_spoken = False
         self._services, self._gate = services, services.gate
@@ -63,7 +63,7 @@ class Client(Receiver):
 
     @property
     def is_idle(self) -> bool:
-        return not self.errands and (self.link.transport.is_closing() or not self.link.unsent_bytes)
+        return not self.tasks and (self.link.transport.is_closing() or not self.link.unsent_bytes)
 
     def on_request(self, stream: Stream, head: RequestHead) -> None:
         self._opening_until, self.has_spoken = None, True
@@ -77,9 +77,7 @@ class Client(Receiver):
         else:
             arrival = self._unless_overloaded(read_request(self.address, head, self._tunnel))
             tunnelled = self._tunnel is not None
-            Exchange(
-                self._gate, self._services.origins, arrival, self.errands, stream, head, tunnelled=tunnelled
-            ).start()
+            Exchange(self._gate, self._services.origins, arrival, self.tasks, stream, head, tunnelled=tunnelled).start()
 
     def on_malformed(self, cause: Finding, stream: Stream | None) -> None:
         refusal = self._reject(cause)
@@ -118,8 +116,8 @@ class Client(Receiver):
         Handshake(self.link, self._certify, self._secured, with_client=True).received(opening)
 
     def leave(self) -> None:
-        for errand in list(self.errands):
-            errand.interrupt(Left())
+        for task in list(self.tasks):
+            task.interrupt(Left())
         self._services.origins.client_left(self.link)
 
     def enforce_deadlines(self, now: float, idle_seconds: float) -> None:
@@ -132,13 +130,13 @@ class Client(Receiver):
                 link.reset()
         elif now > self._linger_until and not link.unsent_bytes:
             link.close()
-        elif any(errand.call and errand.call.progress.waits for errand in self.errands):
+        elif any(task.call and task.call.progress.waits for task in self.tasks):
             link.last_activity = now
         elif now - link.last_activity > idle_seconds:
-            if not self.errands:
+            if not self.tasks:
                 (link.close if self.is_idle else link.reset)()
-            for errand in list(self.errands):
-                errand.interrupt(
+            for task in list(self.tasks):
+                task.interrupt(
                     Failed(f"timed out after {idle_seconds:g} seconds of silence", "connection_read_timeout")
                 )
 
@@ -181,7 +179,7 @@ class Client(Receiver):
         self._opening_until = None
         arrival = self._unless_overloaded(Arrival(self.address, tunnel.labels, tunnel.as_request(), faults))
         stream = RawStream(self.link, early, stays_half_open=True)
-        Relay(self._gate, self._services.origins, arrival, self.errands, stream, is_tls=is_tls).start()
+        Relay(self._gate, self._services.origins, arrival, self.tasks, stream, is_tls=is_tls).start()
 
     def _unless_overloaded(self, arrival: Arrival) -> Arrival:
         return arrival._replace(faults=[self.overload]) if self.overload else arrival

@@ -13,7 +13,7 @@ from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector, Upload
 from egressguard.gate.uploads import ScannedUpload
 from egressguard.protocols.http import Answer, Body, Fields, RequestHead, ResponseHead
-from egressguard.proxy.errand import Errand, Failed, Left
+from egressguard.proxy.call_task import CallTask, Failed, Left
 from egressguard.proxy.intake import split_labels, unreadable, valid_fields
 from egressguard.proxy.origins import Origins
 from egressguard.proxy.outgoing import for_origin
@@ -59,19 +59,19 @@ class _ToClient:
         self.trailers = trailers
 
 
-class Exchange(Errand):
+class Exchange(CallTask):
     def __init__(
         self,
         gate: Gate,
         origins: Origins,
         arrival: Arrival,
-        errands: set[Errand],
+        tasks: set[CallTask],
         client: Stream,
         head: RequestHead,
         *,
         tunnelled: bool,
     ) -> None:
-        super().__init__(gate, arrival, errands)
+        super().__init__(gate, arrival, tasks)
         self._origins, self._client, self._head, self._tunnelled = origins, client, head, tunnelled
         self._origin: Stream | None = None
         self._to_client: _ToClient | None = None

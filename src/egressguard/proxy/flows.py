@@ -12,7 +12,7 @@ from egressguard.core.decision import Decision
 from egressguard.gate.answers import refusal_answer, summary
 from egressguard.gate.calls import Progress, Refusal
 from egressguard.traffic.evidence import shown_headers
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 
 _MAX_WAITING = 1000  # past this, a slow addon misses exchanges, and the audit log still has them
 
@@ -22,14 +22,16 @@ class FlowViewer:
         self._master = master
         self._showing: set[asyncio.Task[None]] = set()
 
-    def __call__(self, fields: dict[str, Any], decision: Decision, judging: Judging, progress: Progress | None) -> None:
+    def __call__(
+        self, fields: dict[str, Any], decision: Decision, judging: RequestCheck, progress: Progress | None
+    ) -> None:
         if len(self._showing) < _MAX_WAITING:
             task = asyncio.create_task(self._show(fields, decision, judging, progress))
             self._showing.add(task)
             task.add_done_callback(self._showing.discard)
 
     async def _show(
-        self, fields: dict[str, Any], decision: Decision, judging: Judging, progress: Progress | None
+        self, fields: dict[str, Any], decision: Decision, judging: RequestCheck, progress: Progress | None
     ) -> None:
         await asyncio.sleep(0)  # mitmproxy starts tasks at once, and no addon may run inside the gate
         url, mask, now = judging.request.url, judging.secrets.scanner.mask, time.time()

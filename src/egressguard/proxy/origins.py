@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from egressguard.destinations import authority, is_address
 from egressguard.gate.calls import Pass
 from egressguard.protocols.http import RequestHead
-from egressguard.proxy.errand import Failed
+from egressguard.proxy.call_task import Failed
 from egressguard.proxy.network import CONNECT_SECONDS, Dialer
 from egressguard.proxy.parent import Parent
 from egressguard.proxy.wire.handshake import Established, Handshake, TlsFailure

@@ -6,18 +6,18 @@ from contextlib import suppress
 from egressguard.gate.calls import Arrival, Call, Refusal
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
-from egressguard.proxy.errand import Errand, Failed, Left
+from egressguard.proxy.call_task import CallTask, Failed, Left
 from egressguard.proxy.origins import Origins
 from egressguard.proxy.wire.stream import Broken, RawStream
 
 _DENIED_ALERT = b"\x15\x03\x03\x00\x02\x02\x31"  # a fatal access_denied, RFC 8446 section 6
 
 
-class Relay(Errand):
+class Relay(CallTask):
     def __init__(
-        self, gate: Gate, origins: Origins, arrival: Arrival, errands: set[Errand], client: RawStream, *, is_tls: bool
+        self, gate: Gate, origins: Origins, arrival: Arrival, tasks: set[CallTask], client: RawStream, *, is_tls: bool
     ) -> None:
-        super().__init__(gate, arrival, errands)
+        super().__init__(gate, arrival, tasks)
         self._origins, self._client, self._is_tls = origins, client, is_tls
         self._origin: RawStream | None = None
 

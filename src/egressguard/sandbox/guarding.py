@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from egressguard.sandbox.autorun import NAMES, LaunchPoints
 from egressguard.sandbox.git import Repository, blob_ids
-from egressguard.sandbox.launch_points import NAMES, LaunchPoints
 from egressguard.sandbox.mounts import PROTECTING, Access
 from egressguard.sandbox.preferences import Preferences
 from egressguard.sandbox.view import View

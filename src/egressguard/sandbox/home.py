@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from egressguard.tools.credential_files import CREDENTIAL_FILES, CredentialFile
+from egressguard.catalog.credentials import CREDENTIAL_FILES, CredentialFile
 
 # Variables that put a place elsewhere.
 _MOVED_BY = {

@@ -17,7 +17,7 @@ from egressguard.sandbox.machine import NO_BROKER
 from egressguard.sandbox.mounts import Access
 from egressguard.sandbox.network import Loopback
 from egressguard.sandbox.own_ports import own_ports, own_sockets
-from egressguard.sandbox.stand_ins import (
+from egressguard.sandbox.substitute_files import (
     ClaudeState,
     lend_gemini_its_trust_list,
     replace_network_settings,

@@ -13,9 +13,9 @@ from egressguard.policy.sandbox import SandboxSection
 from egressguard.sandbox.broker import Broker
 from egressguard.sandbox.capture import Capture
 from egressguard.sandbox.command import CommandProcess
+from egressguard.sandbox.dns import SERVERS, StandIns
 from egressguard.sandbox.inside import Inside
 from egressguard.sandbox.machine import NoIsolation
-from egressguard.sandbox.names import SERVERS, StandIns
 from egressguard.sandbox.ports import Forward, in_background
 
 _DNS_PORT = 53

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egressguard.sandbox import kernel
+from egressguard.sandbox.autorun import NAMES, Survey
 from egressguard.sandbox.git import ABSENT, blob_ids
 from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings, with_keys_reset
 from egressguard.sandbox.guarding import Guarding
-from egressguard.sandbox.launch_points import NAMES, Survey
 from egressguard.sandbox.mounts import real
 
 _MAX_BYTES = 16 * 1024 * 1024  # of a larger file only the start is read, so it is set aside but not put back

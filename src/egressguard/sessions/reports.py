@@ -39,7 +39,7 @@ class _Report(BaseModel):
     hold_seconds: Annotated[float, Field(ge=0, le=3600)] = 0
 
 
-class ReportDesk:
+class ReportEndpoint:
     def __init__(self, audit: AuditLog, approvals: Approvals, store: Store) -> None:
         self._audit, self._approvals, self._store = audit, approvals, store
         self._rate = Limits(requests_per_minute=MAX_REPORTS_PER_MINUTE)

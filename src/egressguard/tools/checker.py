@@ -8,14 +8,14 @@ from hashlib import sha256
 from egressguard.content.errors import ContentError
 from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
 from egressguard.policy import Policy
-from egressguard.tools.arguments import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
+from egressguard.tools.arguments.capabilities import Tool, describe
+from egressguard.tools.arguments.flatten import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
 from egressguard.tools.call import ToolCall
-from egressguard.tools.capabilities import Tool, describe
-from egressguard.tools.contents import judge_result
-from egressguard.tools.engine import Engine, Judgement
+from egressguard.tools.engine import Engine, ToolCheck
 from egressguard.tools.judge import judge_call
 from egressguard.tools.oversight import Shown
-from egressguard.tools.risk import overall_risk
+from egressguard.tools.rules.risk import overall_risk
+from egressguard.tools.rules.secrets import judge_result
 from egressguard.traffic.body import unscannable
 
 _MAX_NAME_LENGTH = 256
@@ -28,7 +28,7 @@ class Checked:
     """A call or a result with its findings. A caller may add to those before it asks for the decision."""
 
     engine: Engine
-    judgement: Judgement
+    judgement: ToolCheck
     tool: Tool | None = None
     arguments: Arguments | None = None
     is_wrapper: bool = False  # it only makes other calls
@@ -72,7 +72,7 @@ class Checker:
     def __init__(self, policy: Policy) -> None:
         self.tool: Callable[[str], Tool] = lru_cache(1024)(lambda name: describe(name, policy))
 
-    def call(self, engine: Engine, judgement: Judgement, call: ToolCall) -> Checked:
+    def call(self, engine: Engine, judgement: ToolCheck, call: ToolCall) -> Checked:
         checked = Checked(engine, judgement)
         if not _is_a_name(call.tool):
             message = f"a tool's name is text of 1 to {_MAX_NAME_LENGTH} characters"
@@ -89,7 +89,7 @@ class Checker:
 
     def result(self, engine: Engine, session: str | None, name: str, result: object) -> Checked:
         """Also notes, in the engine's memory, what the session has now seen."""
-        judgement, tool = Judgement(session, resource=RESULT), self.tool(name if _is_a_name(name) else "")
+        judgement, tool = ToolCheck(session, resource=RESULT), self.tool(name if _is_a_name(name) else "")
         _attempt(judgement, lambda: judge_result(engine, judgement, tool, result))
         return Checked(engine, judgement, tool)
 
@@ -110,7 +110,7 @@ def _arguments_of(call: ToolCall, tool: Tool) -> Arguments:
     return arguments
 
 
-def _attempt(judgement: Judgement, step: Callable[[], None]) -> None:
+def _attempt(judgement: ToolCheck, step: Callable[[], None]) -> None:
     try:
         step()
     except ContentError as error:

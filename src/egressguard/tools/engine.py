@@ -31,7 +31,7 @@ class Engine:
 
 
 @dataclass(slots=True)
-class Judgement:
+class ToolCheck:
     session: str | None
     trace: list[str] | None = None
     findings: list[Finding] = field(default_factory=list)

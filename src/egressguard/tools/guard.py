@@ -11,7 +11,7 @@ from egressguard.core.locks import ForkSafeLock
 from egressguard.policy import Policy
 from egressguard.tools.call import GuardStats, PolicyViolation, SessionState, ToolCall
 from egressguard.tools.checker import Checked, Checker, used_up
-from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, Judgement
+from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, ToolCheck
 from egressguard.tools.memory import Memory
 from egressguard.tools.oversight import OnReview, Oversight
 from egressguard.tools.tool_policy import ToolPolicy
@@ -152,7 +152,7 @@ class Guard:
         return None if session is None else str(session)
 
     def _judge(self, call: ToolCall, session: str | None, number: int, trace: list[str] | None) -> Checked:
-        checked = self._checker.call(self._engine, Judgement(self._session(session), trace), call)
+        checked = self._checker.call(self._engine, ToolCheck(self._session(session), trace), call)
         calls, executions = self.policy.max_tool_calls, self.policy.max_executions
         if calls is not None and number > calls:
             checked.judgement.findings.insert(0, used_up(self.policy, "max_tool_calls"))

@@ -7,20 +7,20 @@ from egressguard.policy import Outcome, PathResource, Resource, Ruleset, resolve
 from egressguard.policy.ruleset import NAMED_ONLY
 from egressguard.shell.destinations import Destination
 from egressguard.shell.model import locate
-from egressguard.tools.arguments import Arguments
-from egressguard.tools.capabilities import Tool
-from egressguard.tools.commands import judge_code, judge_command_line, judge_possible_command
-from egressguard.tools.contents import judge_contents, judge_taint
-from egressguard.tools.engine import Engine, Judgement
-from egressguard.tools.network import judge_destination, judge_url
+from egressguard.tools.arguments.capabilities import Tool
+from egressguard.tools.arguments.flatten import Arguments
+from egressguard.tools.arguments.targets import find_targets
+from egressguard.tools.engine import Engine, ToolCheck
 from egressguard.tools.places import Place, judge_file
-from egressguard.tools.risky import destroys_data
-from egressguard.tools.targets import find_targets
+from egressguard.tools.rules.commands import judge_code, judge_command_line, judge_possible_command
+from egressguard.tools.rules.network import judge_destination, judge_url
+from egressguard.tools.rules.risky import destroys_data
+from egressguard.tools.rules.secrets import judge_contents, judge_taint
 
 _MAX_PATH_LENGTH = 4096
 
 
-def judge_call(engine: Engine, judgement: Judgement, tool: Tool, arguments: Arguments) -> None:
+def judge_call(engine: Engine, judgement: ToolCheck, tool: Tool, arguments: Arguments) -> None:
     """Raises ContentError for arguments past a limit."""
     if judgement.trace is not None:
         kind = "untagged, so it has every capability" if tool.is_untagged else ", ".join(sorted(tool.capabilities))
@@ -45,7 +45,7 @@ def judge_call(engine: Engine, judgement: Judgement, tool: Tool, arguments: Argu
     _judge_rules(engine, judgement)
 
 
-def _judge_arguments(engine: Engine, judgement: Judgement, tool: Tool, arguments: Arguments) -> list[str]:
+def _judge_arguments(engine: Engine, judgement: ToolCheck, tool: Tool, arguments: Arguments) -> list[str]:
     """Returns the URLs that were judged whole, as the proxy would judge them."""
     targets = find_targets(tool, arguments)
     if not targets.is_content:
@@ -84,7 +84,7 @@ def _judge_arguments(engine: Engine, judgement: Judgement, tool: Tool, arguments
     return parsed if tool.http_method else []
 
 
-def _judge_path(engine: Engine, judgement: Judgement, tool: Tool, path: str) -> None:
+def _judge_path(engine: Engine, judgement: ToolCheck, tool: Tool, path: str) -> None:
     if "\0" in path or len(path) > _MAX_PATH_LENGTH:
         message = f"a path has a NUL character or more than {_MAX_PATH_LENGTH} characters"
         judgement.findings.append(finding("request_unreadable", message, "path"))
@@ -106,7 +106,7 @@ def _is_inside(resource: PathResource) -> bool:
     return f"{resource.path}/".startswith(f"{resource.root}/")
 
 
-def _judge_tool_lists(engine: Engine, judgement: Judgement, tool: Tool, *, has_requests: bool) -> list[Finding]:
+def _judge_tool_lists(engine: Engine, judgement: ToolCheck, tool: Tool, *, has_requests: bool) -> list[Finding]:
     ruleset = engine.ruleset
     if not (engine.tool_policy or ruleset.policy.allowed_tools or ruleset.policy.blocked_tools):
         return []
@@ -132,7 +132,7 @@ def _judge_by_rules(ruleset: Ruleset, tool: str, resource: Resource, trace: list
     return outcome if outcome.findings else Outcome((passes,))
 
 
-def _judge_rules(engine: Engine, judgement: Judgement) -> None:
+def _judge_rules(engine: Engine, judgement: ToolCheck) -> None:
     outcomes: list[Outcome] = []
     for name, resource in judgement.subjects:
         if judgement.trace is not None:

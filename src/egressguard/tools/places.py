@@ -6,11 +6,11 @@ import posixpath
 import re
 from typing import Self
 
+from egressguard.catalog.credentials import CREDENTIAL_FILES
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN
 from egressguard.shell.options import words
 from egressguard.shell.settings_files import holds_secret_settings
-from egressguard.tools.credential_files import CREDENTIAL_FILES
 
 _HOME = re.compile(r"^(?:~[\w.-]*|\$\{?home\}?|%userprofile%|/root|(?:[a-z]:)?/(?:home|users)/[^/]+)(?=/|$)")
 _DRIVE = re.compile(r"^(?:/mnt|/cygdrive)?/([a-z])(?=/|$)")

@@ -5,8 +5,8 @@ import shlex
 from typing import Any
 
 from egressguard.audit.display import printable
-from egressguard.tools.arguments import COMMAND_KEYS
-from egressguard.tools.capabilities import Tool, name_words
+from egressguard.tools.arguments.capabilities import Tool, name_words
+from egressguard.tools.arguments.flatten import COMMAND_KEYS
 
 _COMMAND_KEYS = COMMAND_KEYS | {"code", "input"}
 _DESCRIPTIONS = ("description", "explanation")

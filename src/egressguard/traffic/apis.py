@@ -9,7 +9,7 @@ from egressguard.policy.ruleset import MUTATION_TOOL, PUSH_TOOL, QUERY_TOOL
 from egressguard.protocols import github, graphql
 from egressguard.protocols.events import load_unambiguous
 from egressguard.protocols.http import route_of
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 
 
@@ -20,18 +20,18 @@ def is_graphql_route(request: Request) -> bool:
     )
 
 
-def binds_graphql(judging: Judging) -> bool:
+def binds_graphql(judging: RequestCheck) -> bool:
     is_named = any(judging.ruleset.binds(tool, [judging.rule]) for tool in (QUERY_TOOL, MUTATION_TOOL))
     return is_named or (_binds_github(judging) and is_graphql_route(judging.request))
 
 
-def binds_refs(judging: Judging) -> bool:
+def binds_refs(judging: RequestCheck) -> bool:
     request = judging.request
     methods = [request.method, *(value for name, value in request.values.items() if "method" in name)]
     return _binds_github(judging) and any(github.moves_refs(method.upper(), request.url.path) for method in methods)
 
 
-def judge_graphql(judging: Judging, body: bytes | None) -> None:
+def judge_graphql(judging: RequestCheck, body: bytes | None) -> None:
     """Without a body, this judges the URL. On another route than GraphQL's own, only what parses as GraphQL counts."""
     request = judging.request
     is_certain = is_graphql_route(request)
@@ -50,19 +50,19 @@ def judge_graphql(judging: Judging, body: bytes | None) -> None:
         _judge_refs(judging, [ref for field in fields for ref in github.refs_of_mutation(field)])
 
 
-def judge_ref_route(judging: Judging, body: bytes) -> None:
+def judge_ref_route(judging: RequestCheck, body: bytes) -> None:
     url = judging.request.url
     given: Any = load_unambiguous(body, "the request to GitHub") if body.strip() else {}
     parameters = [given if isinstance(given, dict) else {}, *({name: value} for name, value in parse_qsl(url.query))]
     _judge_refs(judging, github.refs_of_route(url.path, parameters))
 
 
-def _binds_github(judging: Judging) -> bool:
+def _binds_github(judging: RequestCheck) -> bool:
     url = judging.request.url
     return judging.ruleset.binds(PUSH_TOOL) and github.is_github(url.host, url.path)
 
 
-def _judge_refs(judging: Judging, refs: list[str]) -> None:
+def _judge_refs(judging: RequestCheck, refs: list[str]) -> None:
     for ref in dict.fromkeys(refs):
         if ref == github.UNNAMED:
             _judge_unnamed(judging, PUSH_TOOL, "the request moves a ref that it does not name")
@@ -72,7 +72,7 @@ def _judge_refs(judging: Judging, refs: list[str]) -> None:
                 judging.named(PUSH_TOOL, f"refs/{ref}")
 
 
-def _judge_unnamed(judging: Judging, tool: str, what: str) -> None:
+def _judge_unnamed(judging: RequestCheck, tool: str, what: str) -> None:
     """No rule can be matched, so a person decides, unless every such call is refused anyway."""
     rules = judging.ruleset.rules_about(tool, [judging.rule])
     if rules and rules[0].takes_any_resource:

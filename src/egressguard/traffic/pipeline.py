@@ -13,11 +13,11 @@ from egressguard.traffic.head import judge_head, judge_trailers
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
-BodyCheck = Callable[["Judging", Content], None]
+BodyCheck = Callable[["RequestCheck", Content], None]
 
 
 @dataclass(slots=True, eq=False)
-class Judging:
+class RequestCheck:
     """A caller runs the stages that it has the material for. Each adds what it sees, and none decides."""
 
     request: Request
@@ -65,9 +65,9 @@ class Judging:
         found = self.ruleset.judge_named(tool, resource, admitted_by=[self.rule]).findings
         self.seen += [item.masked(self.secrets.scanner.mask) for item in found]
 
-    def sequel(self, request: Request | None = None) -> "Judging":
+    def sequel(self, request: Request | None = None) -> "RequestCheck":
         """For a later part of the same request, such as a message."""
-        return Judging(request or self.request, self.ruleset, self.secrets, self.resource, self.host, self.rule)
+        return RequestCheck(request or self.request, self.ruleset, self.secrets, self.resource, self.host, self.rule)
 
     def weighed(self, seen: Finding) -> list[Finding]:
         """The finding as it counts, or nothing if `rule_actions` silences it."""

@@ -4,13 +4,13 @@ from egressguard.core.decision import Action, Finding, finding
 from egressguard.destinations import BadDestination, Url, parse_url
 from egressguard.policy import Ruleset
 from egressguard.protocols.models.prompt import Fetch, OpenFetch, Prompt
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 
 MAX_FETCHES = 1000
 _UNLISTED = Url("https", "unlisted.invalid", 443, "/", "")
 
 
-def judge_prompt(judging: Judging, prompt: Prompt) -> None:
+def judge_prompt(judging: RequestCheck, prompt: Prompt) -> None:
     fetches, ruleset = list(dict.fromkeys(prompt.fetches)), judging.ruleset
     if len(fetches) + sum(1 + len(item.domains) for item in prompt.open_fetches) > MAX_FETCHES:
         judging.seen.append(
@@ -30,7 +30,7 @@ def _objection(ruleset: Ruleset, method: str, url: Url) -> Finding | None:
     return strictest if strictest and strictest.action is not Action.ALLOW else None
 
 
-def _judge_fetch(judging: Judging, fetch: Fetch) -> Finding | None:
+def _judge_fetch(judging: RequestCheck, fetch: Fetch) -> Finding | None:
     told = f"the provider is told to fetch {fetch.what}"
     try:
         url = parse_url(fetch.url, "https")

@@ -19,8 +19,8 @@ from egressguard.audit.export import CSV_HEADER, csv_lines, json_lines
 from egressguard.audit.query import Query
 from egressguard.audit.reader import Record
 from egressguard.audit.search import Page, decision_at, decision_named, search, search_all
+from egressguard.audit.search_terms import SOURCES, as_timestamp, wanted_host
 from egressguard.audit.tail import Position, Tail
-from egressguard.audit.wanted import SOURCES, as_timestamp, wanted_host
 from egressguard.console.routes.web import Json, choice, flag, number, refuse_unknown
 from egressguard.console.sources import Sources
 from egressguard.console.summary import MAX_WINDOW_SECONDS, TrafficSummary

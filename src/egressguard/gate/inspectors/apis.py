@@ -6,7 +6,7 @@ from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
 from egressguard.traffic.apis import binds_graphql, binds_refs, is_graphql_route, judge_graphql, judge_ref_route
 from egressguard.traffic.body import Content, unscannable
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 
 
 def inspect(_gate: Gate, call: Call) -> Inspector | None:
@@ -28,7 +28,7 @@ class _GraphQL(Inspector):
         except ContentError as error:
             self._judging.seen.append(unscannable(error, "URL"))
 
-    def check(self, judging: Judging, content: Content) -> None:
+    def check(self, judging: RequestCheck, content: Content) -> None:
         is_message = self._judging.request.is_websocket
         if is_message and b"{" not in content.data:  # a ping's payload holds no operation
             return
@@ -46,5 +46,5 @@ class _Refs(Inspector):
         if not body:
             judge_ref_route(self._judging, b"")
 
-    def check(self, judging: Judging, content: Content) -> None:
+    def check(self, judging: RequestCheck, content: Content) -> None:
         judge_ref_route(judging, content.decoded)

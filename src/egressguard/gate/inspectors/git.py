@@ -9,7 +9,7 @@ from egressguard.gate.inspector import Inspector
 from egressguard.policy.ruleset import PUSH_TOOL
 from egressguard.protocols.http import Answer
 from egressguard.traffic.body import Content
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 
 
 def inspect(_gate: Gate, call: Call) -> Inspector | None:
@@ -20,7 +20,7 @@ class _Pushing(Inspector):
     needs_whole_body = True  # refs and objects can be judged only whole
     _push: Push | None = None
 
-    def check(self, judging: Judging, content: Content) -> None:
+    def check(self, judging: RequestCheck, content: Content) -> None:
         self._push = read_push(content.decoded)
         for ref in self._push.refs:
             judging.named(PUSH_TOOL, ref)

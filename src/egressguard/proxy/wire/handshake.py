@@ -11,7 +11,7 @@ from OpenSSL import SSL
 
 from egressguard.proxy.wire.layers import LayerRunner, new_context
 from egressguard.proxy.wire.link import Link, Receiver
-from egressguard.proxy.wire.records import Records
+from egressguard.proxy.wire.tls_records import Records
 
 
 class Established(NamedTuple):

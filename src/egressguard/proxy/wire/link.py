@@ -10,7 +10,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import cast
 
-from egressguard.proxy.wire.records import Records
+from egressguard.proxy.wire.tls_records import Records
 
 _WRITE_BUFFER_BYTES = 256 * 1024
 # Origins are paused long before this, so only replies that a client provokes and never reads can reach it.

@@ -7,11 +7,11 @@ from egressguard.core.decision import Finding, finding
 from egressguard.destinations import BadDestination, Url, parse_url
 from egressguard.shell import UNKNOWN
 from egressguard.shell.destinations import Destination
-from egressguard.tools.arguments import Arguments
-from egressguard.tools.capabilities import Tool
-from egressguard.tools.engine import Engine, Judgement
-from egressguard.tools.risk import request_risk
-from egressguard.traffic.pipeline import Judging
+from egressguard.tools.arguments.capabilities import Tool
+from egressguard.tools.arguments.flatten import Arguments
+from egressguard.tools.engine import Engine, ToolCheck
+from egressguard.tools.rules.risk import request_risk
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 
 _AUTHORITY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://|//)?(?:([^/?#]*)@)?([^/?#:]*)")
@@ -24,7 +24,7 @@ def typed_host(text: str) -> str:
     return _AUTHORITY.match(text.strip())[2]  # type: ignore[index]
 
 
-def judge_destination(engine: Engine, judgement: Judgement, destination: Destination) -> None:
+def judge_destination(engine: Engine, judgement: ToolCheck, destination: Destination) -> None:
     """For a host that a command names. Host lists can refuse it, and never allow the command."""
     text, is_partly_unknown = destination.text, False
     if UNKNOWN in text:
@@ -54,13 +54,13 @@ def _lists_hosts(engine: Engine) -> bool:
     return refused or not (engine.tool_policy is None or engine.tool_policy.allows_host(unnamed, None))
 
 
-def _doubt_host(engine: Engine, judgement: Judgement) -> None:
+def _doubt_host(engine: Engine, judgement: ToolCheck) -> None:
     if _lists_hosts(engine):
         message = "a destination is known only when the command runs, and hosts are limited to a list"
         judgement.findings.append(finding("command_unparsed", message, "host"))
 
 
-def judge_host(engine: Engine, judgement: Judgement, host: str, port: int | None, typed: str) -> list[Finding]:
+def judge_host(engine: Engine, judgement: ToolCheck, host: str, port: int | None, typed: str) -> list[Finding]:
     _note_host(engine, judgement, host, port, typed)
     findings = _with_tool_policy(engine, engine.ruleset.judge_destination(host, port), host, port)
     if not findings and judgement.trace is not None:
@@ -68,7 +68,7 @@ def judge_host(engine: Engine, judgement: Judgement, host: str, port: int | None
     return findings
 
 
-def _note_host(engine: Engine, judgement: Judgement, host: str, port: int | None, typed: str) -> None:
+def _note_host(engine: Engine, judgement: ToolCheck, host: str, port: int | None, typed: str) -> None:
     judgement.hosts.append((host, port))
     name = typed_host(typed)
     if name in engine.clean_hosts:
@@ -91,7 +91,7 @@ def _with_tool_policy(engine: Engine, findings: list[Finding], host: str, port: 
     return findings
 
 
-def judge_url(engine: Engine, judgement: Judgement, tool: Tool, text: str, arguments: Arguments) -> Url | None:
+def judge_url(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, arguments: Arguments) -> Url | None:
     """For a URL that is the call's resource."""
     try:
         url = parse_url(text, "https")
@@ -124,9 +124,9 @@ def _request(method: str, url: Url, text: str, arguments: Arguments) -> Request:
     return Request(method, url, fields, typed_host=typed_host(text) or None)
 
 
-def _judge_request(engine: Engine, judgement: Judgement, tool: Tool, request: Request) -> None:
+def _judge_request(engine: Engine, judgement: ToolCheck, tool: Tool, request: Request) -> None:
     ruleset, url = engine.ruleset, request.url
-    judging = Judging(request, ruleset, engine.secrets).head(tool.name, judgement.trace)
+    judging = RequestCheck(request, ruleset, engine.secrets).head(tool.name, judgement.trace)
     if request.method != tool.http_method:
         judgement.findings += [f for f in ruleset.judge_tool_lists(tool.name, [url]) if f.rule == "tool_denied"]
     if judging.host != url.host:

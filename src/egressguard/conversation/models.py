@@ -1,11 +1,11 @@
 """A request to a model's host, and the calls in its reply."""
 
+from egressguard.conversation.request import Conversation, unread_route
+from egressguard.conversation.turn import Turn
+from egressguard.conversation.websocket import ModelSocket
 from egressguard.gate.calls import Call
-from egressguard.gate.conversation import Conversation, unread_route
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter, Inspector
-from egressguard.gate.model_socket import ModelSocket
-from egressguard.gate.turn import Turn
 from egressguard.protocols.http import Body, Fields, ResponseHead
 from egressguard.protocols.models import Route, route_at
 from egressguard.protocols.models.responses import Responses

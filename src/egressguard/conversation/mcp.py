@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
+from egressguard.conversation.reply_filter import Reading
+from egressguard.conversation.tool_calls import Proposed, ToolCalls, marker_in
+from egressguard.conversation.tool_results import read_results
 from egressguard.core.decision import Action, Decision
 from egressguard.core.rules import builtin_rule
 from egressguard.gate.answers import summary
 from egressguard.gate.calls import Call, Refusal, Refused
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
-from egressguard.gate.reading import Reading
-from egressguard.gate.results import read_results
-from egressguard.gate.tool_desk import Proposed, ToolDesk, marker_in
 from egressguard.protocols.events import dump
 from egressguard.protocols.http import Answer, Body, Fields, ResponseHead
 from egressguard.protocols.mcp import Batch, ServerMessages, read_batch
 from egressguard.protocols.models.prompt import Result
 from egressguard.traffic.body import Content
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 
 _TO_RETRY = (407, 429, 503)  # the client's transport acts on these, so they stay HTTP's
 
@@ -31,11 +31,11 @@ class _Server(Inspector):
 
     def __init__(self, gate: Gate, call: Call, server: str) -> None:
         self._gate, self._call, self._prefix = gate, call, f"mcp__{server}__"
-        self._desk = ToolDesk(gate, call, "mcp")
+        self._desk = ToolCalls(gate, call, "mcp")
         self._asked, self._size = Batch([], False), 0
         self._reading: Reading | None = None
 
-    def check(self, judging: Judging, content: Content) -> None:
+    def check(self, judging: RequestCheck, content: Content) -> None:
         self._asked, self._size = read_batch(content.decoded), len(content.decoded)
 
     async def sending(self, body: bytes) -> bytes:

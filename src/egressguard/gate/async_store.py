@@ -23,7 +23,7 @@ class _OpenCall:
     asked_at: float = float("-inf")
 
 
-class Shared:
+class AsyncStore:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._threads = ThreadPoolExecutor(16, "store")

@@ -8,28 +8,28 @@ from contextlib import suppress
 
 from egressguard.core.decision import finding
 from egressguard.core.errors import UsageError
+from egressguard.gate.async_store import AsyncStore
 from egressguard.gate.budget import STALL_SECONDS, BodyBudget
 from egressguard.gate.callers import Callers
 from egressguard.gate.calls import Arrival, Call, Refused
 from egressguard.gate.gate import REVOKED, Gate
-from egressguard.gate.inspectors import INSPECTORS
 from egressguard.gate.live_policy import FileWatch
 from egressguard.gate.recorder import Observer, Recorder, Viewer, describe, say
 from egressguard.gate.reviews import Reviews
 from egressguard.gate.scanning import Scans
-from egressguard.gate.shared import Shared
 from egressguard.proxy import handover
+from egressguard.proxy.call_task import CallTask, Failed
 from egressguard.proxy.client import Client, Services
-from egressguard.proxy.clients import Clients, room_for_clients
-from egressguard.proxy.errand import Errand, Failed
 from egressguard.proxy.intake import Malformed, read_tunnel, unreadable
 from egressguard.proxy.network import Surroundings
 from egressguard.proxy.origins import Origins
-from egressguard.proxy.setup import Setup
+from egressguard.proxy.server.connection_limits import ConnectionLimits, room_for_clients
+from egressguard.proxy.server.inspectors import INSPECTORS
+from egressguard.proxy.server.setup import Setup
 from egressguard.proxy.wire.link import Link
 from egressguard.proxy.wire.tls import Interception
 from egressguard.sessions.approvals import Approvals
-from egressguard.sessions.reports import ReportDesk
+from egressguard.sessions.reports import ReportEndpoint
 from egressguard.state.store import StoreError
 from egressguard.state.stores import open_store
 
@@ -53,7 +53,7 @@ class Worker:
         self._settings = settings = setup.settings
         self._setup, self._on_reload = setup, on_reload
         self._recorder = recorder = Recorder(setup.open_audit_log(), observer, viewer, show=show_decisions)
-        shared = Shared(open_store(settings.store, settings.state_dir))
+        shared = AsyncStore(open_store(settings.store, settings.state_dir))
         approvals = Approvals(shared.store, recorder.audit)
         self._gate = Gate(
             setup.policy,
@@ -62,7 +62,7 @@ class Worker:
             shared,
             Reviews(approvals, shared),
             recorder,
-            ReportDesk(recorder.audit, approvals, shared.store),
+            ReportEndpoint(recorder.audit, approvals, shared.store),
             BodyBudget(settings.max_buffered_bytes),
             Scans(),
             INSPECTORS,
@@ -75,7 +75,7 @@ class Worker:
             lambda error: say(f"an origin's connection failed: {describe(error)}"),
         )
         self._services = Services(self._gate, origins, Interception(setup.load_authority()))
-        self._clients = Clients(settings.max_client_connections, observer.connections if observer else None)
+        self._clients = ConnectionLimits(settings.max_client_connections, observer.connections if observer else None)
         self._authority_files = FileWatch(self._services.interception.authority.watch)
         self._adoptions: set[asyncio.Task[object]] = set()
         self._is_reload_asked = False
@@ -133,8 +133,8 @@ class Worker:
                     client.link.close()
             if all(client.is_idle for client in self._clients) or hurry.is_set() or time.monotonic() > deadline:
                 break
-        for errand, _ in self._calls():
-            errand.interrupt(Failed("the proxy is shutting down", "proxy_internal_response"))
+        for task, _ in self._calls():
+            task.interrupt(Failed("the proxy is shutting down", "proxy_internal_response"))
         await asyncio.sleep(0.02)
         for client in self._clients:
             client.link.transport.abort()
@@ -143,12 +143,9 @@ class Worker:
         self._recorder.report_repeats(everything=True)
         self._recorder.audit.close()
 
-    def _calls(self) -> list[tuple[Errand, Call]]:
+    def _calls(self) -> list[tuple[CallTask, Call]]:
         return [
-            (errand, errand.call)
-            for client in self._clients
-            for errand in client.errands
-            if errand.call and not errand.is_ending
+            (task, task.call) for client in self._clients for task in client.tasks if task.call and not task.is_ending
         ]
 
     def _show_policy(self) -> None:
@@ -180,12 +177,12 @@ class Worker:
                 "policy_unchanged" if policy.was_unchanged else "policy_loaded", policy=policy.current.hash
             )
         self._show_policy()
-        for errand, call in self._calls():
+        for task, call in self._calls():
             try:
                 if call.is_on_record:
                     self._gate.reconsider(call)
             except Refused as refused:
-                errand.interrupt(refused)
+                task.interrupt(refused)
         if self._on_reload:
             self._on_reload()
 
@@ -208,9 +205,9 @@ class Worker:
             except UsageError as error:
                 say(f"keeping the CA in use: {error}")
         idle_seconds = self._settings.idle_timeout
-        for errand, call in self._calls():
+        for task, call in self._calls():
             if stall := self._gate.budget.stall(call, min(STALL_SECONDS, idle_seconds)):
-                errand.interrupt(Refused(self._gate.record_refusal(call, stall)))
+                task.interrupt(Refused(self._gate.record_refusal(call, stall)))
         now = time.monotonic()
         for client in self._clients:
             client.enforce_deadlines(now, idle_seconds)
@@ -223,8 +220,8 @@ class Worker:
         if sessions:
             with suppress(StoreError):  # what is under way goes on; new requests are refused
                 revoked = await self._gate.shared.revoked_among(sessions)
-        for errand, call in self._calls():
+        for task, call in self._calls():
             has_expired = call.identity.expires is not None and call.identity.expires < time.time()
             if call.identity.session in revoked or has_expired:
                 cause = REVOKED if call.identity.session in revoked else _EXPIRED
-                errand.interrupt(Refused(self._gate.record_refusal(call, cause)))
+                task.interrupt(Refused(self._gate.record_refusal(call, cause)))

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from egressguard.catalog.commands import DESTROYS_DATA, PRINTS_A_CREDENTIAL, is_listed, matching_rows
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import Command, Script
 from egressguard.shell.destinations import FETCHERS
 from egressguard.shell.nesting import SHELLS
 from egressguard.shell.options import Options, words
-from egressguard.tools.command_tables import DESTROYS_DATA, PRINTS_A_CREDENTIAL, is_listed, matching_rows
-from egressguard.tools.git_commands import GIT_VERBS, risk_of_git
-from egressguard.tools.shown_credentials import PRINTS_VARIABLES, is_shown, prints_a_secret_variable
+from egressguard.tools.rules.git import GIT_VERBS, risk_of_git
+from egressguard.tools.rules.shown_credentials import PRINTS_VARIABLES, is_shown, prints_a_secret_variable
 
 _ELEVATES = words("sudo sudoedit doas su pkexec run0 runas gsudo")
 _DECODERS = words("base64 base32 xxd openssl rev gunzip zcat uudecode")

@@ -7,9 +7,9 @@ from urllib.parse import unquote
 from egressguard.content.secrets.scanner import Hit, has_marker
 from egressguard.content.text.injection import find_injection
 from egressguard.core.decision import Action, Finding, finding
-from egressguard.tools.arguments import Arguments
-from egressguard.tools.capabilities import Tool
-from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, Judgement
+from egressguard.tools.arguments.capabilities import Tool
+from egressguard.tools.arguments.flatten import Arguments
+from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, ToolCheck
 
 _KNOWS_SECRETS = "knows secrets"
 _WORD = re.compile(r"[A-Za-z0-9_+-]{8,}")
@@ -27,7 +27,7 @@ def _with_names(arguments: Arguments) -> list[str]:
     ] + arguments.keys
 
 
-def judge_contents(engine: Engine, judgement: Judgement, tool: Tool, arguments: Arguments, judged: list[str]) -> None:
+def judge_contents(engine: Engine, judgement: ToolCheck, tool: Tool, arguments: Arguments, judged: list[str]) -> None:
     """`judged` are the URLs that went through the proxy's checks, together with the headers."""
     findings = judgement.findings
     hits = _scan(engine, _with_names(arguments), "arguments")
@@ -75,7 +75,7 @@ def _repeats_a_secret(engine: Engine, session: str | None, arguments: Arguments)
     return any(engine.memory.has(session, f"={word}") for word in {*_WORD.findall(text), *_WORD.findall(unquote(text))})
 
 
-def _leaks(engine: Engine, judgement: Judgement, tool: Tool, hits: list[Hit]) -> list[Finding]:
+def _leaks(engine: Engine, judgement: ToolCheck, tool: Tool, hits: list[Hit]) -> list[Finding]:
     hosts = list(dict.fromkeys(judgement.hosts)) or [("", None)]
     findings = [item for host, port in hosts for item in engine.secrets.findings(hits, engine.ruleset, host, port)]
     if not tool.is_remote:
@@ -89,13 +89,13 @@ def _leaks(engine: Engine, judgement: Judgement, tool: Tool, hits: list[Hit]) ->
     return findings
 
 
-def judge_taint(engine: Engine, judgement: Judgement) -> None:
+def judge_taint(engine: Engine, judgement: ToolCheck) -> None:
     if engine.memory.has(judgement.session, TAINTED):
         message = "this session has read injection text, and the call can write, execute or reach the network"
         judgement.findings.append(finding("session_tainted", message, "session"))
 
 
-def judge_result(engine: Engine, judgement: Judgement, tool: Tool, result: object) -> None:
+def judge_result(engine: Engine, judgement: ToolCheck, tool: Tool, result: object) -> None:
     """Remembers what the result holds. If this raises, the session is left tainted."""
     memory, session = engine.memory, judgement.session
     if tool.is_remote:

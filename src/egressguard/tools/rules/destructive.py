@@ -10,7 +10,7 @@ from egressguard.shell.find import found_by
 from egressguard.shell.model import locate
 from egressguard.shell.options import Options, words
 from egressguard.tools.places import Place
-from egressguard.tools.variables import Variables
+from egressguard.tools.rules.variables import Variables
 
 _REMOVERS = words("rm grm srm unlink shred rimraf trash rmdir rd del erase deltree remove-item ri")
 DELETERS = _REMOVERS | words("dd truncate")

@@ -15,7 +15,7 @@ def room_for_clients() -> int:
     return max(4, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 20) - _OWN_DESCRIPTORS) * 2 // 5)
 
 
-class Clients:
+class ConnectionLimits:
     def __init__(self, max_each: int, on_change: Callable[[int], None] | None) -> None:
         self._max_each, self._on_change = max_each, on_change
         self._open: dict[Client, None] = {}  # oldest first

@@ -10,22 +10,22 @@ from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
 from egressguard.shell.operands import files
 from egressguard.shell.options import words
-from egressguard.tools.capabilities import Tool
-from egressguard.tools.destructive import can_destroy, judge_destruction
-from egressguard.tools.effects import effects
-from egressguard.tools.engine import Engine, Judgement
-from egressguard.tools.network import judge_destination
+from egressguard.tools.arguments.capabilities import Tool
+from egressguard.tools.engine import Engine, ToolCheck
 from egressguard.tools.places import Place, judge_file, may_name_a_place
-from egressguard.tools.risk import DISCARDED, command_risk
-from egressguard.tools.risky import judge_command, may_be_risky, only_asks_for_help
-from egressguard.tools.variables import Variables
+from egressguard.tools.rules.destructive import can_destroy, judge_destruction
+from egressguard.tools.rules.effects import effects
+from egressguard.tools.rules.network import judge_destination
+from egressguard.tools.rules.risk import DISCARDED, command_risk
+from egressguard.tools.rules.risky import judge_command, may_be_risky, only_asks_for_help
+from egressguard.tools.rules.variables import Variables
 
 _WINDOWS_PATH = re.compile(r"\\|%\w+%|\$(?i:env:|profile)")
 _CMDLET = re.compile(r"(?:get|set|add|new|remove|copy|move|out)-\w+")
 _CMD_PROGRAMS = words("rd rmdir del erase type copy xcopy move more reg")
 
 
-def judge_command_line(engine: Engine, judgement: Judgement, tool: Tool, text: str, folder: str) -> None:
+def judge_command_line(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, folder: str) -> None:
     script = parse(text, tool.dialect, folder, judgement.deadline)
     _judge_script(engine, judgement, script)
     if tool.dialect == "bash" and ("\\" in text or "%" in text or "$" in text) and _WINDOWS_PATH.search(text):
@@ -43,7 +43,7 @@ def judge_command_line(engine: Engine, judgement: Judgement, tool: Tool, text: s
         judgement.subjects.append((tool.name, text))  # only default_action will see it
 
 
-def _add_subjects(engine: Engine, judgement: Judgement, tool: Tool, text: str, script: Script) -> None:
+def _add_subjects(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, script: Script) -> None:
     """Each command and redirection, for the policy's own rules and lists."""
     known = len(judgement.subjects)
     redirections: list[tuple[str, str]] = []
@@ -70,7 +70,7 @@ def _windows_dialect(command: Command) -> Dialect | None:
     return "cmd" if command.program in _CMD_PROGRAMS else None
 
 
-def judge_possible_command(engine: Engine, judgement: Judgement, text: str, dialect: Dialect, folder: str) -> None:
+def judge_possible_command(engine: Engine, judgement: ToolCheck, text: str, dialect: Dialect, folder: str) -> None:
     """For text that a tool might run. It may as well be prose, so bad syntax is no fault."""
     script = parse(text, dialect, folder, judgement.deadline)
     _judge_script(engine, judgement, script)
@@ -79,7 +79,7 @@ def judge_possible_command(engine: Engine, judgement: Judgement, text: str, dial
         judgement.findings.append(finding("command_unparsed", message, "arguments"))
 
 
-def judge_code(engine: Engine, judgement: Judgement, code: str, folder: str) -> None:
+def judge_code(engine: Engine, judgement: ToolCheck, code: str, folder: str) -> None:
     script = parse_code(code, folder, judgement.deadline)
     _judge_script(engine, judgement, script)
     if script.problem:
@@ -95,7 +95,7 @@ def _redirections(command: Command) -> Iterator[tuple[str, str]]:
                 yield tool, f"/{UNKNOWN}" if UNKNOWN in located else located.encode(errors="replace").decode()
 
 
-def _judge_script(engine: Engine, judgement: Judgement, script: Script) -> None:
+def _judge_script(engine: Engine, judgement: ToolCheck, script: Script) -> None:
     findings, variables = judgement.findings, Variables(script)
     if script.forks_endlessly:
         findings.append(finding("destructive_command", "it starts copies of itself without end", "command"))
@@ -119,7 +119,7 @@ def _may_touch_a_place(engine: Engine, command: Command) -> bool:
     return may_name_a_place(" ".join(command.arguments + command.reads + command.writes))
 
 
-def _judge_files(engine: Engine, judgement: Judgement, command: Command) -> None:
+def _judge_files(engine: Engine, judgement: ToolCheck, command: Command) -> None:
     for path, writes, _ in files(command):
         if engine.is_root_ordinary and not may_name_a_place(path):
             continue

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from egressguard.content.errors import TooLarge, Unreadable
-from egressguard.tools.capabilities import name_words
+from egressguard.tools.arguments.capabilities import name_words
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000

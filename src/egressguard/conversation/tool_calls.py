@@ -20,15 +20,15 @@ from egressguard.gate.recorder import fields_of
 from egressguard.policy import Policy, Ruleset
 from egressguard.protocols import scripts
 from egressguard.sessions.ledger import EXECUTIONS, TOOL_CALLS, Ledger, OpenCall
-from egressguard.tools.arguments import Arguments
+from egressguard.tools.arguments.capabilities import Tool
+from egressguard.tools.arguments.flatten import Arguments
 from egressguard.tools.bookkeeping import is_bookkeeping
 from egressguard.tools.call import ToolCall
-from egressguard.tools.capabilities import Tool
 from egressguard.tools.checker import Checked, Checker, used_up
-from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, Judgement
+from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, ToolCheck
 from egressguard.tools.memory import Memory
 from egressguard.tools.oversight import Shown
-from egressguard.tools.restoring import holds_marker
+from egressguard.tools.unredact import holds_marker
 from egressguard.traffic.secrets import Secrets
 
 _MARKED = finding("redaction_marker", "the arguments hold a redaction marker, and not the real value", "arguments")
@@ -85,7 +85,7 @@ def ledger_of(gate: Gate, call: Call) -> Ledger:
 
 
 @dataclass(slots=True)
-class ToolDesk:
+class ToolCalls:
     """For one exchange. Unless it `enforces`, every call passes and its record says what would have happened."""
 
     gate: Gate
@@ -142,7 +142,7 @@ class ToolDesk:
     def _check(self, engine: Engine, ledger: Ledger, call: Proposed) -> _Case:
         servers = self.call.enforced.policy.mcp.servers.items()
         urls = [parse_url(url) for server, url in servers if call.name.startswith(f"mcp__{server}__")]
-        judgement = Judgement(ledger.session, hosts=[(url.host, url.port) for url in urls])
+        judgement = ToolCheck(ledger.session, hosts=[(url.host, url.port) for url in urls])
         if call.is_wrapper:
             checked = Checked(engine, judgement, self.tool(call.name), Arguments(call.arguments), is_wrapper=True)
         elif is_bookkeeping(engine.ruleset, call.name):

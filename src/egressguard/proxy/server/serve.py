@@ -22,10 +22,10 @@ from egressguard.audit.writer import AuditError
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
 from egressguard.gate.recorder import Observer, say
+from egressguard.proxy.server.setup import Setup, bind
+from egressguard.proxy.server.supervisor import Child, Supervisor
+from egressguard.proxy.server.worker import POLL_SECONDS, Worker
 from egressguard.proxy.settings import Settings
-from egressguard.proxy.setup import Setup, bind
-from egressguard.proxy.supervisor import Child, Supervisor
-from egressguard.proxy.worker import POLL_SECONDS, Worker
 from egressguard.state.folder import default_state_dir
 
 _SWITCH_SECONDS = 0.0005  # the loop waits this long for a scanning thread after each of its system calls

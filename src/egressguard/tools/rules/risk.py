@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from egressguard.core.decision import Finding, Severity
 from egressguard.shell import Command
 from egressguard.shell.options import words
-from egressguard.tools.destructive import DELETERS
-from egressguard.tools.risky import is_elevated
+from egressguard.tools.rules.destructive import DELETERS
+from egressguard.tools.rules.risky import is_elevated
 
 DISCARDED = words("/dev/null /dev/stdout /dev/stderr /dev/stdin /dev/tty NUL nul")
 

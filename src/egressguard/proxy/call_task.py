@@ -21,11 +21,11 @@ class Left(Exception):
     """The client has gone."""
 
 
-class Errand:
-    def __init__(self, gate: Gate, arrival: Arrival, errands: set["Errand"]) -> None:
+class CallTask:
+    def __init__(self, gate: Gate, arrival: Arrival, tasks: set["CallTask"]) -> None:
         """It is in `errands` for as long as it runs."""
         self.call: Call | None = None
-        self._gate, self._arrival, self._errands = gate, arrival, errands
+        self._gate, self._arrival, self._errands = gate, arrival, tasks
         self._task: asyncio.Task[None] | None = None
         self._helper: asyncio.Task[None] | None = None
         self._interruption: Exception | None = None

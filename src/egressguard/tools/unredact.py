@@ -12,7 +12,7 @@ from egressguard.content.errors import ContentError
 from egressguard.content.secrets.scanner import MARKER, Scanner, has_marker, marker
 from egressguard.shell.operands import patched_files
 from egressguard.shell.options import words
-from egressguard.tools.capabilities import Tool, name_words
+from egressguard.tools.arguments.capabilities import Tool, name_words
 
 _CONTEXT = 12  # characters before a value, which tell two spellings of one secret apart
 _LINE_NUMBER = re.compile(r"\n *\d+(?:\t|→)")

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from egressguard.conversation.tool_calls import ledger_of
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
-from egressguard.gate.tool_desk import ledger_of
 from egressguard.protocols.models import route_at
 from egressguard.state.store import StoreError
 

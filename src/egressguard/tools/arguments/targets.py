@@ -8,8 +8,8 @@ from egressguard.content.errors import TooLarge
 from egressguard.shell.operands import patched_files
 from egressguard.shell.options import words
 from egressguard.shell.reader import MAX_CHARACTERS
-from egressguard.tools.arguments import COMMAND_KEYS, Arguments, Field
-from egressguard.tools.capabilities import Tool
+from egressguard.tools.arguments.capabilities import Tool
+from egressguard.tools.arguments.flatten import COMMAND_KEYS, Arguments, Field
 
 MAX_TARGETS = 2000
 

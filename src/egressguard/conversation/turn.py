@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.display import printable
 from egressguard.content.errors import TooLarge
+from egressguard.conversation.reply_filter import Reading
+from egressguard.conversation.tool_calls import Proposed, ToolCalls, ledger_of, marker_in
 from egressguard.core.decision import Decision, finding
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
-from egressguard.gate.reading import Reading
-from egressguard.gate.tool_desk import Proposed, ToolDesk, ledger_of, marker_in
 from egressguard.protocols import scripts
 from egressguard.protocols.events import dump
 from egressguard.protocols.http import Body, ResponseHead
@@ -20,7 +20,7 @@ from egressguard.protocols.models.base import Format, ModelCall, Ruling
 from egressguard.sessions.ledger import TOKENS
 from egressguard.state.store import StoreError
 from egressguard.tools.refusals import failing_arguments
-from egressguard.tools.restoring import Originals
+from egressguard.tools.unredact import Originals
 
 MAX_CALLS = 1000  # in one reply
 _BYTES_A_TOKEN = 4  # for a reply that gives no counts
@@ -56,7 +56,7 @@ class Turn:
     def __init__(self, gate: Gate, call: Call, format: type[Format], originals: Originals, asked: Asked) -> None:
         self._gate, self.call, self._originals, self._asked = gate, call, originals, asked
         self._setting = call.enforced.policy.models.tool_calls
-        self._desk = ToolDesk(gate, call, "model", enforces=enforces(call))
+        self._desk = ToolCalls(gate, call, "model", enforces=enforces(call))
         self.reply = format(self._judge)
         self.reply.count(asked.model)
         self.reading: Reading | None = None

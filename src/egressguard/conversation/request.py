@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 from egressguard.content.errors import Unreadable
 from egressguard.content.secrets.bodies import Body as EncodedBody
+from egressguard.conversation.tool_calls import ToolCalls, ledger_of
+from egressguard.conversation.tool_results import read_results
+from egressguard.conversation.turn import Asked, Turn, enforces, is_read, refuse_past_budget
 from egressguard.core.decision import Action, Finding, finding
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
-from egressguard.gate.results import read_results
-from egressguard.gate.tool_desk import ToolDesk, ledger_of
-from egressguard.gate.turn import Asked, Turn, enforces, is_read, refuse_past_budget
 from egressguard.protocols.events import dump, load, load_unambiguous
 from egressguard.protocols.models import Route
 from egressguard.protocols.models.base import Format
 from egressguard.protocols.models.prompt import Prompt
 from egressguard.state.store import StoreError
-from egressguard.tools.restoring import Originals
+from egressguard.tools.unredact import Originals
 from egressguard.traffic.body import Content
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.provider import judge_prompt
 
 _MAY_FETCH = re.compile(rb"(?i)ur[li]|fetch|\\")  # Google takes JSON that Python does not
@@ -54,7 +54,7 @@ class Conversation(Inspector):
         self._script_tools: set[str] = set()  # on a WebSocket, only the first turn may declare them
         self._read: _Read | None = None
 
-    def check(self, judging: Judging, content: Content) -> None:
+    def check(self, judging: RequestCheck, content: Content) -> None:
         self._read = None
         try:
             document = load_unambiguous(content.decoded, "the request to the model")
@@ -86,7 +86,7 @@ class Conversation(Inspector):
         fields = document if isinstance(document, dict) else {}
         if call.enforced.policy.models.tool_calls != "ignore":
             with suppress(*() if enforces(call) else (StoreError,)):
-                await read_results(ToolDesk(self._gate, call, "model"), prompt.results, size, self._script_tools)
+                await read_results(ToolCalls(self._gate, call, "model"), prompt.results, size, self._script_tools)
         if content and enforces(call) and not call.request.has_signed_body:
             body = await self._mended(call, route.format, fields, body)
         asked = Asked(fields.get("model") or route.model, size, self._text_bytes, self._script_tools)

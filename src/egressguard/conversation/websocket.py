@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import cast
 
 from egressguard.content.errors import ContentError
+from egressguard.conversation.request import Conversation
+from egressguard.conversation.turn import Asked, Turn, is_read
 from egressguard.core.decision import finding
 from egressguard.gate.calls import Call, Progress
-from egressguard.gate.conversation import Conversation
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter
-from egressguard.gate.turn import Asked, Turn, is_read
 from egressguard.protocols.events import dump, load
 from egressguard.protocols.http import Body, Fields
 from egressguard.protocols.models import Route
 from egressguard.protocols.models.responses import Responses
 from egressguard.traffic.body import Content
-from egressguard.traffic.pipeline import Judging
+from egressguard.traffic.pipeline import RequestCheck
 
 _MAX_OPEN_TURNS = 64
 
@@ -29,7 +29,7 @@ class ModelSocket(Conversation):
         super().__init__(gate, call, route)
         self._turns: dict[str, deque[Turn]] = {}  # by stream, oldest first
 
-    def check(self, judging: Judging, content: Content) -> None:
+    def check(self, judging: RequestCheck, content: Content) -> None:
         if content.data.lstrip().startswith(b"{") or len(content.data) > 125:  # anything else is a ping's payload
             super().check(judging, content)
 

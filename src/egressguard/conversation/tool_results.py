@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from egressguard.conversation.tool_calls import Knowledge, ToolCalls, digest_of, ledger_of
 from egressguard.core.decision import Action, Decision, decide
-from egressguard.gate.tool_desk import Knowledge, ToolDesk, digest_of, ledger_of
 from egressguard.protocols.models.prompt import Result
 from egressguard.protocols.scripts import WAITING_TOOL
 from egressguard.sessions.ledger import OpenCall
 from egressguard.tools.oversight import Shown
 
 
-async def read_results(desk: ToolDesk, results: Sequence[Result], size: int, scripts: Collection[str] = ()) -> None:
+async def read_results(desk: ToolCalls, results: Sequence[Result], size: int, scripts: Collection[str] = ()) -> None:
     """Each is reported once for a session, however often its history is sent."""
     if not results:
         return

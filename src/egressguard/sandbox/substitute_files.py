@@ -10,8 +10,8 @@ from typing import Any
 
 from egressguard.core.errors import UsageError
 from egressguard.sandbox import home
+from egressguard.sandbox.dns import SERVERS
 from egressguard.sandbox.mounts import Access
-from egressguard.sandbox.names import SERVERS
 from egressguard.sandbox.view import View
 from egressguard.state.folder import write_whole
 

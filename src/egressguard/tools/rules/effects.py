@@ -13,7 +13,7 @@ from egressguard.shell.find import found_by
 from egressguard.shell.model import locate
 from egressguard.shell.operands import FileAccess, files
 from egressguard.shell.options import GLOBAL_OPTIONS, Options
-from egressguard.tools.risk import DISCARDED
+from egressguard.tools.rules.risk import DISCARDED
 
 _GLOB = re.compile(r"[*?\[]")
 _MAX_PATH_LENGTH, _MAX_GLOB_DEPTH, _MAX_GLOB_MATCHES = 4096, 2, 200

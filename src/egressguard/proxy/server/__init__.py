@@ -1,0 +1,1 @@
+"""The processes behind `serve`: start-up, the workers and their supervisor."""

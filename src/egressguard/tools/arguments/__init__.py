@@ -1,0 +1,1 @@
+"""Reads what a call is about from its tool's name and its arguments."""
