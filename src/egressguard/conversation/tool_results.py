@@ -1,12 +1,13 @@
 """Puts the tool results that the proxy reads on the wire through the session rules, and records what they find."""
 
 import copy
-import json
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from egressguard.content.decoding.json_text import parse_json
+from egressguard.content.errors import TooLarge
 from egressguard.conversation.tool_calls import Knowledge, ToolCalls, digest_of, ledger_of
 from egressguard.core.decision import Action, Decision, decide
 from egressguard.protocols.models.prompt import Result
@@ -77,6 +78,6 @@ def _answered(calls: list[OpenCall], result: Result) -> OpenCall | None:
 def _decoded(content: Any) -> Any:
     """A result is often JSON text, whose escapes would hide its lines."""
     if isinstance(content, str) and content.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(content)
+        with suppress(ValueError, RecursionError, TooLarge):
+            return parse_json(content)
     return content

@@ -1,9 +1,10 @@
 """Answers Claude Code's PreToolUse hook. An answer can deny or ask; it never grants."""
 
-import json
 from typing import Any, BinaryIO
 
 from egressguard.analysis.lint import allows_a_local_tool
+from egressguard.content.decoding.json_text import parse_json
+from egressguard.content.errors import TooLarge
 from egressguard.core.errors import UsageError
 from egressguard.integrations.calls import explain, explain_to_the_unattended
 from egressguard.policy import canonical_tools
@@ -26,7 +27,9 @@ def read_event(stream: BinaryIO) -> dict[str, Any]:
     if len(data) > MAX_INPUT_BYTES:
         raise UsageError(f"the hook's input is larger than {MAX_INPUT_BYTES} bytes")
     try:
-        event = json.loads(data)
+        event = parse_json(data)
+    except TooLarge as error:
+        raise UsageError(f"the hook's input is too large: {error}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the hook's input is not valid JSON: {error}") from None
     if not isinstance(event, dict):

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,6 +18,8 @@ from agents.tool_guardrails import (
     ToolOutputGuardrailData,
 )
 
+from egressguard.content.decoding.json_text import parse_json
+from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Decision
 from egressguard.integrations.calls import explain, running
 from egressguard.tools.call import ToolCall
@@ -125,6 +126,6 @@ class _Gate:
 
 def _parsed(arguments: str) -> Any:
     try:
-        return json.loads(arguments or "{}")
-    except (ValueError, RecursionError):
+        return parse_json(arguments or "{}")
+    except (ValueError, RecursionError, TooLarge):
         return arguments

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from egressguard.content.decoding.json_text import MAX_JSON_VALUES, limit_values, parse_json
 from egressguard.content.errors import Unreadable
 
 _END_OF_EVENT = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
@@ -20,7 +21,7 @@ _DECODER = json.JSONDecoder()
 
 def load(text: bytes | str, what: str) -> Any:
     try:
-        return json.loads(text)
+        return parse_json(text)
     except (ValueError, RecursionError):
         raise Unreadable(f"{what} is cut off, nested too deeply or not valid JSON") from None
 
@@ -34,7 +35,7 @@ def load_unambiguous(text: bytes | str, what: str) -> Any:
         return found
 
     try:
-        return json.loads(text, object_pairs_hook=members)
+        return parse_json(text, object_pairs_hook=members)
     except (ValueError, RecursionError):
         raise Unreadable(f"{what} is cut off, nested too deeply or not valid JSON") from None
 
@@ -114,6 +115,8 @@ class ServerSentEvents(Framing):
 
 def _usual_event(piece: bytes) -> Event | None:
     """A model's text comes one event to a piece, hundreds of times in a turn. None leaves it to `_read_event`."""
+    if len(piece) > MAX_JSON_VALUES:
+        return None
     usual = _USUAL_EVENT.fullmatch(piece)
     try:
         return usual and Event(from_json(usual[2]), (usual[1] or b"").decode(), piece)
@@ -155,6 +158,7 @@ class JsonArray(Framing):
 
     def _elements(self) -> Iterator[Event]:
         text, start = self.pending.decode("latin-1"), 0  # so that a position in the text is one in the bytes
+        limit_values(text)
         while (lead := _BEFORE_ELEMENT.match(text, start)) and text.startswith("{", lead.end()):
             try:
                 _, end = _DECODER.raw_decode(text, lead.end())

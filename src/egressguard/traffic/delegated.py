@@ -1,10 +1,10 @@
 """Credentials that a request hands to a model's provider, to present to some other server, such as a remote MCP one."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from egressguard.content.decoding.json_text import parse_json
 from egressguard.core.decision import Finding
 from egressguard.destinations import BadDestination, parse_url
 from egressguard.policy import Ruleset
@@ -20,7 +20,7 @@ def judge_delegated(body: bytes, paths: Sequence[str], ruleset: Ruleset, secrets
     """
     try:
         # Pairs, since of two fields with one name a dict would hide the first.
-        document = json.loads(body, object_pairs_hook=tuple)
+        document = parse_json(body, object_pairs_hook=tuple)
     except (ValueError, RecursionError):
         return None
     found = [(path, *pair) for path in paths for pair in _strings_at(document, path.split("."), "")]

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from egressguard.content.decoding.json_text import is_json, opaque_test
 from egressguard.content.decoding.labels import host_readings
 from egressguard.content.decoding.layers import Budget, Found, Occurrence, apply
-from egressguard.content.decoding.opaque import is_json, opaque_test
 from egressguard.content.errors import CannotRedact, ContentError
 from egressguard.content.secrets.bodies import Body, search_body
 from egressguard.content.secrets.custom import Custom

@@ -1,7 +1,6 @@
 """A call's arguments, of any shape, as a flat list of named texts."""
 
 import dataclasses
-import json
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -11,6 +10,7 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import TooLarge, Unreadable
 from egressguard.tools.arguments.capabilities import name_words
 
@@ -45,7 +45,7 @@ class Arguments:
         if isinstance(value, str | bytes) and len(value) <= MAX_CHARACTERS and value.lstrip()[:1] in ("{", b"{"):
             try:
                 with suppress(ValueError):
-                    value = json.loads(value)
+                    value = parse_json(value)
             except RecursionError:
                 raise TooLarge(f"the value nests more than {MAX_DEPTH} levels deep") from None
         return cls(value)

@@ -1,16 +1,49 @@
-"""Where in a JSON body its opaque fields lie: a provider's signatures and encrypted reasoning."""
+"""JSON that an agent or an origin wrote: parsing it within a limit, and finding where its fields lie."""
 
 import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from typing import Any
 
+from egressguard.content.errors import TooLarge
+
+MAX_JSON_VALUES = 1_000_000  # three bytes of text can cost 160 of memory, so a limit on size is not enough
+
+_SLICE_CHARACTERS = 256 * 1024
 _TOKEN = re.compile(rb'"(?>[^"\\]++|\\.)*+"|[{}\[\],]')
+
+
+def parse_json(text: bytes | str, **options: Any) -> Any:
+    """`json.loads`, which also raises TooLarge, before it has built anything."""
+    if not isinstance(text, str):
+        text = text.decode(json.detect_encoding(text), "surrogatepass")
+    limit_values(text)
+    return json.loads(text, **options)
+
+
+def limit_values(text: str) -> None:
+    """Raises TooLarge. Every value but the outermost follows a comma or an opening bracket that is not in a string."""
+    if len(text) < MAX_JSON_VALUES or _separators(text) < MAX_JSON_VALUES:
+        return
+    text = text.replace("\\\\", "").replace('\\"', "")  # each quote that is left begins or ends a string
+    values, quotes = 1, 0
+    for start in range(0, len(text), _SLICE_CHARACTERS):
+        pieces = text[start : start + _SLICE_CHARACTERS].split('"')
+        outside_strings = '"'.join(pieces[quotes % 2 :: 2])
+        quotes += len(pieces) - 1
+        values += _separators(outside_strings) - outside_strings.count("[]") - outside_strings.count("{}")
+        if values > MAX_JSON_VALUES:
+            raise TooLarge(f"the JSON has more than {MAX_JSON_VALUES} values")
+
+
+def _separators(text: str) -> int:
+    return text.count(",") + text.count("[") + text.count("{")
 
 
 def is_json(data: bytes) -> bool:
     try:
-        json.loads(data)
+        parse_json(data)
     except (ValueError, RecursionError):
         return False
     return True
