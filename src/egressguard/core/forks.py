@@ -1,0 +1,44 @@
+"""The one way to fork. A child never returns into its parent's code, whatever it raises."""
+
+import os
+import signal
+import traceback
+from collections.abc import Callable
+
+from egressguard.core import syscalls
+
+
+def fork(work: Callable[[], object], *, ends_with_parent: bool = False) -> int:
+    """The pid of a child that does `work`. Its status is 1 if that raises.
+
+    With `ends_with_parent`, it gets SIGTERM when the thread that forked it has ended.
+    """
+    parent = os.getpid()
+    if child := os.fork():
+        return child
+    status = 1
+    try:
+        if ends_with_parent:
+            syscalls.signal_at_parents_end(signal.SIGTERM)
+            if os.getppid() != parent:
+                raise SystemExit(1)
+        work()
+        status = 0
+    except SystemExit as stop:
+        status = 1 if stop.code else 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def succeeds_in_child(work: Callable[[], object]) -> bool:
+    """For work that changes its process for good, such as joining a namespace. An OSError is a quiet failure."""
+
+    def attempt() -> None:
+        try:
+            work()
+        except OSError:
+            raise SystemExit(1) from None
+
+    return os.waitpid(fork(attempt), 0)[1] == 0
