@@ -1,6 +1,7 @@
 """A team's file on a company's base."""
 
 import pickle
+import typing
 
 import pytest
 
@@ -8,7 +9,10 @@ from egressguard import Guard, ToolCall, ToolPolicy
 from egressguard.analysis.learn import draft_policy
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
+from egressguard.policy.keys import PolicyKeys
+from egressguard.policy.merges import SECTION, merge_of
 from egressguard.policy.presets import TEMPLATES
+from egressguard.policy.schema import Section
 from tests.support.commands import egressguard
 
 BASE = """name: company
@@ -62,6 +66,25 @@ def save(tmp_path):
         return tmp_path / "team/policy.yaml"
 
     return write
+
+
+def sections_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+    elif typing.get_origin(annotation) is not list:  # a list's entries are never joined
+        for argument in typing.get_args(annotation):
+            yield from sections_in(argument)
+
+
+def test_every_key_declares_how_it_merges():
+    sections = [PolicyKeys]
+    for section in sections:
+        for key, field in section.model_fields.items():
+            merge, inner = merge_of(section, key), list(sections_in(field.annotation))
+            assert merge, f"annotate {section.__name__}.{key} with one of the merges in policy/merges.py"
+            assert (merge is SECTION) == bool(inner), key
+            sections += inner
+    assert {"Role", "Limits", "SandboxSection"} <= {section.__name__ for section in sections}
 
 
 def test_a_team_adds_and_tightens(save):

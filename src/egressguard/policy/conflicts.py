@@ -56,9 +56,8 @@ def _unread(own: PolicyKeys, read: list[tuple[str, HostPattern]]) -> Iterator[tu
 
 def _hosts_that_are_read(policy: PolicyKeys, layers: Sequence[Layer]) -> list[tuple[str, HostPattern]]:
     presets = [preset for layer in layers for preset in layer.presets.values()]
-    lists = [*(layer.keys.rules for layer in layers), *(preset.rules for preset in presets)]
-    lists += [role.rules for layer in layers for role in layer.keys.agents.values()]
-    lists.append([Rule(Action.BLOCK, tool=entry) for entry in policy.blocked_tools])
+    rules = [rule for layer in layers for _, rule in layer.placed_rules()]
+    rules += [CompiledRule(Rule(Action.BLOCK, tool=entry)) for entry in policy.blocked_tools]
     sections = [policy.secrets, *(preset.secrets for preset in presets)]
     hosts = [("redaction", host) for section in sections for host in section.redact_for]
     hosts += [("its model's replies read", host) for host in policy.models.hosts]
@@ -68,9 +67,8 @@ def _hosts_that_are_read(policy: PolicyKeys, layers: Sequence[Layer]) -> list[tu
         known = [entry for name in preset_names() for entry in load_preset(name).fields]
         hosts += [("its model's replies read", host) for entry in known for host in entry.hosts]
     hosts += [("a credential", host) for entry in policy.credentials for host in entry.to]
-    return [(what, HostPattern.parse(host)) for what, host in hosts] + [
-        (f"a rule by path or method ({rule})", compiled.named_host)
-        for rules in lists
-        for rule in rules
-        if (compiled := CompiledRule(rule)).named_host and compiled.needs_the_request
-    ]
+    read = [(what, HostPattern.parse(host)) for what, host in hosts]
+    for rule in rules:
+        if rule.named_host and rule.needs_the_request:
+            read.append((f"a rule by path or method ({rule.rule})", rule.named_host))
+    return read

@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from egressguard.core.rules import BUILTIN_RULES
-from egressguard.policy.conversations import TOOL_CALL_SETTINGS
-from egressguard.policy.keys import PolicyKeys
+from egressguard.policy.keys import TOOL_CALL_SETTINGS, PolicyKeys
 from egressguard.policy.presets import preset_names
 from egressguard.policy.schema import CAPABILITIES, PLACES, VERDICTS
 

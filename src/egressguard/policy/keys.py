@@ -1,15 +1,51 @@
-"""The top-level keys of a policy file."""
+"""The top-level keys of a policy file, each with how it merges."""
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import AfterValidator, BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from egressguard.core.decision import Action
+from egressguard.destinations import parse_url
 from egressguard.policy import schema
-from egressguard.policy.conversations import McpSection, ModelsSection
+from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED, tightens
 from egressguard.policy.presets import preset_names
 from egressguard.policy.sandbox import SandboxSection, TcpHost
 from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Path, Tool, one_of
+
+TOOL_CALL_SETTINGS = ("ignore", "record", "enforce")  # from the loosest
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{path!r} is not an absolute path; it is the folder as the agent sees it, such as /workspace")
+    return path
+
+
+def _server_url(text: str) -> str:
+    if not text.lower().startswith(("https://", "http://")):
+        raise ValueError(f"{text!r} is not a URL such as https://mcp.corp.example/mcp")
+    if "*" in parse_url(text).host:
+        raise ValueError("a server's URL has no wildcard")
+    return text
+
+
+def _server_name(name: str) -> str:
+    if "__" in name:
+        raise ValueError(f"{name!r} has a double underscore, which is what separates a server's name from a tool's")
+    return name
+
+
+_ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$"), AfterValidator(_server_name)]
+
+
+class ModelsSection(schema.Section):
+    tool_calls: Annotated[str, BeforeValidator(one_of(*TOOL_CALL_SETTINGS)), tightens(*TOOL_CALL_SETTINGS)] = "ignore"
+    hosts: Annotated[ListOf[Host], FREE] = []
+    root: Annotated[Annotated[Name, AfterValidator(_absolute)] | None, FIXED] = None
+
+
+class McpSection(schema.Section):
+    servers: Annotated[MapOf[_ServerName, Annotated[str, AfterValidator(_server_url)]], WEIGHED] = {}
 
 
 def is_preset_file(entry: str) -> bool:
@@ -21,37 +57,37 @@ def _preset(entry: object) -> object:
 
 
 class PolicyKeys(schema.Section):
-    name: Name
-    description: Annotated[str, BeforeValidator(lambda text: text or "")] = ""
-    extends: ListOf[Path] = []
-    mode: schema.Mode = "enforce"
-    default_action: schema.Verdict = Action.BLOCK
-    presets: ListOf[Annotated[Path, BeforeValidator(_preset)]] = []
-    allowed_domains: ListOf[Host] = []
-    blocked_domains: ListOf[Host] = []
-    private_hosts: ListOf[Host] = []
-    passthrough: ListOf[Host] = []
-    tcp_hosts: ListOf[TcpHost] = []
-    stream_uploads: ListOf[Host] = []
-    allowed_tools: ListOf[Tool] = []
-    blocked_tools: ListOf[Tool] = []
-    max_tool_calls: Count | None = None
-    max_executions: Count | None = None
-    capabilities: MapOf[Tool, list[schema.Capability]] = {}
-    capability_actions: MapOf[schema.Capability, schema.Verdict] = {}
-    remote_tools: ListOf[Tool] = []
-    rule_actions: MapOf[schema.RuleId, schema.AnyAction] = {}
-    rules: ListOf[schema.Rule] = []
-    agents: MapOf[Name, Annotated[schema.Role, EMPTY_IF_NULL]] = {}
-    secrets: Annotated[schema.SecretsSection, EMPTY_IF_NULL] = schema.SecretsSection()
-    credentials: ListOf[schema.CredentialEntry] = []
-    limits: Annotated[schema.Limits, EMPTY_IF_NULL] = schema.Limits()
-    identity: Annotated[schema.IdentitySection, EMPTY_IF_NULL] = schema.IdentitySection()
-    review: Annotated[schema.ReviewSection, EMPTY_IF_NULL] = schema.ReviewSection()
-    models: Annotated[ModelsSection, EMPTY_IF_NULL] = ModelsSection()
-    mcp: Annotated[McpSection, EMPTY_IF_NULL] = McpSection()
+    name: Annotated[Name, FREE]
+    description: Annotated[str, BeforeValidator(lambda text: text or ""), FREE] = ""
+    extends: Annotated[ListOf[Path], OWN] = []
+    mode: Annotated[schema.Mode, tightens("monitor", "enforce", default_binds=True)] = "enforce"
+    default_action: Annotated[schema.Verdict, tightens(*sorted(Action))] = Action.BLOCK
+    presets: Annotated[ListOf[Annotated[Path, BeforeValidator(_preset)]], WEIGHED] = []
+    allowed_domains: Annotated[ListOf[Host], WEIGHED] = []
+    blocked_domains: Annotated[ListOf[Host], FREE] = []
+    private_hosts: Annotated[ListOf[Host], FREE] = []
+    passthrough: Annotated[ListOf[Host], WEIGHED] = []
+    tcp_hosts: Annotated[ListOf[TcpHost], WEIGHED] = []
+    stream_uploads: Annotated[ListOf[Host], WEIGHED] = []
+    allowed_tools: Annotated[ListOf[Tool], FREE] = []
+    blocked_tools: Annotated[ListOf[Tool], FREE] = []
+    max_tool_calls: Annotated[Count | None, LIMIT] = None
+    max_executions: Annotated[Count | None, LIMIT] = None
+    capabilities: Annotated[MapOf[Tool, list[schema.Capability]], WEIGHED] = {}
+    capability_actions: Annotated[MapOf[schema.Capability, schema.Verdict], WEIGHED] = {}
+    remote_tools: Annotated[ListOf[Tool], FREE] = []
+    rule_actions: Annotated[MapOf[schema.RuleId, schema.AnyAction], WEIGHED] = {}
+    rules: Annotated[ListOf[schema.Rule], OWN] = []
+    agents: Annotated[MapOf[Name, Annotated[schema.Role, EMPTY_IF_NULL]], SECTION] = {}
+    secrets: Annotated[schema.SecretsSection, EMPTY_IF_NULL, SECTION] = schema.SecretsSection()
+    credentials: Annotated[ListOf[schema.CredentialEntry], WEIGHED] = []
+    limits: Annotated[schema.Limits, EMPTY_IF_NULL, SECTION] = schema.Limits()
+    identity: Annotated[schema.IdentitySection, EMPTY_IF_NULL, SECTION] = schema.IdentitySection()
+    review: Annotated[schema.ReviewSection, EMPTY_IF_NULL, SECTION] = schema.ReviewSection()
+    models: Annotated[ModelsSection, EMPTY_IF_NULL, SECTION] = ModelsSection()
+    mcp: Annotated[McpSection, EMPTY_IF_NULL, SECTION] = McpSection()
     # The key turns file containment on even with nothing after it, so only its absence is None.
-    sandbox: Annotated[SandboxSection | None, EMPTY_IF_NULL, Field(validate_default=False)] = None
+    sandbox: Annotated[SandboxSection | None, EMPTY_IF_NULL, Field(validate_default=False), SECTION] = None
 
     @model_serializer(mode="wrap")
     def _as_it_loads(self, dump: SerializerFunctionWrapHandler) -> Any:

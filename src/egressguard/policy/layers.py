@@ -1,13 +1,14 @@
 """A policy's files: the one that was named, the bases that it extends, and their presets."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.document import Document, Location, PolicyError, read_file
 from egressguard.policy.keys import PolicyKeys, is_preset_file
 from egressguard.policy.presets import Preset, load_preset
@@ -27,6 +28,21 @@ class Layer:
     presets: dict[str, Preset]  # by name, or by the path of its file
     content: str | bytes | None  # None for keys that were given in code
     bases: set[str] = field(default_factory=set)  # by name, with those that they extend
+
+    def placed_presets(self) -> Iterator[tuple[Location, Preset]]:
+        """Each with the place of its first mention."""
+        for entry, preset in zip(dict.fromkeys(self.keys.presets), self.presets.values(), strict=False):
+            yield ["presets", self.keys.presets.index(entry)], preset
+
+    def placed_rules(self) -> Iterator[tuple[Location, CompiledRule]]:
+        for name, role in self.keys.agents.items():
+            for index, rule in enumerate(role.rules):
+                yield ["agents", name, "rules", index], CompiledRule(rule)
+        for index, rule in enumerate(self.keys.rules):
+            yield ["rules", index], CompiledRule(rule)
+        for location, preset in self.placed_presets():
+            for rule in preset.rules:
+                yield location, CompiledRule(rule)
 
     def place(self, location: Location) -> str:
         return self.name if self.content is None else Document(self.content, self.name).place(location)

@@ -11,10 +11,19 @@ from egressguard.policy.document import Location
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.loosening import Loosening, is_set, loosenings
-from egressguard.policy.schema import Role
+from egressguard.policy.merges import OWN, merge_of
 
-_OWN = ("rules", "extends")  # each file's rules are matched apart, so these stay the last file's own
-_ADDING = {"name", "description", "presets", "allowed_domains", "private_hosts", "passthrough", "tcp_hosts", *_OWN}
+_ADDING = {
+    "name",
+    "description",
+    "extends",
+    "rules",
+    "presets",
+    "allowed_domains",
+    "private_hosts",
+    "passthrough",
+    "tcp_hosts",
+}
 
 
 def merged(layers: Sequence[Layer]) -> dict[str, Any]:
@@ -54,23 +63,28 @@ def _left_in_force(earlier: Layer, files: Sequence[Layer], final: PolicyKeys) ->
 
 
 def _at(value: Any, location: Location) -> Any:
-    return reduce(
-        lambda held, step: held[step] if isinstance(held, dict) else getattr(held, str(step)), location, value
-    )
+    for step in location:
+        value = dict(value)[step]
+    return value
 
 
 def _joined(base: Any, own: Any) -> Any:
     if isinstance(base, list):
         return [*own, *(item for item in base if item not in own)]  # so that an index holds in the last file
     if isinstance(base, dict):
-        joined = {key: _joined(base[key], item) if key in base else item for key, item in own.items()}
-        return {key: _joined(item, Role()) if isinstance(item, Role) else item for key, item in base.items()} | joined
+        joined = {**base, **own}
+        for key, item in base.items():
+            if key in own:
+                joined[key] = _joined(item, own[key])
+            elif isinstance(item, BaseModel):
+                joined[key] = _joined(item, type(item)())  # it leaves behind what is never inherited
+        return joined
     if not (isinstance(base, BaseModel) and isinstance(own, BaseModel)):
         return own
-    names = own.model_fields_set | (type(own).model_fields.keys() & {*_OWN, "agents"})
-    return base.model_copy(
-        update={
-            name: getattr(own, name) if name in _OWN else _joined(getattr(base, name), getattr(own, name))
-            for name in names
-        }
-    )
+    changes = {}
+    for name, value in own:
+        if merge_of(type(own), name) is OWN:
+            changes[name] = value
+        elif name in own.model_fields_set or name == "agents":
+            changes[name] = _joined(getattr(base, name), value)
+    return base.model_copy(update=changes)

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from egressguard.destinations import HostPattern, is_metadata
+from egressguard.policy.merges import FREE, OPENING
 from egressguard.policy.schema import Count, Host, ListOf, Path, Section
 
 
@@ -30,10 +31,10 @@ _Port = Annotated[Count, AfterValidator(_port)]
 class SandboxSection(Section):
     """Each list adds to the defaults. `run` expands `~` and variables, and takes a relative path from its folder."""
 
-    write: ListOf[Path] = []
-    read_only: ListOf[Path] = []
-    hide: ListOf[Path] = []
-    show: ListOf[Path] = []
-    host_ports: ListOf[_Port] = []
-    publish: ListOf[_Port] = []
-    sockets: ListOf[Path] = []
+    write: Annotated[ListOf[Path], OPENING] = []
+    read_only: Annotated[ListOf[Path], FREE] = []
+    hide: Annotated[ListOf[Path], FREE] = []
+    show: Annotated[ListOf[Path], OPENING] = []
+    host_ports: Annotated[ListOf[_Port], OPENING] = []
+    publish: Annotated[ListOf[_Port], OPENING] = []
+    sockets: Annotated[ListOf[Path], OPENING] = []

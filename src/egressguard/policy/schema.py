@@ -15,6 +15,7 @@ from egressguard.core.durations import duration
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern
 from egressguard.policy.globs import regex
+from egressguard.policy.merges import FREE, LIMIT, OWN, WEIGHED
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 
 _T = TypeVar("_T")
@@ -180,11 +181,11 @@ class Rule:
 
 
 class Role(Section):
-    description: str = ""
-    rules: ListOf[Rule] = []
-    allowed_domains: ListOf[Host] = []
-    sources: ListOf[Annotated[str, _checked_by(_address_range)]] = []
-    mode: Mode | None = None
+    description: Annotated[str, FREE] = ""
+    rules: Annotated[ListOf[Rule], OWN] = []
+    allowed_domains: Annotated[ListOf[Host], WEIGHED] = []
+    sources: Annotated[ListOf[Annotated[str, _checked_by(_address_range)]], WEIGHED] = []
+    mode: Annotated[Mode | None, WEIGHED] = None
 
 
 class SecretPattern(Section):
@@ -214,11 +215,11 @@ class SecretAllowance(Section):
 
 
 class SecretsSection(Section):
-    protect_env: ListOf[Variable] = []
-    protect_files: ListOf[Name] = []
-    patterns: ListOf[SecretPattern] = []
-    allow: ListOf[SecretAllowance] = []
-    redact_for: ListOf[Host] = []
+    protect_env: Annotated[ListOf[Variable], FREE] = []
+    protect_files: Annotated[ListOf[Name], FREE] = []
+    patterns: Annotated[ListOf[SecretPattern], WEIGHED] = []
+    allow: Annotated[ListOf[SecretAllowance], WEIGHED] = []
+    redact_for: Annotated[ListOf[Host], FREE] = []
 
 
 class CredentialEntry(Section):
@@ -257,19 +258,19 @@ class CredentialEntry(Section):
 
 
 class Limits(Section):
-    max_body_bytes: Count = 64 * 1024 * 1024
-    max_requests: Count | None = None
-    max_upload_bytes: Count | None = None
-    requests_per_minute: Count | None = None
-    max_tokens: Count | None = None
+    max_body_bytes: Annotated[Count, LIMIT] = 64 * 1024 * 1024
+    max_requests: Annotated[Count | None, LIMIT] = None
+    max_upload_bytes: Annotated[Count | None, LIMIT] = None
+    requests_per_minute: Annotated[Count | None, LIMIT] = None
+    max_tokens: Annotated[Count | None, LIMIT] = None
 
 
 class IdentitySection(Section):
-    require: bool | None = None
+    require: Annotated[bool | None, WEIGHED] = None
 
 
 class ReviewSection(Section):
-    hold_seconds: Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, le=3600)] = 0
+    hold_seconds: Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, le=3600), FREE] = 0
 
 
 def keys_of(section: type[Any]) -> list[str]:
