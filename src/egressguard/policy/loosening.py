@@ -110,7 +110,7 @@ def _of_hosts(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterato
     own = layer.keys
     added = _entries(own, "allowed_domains") + _entries(own, "tcp_hosts")
     for name, role in own.agents.items():
-        added += [(["agents", name, *location], entry) for location, entry in _entries(role, "allowed_domains")]
+        added += _entries(role, "allowed_domains", "agents", name)
     for location, preset in layer.placed_presets():
         added += [(location, entry) for entry in preset.allowed_domains + preset.shared_domains]
     allowed = _allowed(base, files)
@@ -158,7 +158,7 @@ def _of_secrets(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
 
 
 def _of_exceptions(base: PolicyKeys, layer: Layer) -> Iterator[Loosening]:
-    entries = [(["secrets", *location], entry) for location, entry in _entries(layer.keys.secrets, "allow")]
+    entries = _entries(layer.keys.secrets, "allow", "secrets")
     entries += [(location, entry) for location, preset in layer.placed_presets() for entry in preset.secrets.allow]
     standing = base.rule_actions.get("secret_in_egress", BUILTIN_RULES["secret_in_egress"].action)
     for location, entry in entries if standing > Action.WARN else ():
@@ -229,8 +229,8 @@ def _whole(path: str | None) -> str | None:
     return path and os.path.realpath(os.path.expanduser(path))
 
 
-def _entries(section: BaseModel, key: str) -> list[tuple[Location, Any]]:
-    return [([key, index], entry) for index, entry in enumerate(getattr(section, key))]
+def _entries(section: BaseModel, key: str, *above: str) -> list[tuple[Location, Any]]:
+    return [([*above, key, index], entry) for index, entry in enumerate(getattr(section, key))]
 
 
 def _allowed(base: PolicyKeys, files: Sequence[Layer]) -> list[str]:
