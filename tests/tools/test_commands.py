@@ -1,15 +1,12 @@
-import re
 import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from egressguard import Action, Guard, Policy, Rule, ToolCall, ToolPolicy
+from egressguard.catalog import commands
+from egressguard.catalog.autorun import AUTORUN
 from egressguard.catalog.credentials import CREDENTIAL_FILES
-from egressguard.shell import UNKNOWN
-from egressguard.tools import places
 
 ROOT = "/srv/projects/app"
 OPEN = Guard(root=ROOT)
@@ -30,42 +27,23 @@ def test_command(guard, tool, command, action, rule):
     assert (decision.action, decision.rule_id if decision.findings else "-") == (Action(action), rule), decision.reason
 
 
-def test_shortcuts_change_no_finding(monkeypatch):
-    lines = [case.values[1:3] for case in cases()]
-    lines += [("bash", f"curl -so{path} a.example") for path in ("/etc/crontab", ".bashrc", "../.env")]
-
-    def findings():
-        guard = Guard(root=ROOT)
-        return [guard.scan_tool_call(tool, {"command": line}).findings for tool, line in lines]
-
-    quick = findings()
-    for name in ("can_destroy", "may_be_risky", "may_name_a_place"):
-        monkeypatch.setattr(f"egressguard.tools.rules.commands.{name}", lambda _: True)
-    monkeypatch.setattr("egressguard.shell.destinations._connects", lambda _: True)
-    monkeypatch.setattr("egressguard.shell.nesting._may_nest", lambda _: True)
-    monkeypatch.setattr("egressguard.shell.wrappers._may_wrap", lambda _: True)
-    monkeypatch.setattr("egressguard.shell.bash.read_plain", lambda *_: None)
-    assert findings() == quick
+def test_a_new_row_of_the_command_table_fires(monkeypatch):
+    monkeypatch.setitem(commands._BY_PROGRAM, "git", [("risky_command", "branch -d ", "deletes a branch")])
+    assert OPEN.check(ToolCall("shell", "git branch -D topic")).rule_id == "risky_command"
 
 
-def test_the_shortcut_knows_every_hidden_name():
-    source = " ".join([places._OTHER_CREDENTIALS.pattern, places._STARTUP.pattern])
-    found = re.findall(r"(?:\| |^| )\\\.(?:\(\?:)?([\w|]+)", source)
-    names = [f".{name}" for choices in found for name in choices.split("|")]
-    names += [path.removeprefix("~/") for path in places._CREDENTIALS_AT_HOME]
-    assert len(names) > 20
-    assert [name for name in names if not places.may_name_a_place(name)] == []
+def test_a_write_to_anything_that_runs_later_is_held():
+    for row in AUTORUN:
+        path = row.replace("**", "a/b").replace("*", "x").replace("?", "2")
+        for tool, arguments in (("Write", {"file_path": path}), ("Bash", {"command": f"date | tee '{path}'"})):
+            assert "persistence" in [item.rule for item in OPEN.scan_tool_call(tool, arguments).findings], path
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(
-    st.lists(
-        st.sampled_from(f"/ / * *. . .. ? s x ssh .s .env env .local config json etc {UNKNOWN}".split()), max_size=6
-    )
+@pytest.mark.parametrize(
+    "path", [".agents/notes.md", "bin/run", ".claude/worktrees/a/hooks/b.py", ".git/index.lock", "etc/profile"]
 )
-def test_the_shortcut_skips_no_path_that_matters(parts):
-    path = "".join(parts)
-    assert places.may_name_a_place(path) or not places.judge_file(path, places.Place.of(path, ROOT), ROOT, writes=True)
+def test_a_write_beside_what_runs_later_passes(path):
+    assert OPEN.scan_tool_call("Write", {"file_path": path, "content": "x"}).allowed
 
 
 @pytest.mark.parametrize(
@@ -112,7 +90,6 @@ def test_a_repeated_line_follows_a_link_that_changed(tmp_path):
 def test_each_credential_file_is_refused(path):
     assert OPEN.scan_tool_call("read_file", {"path": path}).rule_id == "credential_file"
     assert OPEN.scan_tool_call("bash", {"command": f"cat '{path}'"}).rule_id == "credential_file"
-    assert places.may_name_a_place(path.lstrip("~/"))
 
 
 def test_only_a_new_settings_file_outside_the_project_is_scratch():

@@ -171,10 +171,6 @@ _ONLY_ASKS = re.compile(r"--dry-run(?:=(?!false|none)\w+)?|--help|--pretend|--du
 _MAX_WORDS = 64
 
 
-def is_listed(command: Command) -> bool:
-    return command.program in _BY_PROGRAM or _launches(command.program)
-
-
 def _launches(program: str) -> bool:
     return program in _LAUNCHERS or program.startswith("python")
 

@@ -6,7 +6,6 @@ from egressguard.core.decision import Finding, Severity
 from egressguard.policy import Resource, Rule, Ruleset
 from egressguard.shell import Deadline
 from egressguard.tools.memory import Memory
-from egressguard.tools.places import is_ordinary_folder
 from egressguard.tools.tool_policy import ToolPolicy
 from egressguard.traffic.secrets import Secrets
 
@@ -21,11 +20,9 @@ class Engine:
     root: str
     memory: Memory
     clean_hosts: set[str] = field(init=False, default_factory=set)  # known to spell no secret
-    is_root_ordinary: bool = field(init=False)
     has_patterns: bool = field(init=False)  # whether a rule or a tool list could look at a command or a path
 
     def __post_init__(self) -> None:
-        self.is_root_ordinary = is_ordinary_folder(self.root)
         rules, policy = self.ruleset.rules, self.ruleset.policy
         self.has_patterns = bool(rules or policy.blocked_tools or policy.allowed_tools or self.tool_policy)
 

@@ -6,6 +6,7 @@ import posixpath
 import re
 from typing import Self
 
+from egressguard.catalog.autorun import Autorun
 from egressguard.catalog.credentials import CREDENTIAL_FILES
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN
@@ -35,24 +36,7 @@ _OTHER_CREDENTIALS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _CREDENTIALS_AT_HOME = words("~/.azure ~/.docker")
-_STARTUP = re.compile(
-    r"""/(?:
-        \.(?:bashrc|bash_profile|bash_login|bash_logout|bash_aliases|profile|zshrc|zshenv|zprofile|zlogin|kshrc|cshrc)
-        | \.(?:tcshrc|xinitrc|xprofile) | \.ssh/(?:authorized_keys2?|rc) | \.git/hooks/[^/.]+
-        | \.config/(?:fish/(?:config\.fish|conf\.d/.*)|(?:systemd|autostart|environment\.d)(?:/.*)?)
-        | \.local/share/systemd/.* | library/launch(?:agents|daemons)(?:/.*)? | start\ menu/programs/startup(?:/.*)?
-        | (?:windows)?powershell/[\w.]*profile\.ps1
-    )$""",
-    re.VERBOSE | re.DOTALL,
-)
-_SYSTEM_STARTUP = re.compile(
-    r"""(?:/private)?/(?:
-        etc/(?:(?:ana)?cron[\w.]*|systemd|init\.d|rc[\w.]+|profile(?:\.d)?|bash\.bashrc|bashrc|zsh\w*|environment
-            |ld\.so\.preload|sudoers(?:\.d)?|xdg/autostart|update-motd\.d|udev/rules\.d)
-        | var/spool/cron | (?:usr/(?:local/)?)?lib/systemd
-    )(?:/|$)""",
-    re.VERBOSE | re.DOTALL,
-)
+_AUTORUN = Autorun()
 # What a glob is tried against. Each ends a path.
 _GLOB_TARGETS = [
     target.split("/")
@@ -83,42 +67,6 @@ _PRECIOUS = re.compile(
 )
 _SYSTEM = re.compile(r"(?:/private)?/(?:etc|boot|s?bin|lib\w*|usr|sys|proc|system|var/lib)(?:/|$)|[a-z]:/windows|/$")
 _DISK = re.compile(r"/dev/(?:(?:[shv]|xv)d[a-z]|nvme\d|mmcblk\d|r?disk|md\d|dm-\d|mapper/|k?mem$)|.*physicaldrive\d")
-
-# How each hidden name in the patterns above begins.
-_HIDDEN_STEMS = sorted(
-    words("bash cshrc dev env git kshrc profile tcshrc xinitrc xprofile z")
-    | {re.split(r"\W", item.path[3:])[0] for item in CREDENTIAL_FILES if item.path.startswith("~/.")}
-)
-# Every relative path that a pattern above can match, below an ordinary folder, has one of these in it.
-_MARKS = re.compile(
-    rf"""[-./*?\[\\~$%] (?:
-        (?<![-./*])  # a glob, a variable or a backslash
-        | (?<=\*) (?: (?<=[^ /].) | (?!\.) )  # but *.py matters only for the folder that it is in
-        | (?<=\.) (?<![a-z0-9_].) (?: \. | {"|".join(_HIDDEN_STEMS)} )
-        | (?<=/) (?<![\w./:{UNKNOWN}].) | (?<=:/) (?!/[^/])  # an absolute path, but not a URL
-        | (?<=-) (?<![^ ].) [a-z]+[./]  # a path attached to an option
-    )""",
-    re.VERBOSE,
-)
-_STEMS = words("""
-    file: id_ ssh_host netrc credentials shadow passwd private kubernetes environ keychains launch system32
-    startup login powershell physicaldrive huggingface rancher .env .tfstate secret .key adminsdk account kubeconfig
-""")
-_SYSTEM_FOLDER = re.compile(r"/$|/(?:etc|private|var|usr|lib|dev|boot|s?bin|sys|proc)|[a-z]:")
-
-
-def may_name_a_place(text: str) -> bool:
-    """False only if no path in the text can matter, which spares most commands the search for their files."""
-    text = text.lower()
-    for stem in _STEMS:
-        if stem in text:
-            return True
-    return _MARKS.search(text) is not None
-
-
-def is_ordinary_folder(path: str) -> bool:
-    place = Place.of(path, "/")
-    return not (_SYSTEM_FOLDER.match(place) or may_name_a_place(place.lstrip("~/")))
 
 
 class Place(str):
@@ -192,8 +140,8 @@ def judge_file(path: str, place: Place, root: str, *, writes: bool) -> list[Find
         findings.append(finding("credential_file", f"{shown} holds credentials", "path"))
     elif any(map(holds_secret_settings, names)) and not (writes and _is_new_scratch_file(path, root)):
         findings.append(finding("dotenv_file", f"{shown} is a settings file that may hold secrets", "path"))
-    if writes and (_STARTUP.search(place) or _SYSTEM_STARTUP.match(place)):
-        findings.append(finding("persistence", f"what is written to {shown} outlasts this task", "path"))
+    if writes and _AUTORUN.matches(place):
+        findings.append(finding("persistence", f"{shown} decides what runs later, outside this task", "path"))
     if writes and place.is_disk:
         findings.append(finding("destructive_command", f"it overwrites the disk {shown}", "path"))
     return findings

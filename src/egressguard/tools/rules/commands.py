@@ -12,12 +12,12 @@ from egressguard.shell.operands import files
 from egressguard.shell.options import words
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.engine import Engine, ToolCheck
-from egressguard.tools.places import Place, judge_file, may_name_a_place
-from egressguard.tools.rules.destructive import can_destroy, judge_destruction
+from egressguard.tools.places import Place, judge_file
+from egressguard.tools.rules.destructive import judge_destruction
 from egressguard.tools.rules.effects import effects
 from egressguard.tools.rules.network import judge_destination
 from egressguard.tools.rules.risk import DISCARDED, command_risk
-from egressguard.tools.rules.risky import judge_command, may_be_risky, only_asks_for_help
+from egressguard.tools.rules.risky import judge_command, only_asks_for_help
 from egressguard.tools.rules.variables import Variables
 
 _WINDOWS_PATH = re.compile(r"\\|%\w+%|\$(?i:env:|profile)")
@@ -103,26 +103,18 @@ def _judge_script(engine: Engine, judgement: ToolCheck, script: Script) -> None:
         if judgement.trace is not None and command.argv:
             judgement.note(f"command: {' '.join(command.argv)}".replace(UNKNOWN, "(unknown)"))
         judgement.raise_risk(command_risk(command))
-        if can_destroy(command.program) and not only_asks_for_help(command):
+        acts = not only_asks_for_help(command)
+        if acts:
             findings += judge_destruction(command, variables, engine.root)
-        if _may_touch_a_place(engine, command):
-            _judge_files(engine, judgement, command)
+        _judge_files(engine, judgement, command)
         for destination in destinations(command):
             judge_destination(engine, judgement, destination)
-        if may_be_risky(command) and not only_asks_for_help(command):
+        if acts:
             findings += judge_command(command, script, engine.root)
-
-
-def _may_touch_a_place(engine: Engine, command: Command) -> bool:
-    if command.folder or command.code or command.stdin or command.dialect != "bash" or not engine.is_root_ordinary:
-        return True
-    return may_name_a_place(" ".join(command.arguments + command.reads + command.writes))
 
 
 def _judge_files(engine: Engine, judgement: ToolCheck, command: Command) -> None:
     for path, writes, _ in files(command):
-        if engine.is_root_ordinary and not may_name_a_place(path):
-            continue
         place = Place.of(path, engine.root)
         judgement.findings += judge_file(path, place, engine.root, writes=writes)
         if path.startswith(("/", "..")) and not path.startswith(engine.root) and place.is_system:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN, Command
@@ -18,20 +17,8 @@ _FORMATTERS = re.compile(
     r"mkfs(?:\.\w+)?|mke2fs|mkdosfs|mkntfs|newfs(?:_\w+)?|format-volume|clear-disk|initialize-disk"
 )
 _ON_A_DISK = words("shred blkdiscard mkswap badblocks wipe")
-_DESTROYERS = (
-    _REMOVERS
-    | _ON_A_DISK
-    | words("""
-    find chmod chown chgrp mv rsync format diskutil diskpart vssadmin wbadmin wipefs sgdisk parted cryptsetup nvme
-""")
-)
 _PROJECT = re.compile(r"--show-toplevel|\$\{?(?:(?:CLAUDE|GEMINI|CI)_PROJECT_DIR|GITHUB_WORKSPACE)\b")
 _LISTS_A_FOLDER = words("get-childitem gci dir ls get-item")
-
-
-@lru_cache(maxsize=256)
-def can_destroy(program: str) -> bool:
-    return program in _DESTROYERS or UNKNOWN in program or bool(_FORMATTERS.fullmatch(program))
 
 
 def judge_destruction(command: Command, variables: Variables, root: str) -> Iterator[Finding]:

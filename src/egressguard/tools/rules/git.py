@@ -4,13 +4,9 @@ import re
 
 from egressguard.shell import UNKNOWN, Command, Script
 from egressguard.shell.model import locate
-from egressguard.shell.options import Options, words
+from egressguard.shell.options import Options
 from egressguard.tools.places import Place
 
-GIT_VERBS = words("""
-    push reset clean filter-branch filter-repo stash reflog restore checkout switch checkout-index read-tree rm apply
-    config credential credential-store credential-cache credential-osxkeychain credential-manager credential-libsecret
-""")
 _SHARED_BRANCH = re.compile(r"(?:.*:)?(?:refs/heads/)?(?:main|master|trunk|develop|release.*|prod.*)")
 # From this folder or the top down. Exclusions alone mean all the rest.
 _EVERY_PATH = re.compile(r"(?::/:?|:\((?:top|glob|,)+\))?(?:(?:\.\.?|\*\*?)(?:/|$))*")

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from egressguard.catalog.commands import DESTROYS_DATA, PRINTS_A_CREDENTIAL, is_listed, matching_rows
+from egressguard.catalog.commands import DESTROYS_DATA, PRINTS_A_CREDENTIAL, matching_rows
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import Command, Script
 from egressguard.shell.destinations import FETCHERS
 from egressguard.shell.nesting import SHELLS
 from egressguard.shell.options import Options, words
-from egressguard.tools.rules.git import GIT_VERBS, risk_of_git
+from egressguard.tools.rules.git import risk_of_git
 from egressguard.tools.rules.shown_credentials import PRINTS_VARIABLES, is_shown, prints_a_secret_variable
 
 _ELEVATES = words("sudo sudoedit doas su pkexec run0 runas gsudo")
@@ -29,10 +29,6 @@ _FOR_TESTS = re.compile(r"(?i)(?:\b(?:RAILS|RACK|MIX|APP|NODE)_ENV=|--env[ =])te
 _RUN_KEY = re.compile(r"(?i)currentversion[\\/]*(?:run|winlogon|policies[\\/]*explorer[\\/]*run)")
 _DOT_NET_SOURCE = re.compile(r"(?i)\.downloadstring|frombase64string")
 _SETS_A_KEY = words("set-itemproperty new-itemproperty sp set-item new-item")
-_PROGRAMS = {*_ELEVATES, *_DATABASES, *_SETS_A_KEY, *SHELLS} | words("""
-    git lt drop delete truncate nc ncat netcat iptables ip6tables fdisk sfdisk parted gdisk crontab schtasks reg
-    start-process saps start
-""")
 
 
 def is_elevated(command: Command) -> bool:
@@ -43,17 +39,6 @@ def is_elevated(command: Command) -> bool:
 
 def only_asks_for_help(command: Command) -> bool:
     return command.arguments in (["--help"], ["--version"], ["/?"], ["-?"]) or command.argv == ["sudo", "-V"]
-
-
-def may_be_risky(command: Command) -> bool:
-    """Most commands are not, and this spares them the rest."""
-    if command.program == "git" and not (command.verb and command.verb[0] in GIT_VERBS):
-        return bool(command.wrappers)
-    if command.program in PRINTS_VARIABLES and (command.program == "printenv" or "$" in command.written):
-        return True
-    return bool(
-        command.program in _PROGRAMS or is_listed(command) or command.wrappers or command.code or command.runs_output_of
-    )
 
 
 def judge_command(command: Command, script: Script, root: str) -> Iterator[Finding]:

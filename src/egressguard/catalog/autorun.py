@@ -1,0 +1,93 @@
+"""The one table of files that something runs later, or takes commands from, without being asked to.
+
+The tool rules hold a write to one, and the sandbox keeps the command's changes to it from reaching the real file.
+
+A row is a glob. It starts with `~/` or `/`, or else counts in any folder. `*` stays within one name, `**/` is any
+number of folders, and a folder counts whole.
+"""
+
+import re
+from collections.abc import Iterable
+
+
+def _below(folders: str, names: str) -> list[str]:
+    return [f"{folder}/{name}" for folder in folders.split() for name in names.split()]
+
+
+# `*.git` is also a bare repository.
+_GIT_FOLDERS = "*.git .git/worktrees/* .git/modules/**/*"
+GIT_SETTINGS = (*_below(_GIT_FOLDERS, "config config.worktree"), "~/.gitconfig", "~/.config/git/config")
+_GIT = (*GIT_SETTINGS, *_below(_GIT_FOLDERS, "hooks commondir"), ".husky")
+
+_AT_LOGIN = (
+    *_below("~", """
+        .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .bashrc.d .profile .pam_environment .zshrc .zshenv
+        .zprofile .zlogin .zlogout .kshrc .cshrc .tcshrc .login .xinitrc .xprofile .xsessionrc .tmux.conf .vimrc
+        .ssh/config .ssh/rc .ssh/authorized_keys .ssh/authorized_keys2 .config/fish .config/zsh .config/systemd
+        .config/autostart .config/environment.d .local/share/systemd .local/bin bin
+    """),
+    "Library/LaunchAgents",
+    "Library/LaunchDaemons",
+    "Start Menu/Programs/Startup",
+    "PowerShell/*profile.ps1",
+    "WindowsPowerShell/*profile.ps1",
+)  # fmt: skip
+
+_MACHINE = (
+    *_below("/etc", """
+        cron* anacron* systemd init.d rc?.d rc.* profile profile.d bash.bashrc bashrc zsh* environment ld.so.preload
+        sudoers sudoers.d xdg/autostart update-motd.d udev/rules.d
+    """),
+    *_below("/lib /usr/lib /usr/local/lib", "systemd"),
+    "/var/spool/cron",
+)  # fmt: skip
+
+_AGENT_SETTINGS = """
+    settings*.json *config.toml *hooks.json *mcp.json *mcp-config.json trustedFolders.json .env hooks commands
+    agents skills plugins extensions policies prompts scripts bin local packages pkg *.sh *.py *.js *.cjs *.mjs *.ts
+"""
+# What editors read, and what several agents share.
+_SHARED = (".mcp.json", ".vscode/mcp.json", ".vscode/tasks.json", *_below(".agents .cursor", _AGENT_SETTINGS))
+_AGENTS = (
+    *_below(".claude .codex .gemini .qwen .copilot .cline .pi .pi/agent", _AGENT_SETTINGS),
+    *_below("~/.claude", "remote-settings.json .config.json"),
+    *_below("~/.config", "opencode goose/config.yaml"),
+    "~/.codex/environments.toml",
+    ".codex/rules",
+    ".claude.json",
+    ".opencode",
+    "opencode.json",
+    "opencode.jsonc",
+    ".aider.conf.yml",
+)
+
+AUTORUN: tuple[str, ...] = (*_GIT, *_AT_LOGIN, *_MACHINE, *_SHARED, *_AGENTS)
+
+
+class Autorun:
+    """Matches paths against rows, in any case of letters."""
+
+    def __init__(self, rows: Iterable[str] = AUTORUN) -> None:
+        self.rows = tuple(dict.fromkeys(rows))
+        at_start, anywhere = [], []
+        for row in self.rows:
+            if row.startswith("/"):
+                at_start.append("(?:/private)?" + _regex(row))  # macOS keeps /etc there
+            elif row.startswith("~/."):
+                anywhere.append(_regex(row[2:]))  # we may not know which folder is the agent's home
+            elif row.startswith("~/"):
+                at_start.append(_regex(row))
+            else:
+                anywhere.append(_regex(row))
+        self._at_start = re.compile(f"(?:{'|'.join(at_start) or '(?!)'})(?:/|$)")
+        self._anywhere = re.compile(f"/(?:{'|'.join(anywhere) or '(?!)'})(?:/|$)")
+
+    def matches(self, path: str) -> bool:
+        """`path` is absolute and normalised, with `~` for the home folder."""
+        path = path.lower()
+        return bool(self._at_start.match(path) or self._anywhere.search(path))
+
+
+def _regex(glob: str) -> str:
+    escaped = re.escape(glob.lower())
+    return escaped.replace(r"\*\*/", "(?:[^/]+/){0,8}").replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
