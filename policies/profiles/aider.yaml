@@ -1,0 +1,13 @@
+name: aider
+title: Aider
+commands: [aider]
+packages: [aider-chat]
+notice: Aider's edits and commands are plain text in the model's reply, so they are not judged. The sandbox and the network rules still hold.
+
+folders: [~/.aider]
+login:
+  files: [~/.aider/oauth-keys.env]
+  token_routes: [openrouter.ai/api/v1/auth/keys]
+state: [~/.aider/analytics.json, ~/.aider/installs.json]
+autorun: [.aider.conf.yml]
+telemetry: [us.i.posthog.com]
