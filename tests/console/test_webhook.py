@@ -83,12 +83,12 @@ def test_a_flood_makes_one_short_message():
     ("statuses", "outcome"),
     [([500] * 4, "failed"), ([503, 429, 200], "sent"), ([404], "failed"), ([302], "failed"), ([204], "sent")],
 )
-def test_retries_are_bounded_and_only_for_what_may_pass(origin, caplog, statuses, outcome):
+def test_retries_are_bounded_and_only_for_what_may_pass(origin, capsys, statuses, outcome):
     answers = iter(statuses)
     origin.routes["/"] = lambda handler: handler.reply(b"", next(answers, 200), {"Location": "/elsewhere"})
     assert deliver(origin) == {outcome: 1}
     assert len(origin.requests) == len(statuses)
-    assert "hush" not in caplog.text
+    assert "hush" not in capsys.readouterr().err
 
 
 # From api.slack.com/changelog/2016-05-17-changes-to-errors-for-incoming-webhooks.
@@ -160,12 +160,12 @@ def test_the_queue_is_bounded(origin):
     assert +courier.outcomes == {"sent": 1 + MAX_QUEUED_MESSAGES, "dropped": 7}
 
 
-def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch, caplog):
+def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch, capsys):
     ca, stranger = OriginCa(tmp_path / "ours"), OriginCa(tmp_path / "other")
     with Origin(ca) as server:
         monkeypatch.setenv("SSL_CERT_FILE", str(stranger.ca))
         assert (deliver(server), server.requests) == ({"failed": 1}, [])
-        eventually(lambda: "not trusted" in caplog.text)
+        eventually(lambda: "not trusted" in capsys.readouterr().err)
         monkeypatch.setenv("SSL_CERT_FILE", str(ca.ca))
         assert deliver(server) == {"sent": 1}
 

@@ -60,7 +60,7 @@ class Proxy:
         self.url = f"http://127.0.0.1:{self.port}"
 
     def _listening(self):
-        return re.search(r"listening (?:on http://|at )[\d.*]+:(\d+)", self.stderr)
+        return re.search(r'(?:listening on http://|listening at |"listen":")[\d.*]+:(\d+)', self.stderr)
 
     def __enter__(self):
         return self

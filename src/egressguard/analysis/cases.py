@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from egressguard.analysis.trial import Trial
 from egressguard.analysis.yaml_text import written_action
-from egressguard.audit.display import printable
 from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 from egressguard.policy import PolicyError
 from egressguard.policy.document import Document, read_file
 from egressguard.policy.problems import first_problem

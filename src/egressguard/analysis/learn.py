@@ -20,8 +20,8 @@ from egressguard.analysis.yaml_text import (
     rule_line,
     written_rule,
 )
-from egressguard.audit.display import printable
 from egressguard.core.decision import RESULT, Action
+from egressguard.core.log import printable
 from egressguard.core.recent import Recent
 from egressguard.destinations import BadDestination, Url, is_address, is_public, normalize_host, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from egressguard.core.decision import RESULT
+from egressguard.core.log import printable
 
 TIMELINE_WINDOW = 10_000  # records held back so that a request can join its tool call
 
@@ -13,13 +14,6 @@ TIMELINE_WINDOW = 10_000  # records held back so that a request can join its too
 _MAX_DEPTH = 6  # an agent's labels could chain requests without end
 _TOKENS = {"input_tokens": "tokens in", "cache_tokens": "cached", "output_tokens": "out", "thinking_tokens": "thinking"}
 _NOT_DETAILS = frozenset({"v", "ts", "event", "node", "chain", "seq", "prev", "keyed", "mac"})
-
-
-def printable(text: str) -> str:
-    """The text with control characters, direction marks and the like written as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def format_decision(record: Mapping[str, Any], indent: str = "") -> str:

@@ -6,8 +6,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from egressguard.audit.display import printable
 from egressguard.audit.reader import Record
+from egressguard.core.log import printable
 
 COLUMNS = (
     *("ts", "event", "id", "source", "session", "agent", "client", "identity", "tool", "resource", "host"),

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import re
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from egressguard.audit.tail import Block, Position, Tail
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _setting(name: str) -> str:
     return next(filter(None, (os.environ.get(variable, "").strip() for variable in variables)), "")
 
 
-def wanted_collector(log: str | Path) -> Collector | None:
+def wanted_collector(path: str | Path) -> Collector | None:
     """What the standard variables ask for. Raises UsageError if that can't be done."""
     exporters = os.environ.get("OTEL_LOGS_EXPORTER", "").lower().replace(",", " ").split()
     is_wanted = "otlp" in exporters if exporters else bool(_setting("ENDPOINT"))
@@ -47,7 +47,7 @@ def wanted_collector(log: str | Path) -> Collector | None:
     protocol = _setting("PROTOCOL").lower() or "http/protobuf"
     if protocol not in _TRANSPORTS:
         raise UsageError(f"the OTLP protocol {protocol} is not one of {' and '.join(_TRANSPORTS)}")
-    if str(log) == "-" or (os.path.exists(log) and not os.path.isfile(log)):
+    if str(path) == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         raise UsageError("records are shipped from the audit log's file, so --audit-log must name one")
     with suppress(ImportError):
         if find_spec(f"opentelemetry.exporter.otlp.proto.{_TRANSPORTS[protocol]}"):
@@ -77,9 +77,9 @@ class _Complaints(logging.Handler):
 class Shipper:
     """Several may follow one log, as beside `serve` each `run` does. They take turns by a lock on the bookmark."""
 
-    def __init__(self, log: Path, state_dir: Path, collector: Collector) -> None:
-        self._tail, self._collector, self._complaints = Tail(log), collector, _Complaints()
-        name = hashlib.sha256(os.fsencode(f"{log.resolve()} {collector.endpoint}")).hexdigest()[:16]
+    def __init__(self, path: Path, state_dir: Path, collector: Collector) -> None:
+        self._tail, self._collector, self._complaints = Tail(path), collector, _Complaints()
+        name = hashlib.sha256(os.fsencode(f"{path.resolve()} {collector.endpoint}")).hexdigest()[:16]
         self._bookmark = state_dir / "shipped" / name
         self._failure: str | None = None
 
@@ -134,33 +134,33 @@ class Shipper:
         if position is None or not self._tail.has(position):
             position = self._tail.start()
             if bookmark and position:
-                _say("the audit file that shipping had reached is gone, so it goes on from the oldest that is left")
+                log.warning("the audit file that shipping had reached is gone; going on from the oldest that is left")
         return self._tail.blocks_forwards(position) if position else iter(())
 
     def _report(self, failure: str | None) -> None:
         if failure and not self._failure:
-            _say(f"audit records are not being shipped: {failure}; they stay in the log, and will be sent later")
+            log.warning(f"audit records are not being shipped: {failure}; they stay in the log, and will be sent later")
         elif self._failure and not failure:
-            _say("audit records are being shipped again")
+            log.info("audit records are being shipped again")
         self._failure = failure
 
 
-def collector_or_warning(log: str | Path) -> Collector | None:
+def collector_or_warning(path: str | Path) -> Collector | None:
     """The variables may be meant for other programs, so what is lacking does not stop the proxy."""
     try:
-        return wanted_collector(log)
+        return wanted_collector(path)
     except UsageError as error:
-        _say(f"OTEL_ variables are set, and no audit record is shipped: {error}")
+        log.warning(f"OTEL_ variables are set, and no audit record is shipped: {error}")
         return None
 
 
-def ship_the_rest(log: Path, state_dir: Path) -> None:
+def ship_the_rest(path: Path, state_dir: Path) -> None:
     """For the end of a `run`, which may be the end of its machine."""
     with suppress(UsageError):  # its proxy has said so
-        if collector := wanted_collector(log):
+        if collector := wanted_collector(path):
             stop = threading.Event()
             stop.set()
-            Shipper(log, state_dir, collector).run(stop)
+            Shipper(path, state_dir, collector).run(stop)
 
 
 def _records(block: Block) -> Iterator[dict[str, Any]]:
@@ -168,8 +168,3 @@ def _records(block: Block) -> Iterator[dict[str, Any]]:
         with suppress(ValueError, RecursionError):  # `verify` is what reports a damaged line
             if isinstance(record := json.loads(line), dict):
                 yield record
-
-
-def _say(message: str) -> None:
-    with suppress(OSError):
-        print(f"egressguard: {message}", file=sys.stderr, flush=True)

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from egressguard.cli import plugins
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
@@ -59,13 +60,13 @@ def main() -> None:
                 os._exit(end.code)
             raise
         except UsageError as error:
-            print(f"egressguard: {error}", file=sys.stderr)
+            log.fatal(str(error))
             sys.exit(2)
         except OSError as error:
             # Python would complain again while flushing at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             if not isinstance(error, BrokenPipeError):  # then the reader, such as `head`, has what it wanted
-                print(f"egressguard: {error}", file=sys.stderr)
+                log.fatal(str(error))
                 sys.exit(2)
 
 

@@ -10,11 +10,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from egressguard.audit.display import format_decision, printable
+from egressguard.audit.display import format_decision
 from egressguard.audit.search import requests_under
 from egressguard.audit.tail import Tail
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 from egressguard.sessions.approval import Scope, listed
 from egressguard.sessions.approvals import Approvals
 from egressguard.state.store import StoreError

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from egressguard.analysis.lint import lint
 from egressguard.analysis.yaml_text import written_action
-from egressguard.audit.display import printable
+from egressguard.core.log import printable
 from egressguard.policy import Policy
 
 _COLUMNS = ("where", "action", "tool", "resource", "description")

@@ -9,10 +9,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from egressguard.analysis.trial import Trial
-from egressguard.audit.display import printable
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir
 from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.state.folder import Keys
 from egressguard.tools.call import ToolCall

@@ -10,10 +10,10 @@ from typing import Annotated, NamedTuple
 
 from typer import Exit, Option
 
-from egressguard.audit.display import printable
 from egressguard.cli.options import StateDir
 from egressguard.cli.serve import require_proxy_python
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox import launcher

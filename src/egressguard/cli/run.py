@@ -14,11 +14,13 @@ from egressguard.audit.shipping import ship_the_rest
 from egressguard.cli import plugins
 from egressguard.cli.options import State, seconds
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
+from egressguard.core import log
 from egressguard.core.errors import UsageError
+from egressguard.core.files import write_whole
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.environment import new_session, replace_file
+from egressguard.sandbox.environment import new_session
 from egressguard.sandbox.runner import Run
 from egressguard.sandbox.summary import SessionLog, Summary
 from egressguard.state.folder import default_state_dir
@@ -68,26 +70,27 @@ def run(
         isolated=not env_only,
         writable_python=writable_python,
     )
+    log.bind(session=job.session)
     if explain:
         from egressguard.sandbox.explain import explain as lines
 
         print("\n".join(lines(job.rehearse(command or ()), policy.ruleset(agent))))
         return
     if env_only and policy.sandbox:
-        print("egressguard: with --env-only, the policy's `sandbox` has no effect", file=sys.stderr)
+        log.warning("with --env-only, the policy's `sandbox` has no effect")
     # The command may put a link where one of these folders is, to have us write elsewhere.
     summary, learn = (path and path.absolute().parent.resolve() / path.name for path in (summary, learn))
-    log = SessionLog(job.audit_log, job.session)
+    trail = SessionLog(job.audit_log, job.session)
     try:
         status = job.execute(command or (), start)
     except UsageError:
         job.record.end(status=2)
         ship_the_rest(job.audit_log, settings.state_dir)
         raise
-    counted = Summary(log.records(), job.record.files, HostList(policy.tcp_hosts))
+    counted = Summary(trail.records(), job.record.files, HostList(policy.tcp_hosts))
     report = counted.to_dict()
-    for line in counted.lines(job.session, _log_command(settings, job.session)):
-        print(line, file=sys.stderr)
+    account = counted.lines(job.session, _log_command(settings, job.session))
+    log.show(account, "the command has ended", status=status, summary=report)
     code = 1 if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)) else status
     totals = {
         name: report[name]
@@ -100,7 +103,7 @@ def run(
         whole = {**job.record.about, "status": status, "exit_code": code, "duration_ms": job.record.duration_ms}
         _write("--summary", summary, json.dumps({"v": 1, **whole, **report}, indent=2) + "\n")
     if learn:
-        _write_learned(learn, log, policy, agent)
+        _write_learned(learn, trail, policy, agent)
     sys.exit(code)
 
 
@@ -110,8 +113,8 @@ run.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-d
 def _as_served(settings: Settings) -> Settings:
     """The keys, store and log that `serve` uses in this state folder, since the other commands look there."""
     state = State(settings.state_dir, settings.keys_dir, settings.store)
-    log = str(state.log) if os.path.isfile(state.log) else None  # serve's may be a pipe, which can't be read back
-    return replace(settings, keys_dir=state.keys_dir, store=state.store_url, audit_log=settings.audit_log or log)
+    path = str(state.log) if os.path.isfile(state.log) else None  # serve's may be a pipe, which can't be read back
+    return replace(settings, keys_dir=state.keys_dir, store=state.store_url, audit_log=settings.audit_log or path)
 
 
 def _check_writable(option: str, path: Path, *, must_be_new: bool) -> None:
@@ -125,17 +128,14 @@ def _check_writable(option: str, path: Path, *, must_be_new: bool) -> None:
 def _write(option: str, path: Path, text: str) -> None:
     if path.parent.resolve() != path.parent:
         raise UsageError(f"{option} {path}: its folder has become a link")
-    try:
-        replace_file(path, text.encode())
-    except OSError as error:
-        raise UsageError(f"{option} {path}: {error.strerror}") from None
+    write_whole(path, text.encode())
 
 
-def _write_learned(path: Path, log: SessionLog, base: Policy, role: str | None) -> None:
+def _write_learned(path: Path, trail: SessionLog, base: Policy, role: str | None) -> None:
     from egressguard.analysis.learn import draft_policy
 
-    _write("--learn", path, draft_policy(log.records(), name=path.stem, base=base, role=role))
-    print(f"egressguard: wrote {os.path.relpath(path)}; read it, then use it with --policy", file=sys.stderr)
+    _write("--learn", path, draft_policy(trail.records(), name=path.stem, base=base, role=role))
+    log.info(f"wrote {os.path.relpath(path)}; read it, then use it with --policy")
 
 
 def _log_command(settings: Settings, session: str) -> str:

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
-from egressguard.audit.display import printable
 from egressguard.content.errors import ContentError
 from egressguard.content.secrets.scanner import DEFAULT_MAX_BYTES, Scanner
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 
 
 def scan(

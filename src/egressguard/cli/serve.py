@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from egressguard.cli.options import KeysDir, StateDir, StoreUrl
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
 from egressguard.state.folder import default_state_dir
@@ -44,6 +46,8 @@ _OPTIONS: dict[str, Any] = {
     "idle_timeout": Annotated[float, Option(min=0.1, help="Seconds of silence after which a connection is ended.")],
     "drain_seconds": Annotated[float, Option(min=0, help="How long requests may go on after SIGTERM.")],
 }
+_LogLevel = Annotated[str, Option(metavar="|".join(log.LEVELS), help="The least that is reported on standard error.")]
+_LogFormat = Annotated[str, Option(metavar="|".join(log.FORMATS), help="Sentences, or a JSON object on each line.")]
 
 
 def with_serve_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -51,6 +55,7 @@ def with_serve_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gathered(**arguments: Any) -> None:
+        _configure_log(arguments.pop("log_level"), arguments.pop("log_format"))
         given = {name: arguments.pop(name) for name in _OPTIONS}
         given["state_dir"] = given["state_dir"] or default_state_dir()
         given["resolve"] = tuple(given["resolve"] or ())
@@ -62,9 +67,27 @@ def with_serve_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, annotation in _OPTIONS.items():
         default = None if name in ("state_dir", "resolve") else getattr(_DEFAULTS, name)
         parameters.append(inspect.Parameter(name, keyword, default=default, annotation=annotation))
+    parameters.append(inspect.Parameter("log_level", keyword, default="info", annotation=_LogLevel))
+    parameters.append(inspect.Parameter("log_format", keyword, default="console", annotation=_LogFormat))
     gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered
+
+
+def _configure_log(level: str, format: str) -> None:
+    if level.lower() not in log.LEVELS:
+        raise UsageError(f"--log-level {level}: expected one of {', '.join(log.LEVELS)}")
+    if format.lower() not in log.FORMATS:
+        raise UsageError(f"--log-format {format}: expected {' or '.join(log.FORMATS)}")
+    log.configure(level.lower(), format.lower())
+    log.mask_with(_mask_known_kinds)
+
+
+def _mask_known_kinds(text: str) -> str:
+    """Until a policy is in force, which also knows the user's own secrets."""
+    from egressguard.content.secrets.scanner import Scanner
+
+    return Scanner(os.urandom(16)).mask(text)
 
 
 def require_proxy_python() -> None:
@@ -92,4 +115,5 @@ def start(settings: Settings, **arguments: Any) -> None:
 @with_serve_options
 def serve(settings: Settings) -> None:
     """Run the proxy. It reloads the policy when the file changes and on SIGHUP, and drains on SIGTERM."""
+    log.load()
     start(settings)

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Typer
 
-from egressguard.audit.display import printable
 from egressguard.audit.tail import Tail
 from egressguard.audit.totals import Totals
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator
 from egressguard.cli.suggest import PolicyFile, policy_file
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.sessions.standing import standing
 from egressguard.sessions.taints import Taints

@@ -9,13 +9,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from egressguard.analysis import suggest as analysis
-from egressguard.audit.display import printable
 from egressguard.audit.query import Query
 from egressguard.audit.search import decision_named, search_all
 from egressguard.audit.tail import Tail
 from egressguard.cli.options import AsJson, State, StateDir
 from egressguard.cli.output import write_new
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.proxy.network import Resolver
 

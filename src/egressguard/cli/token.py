@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from egressguard.audit.display import printable
 from egressguard.cli.options import KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
 from egressguard.sessions.reviewers import issue_reviewer_token, reviewer_key
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys

@@ -3,8 +3,8 @@
 from typer import Exit
 
 from egressguard.audit import verify as checking
-from egressguard.audit.display import printable
 from egressguard.cli.options import KeysDir, Logs, State, StateDir
+from egressguard.core.log import printable
 from egressguard.state.folder import Keys
 
 

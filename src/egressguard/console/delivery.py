@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import logging
 import queue
 import re
 import socket
@@ -15,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
 
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import Url
 from egressguard.proxy.parent import Parent
@@ -25,8 +25,6 @@ RETRY_SECONDS = (1.0, 4.0, 15.0)
 MAX_RETRY_AFTER_SECONDS = 60
 _ERROR_WORD = re.compile(rb"[a-z]+(?:_[a-z]+)+")  # any other body could quote the URL
 _PAUSE_SECONDS = 1.0  # Slack takes one message a second
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +125,7 @@ class Courier:
                 failure = self._deliver(self._queue.get(timeout=0.1))
                 self.outcomes["failed" if failure else "sent"] += 1
                 if failure:
-                    _log.warning("a webhook message was given up: %s", failure)
+                    log.warning(f"a webhook message was given up: {failure}")
                 self._closing.wait(self._pause)
 
     def _deliver(self, text: str) -> str | None:

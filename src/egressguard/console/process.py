@@ -1,7 +1,6 @@
 """The console's process: the web server and the webhook, until SIGTERM."""
 
 import ipaddress
-import logging
 import signal
 import socket
 import threading
@@ -22,7 +21,6 @@ MAX_CONNECTIONS = 256
 def run(
     sources: Sources, listener: socket.socket | None, name: str, webhook: Endpoint | None, announced: Bookmark
 ) -> None:
-    logging.basicConfig(format="egressguard: %(message)s", level=logging.WARNING, force=True)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())  # uvicorn passes the signal on once it has stopped
     courier = Courier(webhook) if webhook else None
@@ -54,7 +52,7 @@ def _serve(
         ws="none",
         lifespan="off",
         log_config=None,
-        log_level=logging.ERROR,
+        log_level="error",
         access_log=False,
         proxy_headers=False,
         server_header=False,

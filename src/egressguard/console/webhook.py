@@ -1,18 +1,18 @@
 """Announces blocks and pending approvals as Slack messages, gathered so that a flood makes few of them."""
 
-import logging
 import re
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from egressguard.audit.display import printable
 from egressguard.audit.query import Query
 from egressguard.audit.search import search
 from egressguard.audit.tail import Bookmark, Tail
 from egressguard.console.delivery import Courier
 from egressguard.console.sources import Sources
+from egressguard.core import log
+from egressguard.core.log import printable
 
 POLL_SECONDS = 0.5
 MAX_LINES = 10
@@ -21,8 +21,6 @@ MAX_BLOCKS_READ = 1000
 _FAREWELL_SECONDS = 2
 _BLOCKS = Query({"action": ["block"]})
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'"})
-
-_log = logging.getLogger(__name__)
 
 
 def quoted(value: object) -> str:
@@ -97,7 +95,7 @@ class Announcer:
                 self._announce_counted_blocks()
         except Exception as error:  # one failure must not silence the webhook for good
             if self._failure != type(error).__name__:
-                _log.warning("looking for news for the webhook failed with %s", type(error).__name__)
+                log.warning(f"looking for news for the webhook failed with {type(error).__name__}")
             self._failure = type(error).__name__
 
     def _announce_approvals(self) -> None:

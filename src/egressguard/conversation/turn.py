@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from egressguard.audit.display import printable
 from egressguard.content.errors import TooLarge
 from egressguard.conversation.reply_filter import Reading
 from egressguard.conversation.tool_calls import Proposed, ToolCalls, ledger_of, marker_in
 from egressguard.core.decision import Decision, finding
+from egressguard.core.log import printable
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.protocols import scripts

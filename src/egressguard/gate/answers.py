@@ -6,8 +6,8 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
-from egressguard.audit.display import printable
 from egressguard.core.decision import Decision
+from egressguard.core.log import printable
 from egressguard.core.rules import builtin_rule
 from egressguard.gate.calls import Call, Refusal
 from egressguard.protocols.http import Answer, ResponseHead

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
+from egressguard.core import log
 from egressguard.core.decision import Finding, decide, finding
 from egressguard.destinations import is_address
 from egressguard.gate.asking import ask_a_person
@@ -14,7 +15,7 @@ from egressguard.gate.callers import Callers
 from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.live_policy import Enforced, LivePolicy
-from egressguard.gate.recorder import Recorder, describe, fields_of, record_fields, say
+from egressguard.gate.recorder import Recorder, fields_of, record_fields
 from egressguard.gate.refusals import as_refusal, recorded_refusal
 from egressguard.gate.reviews import Reviews
 from egressguard.gate.scanning import Scans
@@ -41,8 +42,8 @@ def failure(error: BaseException) -> Finding:
         return finding("proxy_overloaded", "too many approvals are waiting for an answer")
     if isinstance(error, StoreError):
         return finding("internal_error", "the store of limits and approvals can't be reached")
-    say(f"a check failed, and the request was refused: {describe(error)}")
-    return finding("internal_error", f"a check failed with {describe(error)}")
+    log.error(f"a check failed, and the request was refused: {log.describe(error)}")
+    return finding("internal_error", f"a check failed with {log.describe(error)}")
 
 
 @dataclass(slots=True)

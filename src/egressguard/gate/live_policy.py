@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.traffic.leases import Leases
@@ -111,13 +112,16 @@ class LivePolicy:
     def renewed(self, known: Enforced) -> tuple[Enforced, list[str]]:
         """The same policy with fresh credentials, and what failed. Any thread may run it."""
         failures = self._leases.renew(known.policy.credentials)
-        return replace(known, secrets=known.secrets.renewed(self._leases)), failures
+        secrets = known.secrets.renewed(self._leases)
+        log.mask_with(secrets.scanner.mask)
+        return replace(known, secrets=secrets), failures
 
     def _load(self) -> Enforced:
         policy = self._fixed or (Policy.from_file(self._path) if self._path else Policy.builtin())
         if self._learning:
             policy = policy.opened()
         secrets = Secrets.load(policy, self._key, strict=True, leases=self._leases)
+        log.mask_with(secrets.scanner.mask)
         self._files.watch([*(() if self._fixed else policy.files), *secrets.withheld_files])
         for role in (None, *policy.agents):  # compiled here, or the first request would wait for it
             policy.ruleset(role)

@@ -1,15 +1,14 @@
 """The one place where the proxy's decisions reach the audit log, the terminal and the metrics."""
 
-import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
-from egressguard.audit.display import format_decision, printable
-from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, timestamp
+from egressguard.audit.display import format_decision
+from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, timestamp, without_query_values
+from egressguard.core import log
 from egressguard.core.decision import Decision, failed
 from egressguard.gate.calls import Arrival, Call, Progress
 from egressguard.gate.live_policy import Enforced
@@ -32,17 +31,6 @@ class Observer(Protocol):
 Viewer = Callable[[dict[str, Any], Decision, RequestCheck, Progress | None], None]
 
 
-def say(message: str) -> None:
-    with suppress(OSError):  # standard error may sit on the same full disk
-        print(f"egressguard: {printable(message)}", file=sys.stderr, flush=True)
-
-
-def describe(error: BaseException) -> str:
-    """An unexpected error's type and place. Its message is left out, because it could quote the traffic."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {frame.name} ({frame.filename.rpartition('/')[2]}:{frame.lineno})"
-
-
 class Recorder:
     def __init__(self, audit: AuditLog, observer: Observer | None, viewer: Viewer | None, *, show: bool) -> None:
         self.audit = audit
@@ -59,6 +47,8 @@ class Recorder:
             decision = replace(decision, id=stand_in)
         else:
             decision = self._write(decision, fields)
+        if log.is_on("debug"):
+            _log_decision(decision, fields)
         if self.observer:
             self.observer.decided(decision.action.value, decision.rule_id, scan_seconds)
         return decision
@@ -118,7 +108,12 @@ class Recorder:
     def _complain(self, error: AuditError) -> None:
         if time.monotonic() - self._last_complaint > _COMPLAINT_SECONDS:
             self._last_complaint = time.monotonic()
-            say(f"refusing every request until the audit log can be written: {error}")
+            log.error(f"refusing every request until the audit log can be written: {error}")
+
+
+def _log_decision(decision: Decision, fields: dict[str, Any]) -> None:
+    action, resource = decision.action.value, without_query_values(fields["resource"])
+    log.debug(f"{action} {fields['tool']} {resource}", decision=decision.id, action=action, rule=decision.rule_id)
 
 
 def fields_of(call: Call) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.proxy.mode_specs import ProxyMode
 
 from egressguard.audit.shipping import Shipper, collector_or_warning
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import normalize_host
-from egressguard.gate.recorder import describe, say
 from egressguard.proxy.flows import FlowViewer
 from egressguard.proxy.server.serve import announce_reload
 from egressguard.proxy.server.setup import Setup
@@ -95,7 +95,7 @@ class _Takeover:
         except UsageError as error:
             _stop(str(error))
         except Exception as error:
-            _stop(f"can't start: {describe(error)}")
+            _stop(f"can't start: {log.describe(error)}")
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, worker.reload)
         self._worker.set_result(worker)
         await worker.keep_up()
@@ -157,5 +157,5 @@ def _settings() -> Settings:
 
 def _stop(message: str) -> NoReturn:
     # mitmproxy logs an exception from a script and carries on, as an open proxy.
-    say(message)
+    log.error(message)
     os._exit(2)

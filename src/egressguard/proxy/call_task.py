@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
+from egressguard.core import log
 from egressguard.core.decision import finding
 from egressguard.gate.calls import Arrival, Call, Refusal, Refused
 from egressguard.gate.gate import Gate, failure
@@ -79,6 +80,7 @@ class CallTask:
         self._task = asyncio.current_task()
         try:
             self.call = self._gate.begin(self._arrival)
+            log.bind(decision=self.call.id)
             await self.serve(self.call)
         except asyncio.CancelledError:
             self._end(self._interruption or Left())

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
 from egressguard.core.errors import UsageError
+from egressguard.core.files import write_whole
 from egressguard.state.roots import BUNDLE_VARIABLES, named_roots
 
 CERTIFICATE = "ca.pem"
@@ -105,21 +105,11 @@ def write_trust_files(state_dir: Path, trust_dir: Path) -> None:
         for name, content in files.items():
             path = trust_dir / name
             if not path.exists() or path.read_bytes() != content:
-                replace_file(path, content)
+                write_whole(path, content)
     except OSError as error:
         raise UsageError(f"can't write to {trust_dir}: {error.strerror}; choose a folder with --trust-dir") from None
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, and a symbolic link at `path` is not followed."""
-    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}", delete=False) as draft:
-        draft.write(content)
-        os.fchmod(draft.fileno(), 0o644)
-    try:
-        os.replace(draft.name, path)
-    except OSError:
-        os.unlink(draft.name)
-        raise
+    except UsageError as error:
+        raise UsageError(f"{error}; choose a folder with --trust-dir") from None
 
 
 def _java_trust_store(bundle: bytes) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from egressguard.audit.display import printable
+from egressguard.core.log import printable
 from egressguard.policy import Ruleset
 from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.mounts import Access

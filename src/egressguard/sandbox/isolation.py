@@ -2,11 +2,11 @@
 
 import os
 import socket
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.proxy.settings import Settings
@@ -58,7 +58,7 @@ class Isolation:
         if command.notifications is None:
             if self.view.listed["sockets"]:
                 raise UsageError(f"sandbox.sockets: {NO_BROKER}")
-            print(f"egressguard: {NO_BROKER}", file=sys.stderr)
+            log.warning(NO_BROKER)
         self._keeper.watch(command.first_pid)
         network = Loopback(
             command,

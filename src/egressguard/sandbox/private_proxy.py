@@ -4,11 +4,11 @@ import os
 import select
 import signal
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.sandbox.processes import stop_with_parent
 
@@ -31,8 +31,8 @@ class PrivateProxy:
                 status = 0
             except SystemExit:
                 status = 0
-            except BaseException:
-                traceback.print_exc()
+            except BaseException as error:
+                log.crash("the proxy has failed", error)
             finally:
                 if os.getppid() != parent:
                     on_abandoned()
@@ -86,6 +86,6 @@ def _serve(serve: Callable[[Callable[[], None]], None], report: BinaryIO) -> Non
         serve(on_ready)
     except UsageError as error:
         if ready:
-            print(f"egressguard: {error}", file=sys.stderr)
+            log.error(str(error))
         else:
             report.write(str(error).encode(errors="replace"))

@@ -13,6 +13,7 @@ from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
 from egressguard.audit.reader import log_files
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.handover import open_channel
@@ -235,6 +236,6 @@ def _wait(command: CommandProcess, proxy: PrivateProxy, orphans: processes.Orpha
             command.send_signal(number)
         if proxy.has_just_died():
             proxy.wait_until_ready()  # if it never started, that ends the run
-            print("egressguard: the proxy has died, and the command's requests will fail", file=sys.stderr)
+            log.error("the proxy has died, and the command's requests will fail")
         orphans.reap(spare=[command.child_pid, proxy.pid])
     return status

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egressguard.audit.display import printable
 from egressguard.audit.reader import Parser, Record, RotatingLog, newest_rotation
 from egressguard.core.decision import RESULT
+from egressguard.core.log import printable
 from egressguard.destinations import HostList, parse_url
 from egressguard.destinations.services import is_agent_telemetry
 

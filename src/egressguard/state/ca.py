@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from egressguard.core.errors import UsageError
-from egressguard.state.folder import write_whole
+from egressguard.core.files import write_whole
 from egressguard.state.roots import trusted_roots
 
 STAGES = ("current", "next", "previous")

@@ -3,8 +3,6 @@
 import hmac
 import json
 import os
-import tempfile
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +11,7 @@ from urllib.parse import urlsplit
 import platformdirs
 
 from egressguard.core.errors import UsageError
+from egressguard.core.files import write_whole
 
 _MASTER_KEY = "master.key"
 _RUNTIME = "proxy.json"
@@ -29,26 +28,6 @@ _SAVED_TYPES: dict[str, Any] = {
 
 def default_state_dir() -> Path:
     return Path(os.environ.get("EGRESSGUARD_STATE_DIR") or platformdirs.user_state_dir("egressguard"))
-
-
-def write_whole(path: Path, content: bytes, mode: int, *, replace_existing: bool = True) -> None:
-    """No reader sees part of the file. Without `replace_existing`, the first of several writers wins."""
-    try:
-        path.parent.parent.mkdir(parents=True, exist_ok=True)
-        path.parent.mkdir(0o700 if mode == 0o600 else 0o777, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        try:
-            with open(descriptor, "wb") as file:
-                os.chmod(draft, mode)
-                file.write(content)
-                file.flush()
-                os.fsync(descriptor)
-            with suppress(FileExistsError):
-                (os.replace if replace_existing else os.link)(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"{path} can't be written: {error.strerror}") from None
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -4,7 +4,7 @@ import re
 import shlex
 from typing import Any
 
-from egressguard.audit.display import printable
+from egressguard.core.log import printable
 from egressguard.tools.arguments.capabilities import Tool, name_words
 from egressguard.tools.arguments.flatten import COMMAND_KEYS
 

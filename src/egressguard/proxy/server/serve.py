@@ -19,9 +19,10 @@ import uvloop
 
 from egressguard.audit.shipping import Collector, Shipper, collector_or_warning
 from egressguard.audit.writer import AuditError
+from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
-from egressguard.gate.recorder import Observer, say
+from egressguard.gate.recorder import Observer
 from egressguard.proxy.server.setup import Setup, bind
 from egressguard.proxy.server.supervisor import Child, Supervisor
 from egressguard.proxy.server.worker import POLL_SECONDS, Worker
@@ -53,6 +54,7 @@ def serve(
     monitoring: Monitoring | None = None,
 ) -> None:
     """Run until SIGTERM or SIGINT. A UsageError comes before anything is accepted."""
+    log.adopt_libraries()
     setup = Setup.prepare(settings)
     with listener or bind(settings.listen) as listening:
         _Server(setup, listening, handovers, monitoring, on_ready).run()
@@ -61,10 +63,13 @@ def serve(
 def announce_reload(setup: Setup) -> None:
     policy = setup.policy.current.policy
     if setup.policy.error:
-        say(f"keeping the last good policy: {setup.policy.error}")
+        log.error(f"keeping the last good policy: {setup.policy.error}")
     elif not setup.settings.quiet:
         named = f"the policy {policy.name} ({policy.hash[:12]})"
-        say(f"{named} is unchanged" if setup.policy.was_unchanged else f"reloaded {named}")
+        if setup.policy.was_unchanged:
+            log.info(f"{named} is unchanged", policy=policy.hash)
+        else:
+            log.info(f"reloaded {named}", policy=policy.hash)
 
 
 class _Server:
@@ -84,6 +89,15 @@ class _Server:
         self._address: tuple[str, int] = listener.getsockname()[:2]
         self._pid = os.getpid()
 
+    @property
+    def _console_link(self) -> str | None:
+        return self._monitoring.link if self._monitoring else None
+
+    @property
+    def _console_address(self) -> str | None:
+        """The link without its token."""
+        return self._console_link and self._console_link.partition("#")[0]
+
     def run(self) -> None:
         self._publish()
         gc.freeze()  # what start-up made lives for good, so collections need not visit it, nor workers copy it
@@ -102,10 +116,10 @@ class _Server:
         supervisor.run(POLL_SECONDS)
 
     def _publish(self) -> None:
-        link = self._monitoring.link if self._monitoring else None
-        self._setup.publish(self._address, self._pid, link and link.partition("#")[0])
+        self._setup.publish(self._address, self._pid, self._console_address)
 
     async def _work(self, *, alone: bool) -> None:
+        log.bind(worker=os.getpid())
         monitoring = self._monitoring
         worker = Worker(
             self._setup,
@@ -194,20 +208,38 @@ class _Server:
 
     def _ready(self) -> None:
         if not self._settings.quiet:
-            policy = self._setup.policy.current.policy
-            state = shlex.quote(str(self._settings.state_dir))
-            option = "" if self._settings.state_dir == default_state_dir() else f" --state-dir {state}"
-            command = sys.argv[0] if sys.argv[0].endswith("/egressguard") else "egressguard"
-            command = "egressguard" if shutil.which("egressguard") == command else shlex.quote(command)
-            lines = [
-                f"egressguard is listening on http://{authority(*self._address)}",
-                f"  policy     {policy.name} ({policy.mode}, {policy.hash[:12]})",
-                f"  audit log  {self._setup.audit_path}",
-                *([f"  console    {self._monitoring.link}"] if self._monitoring and self._monitoring.link else []),
-                f'Point a shell at it with:  eval "$({command} env{option})"',
-            ]
-            print("\n".join(lines), file=sys.stderr, flush=True)
-        elif self._monitoring and self._monitoring.link:
-            say(f"the console is at {self._monitoring.link}")
+            self._greet()
+        elif self._console_link:
+            lines = [f"egressguard: the console is at {self._console_link}"]
+            log.show(lines, "the console is listening", console=self._console_address)
         if self._on_ready:
             self._on_ready()
+
+    def _greet(self) -> None:
+        policy, address = self._setup.policy.current.policy, authority(*self._address)
+        lines = [
+            f"egressguard is listening on http://{address}",
+            f"  policy     {policy.name} ({policy.mode}, {policy.hash[:12]})",
+            f"  audit log  {self._setup.audit_path}",
+        ]
+        if self._console_link:
+            lines.append(f"  console    {self._console_link}")
+        lines.append(f'Point a shell at it with:  eval "$({_env_command(self._settings.state_dir)})"')
+        log.show(
+            lines,
+            "the proxy is listening",
+            listen=address,
+            policy=policy.hash,
+            mode=policy.mode,
+            audit_log=self._setup.audit_path,
+            console=self._console_address,
+        )
+
+
+def _env_command(state_dir: Path) -> str:
+    words = ["egressguard", "env"]
+    if sys.argv[0].endswith("/egressguard") and shutil.which("egressguard") != sys.argv[0]:
+        words[0] = sys.argv[0]
+    if state_dir != default_state_dir():
+        words += ["--state-dir", str(state_dir)]
+    return shlex.join(words)

@@ -4,12 +4,11 @@ import os
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from egressguard.gate.recorder import say
+from egressguard.core import log
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _RESTART_SECONDS = 1  # between starts of one child, so that a crash loop stays cheap
@@ -53,7 +52,7 @@ class Supervisor:
                 self._signal(signal.SIGHUP, workers=True)
             self._on_poll(hangup)
             for child, pid, code in self._reap():
-                say(f"{child.name} (pid {pid}) ended with status {code}; starting another")
+                log.error(f"{child.name} (pid {pid}) ended with status {code}; starting another")
                 self._on_exit(child, pid, code)
             for child in self._children:
                 if child.pid is None and time.monotonic() - child.started > _RESTART_SECONDS:
@@ -105,7 +104,7 @@ class Supervisor:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             child.run()
             status = 0
-        except BaseException:
-            traceback.print_exc()
+        except BaseException as error:
+            log.crash(f"{child.name} has failed", error)
         finally:
             os._exit(status)

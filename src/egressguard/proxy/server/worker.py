@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
+from egressguard.core import log
 from egressguard.core.decision import finding
 from egressguard.core.errors import UsageError
 from egressguard.gate.async_store import AsyncStore
@@ -14,7 +15,7 @@ from egressguard.gate.callers import Callers
 from egressguard.gate.calls import Arrival, Call, Refused
 from egressguard.gate.gate import REVOKED, Gate
 from egressguard.gate.live_policy import FileWatch
-from egressguard.gate.recorder import Observer, Recorder, Viewer, describe, say
+from egressguard.gate.recorder import Observer, Recorder, Viewer
 from egressguard.gate.reviews import Reviews
 from egressguard.gate.scanning import Scans
 from egressguard.proxy import handover
@@ -72,7 +73,7 @@ class Worker:
             setup.dialer,
             setup.verification,
             max_idle,
-            lambda error: say(f"an origin's connection failed: {describe(error)}"),
+            lambda error: log.error(f"an origin's connection failed: {log.describe(error)}"),
         )
         self._services = Services(self._gate, origins, Interception(setup.load_authority()))
         self._clients = ConnectionLimits(settings.max_client_connections, observer.connections if observer else None)
@@ -159,7 +160,7 @@ class Worker:
             try:
                 await step()
             except Exception as error:  # one failure must not end reloads and revocations for good
-                say(f"upkeep failed: {describe(error)}")
+                log.error(f"upkeep failed: {log.describe(error)}")
 
     async def _watch_policy(self) -> None:
         policy = self._setup.policy
@@ -195,7 +196,7 @@ class Worker:
             known = policy.current
             renewed, failures = await asyncio.to_thread(policy.renewed, known)
             for failure in failures:
-                say(f"a credential can't be renewed: {failure}")
+                log.warning(f"a credential can't be renewed: {failure}")
         policy.current = renewed or known
 
     async def _watch_clocks(self) -> None:
@@ -203,7 +204,7 @@ class Worker:
             try:
                 self._services.interception = Interception(self._setup.load_authority())
             except UsageError as error:
-                say(f"keeping the CA in use: {error}")
+                log.warning(f"keeping the CA in use: {error}")
         idle_seconds = self._settings.idle_timeout
         for task, call in self._calls():
             if stall := self._gate.budget.stall(call, min(STALL_SECONDS, idle_seconds)):

@@ -1,0 +1,36 @@
+"""Atomic writes."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from egressguard.core.errors import UsageError
+
+
+def write_whole(path: Path, content: bytes, mode: int = 0o644, *, replace_existing: bool = True) -> None:
+    """A reader sees the old file or the new one, also after a crash, and a symbolic link at `path` is not followed.
+
+    Missing folders are made. Without `replace_existing`, the first of several writers wins.
+    """
+    folder_mode = 0o777
+    if mode == 0o600:
+        folder_mode = 0o700
+    try:
+        path.parent.mkdir(folder_mode, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:100]}.")
+        try:
+            with open(descriptor, "wb") as file:
+                os.fchmod(descriptor, mode)
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+            if replace_existing:
+                os.replace(draft, path)
+            else:
+                with suppress(FileExistsError):
+                    os.link(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"{path} can't be written: {error.strerror}") from None
