@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from egressguard.sandbox.summary import is_refused_telemetry
+from egressguard.sandbox.report import is_refused_telemetry
 from tests.agents.drivers import ClaudeCode, write_json
 from tests.agents.model import FINAL_WORDS
 from tests.support.replies import Call

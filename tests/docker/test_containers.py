@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from egressguard.policy import Policy
-from egressguard.sandbox.environment import ProxyAddress, client_environment
+from egressguard.sandbox.trust.environment import ProxyAddress, client_environment
 from tests.support.programs import unavailable
 from tests.support.proxy import POLICY, clean_environment
 

@@ -10,7 +10,7 @@ IDENTITY = "[user]\nname = Tester\nemail = tester@origin.test\n"
 
 
 def with_landlock(version):
-    patch = f"import egressguard.cli as cli, egressguard.sandbox.launcher as it; it.landlock_abi = lambda: {version}"
+    patch = f"import egressguard.cli as cli, egressguard.core.syscalls as it; it.landlock_abi = lambda: {version}"
     return EGRESSGUARD if version is None else [sys.executable, "-c", f"{patch}; cli.main()"]
 
 

@@ -12,11 +12,12 @@ from mitmproxy import dns
 from egressguard import Policy, PolicyError
 from egressguard.analysis.lint import lint
 from egressguard.core.decision import Action
-from egressguard.sandbox import home, machine
-from egressguard.sandbox.capture import is_closed, remote_target
-from egressguard.sandbox.dns import STAND_INS, StandIns
+from egressguard.sandbox import home
 from egressguard.sandbox.git_settings import is_harmless
+from egressguard.sandbox.network.capture import is_closed, remote_target
+from egressguard.sandbox.network.dns import STAND_INS, StandIns
 from egressguard.sandbox.preferences import Preferences
+from egressguard.sandbox.process import machine
 from egressguard.traffic.secrets import Secrets
 from tests.sandbox.helpers import write
 from tests.support.commands import egressguard

@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from egressguard.sandbox.runner import Run
+from egressguard.sandbox.run import Run
 from egressguard.state.folder import Runtime
 from tests.sandbox import clients
 from tests.support.commands import egressguard

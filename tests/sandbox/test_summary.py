@@ -1,7 +1,7 @@
 from contextlib import closing
 
 from egressguard.audit.writer import AuditLog
-from egressguard.sandbox.summary import SessionLog, Summary, summarize
+from egressguard.sandbox.report import SessionLog, Summary, summarize
 
 
 def test_only_this_sessions_new_records_are_read_through_rotations(tmp_path):

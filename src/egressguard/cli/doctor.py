@@ -16,11 +16,11 @@ from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox import launcher
-from egressguard.sandbox.command import CommandProcess
-from egressguard.sandbox.machine import NO_BROKER, NoIsolation, find_bubblewrap, remedy_for, system_program
 from egressguard.sandbox.mounts import Access, Mounts
-from egressguard.sandbox.runner import Run
+from egressguard.sandbox.process import launcher
+from egressguard.sandbox.process.command import CommandProcess
+from egressguard.sandbox.process.machine import NO_BROKER, NoIsolation, find_bubblewrap, remedy_for, system_program
+from egressguard.sandbox.run import Run
 from egressguard.state.folder import default_state_dir
 
 _TRIAL_SECONDS = 60

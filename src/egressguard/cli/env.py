@@ -12,14 +12,14 @@ from typer import Option
 
 from egressguard.cli.options import KeysDir, State, StateDir, seconds
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.environment import (
+from egressguard.sandbox.network.own_ports import is_running
+from egressguard.sandbox.trust.environment import (
     ProxyAddress,
     client_environment,
     default_trust_dir,
     new_session,
     write_trust_files,
 )
-from egressguard.sandbox.own_ports import is_running
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys
 

@@ -20,9 +20,9 @@ from egressguard.core.files import write_whole
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.environment import new_session
-from egressguard.sandbox.runner import Run
-from egressguard.sandbox.summary import SessionLog, Summary
+from egressguard.sandbox.report import SessionLog, Summary
+from egressguard.sandbox.run import Run
+from egressguard.sandbox.trust.environment import new_session
 from egressguard.state.folder import default_state_dir
 
 

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from egressguard.sandbox.machine import system_program
 from egressguard.sandbox.mounts import real
+from egressguard.sandbox.process.machine import system_program
 
 _SAFELY = ("--no-pager", "--literal-pathspecs", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 _ENVIRONMENT = {

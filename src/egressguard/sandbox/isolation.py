@@ -10,20 +10,20 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.command import CommandProcess
 from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.keeper import Keeper
-from egressguard.sandbox.machine import NO_BROKER
 from egressguard.sandbox.mounts import Access
-from egressguard.sandbox.network import Loopback
-from egressguard.sandbox.own_ports import own_ports, own_sockets
+from egressguard.sandbox.network.loopback import Loopback
+from egressguard.sandbox.network.own_ports import own_ports, own_sockets
+from egressguard.sandbox.process.command import CommandProcess
+from egressguard.sandbox.process.machine import NO_BROKER
 from egressguard.sandbox.substitute_files import (
     ClaudeState,
     lend_gemini_its_trust_list,
     replace_network_settings,
     show_pnpm_its_store,
 )
-from egressguard.sandbox.trust import Trust
+from egressguard.sandbox.trust.certificates import Trust
 from egressguard.sandbox.view import OwnFiles, View
 
 

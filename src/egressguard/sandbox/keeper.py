@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from egressguard.sandbox import kernel
+from egressguard.core import syscalls
 from egressguard.sandbox.guarding import Guarding
+from egressguard.sandbox.network.ports import in_background
 from egressguard.sandbox.overlays import overlay
 from egressguard.sandbox.overlooking import overlooked
-from egressguard.sandbox.ports import in_background
 from egressguard.sandbox.watch import Watch
 
 _READY = b"."
@@ -41,7 +41,7 @@ class Keeper:
 
     def watch(self, sandbox_pid: int) -> None:
         """Returns once the originals are known."""
-        descriptors = [os.pidfd_open(sandbox_pid), os.open(f"/proc/{sandbox_pid}/ns/mnt", os.O_RDONLY)]
+        descriptors = [syscalls.pidfd_open(sandbox_pid), os.open(f"/proc/{sandbox_pid}/ns/mnt", os.O_RDONLY)]
         socket.send_fds(self._channel, [_READY], descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
@@ -82,7 +82,7 @@ def _keep(channel: socket.socket, guarding: Guarding, aside: Path) -> None:
         watch = Watch(guarding, aside)
         _, descriptors, _, _ = socket.recv_fds(channel, 1, 2)
         if descriptors:
-            kernel.become_owner_of(descriptors[1])  # to mount there, and so that no file's mode can keep us out
+            syscalls.become_owner_of(descriptors[1])  # to mount there, and so that no file's mode can keep us out
             overlay(descriptors[1], guarding.view.overlaid())
             channel.send(_READY)
             report = watch.keep(channel, *descriptors)

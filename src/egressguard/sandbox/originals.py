@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from egressguard.sandbox import kernel
+from egressguard.core import syscalls
 from egressguard.sandbox.autorun import NAMES, Survey
 from egressguard.sandbox.git import ABSENT, blob_ids
 from egressguard.sandbox.git_settings import Setting, is_harmless, read_settings, with_keys_reset
@@ -267,7 +267,7 @@ def _folder_of(path: Path, *, make: bool = False) -> Iterator[int]:
     if make and not os.path.lexists(path.parent):
         with _folder_of(path.parent, make=True) as above:
             os.mkdir(path.parent.name, dir_fd=above)
-    folder = kernel.open_resolving(os.fsencode(path.parent), kernel.RESOLVE_NO_SYMLINKS)
+    folder = syscalls.open_resolving(os.fsencode(path.parent), syscalls.RESOLVE_NO_SYMLINKS)
     try:
         yield folder
     finally:

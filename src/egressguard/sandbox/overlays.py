@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from egressguard.sandbox import kernel
+from egressguard.core import syscalls
 
 _SCRATCH = b"/dev/shm"
 _NO_SETUID_NO_DEVICES, _DETACH = 0x2 | 0x4, 2
@@ -19,8 +19,8 @@ def overlay(namespace: int, folders: Sequence[Path]) -> None:
         os.waitpid(child, 0)
         return
     try:
-        os.setns(namespace)
-        kernel.call("mount", b"tmpfs", _SCRATCH, b"tmpfs", _NO_SETUID_NO_DEVICES, None)
+        syscalls.setns(namespace)
+        syscalls.call("mount", b"tmpfs", _SCRATCH, b"tmpfs", _NO_SETUID_NO_DEVICES, None)
         for number, folder in enumerate(folders):
             with suppress(OSError):
                 changes, work = (b"%s/%s%d" % (_SCRATCH, name, number) for name in (b"changes", b"work"))
@@ -28,7 +28,7 @@ def overlay(namespace: int, folders: Sequence[Path]) -> None:
                 os.mkdir(work, 0o700)
                 os.chdir(folder)  # its name may hold a comma
                 options = b"lowerdir=.,upperdir=%s,workdir=%s,userxattr" % (changes, work)
-                kernel.call("mount", b"overlay", b".", b"overlay", _NO_SETUID_NO_DEVICES, options)
-        kernel.call("umount2", _SCRATCH, _DETACH)  # the overlays keep their hold on it
+                syscalls.call("mount", b"overlay", b".", b"overlay", _NO_SETUID_NO_DEVICES, options)
+        syscalls.call("umount2", _SCRATCH, _DETACH)  # the overlays keep their hold on it
     finally:
         os._exit(0)

@@ -11,8 +11,8 @@ from typing import Any
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
 from egressguard.sandbox import home
-from egressguard.sandbox.dns import SERVERS
 from egressguard.sandbox.mounts import Access
+from egressguard.sandbox.network.dns import SERVERS
 from egressguard.sandbox.view import View
 
 _HOSTS, _RESOLVER, _SSH_SETTINGS = Path("/etc/hosts"), Path("/etc/resolv.conf"), Path("/etc/ssh/ssh_config.d")

@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from egressguard.sandbox import kernel
+from egressguard.core import syscalls
 from egressguard.sandbox.git_advice import GitAdvice
 from egressguard.sandbox.guarding import Guarding
 from egressguard.sandbox.mounts import Access, Mount
@@ -57,7 +57,7 @@ class Watch:
         except Exception as error:
             self._stopped = f"watching its files failed with {type(error).__name__}"
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(sandbox, signal.SIGKILL)
+            syscalls.pidfd_send_signal(sandbox, signal.SIGKILL)
         select.select([sandbox], [], [])
         self._look(finally_=True)  # first what is known, since the search may take long
         known = set(self._guarding.launch_points.sites)
@@ -70,7 +70,7 @@ class Watch:
     def _watch_until_stopped(self, sandbox: int) -> None:
         changes = []
         with suppress(OSError):  # editors can use up a user's share, and then we look more often
-            changes.append(kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC))
+            changes.append(syscalls.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC))
         next_search = time.monotonic() + _LOOK_SECONDS
         watched: set[Path] = set()
         while not self._stopped:
@@ -82,7 +82,7 @@ class Watch:
             folders = self._restorer.folders | {layer.path.parent for layer in self._held}
             for descriptor, folder in product(changes, folders):
                 with suppress(OSError):  # without a watch, it is still looked at every second
-                    kernel.call("inotify_add_watch", descriptor, os.fsencode(folder), _CHANGES)
+                    syscalls.call("inotify_add_watch", descriptor, os.fsencode(folder), _CHANGES)
             # A busy folder takes a fifth of a core at most.
             if select.select([sandbox], [], [], min(_LOOK_SECONDS, 4 * (time.monotonic() - started)))[0]:
                 return
@@ -148,16 +148,16 @@ def _mount_again(mounts: int, layer: Mount) -> bool:
         return os.waitpid(child, 0)[1] == 0
     status = 1
     try:
-        os.setns(mounts)
-        target = kernel.open_resolving(os.fsencode(layer.path), kernel.RESOLVE_NO_SYMLINKS)
+        syscalls.setns(mounts)
+        target = syscalls.open_resolving(os.fsencode(layer.path), syscalls.RESOLVE_NO_SYMLINKS)
         if layer.access is not Access.READ and layer.path.is_dir():
-            kernel.call("mount", b"tmpfs", os.fsencode(layer.path), b"tmpfs", 0, None)
+            syscalls.call("mount", b"tmpfs", os.fsencode(layer.path), b"tmpfs", 0, None)
         else:
             source = target if layer.access is Access.READ else os.open(os.devnull, os.O_PATH)
-            tree = kernel.call("syscall", _OPEN_TREE, source, b"", _CLONE | _EMPTY_PATH | _RECURSIVE)
+            tree = syscalls.call("syscall", _OPEN_TREE, source, b"", _CLONE | _EMPTY_PATH | _RECURSIVE)
             attributes = struct.pack("4Q", _READ_ONLY_NO_DEVICES, 0, 0, 0)
-            kernel.call("syscall", _MOUNT_SETATTR, tree, b"", _EMPTY_PATH | _RECURSIVE, attributes, len(attributes))
-            kernel.call("syscall", _MOVE_MOUNT, tree, b"", target, b"", _BOTH_BY_DESCRIPTOR)
+            syscalls.call("syscall", _MOUNT_SETATTR, tree, b"", _EMPTY_PATH | _RECURSIVE, attributes, len(attributes))
+            syscalls.call("syscall", _MOVE_MOUNT, tree, b"", target, b"", _BOTH_BY_DESCRIPTOR)
         status = 0
     finally:
         os._exit(status)

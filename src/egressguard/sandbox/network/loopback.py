@@ -10,13 +10,13 @@ from pathlib import Path
 from egressguard.core.errors import UsageError
 from egressguard.policy import Ruleset
 from egressguard.policy.sandbox import SandboxSection
-from egressguard.sandbox.broker import Broker
-from egressguard.sandbox.capture import Capture
-from egressguard.sandbox.command import CommandProcess
-from egressguard.sandbox.dns import SERVERS, StandIns
-from egressguard.sandbox.inside import Inside
-from egressguard.sandbox.machine import NoIsolation
-from egressguard.sandbox.ports import Forward, in_background
+from egressguard.sandbox.network.broker import Broker
+from egressguard.sandbox.network.capture import Capture
+from egressguard.sandbox.network.dns import SERVERS, StandIns
+from egressguard.sandbox.network.inside import Inside
+from egressguard.sandbox.network.ports import Forward, in_background
+from egressguard.sandbox.process.command import CommandProcess
+from egressguard.sandbox.process.machine import NoIsolation
 
 _DNS_PORT = 53
 

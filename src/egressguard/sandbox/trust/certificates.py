@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.environment import BUNDLE, CERTIFICATE, JAVA_TRUST_STORE, write_trust_files
-from egressguard.sandbox.machine import system_program
 from egressguard.sandbox.mounts import Access
+from egressguard.sandbox.process.machine import system_program
+from egressguard.sandbox.trust.environment import BUNDLE, CERTIFICATE, JAVA_TRUST_STORE, write_trust_files
 from egressguard.sandbox.view import View
 from egressguard.state.roots import named_roots, system_roots, trusted_roots
 

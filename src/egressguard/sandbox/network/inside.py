@@ -6,8 +6,8 @@ import socket
 import struct
 import threading
 
-from egressguard.sandbox import kernel
-from egressguard.sandbox.processes import stop_with_parent
+from egressguard.core import syscalls
+from egressguard.sandbox.process.signals import stop_with_parent
 
 _REQUEST = struct.Struct("ii")
 
@@ -23,8 +23,8 @@ class Inside:
                 self._channel.close()
                 stop_with_parent(parent)
                 namespace = os.open(f"/proc/{sandbox_pid}/ns/net", os.O_RDONLY)
-                kernel.become_owner_of(namespace)
-                os.setns(namespace)
+                syscalls.become_owner_of(namespace)
+                syscalls.setns(namespace)
                 while request := theirs.recv(_REQUEST.size):
                     _make(theirs, *_REQUEST.unpack(request))
             finally:

@@ -14,7 +14,7 @@ from egressguard.core.decision import Action, Finding
 from egressguard.destinations import BadDestination, normalize_host
 from egressguard.policy import Ruleset
 from egressguard.proxy.handover import hand_over
-from egressguard.sandbox.dns import STAND_INS, StandIns
+from egressguard.sandbox.network.dns import STAND_INS, StandIns
 
 _WEB_PORTS = (80, 443)
 _SIOCGSKNS = 0x894C

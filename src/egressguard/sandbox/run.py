@@ -18,15 +18,15 @@ from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.handover import open_channel
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox import processes
-from egressguard.sandbox.command import CommandProcess
-from egressguard.sandbox.environment import ProxyAddress, client_environment
 from egressguard.sandbox.isolation import Isolation
-from egressguard.sandbox.own_ports import own_ports
-from egressguard.sandbox.private_proxy import PrivateProxy
+from egressguard.sandbox.network.own_ports import own_ports
+from egressguard.sandbox.process import signals
+from egressguard.sandbox.process.command import CommandProcess
+from egressguard.sandbox.process.private_proxy import PrivateProxy
 from egressguard.sandbox.proxy_code import import_only_from_proxy_code
 from egressguard.sandbox.record import RunRecord
-from egressguard.sandbox.trust import Trust
+from egressguard.sandbox.trust.certificates import Trust
+from egressguard.sandbox.trust.environment import ProxyAddress, client_environment
 from egressguard.sandbox.view import OwnFiles
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys, Runtime, default_state_dir
@@ -74,7 +74,7 @@ class Run:
         token = issue_token(keys.token, self.session, self.role, self.token_seconds)
         port = self._port()
         self._create_log()
-        processes.hold_signals()
+        signals.hold_signals()
         with ExitStack() as cleanup:
             folder = Path(mkdtemp(prefix="egressguard-run-")).resolve()
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -92,7 +92,7 @@ class Run:
                 aside = self.settings.state_dir.resolve() / "set-aside" / folder.name.removeprefix("egressguard-")
                 mounts = isolation.start(trust, trust_dir, aside)
                 cleanup.callback(lambda: self.record.files.update(isolation.finish()))
-            orphans = processes.Orphans()
+            orphans = signals.Orphans()
             cleanup.callback(orphans.end)
             command = CommandProcess(port, mounts)
             secrets = secrets or self._load_secrets(keys.fingerprint)
@@ -116,7 +116,7 @@ class Run:
             status = _wait(command, proxy, orphans)
             if network and network.may_have_been_used:
                 proxy.wait_until_ready()  # it has attempts to record
-        processes.reclaim_terminal()
+        signals.reclaim_terminal()
         return status
 
     def _load_secrets(self, key: bytes) -> "Secrets":
@@ -230,9 +230,9 @@ def _environment(secrets: "Secrets", address: ProxyAddress, trust: Path) -> dict
     return {**inherited, **client_environment(address, trust, inherited), **secrets.placeholders}
 
 
-def _wait(command: CommandProcess, proxy: PrivateProxy, orphans: processes.Orphans) -> int:
+def _wait(command: CommandProcess, proxy: PrivateProxy, orphans: signals.Orphans) -> int:
     while (status := command.exit_status()) is None:
-        if number := processes.next_signal():
+        if number := signals.next_signal():
             command.send_signal(number)
         if proxy.has_just_died():
             proxy.wait_until_ready()  # if it never started, that ends the run

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from egressguard.core import log
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.processes import stop_with_parent
+from egressguard.sandbox.process.signals import stop_with_parent
 
 _READY = b"\0"
 

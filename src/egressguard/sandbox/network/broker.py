@@ -17,9 +17,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from egressguard.sandbox import kernel
-from egressguard.sandbox.capture import Capture
-from egressguard.sandbox.seccomp import system_calls
+from egressguard.core import syscalls
+from egressguard.sandbox.network.capture import Capture
+from egressguard.sandbox.process.seccomp import system_calls
 
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x80082102
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
@@ -113,7 +113,7 @@ class Broker:
     def _listen(self, request: _Request, theirs: socket.socket) -> None:
         """A named socket is the sandbox's own if the sandbox listens on it."""
         self._check_still_waiting(request)
-        kernel.call("listen", theirs.fileno(), request.arguments[1])
+        syscalls.call("listen", theirs.fileno(), request.arguments[1])
         if theirs.family == socket.AF_UNIX:
             with suppress(FileNotFoundError):  # an abstract name, which the network namespace keeps apart
                 self._admit(fcntl.ioctl(theirs, _SIOCUNIXFILE))
@@ -140,7 +140,7 @@ class Broker:
                 self.has_connected = True
                 if self._capture.take(theirs, address):
                     return
-            kernel.call("connect", theirs.fileno(), address, len(address))
+            syscalls.call("connect", theirs.fileno(), address, len(address))
 
 
 def _identity(file: int) -> tuple[int, int]:
@@ -150,9 +150,9 @@ def _identity(file: int) -> tuple[int, int]:
 
 def _borrow_socket(thread: int, descriptor: int) -> socket.socket:
     status = Path(f"/proc/{thread}/status").read_bytes()
-    process = os.pidfd_open(int(status.partition(b"\nTgid:")[2].split(maxsplit=1)[0]))
+    process = syscalls.pidfd_open(int(status.partition(b"\nTgid:")[2].split(maxsplit=1)[0]))
     try:
-        borrowed = kernel.call("syscall", _PIDFD_GETFD, process, descriptor, 0)
+        borrowed = syscalls.call("syscall", _PIDFD_GETFD, process, descriptor, 0)
     finally:
         os.close(process)
     try:
@@ -167,7 +167,7 @@ def _read_memory(thread: int, pointer: int, size: int) -> bytes:
         raise OSError(errno.EINVAL, "no address has that length")
     buffer = ctypes.create_string_buffer(size)
     ours, theirs = struct.pack("PN", ctypes.addressof(buffer), size), struct.pack("PN", pointer, size)
-    copied = kernel.call("process_vm_readv", thread, ours, 1, theirs, 1, 0)
+    copied = syscalls.call("process_vm_readv", thread, ours, 1, theirs, 1, 0)
     return buffer.raw[:copied]
 
 
@@ -180,6 +180,6 @@ def _open_as(thread: int, path: bytes) -> int:
         return os.open(process + b"cwd/" + path, os.O_PATH)
     root = os.open(process + b"root", os.O_PATH)
     try:
-        return kernel.open_resolving(path, kernel.RESOLVE_IN_ROOT, root)
+        return syscalls.open_resolving(path, syscalls.RESOLVE_IN_ROOT, root)
     finally:
         os.close(root)

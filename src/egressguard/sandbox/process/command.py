@@ -10,10 +10,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from egressguard.core import syscalls
 from egressguard.core.errors import UsageError
-from egressguard.sandbox import launcher
-from egressguard.sandbox.machine import NoIsolation, find_bubblewrap
-from egressguard.sandbox.seccomp import build_filter, system_calls
+from egressguard.sandbox.process import launcher
+from egressguard.sandbox.process.machine import NoIsolation, find_bubblewrap
+from egressguard.sandbox.process.seccomp import build_filter, system_calls
 
 # No new session, so the terminal stays the command's own; the filter keeps it from typing there.
 _ISOLATION = "--unshare-user --unshare-net --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL --die-with-parent"
@@ -101,7 +102,7 @@ def _spawn(channel: socket.socket, port: int, mounts: Sequence[str] | None) -> "
             filters = [build_filter(brokered=brokered).hex() for brokered in (True, False)]
         except UsageError as error:
             raise NoIsolation(str(error)) from None
-        arguments += [str(launcher.landlock_abi()), str(system_calls().seccomp), *filters]
+        arguments += [str(syscalls.landlock_abi()), str(system_calls().seccomp), *filters]
         # Without this, Linux won't let root map itself into the user namespace of an agent's own sandbox.
         as_root = ["--cap-add", "CAP_SETFCAP"] * (os.getuid() == 0)
         arguments = [bubblewrap, *_ISOLATION.split(), *as_root, *mounts, "--", *arguments]

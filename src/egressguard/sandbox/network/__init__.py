@@ -1,0 +1,1 @@
+"""The sandbox's network, which leads only to the proxy and to the ports that the policy opens."""

@@ -1,0 +1,1 @@
+"""What makes a client use the proxy and trust its CA."""
