@@ -7,7 +7,13 @@ from egressguard import contentguard as _content
 from egressguard.contentguard import *  # noqa: F403
 from egressguard.tools.guard import check_async, check_batch_async
 
-AgentGuard = ContentGuard
+
+class AgentGuard(ContentGuard):
+    """It fails open by default, as the library that it stands in for does."""
+
+    _default_fail_behavior = _content.FailBehavior.FAIL_OPEN
+
+
 GuardLayer = Guard
 PolicyDecision = Decision
 RiskLevel = Severity

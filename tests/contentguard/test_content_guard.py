@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from egressguard.compat import ModelError
+from egressguard.compat import AgentGuard, ModelError
 from egressguard.contentguard import (
     ContentGuard,
     ContentPolicyError,
@@ -183,25 +183,32 @@ def test_a_failing_detector(behavior, value, expected):
     assert event_types(guard) == [EventType.SYSTEM_FAILURE]
 
 
+@pytest.mark.parametrize(("guard", "expected"), [(ContentGuard, "block"), (AgentGuard, "allow")])
+def test_a_failing_detector_blocks_by_default_and_is_never_taken_for_a_clean_value(guard, expected):
+    for made in (guard(Broken()), guard.create(Broken())):
+        decision = made.inspect("memory", "hello", "write")
+        assert (decision.action, "out of order" in decision.reason) == (expected, True)
+
+
 def test_run_detectors_does_not_lose_a_failure():
     with pytest.raises(DetectorExecutionError):
-        ContentGuard(Broken(), fail_behavior="fail_closed").run_detectors("memory", "hello", "write")
+        ContentGuard(Broken()).run_detectors("memory", "hello", "write")
 
 
 def test_a_failing_policy():
-    guard = ContentGuard(pii(), BrokenPolicy())
+    guard = ContentGuard(pii(), BrokenPolicy(), "fail_open")
     assert action(guard, CARD) == "allow"
     assert event_types(guard) == [EventType.POLICY_FAILURE]
     with pytest.raises(PolicyEvaluationError, match="no answer"):
-        action(ContentGuard(pii(), BrokenPolicy(), "fail_closed"), CARD)
+        action(ContentGuard(pii(), BrokenPolicy()), CARD)
 
 
 def test_a_failing_redaction():
-    guard = ContentGuard([Broken(), pii()])
+    guard = ContentGuard([Broken(), pii()], fail_behavior="fail_open")
     assert guard.apply_redactions(EMAIL) == "Contact [REDACTED:email] today."
     assert event_types(guard) == [EventType.SYSTEM_FAILURE]
     with pytest.raises(RedactionError, match="out of order"):
-        ContentGuard(Broken(), fail_behavior="fail_closed").apply_redactions(EMAIL)
+        ContentGuard(Broken()).apply_redactions(EMAIL)
 
 
 def test_own_policy_and_detector_classes():

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +15,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from egressguard.core import VERSION
 from egressguard.core.recent import Recent
 
 _MAX_OPEN_REQUESTS = 10_000
@@ -43,10 +44,9 @@ class Exporter:
     def __init__(self, transport: str) -> None:
         """`transport` is http or grpc. The exporter reads the rest of the OTEL_ variables itself."""
         self._exporter = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.log_exporter").OTLPLogExporter()
-        version = metadata.version("egressguard")
         named = OTELResourceDetector().detect().attributes.get("service.name") or "egressguard"
-        self._resource = Resource.create({"service.name": named, "service.version": version})
-        self._scope = InstrumentationScope("egressguard.audit", version)
+        self._resource = Resource.create({"service.name": named, "service.version": VERSION})
+        self._scope = InstrumentationScope("egressguard.audit", VERSION)
         self._traces: dict[str, str] = Recent(_MAX_OPEN_REQUESTS)  # by decision, for the records that follow it
 
     def send(self, records: Iterable[Mapping[str, Any]]) -> bool:

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from egressguard.cli import plugins
-from egressguard.core import log
+from egressguard.core import VERSION, log
 from egressguard.core.errors import UsageError
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
@@ -45,7 +45,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a character that a record has
     name, *arguments = sys.argv[1:] or [""]
     if name == "--version":
-        print("egressguard", import_module("importlib.metadata").version("egressguard"))
+        print("egressguard", VERSION)
     elif name in ("-h", "--help"):
         print(_overview())
     elif name not in COMMANDS:

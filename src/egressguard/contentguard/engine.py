@@ -36,11 +36,13 @@ _Callback = Callable[[SecurityEvent], object]
 class ContentGuard:
     """Judges the values that an agent stores, reads or passes on. One guard can serve many threads."""
 
+    _default_fail_behavior = FailBehavior.FAIL_CLOSED
+
     def __init__(
         self,
         detectors: Detector | list[Detector] | tuple[Detector, ...],
         policy: ContentPolicy | None = None,
-        fail_behavior: FailBehavior | str = FailBehavior.FAIL_OPEN,
+        fail_behavior: FailBehavior | str | None = None,
         security_mode: SecurityMode | str = SecurityMode.ENFORCE,
         execution_strategy: ExecutionStrategy | str = ExecutionStrategy.EXHAUSTIVE,
         event_callbacks: Iterable[_Callback] | None = None,
@@ -52,6 +54,8 @@ class ContentGuard:
         if event_callbacks is not None and not isinstance(event_callbacks, Iterable):
             raise TypeError(f"event_callbacks must be a list of callables, not {type(event_callbacks).__name__}")
         self.policy = default_policy() if policy is None else policy
+        if fail_behavior is None:
+            fail_behavior = self._default_fail_behavior
         self.fail_behavior = _choose(FailBehavior, "fail_behavior", fail_behavior)
         self.security_mode = _choose(SecurityMode, "security_mode", security_mode)
         self.execution_strategy = _choose(ExecutionStrategy, "execution_strategy", execution_strategy)
@@ -167,6 +171,8 @@ class ContentGuard:
             if self.fail_behavior is FailBehavior.FAIL_CLOSED:
                 raise PolicyEvaluationError(message) from error
             decision = Decision(Action.ALLOW, message, rule_id="internal_error")
+        if errors and not results and decision.action is Action.ALLOW:
+            decision = replace(decision, reason=f"Not fully inspected: {errors[0]}")
         decision = self._apply_mode(decision)
 
         report = partial(emit, action=decision.action, would_be=decision.would_be)
