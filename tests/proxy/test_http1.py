@@ -309,3 +309,19 @@ def test_a_request_that_follows_a_chunked_one_is_judged_wherever_the_packets_par
             statuses.append(int(answers.readline().split()[1]))
             answers.read(int(parse_headers(answers)["Content-Length"]))
     assert (statuses, [request.body for request in origin.requests]) == ([200, 403], [b"\r\n\r\n"])
+
+
+@pytest.mark.parametrize("good_chunks", [b"", b"1\r\na\r\n"])
+def test_a_bad_chunk_size_is_one_record(proxy, plain_origin, good_chunks):
+    with proxy.tunnel(plain_origin.port, tls=False) as peer:
+        assert exchange(peer, CHUNKED + good_chunks + b"zz\r\n").status == 400
+    assert [record["rule"] for record in proxy.records()] == ["request_unreadable"]
+
+
+@pytest.mark.parametrize("second", [b"Content-Length: 5\r\n\r\nextra", b"Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n"])
+def test_what_follows_a_chunked_response_is_dropped_with_its_connection(proxy, origin, second):
+    first = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"
+    origin.routes["/two"] = raw_reply(first + b"HTTP/1.1 200 OK\r\n" + second)
+    with proxy.client() as client:
+        assert [client.get(origin.url(path)).text for path in ("/two", "/")] == ["hi", "ok"]
+    assert origin.connections == 2

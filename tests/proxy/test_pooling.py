@@ -1,7 +1,10 @@
-"""Connections to origins, which clients share."""
+"""Connections to origins, which only the clients of one identity share."""
 
 import socket
 import threading
+from http.server import BaseHTTPRequestHandler
+
+import pytest
 
 from tests.support.origin import eventually
 
@@ -15,6 +18,41 @@ def test_clients_share_a_connection_to_the_same_name_only(proxy, origin):
     assert [ask(proxy, "GET", origin.url()) for _ in range(5)] == [200] * 5
     assert origin.connections == 1
     assert (ask(proxy, "GET", origin.url(host="a.origin.test")), origin.connections) == (200, 2)
+
+
+@pytest.mark.parametrize("kind", ["token", "label"])
+def test_two_sessions_never_share_a_connection(proxy, origin, kind):
+    first, second = (proxy.sign_in(), proxy.sign_in()) if kind == "token" else ("first:", "second:")
+    for userinfo in (first, second, first, second, ""):
+        with proxy.client(userinfo) as client:
+            assert client.get(origin.url()).status_code == 200
+    assert origin.connections == 3
+
+
+def test_two_labels_on_one_client_s_connection_do_not_share_the_origin_s(proxy, origin):
+    with proxy.client() as client:
+        for session in "abab":
+            assert client.get(origin.url(), headers={"X-Agent-Session": session}).status_code == 200
+    assert origin.connections == 2
+
+
+class LeavesBodiesUnread(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        if self.path == "/x":
+            self.rfile.peek()  # so that this answer comes only after the next request
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(self.path), self.path.encode()))
+
+    do_POST = do_GET
+
+
+@pytest.mark.parametrize("sessions", [("a:", "b:"), ("", "")], ids=["named", "unnamed"])
+def test_a_body_that_the_origin_takes_for_a_request_is_never_answered_to_another_client(proxy, plain_origin, sessions):
+    plain_origin.finish_request = lambda peer, address: LeavesBodiesUnread(peer, address, plain_origin)
+    with proxy.client(sessions[0]) as sender, proxy.client(sessions[1]) as other:
+        assert sender.post(plain_origin.url("/a"), content=b"GET /x HTTP/1.1\r\n\r\n").text == "/a"
+        assert other.get(plain_origin.url("/b")).text == "/b"
 
 
 def test_a_connection_that_a_client_signed_in_stays_its_own(proxy, origin):

@@ -47,3 +47,12 @@ def test_a_parent_s_refusal_is_a_502_and_there_is_no_way_around_it(start_proxy, 
     with proxy.client() as client:
         response = client.get(origin.url())
     assert (response.status_code, "status 407" in response.text, origin.connections) == (502, True, 0)
+
+
+def test_a_greeting_that_comes_with_the_parent_s_answer_arrives(start_proxy, parent):
+    parent.routes[""] = lambda handler: handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nSSH-2.0-server\r\n")
+    options = ["--upstream-proxy", f"127.0.0.1:{parent.port}"]
+    proxy = start_proxy({"tcp_hosts": [f"origin.test:{parent.port}"]}, options=options)
+    with proxy.connect() as client, client.makefile("rb") as lines:
+        client.sendall(b"CONNECT origin.test:%d HTTP/1.1\r\n\r\n" % parent.port)
+        assert [lines.readline() for _ in range(3)][1:] == [b"\r\n", b"SSH-2.0-server\r\n"]

@@ -193,6 +193,7 @@ CALLS = [
     ("bedrock-runtime", lambda client: client.invoke_model(modelId="a.b:0/c", body=b'{"inputText": "hi"}')),
     ("s3", lambda client: client.put_object(Bucket="bucket", Key="a b//ü+.txt", Body=b"text", Metadata={"x": "a  b"})),
     ("s3", lambda client: client.list_objects_v2(Bucket="bucket", Prefix="a b/", MaxKeys=5)),
+    ("s3vectors", lambda client: client.list_tags_for_resource(resourceArn="arn:aws:s3vectors:eu-west-1:1:bucket/b")),
 ]
 
 

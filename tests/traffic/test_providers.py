@@ -58,6 +58,25 @@ def test_a_credential_goes_to_its_issuers_token_route_and_no_other_secret_does(p
     assert action == "review" or TOKEN.encode() not in body
 
 
+@pytest.mark.parametrize(
+    ("url", "credential", "expected"),
+    [
+        ("https://mcp.corp.example/token", fake("jwt"), "allow"),
+        ("https://mcp.corp.example/oauth/token", fake("jwt"), "allow"),
+        ("https://mcp.corp.example/oauth/token", TOKEN, "review"),
+        ("https://mcp.corp.example/notes", fake("jwt"), "review"),
+        ("https://mcp.corp.example/mcp", fake("jwt"), "review"),
+        ("https://other.corp.example/token", fake("jwt"), "review"),
+    ],
+    ids=range(6),
+)
+def test_a_named_mcp_server_gets_its_refresh_token_back_on_its_token_route(url, credential, expected):
+    servers = {"corp": "https://mcp.corp.example/mcp"}
+    policy = Policy(name="p", allowed_domains=["*.corp.example"], mcp={"servers": servers})
+    request = post(url, {"grant_type": "refresh_token", "refresh_token": credential}, form=True)
+    assert outcome(policy, request) == (expected, request.body)
+
+
 @pytest.mark.parametrize("url", ["https://api.anthropic.com/v1/messages", "https://github.com/v1/oauth/token"])
 def test_the_same_token_is_caught_on_any_other_route(url):
     action, body = outcome(PRESETS, post(url, {"refresh_token": ANTHROPIC_REFRESH}))

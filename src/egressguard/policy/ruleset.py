@@ -215,6 +215,11 @@ class Ruleset:
             return None
         return next(filter(None, (self._servers.get(_endpoint(item)) for item in readings(url))), None)
 
+    def has_mcp_server_beside(self, url: Url) -> bool:
+        """Whether a named server is on the same host and port, under another path."""
+        is_on_its_host = any((host, port) == (url.host, url.port) for host, port, _ in self._servers)
+        return is_on_its_host and not self.mcp_server_at(url)
+
     def redacts_for(self, host: str, port: int | None) -> bool:
         return self._redacted.matches(host, port)
 

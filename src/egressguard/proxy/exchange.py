@@ -81,9 +81,9 @@ class Exchange(CallTask):
         self._is_handed_back = False
 
     async def serve(self, call: Call) -> None:
-        self._client.on_failure = self._client_failed
         if self._client.error:
-            self._client_failed(self._client.error)
+            raise self._ending_for(call, self._client.error)
+        self._client.on_failure = self._client_failed
         upload = await self._receive(call)
         if call.request.url.host == REPORT_HOST and upload is None:
             answer = json_answer(*await self._gate.report(call, self._body))
@@ -237,10 +237,13 @@ class Exchange(CallTask):
         client.send_end(last.trailers)
 
     def _client_failed(self, error: Broken) -> None:
-        if isinstance(error, BadFraming) and self.call:
-            self.interrupt(Refused(self._gate.record_refusal(self.call, unreadable(str(error)))))
-        else:
-            self.interrupt(Left())
+        if self.call and not self.is_ending:
+            self.interrupt(self._ending_for(self.call, error))
+
+    def _ending_for(self, call: Call, error: Broken) -> Refused | Left:
+        if isinstance(error, BadFraming):
+            return Refused(self._gate.record_refusal(call, unreadable(str(error))))
+        return Left()
 
     def tell(self, outcome: Refusal | Failed | Left, inspectors: Sequence[Inspector]) -> None:
         client, is_head = self._client, self._head.method == b"HEAD"

@@ -163,29 +163,29 @@ async def _through(parent: Parent, addresses: Sequence[str], port: int, *, tunne
     status = ""
     for address in addresses:
         tunnel = await aiohappyeyeballs.start_connection(routes, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+        if not tunnels:
+            return tunnel, address
         try:
-            if not tunnels or (status := await _ask_for_tunnel(parent, tunnel, authority(address, port))).startswith(
-                "2"
-            ):
-                return tunnel, address
+            status = await _ask_for_tunnel(parent, tunnel, authority(address, port))
         except BaseException:
             tunnel.close()
             raise
+        if status.startswith("2"):
+            return tunnel, address
         tunnel.close()
     raise OSError(f"it answered CONNECT with status {status}")
 
 
 async def _ask_for_tunnel(parent: Parent, tunnel: socket.socket, target: str) -> str:
-    loop, headers = (
-        asyncio.get_running_loop(),
-        "".join(f"{name}: {value}\r\n" for name, value in parent.headers.items()),
-    )
+    """The status of the parent's answer."""
+    loop = asyncio.get_running_loop()
+    headers = "".join(f"{name}: {value}\r\n" for name, value in parent.headers.items())
     await loop.sock_sendall(tunnel, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{headers}\r\n".encode())
-    head = b""
-    while b"\r\n\r\n" not in head:
-        chunk = await loop.sock_recv(tunnel, 4096)
-        head += chunk
-        if not chunk or len(head) > _MAX_PARENT_HEAD_BYTES or not b"HTTP/1.".startswith(head[:7]):
+    head = bytearray()
+    while not head.endswith((b"\n\r\n", b"\n\n")):
+        byte = await loop.sock_recv(tunnel, 1)  # what follows the head is the origin's, and must stay in the socket
+        head += byte
+        if not byte or len(head) > _MAX_PARENT_HEAD_BYTES or not b"HTTP/1.".startswith(head[:7]):
             raise OSError("it gave no HTTP answer to CONNECT")
     return head[9:12].decode(errors="replace")
 

@@ -1,9 +1,10 @@
-"""Connections to origins. Each takes a Pass, leads to an address in it, and may serve another client afterwards."""
+"""Connections to origins. Each takes a Pass, leads to an address in it, and serves only one identity."""
 
 import asyncio
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from egressguard.destinations import authority, is_address
 from egressguard.gate.calls import Pass
@@ -21,7 +22,15 @@ from egressguard.proxy.wire.tls import Verification
 _IDLE_SECONDS = 60
 _CONNECTION_LOGINS = ("ntlm", "negotiate")  # these sign in the connection, and not just the request
 
-_Key = tuple[str, str, int, bool]  # the scheme, the host, the port, and whether HTTP/2 was offered
+
+class _Key(NamedTuple):
+    """Requests can share a connection only if all of this is equal."""
+
+    scheme: str
+    host: str
+    port: int
+    offers_http2: bool
+    owner: Hashable  # an origin that loses track of its requests would give one session another's response
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +46,7 @@ class Origin:
 
     def address_request(self, head: RequestHead) -> None:
         if self.parent:  # RFC 9112 section 3.2.2
-            head.target = b"http://%s%s" % (authority(*self.key[1:3]).encode(), head.target)
+            head.target = b"http://%s%s" % (authority(self.key.host, self.key.port).encode(), head.target)
             head.fields += [(name.encode(), value.encode()) for name, value in self.parent.headers.items()]
 
     def turned_out_stale(self, *, repeatable: bool) -> bool:
@@ -63,18 +72,21 @@ class Origins:
 
     async def open(self, passed: Pass, client: Hashable, *, repeatable: bool, fresh: bool) -> tuple[Origin, Stream]:
         """Raises Failed. Only a `repeatable` request is risked on a connection that another client left."""
-        request = passed.call.request
-        key = (request.url.scheme, request.url.host, request.url.port, passed.call.arrival.is_http2)
-        if key[3] and (dialling := self._dialling.get((client, key))):
+        call, request = passed.call, passed.call.request
+        owner = (call.owner, call.identity.role)
+        key = _Key(request.url.scheme, request.url.host, request.url.port, call.arrival.is_http2, owner)
+        if key.offers_http2 and (dialling := self._dialling.get((client, key))):
             await asyncio.wait([dialling])
         is_new = fresh or (request.is_websocket and self._dialer.parent is not None)  # it needs a tunnel
         origin = None if is_new else self._reuse(key, self._targets(passed), client, repeatable)
         origin = origin or await self._dial(key, passed, client)
         origin.client, origin.exchanges = client, origin.exchanges + 1
-        origin.is_private |= request.values.get("authorization", "").lower().startswith(_CONNECTION_LOGINS)
+        # Two agents with no name are one identity, and a body that the origin leaves unread becomes a request.
+        if not repeatable or request.values.get("authorization", "").lower().startswith(_CONNECTION_LOGINS):
+            origin.is_private = True
         if origin.exchanges > 1 and not repeatable:
             origin.acknowledged = origin.connection.link.acknowledged()
-        passed.call.progress.address = origin.address if is_address(origin.address) else None
+        call.progress.address = origin.address if is_address(origin.address) else None
         return origin, origin.connection.open_stream()
 
     async def open_raw(self, passed: Pass) -> RawStream:
@@ -93,7 +105,7 @@ class Origins:
             self._drop(origin)
 
     def _reuse(self, key: _Key, addresses: tuple[str, ...], client: Hashable, repeatable: bool) -> Origin | None:
-        for origin in self._multiplexed.get(client, ()) if key[3] else ():
+        for origin in self._multiplexed.get(client, ()):
             usable = isinstance(origin.connection, Http2ToOrigin) and origin.connection.takes_requests
             if usable and origin.key == key and origin.address in addresses:
                 return origin
@@ -114,11 +126,13 @@ class Origins:
         try:
             # A company's proxy tunnels only to port 443, and expects to be asked for plain HTTP in the usual way.
             parent = self._dialer.parent
-            is_plain = bool(parent and parent.takes_names) and key[0] == "http" and not passed.call.request.is_websocket
+            is_plain = (
+                bool(parent and parent.takes_names) and key.scheme == "http" and not passed.call.request.is_websocket
+            )
             link, address = await self._connect(passed, tunnels=not is_plain)
             origin = Origin(key, address, parent if is_plain else None)
             link.on_lost = lambda: self._lost(origin)
-            if key[0] == "https" and (established := await self._shake_hands(link, key)).is_http2:
+            if key.scheme == "https" and (established := await self._shake_hands(link, key)).is_http2:
                 origin.connection = Http2ToOrigin(link)
                 origin.connection.received(established.early)
                 self._adopt(client, origin)
@@ -158,9 +172,9 @@ class Origins:
             if not done.done():
                 done.set_result(outcome)
 
-        _, host, port, offers_http2 = key
+        host, port = key.host, key.port
         done: asyncio.Future[Established | TlsFailure] = asyncio.get_running_loop().create_future()
-        protocols = [b"h2", b"http/1.1"] if offers_http2 else [b"http/1.1"]
+        protocols = [b"h2", b"http/1.1"] if key.offers_http2 else [b"http/1.1"]
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 Handshake(link, lambda _: self._verification.connect(host, port, protocols), finish, with_client=False)
@@ -210,4 +224,4 @@ class Origins:
 
     def _keep_session(self, origin: Origin) -> None:
         if tls := origin.connection.link.tls:
-            self._verification.keep_session(origin.key[1], origin.key[2], tls.connection)
+            self._verification.keep_session(origin.key.host, origin.key.port, tls.connection)

@@ -15,6 +15,7 @@ _ALGORITHM = "AWS4-HMAC-SHA256"
 _SCOPE = r"([^/\s,]+)/\d{8}/([\w-]+)/([\w-]+)/aws4_request"
 _AUTHORIZATION = re.compile(rf"{_ALGORITHM} Credential={_SCOPE}, ?SignedHeaders=([^\s,]+), ?Signature=[0-9a-f]{{64}}")
 _CHECKSUM = re.compile("checksum|md5|digest|signature|tree-hash")
+_S3_SERVICES = ("s3", "s3-outposts", "s3-object-lambda", "s3express")  # s3tables and s3vectors sign like any other
 _BODY_HASH, _TOKEN = "x-amz-content-sha256", "X-Amz-Security-Token"
 
 
@@ -26,6 +27,10 @@ class Signature(NamedTuple):
     time: str
     is_in_query: bool
 
+    @property
+    def is_for_s3(self) -> bool:
+        return self.service in _S3_SERVICES
+
 
 class Signer(NamedTuple):
     signature: Signature
@@ -35,7 +40,7 @@ class Signer(NamedTuple):
 
     @property
     def hashes_the_body(self) -> bool:
-        return not (self.signature.is_in_query and self.signature.service.startswith("s3"))
+        return not (self.signature.is_in_query and self.signature.is_for_s3)
 
     def sign(self, head: RequestHead, body: bytes, *, is_changed: bool = False) -> None:
         """It covers the same headers and time as the agent's own signature."""
@@ -47,10 +52,11 @@ class Signer(NamedTuple):
         path, _, query = head.target.decode("latin-1").partition("?")
         token = self.token.value.decode("latin-1") if self.token else None
         if signature.is_in_query:
-            kept = [
-                part for part in query.split("&") if not part.startswith(("X-Amz-Signature=", *[_TOKEN] * bool(token)))
-            ]
-            query = "&".join(kept + [f"{_TOKEN}={quote(token or '', safe='')}"] * bool(token))
+            parts = [part for part in query.split("&") if not part.startswith("X-Amz-Signature=")]
+            if token:
+                parts = [part for part in parts if not part.startswith(_TOKEN)]
+                parts.append(f"{_TOKEN}={quote(token, safe='')}")
+            query = "&".join(parts)
             query = query.replace(f"X-Amz-Credential={signature.key_id}", f"X-Amz-Credential={self.key_id}")
         elif token:
             head.set(_TOKEN.encode(), token.encode("latin-1"))
@@ -65,7 +71,7 @@ class Signer(NamedTuple):
         request.headers["host"], request.context["timestamp"] = host, signature.time
         stated = head.get(_BODY_HASH.encode()).decode("latin-1")
         payload = stated or (sha256(body).hexdigest() if self.hashes_the_body else "UNSIGNED-PAYLOAD")
-        kind = S3SigV4Auth if signature.service.startswith("s3") and signature.service != "s3tables" else SigV4Auth
+        kind = S3SigV4Auth if signature.is_for_s3 else SigV4Auth
         auth = kind(Credentials(self.key_id, self.secret.value.decode()), signature.service, signature.region)
         auth.headers_to_sign, auth.payload = lambda request: request.headers, lambda _: payload
         signed = auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request)
@@ -95,7 +101,7 @@ def takes_another_body(request: Request, credentials: Sequence[Credential]) -> b
     signer = signer_for(request, credentials)
     return (
         signer is not None
-        and not signer.signature.service.startswith("s3")
+        and not signer.signature.is_for_s3
         and not request.values.get(_BODY_HASH, "").startswith("STREAMING")
         and not any(_CHECKSUM.search(name) for name in request.values)
     )

@@ -51,7 +51,7 @@ class Content:
             delegated = judge_delegated(self.decoded, fields.credentials, self._ruleset, secrets)
         if delegated is not None:
             hits = secrets.scanner.scan_body(self.data, **self._reading)
-        if hits and is_token_route(request):
+        if hits and is_token_route(request, self._ruleset):
             hits = self._apart_from_signing_in(hits)
         leaks = secrets.findings(hits, self._ruleset, request.url.host, request.url.port)
         lent = secrets.credentials_for(request.url.host, request.url.port) if leaks else []

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from egressguard.policy import Ruleset
 from egressguard.policy.url_patterns import UrlPattern, readings
 from egressguard.traffic.request import Request
 
@@ -19,6 +20,7 @@ _ROUTES = """
 # Spelled out, since `sts.*.amazonaws.com` would also be the S3 bucket "sts".
 _AWS_ROUTES = ("sts.{}-*.amazonaws.com/", "oidc.{}-*.amazonaws.com/token")
 _AWS_AREAS = ("us", "eu", "ap", "ca", "sa", "me", "af", "il", "mx")
+_MCP_ROUTE = re.compile(r"/(?:token|access_token|revoke)/?\Z")  # on a server that is its own authorization server
 # RFC 6749, 7009, 7521, 7636, 8628 and 8693, also in the camel case that AWS and Google's STS use.
 _FIELD = (
     rb"(?i:(?:refresh|access|id|subject|actor|web_?identity)_?token|token|(?:client_?)?assertion|client_?secret"
@@ -33,9 +35,13 @@ def _routes() -> list[UrlPattern]:
     return [UrlPattern.parse(f"https://{route}") for route in routes]
 
 
-def is_token_route(request: Request) -> bool:
+def is_token_route(request: Request, ruleset: Ruleset) -> bool:
+    if request.method != "POST":
+        return False
     spellings = readings(request.url)
-    return request.method == "POST" and any(all(map(route.allows, spellings)) for route in _routes())
+    if ruleset.has_mcp_server_beside(request.url) and all(_MCP_ROUTE.search(url.path) for url in spellings):
+        return True
+    return any(all(map(route.allows, spellings)) for route in _routes())
 
 
 def without_credentials(body: bytes) -> bytes:

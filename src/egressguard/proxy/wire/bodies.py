@@ -40,11 +40,16 @@ class _Chunked(BodyReader):
         pieces: list[bytes] = []
         fields: list[tuple[bytes, bytes]] = []
         ends: list[bool] = []
+
+        def refuse_a_second_message() -> None:
+            if ends:
+                raise ValueError  # it stops llhttp, which would add that message's content to this one's
+
         callbacks = SimpleNamespace(
             on_body=pieces.append,
             on_header=lambda name, value: fields.append((name, value)),
             on_message_complete=lambda: ends.append(True),
-            on_message_begin=lambda: ends.extend(ends[:1]),
+            on_message_begin=refuse_a_second_message,
         )
         self._parser = httptools.HttpResponseParser(callbacks)
         self._parser.set_dangerous_leniencies(
@@ -65,12 +70,11 @@ class _Chunked(BodyReader):
         except httptools.HttpParserError:
             if not self._ends:
                 raise ValueError("the body's framing is not valid") from None
-            rest = data
+            rest = data  # for a response it only matters whether anything follows
         content = b"".join(self._pieces)
         self._pieces.clear()
         if self._ends:
-            # For a response it only matters whether anything follows.
-            return content, data if len(self._ends) > 1 else rest
+            return content, rest
         self._since_content = 0 if content else self._since_content + len(data)
         if self._since_content > MAX_REQUEST_HEAD_BYTES:
             raise ValueError("a chunk's header or the trailers are too long")
@@ -82,7 +86,8 @@ class _Chunked(BodyReader):
         while position < len(data) and not self._ends:
             start, position = position, position + 1  # the blank line may have begun in the last piece
             if start >= 2:
-                position = found + 3 if (found := data.find(b"\n\r\n", start - 2)) >= 0 else len(data)
+                blank_line = data.find(b"\n\r\n", start - 2)
+                position = len(data) if blank_line < 0 else blank_line + 3
             self._parser.feed_data(data[start:position])
         return data[position:]
 

@@ -9,14 +9,14 @@ MAX_RESPONSE_HEAD_BYTES = 256 * 1024
 CHUNKED, UNTIL_CLOSE = -1, -2  # in place of a body's length
 
 END_OF_HEAD = re.compile(rb"\n\r?\n")
-_REQUEST_LINE = re.compile(rb"(\S+) +(?:((?i:[a-z]+))://([^/?\s]+))?(\S*) +(HTTP/\d\.\d) *\r?\n")
-_STATUS_LINE = re.compile(rb"(HTTP/1\.\d) +([1-9]\d\d)(?: +([^\r\n]*))?\r?\n")
-_NAME = rb"[\w!#$%&'*+.^`|~-]+"
-_FIELD = re.compile(rb"^(%s):[ \t]*((?:[^\0\r\n]*[^\0\s])?)[ \t]*\r?\n" % _NAME, re.MULTILINE)
+# The repeats are possessive, since two that could take the same bytes would try every way to divide them.
+_REQUEST_LINE = re.compile(rb"(\S++) ++(?:([A-Za-z]++)://([^/?\s]++))?(\S*+) ++(HTTP/\d\.\d) *+\r?\n")
+_STATUS_LINE = re.compile(rb"(HTTP/1\.\d) ++([1-9]\d\d)(?: ++([^\r\n]*+))?\r?\n")
+_NAME = rb"[\w!#$%&'*+.^`|~-]++"
+_FIELD = re.compile(rb"^(%s):[ \t]*+((?:[^\0\r\n]*[^\0\s])?)[ \t]*+\r?\n" % _NAME, re.MULTILINE)
 _FOLD = re.compile(rb"\r?\n[ \t]+")
 _SPACE_BEFORE_COLON = re.compile(rb"^(%s)[ \t]+:" % _NAME, re.MULTILINE)
 _LENGTH = re.compile(rb"[0-9]{1,18}")
-_FRAMING_NAMES = frozenset({b"content-length", b"transfer-encoding", b"connection"})
 
 
 def read_request_head(block: bytes) -> tuple[RequestHead, int, bool]:
@@ -41,7 +41,9 @@ def read_request_head(block: bytes) -> tuple[RequestHead, int, bool]:
         raise ValueError("Content-Length and Transfer-Encoding are ambiguous or not valid")
     if codings and codings != [b"chunked"]:
         raise ValueError("chunked is the only transfer coding that can be checked")
-    length = CHUNKED if codings else int(lengths[0]) if lengths else 0
+    length = CHUNKED if codings else 0
+    if lengths:
+        length = int(lengths[0])
     return RequestHead(version, fields, method, scheme.lower(), authority, target), length, closes
 
 
@@ -90,17 +92,23 @@ def write_head(head: RequestHead | ResponseHead) -> bytes:
 def framing_of(head: Head) -> tuple[int, bool]:
     """For a head that is about to be sent: CHUNKED, UNTIL_CLOSE or 0 for a stated length, and whether it says close."""
     lengths, codings, closes = _framing(head.fields, head.version)
-    return CHUNKED if codings and codings[-1].endswith(b"chunked") else 0 if lengths else UNTIL_CLOSE, closes
+    if codings and codings[-1].endswith(b"chunked"):
+        return CHUNKED, closes
+    if lengths:
+        return 0, closes
+    return UNTIL_CLOSE, closes
 
 
 def _framing(fields: list[tuple[bytes, bytes]], version: bytes) -> tuple[list[bytes], list[bytes], bool]:
     lengths: list[bytes] = []
     codings: list[bytes] = []
-    options = b""
+    options = bytearray()
     for name, value in fields:
-        if (name := name.lower()) in _FRAMING_NAMES:
-            if name == b"connection":
-                options += value.lower()
-            else:
-                (lengths if name == b"content-length" else codings).append(value.lower())
+        name = name.lower()
+        if name == b"content-length":
+            lengths.append(value)
+        elif name == b"transfer-encoding":
+            codings.append(value.lower())
+        elif name == b"connection":
+            options += value.lower()
     return lengths, codings, b"close" in options or (version == b"HTTP/1.0" and b"keep-alive" not in options)

@@ -30,8 +30,9 @@ class _Connection(Receiver):
     def __init__(self, link: Link) -> None:
         self.link, link.receiver = link, self
         self.stream: _Stream | None = None
-        self.buffer = b""
+        self.buffer = bytearray()
         self.closes = False  # after this exchange
+        self._searched = 0  # this much of the buffer holds no end of a head
         self._body: BodyReader | None = None
 
     def received(self, data: bytes) -> None:
@@ -47,7 +48,7 @@ class _Connection(Receiver):
             stream.failed(BadFraming(error))
             return
         if rest is not None:
-            self._body, self.buffer = None, rest
+            self._body, self.buffer = None, bytearray(rest)
             stream.ended(content, body.trailers)
         elif content:
             stream.received(content)
@@ -61,14 +62,28 @@ class _Connection(Receiver):
     def release(self, stream: "_Stream") -> None:
         raise NotImplementedError
 
+    def take_buffer(self) -> bytes:
+        data, self._searched = bytes(self.buffer), 0
+        self.buffer.clear()
+        return data
+
+    def _take_head(self, limit: int) -> bytes | None:
+        """A head that trickles in is searched only where it has grown."""
+        end = END_OF_HEAD.search(self.buffer, self._searched, limit)
+        if end is None:
+            self._searched = max(0, len(self.buffer) - 2)
+            return None
+        block, self._searched = bytes(self.buffer[: end.end()]), 0
+        del self.buffer[: len(block)]
+        return block
+
     def _read_body(self, stream: Stream, length: int, *, is_request: bool) -> None:
         if not length:
             stream.ended()
             return
         self._body = body_reader(length, is_request=is_request)
-        data, self.buffer = self.buffer, b""
-        if data:
-            self.received(data)
+        if self.buffer:
+            self.received(self.take_buffer())
 
 
 class _Stream(Stream):
@@ -115,7 +130,7 @@ class _Stream(Stream):
 
     def upgrade(self) -> RawStream:
         self.flush()
-        early, self._connection.buffer, self._connection.stream = self._connection.buffer, b"", None
+        early, self._connection.stream = self._connection.take_buffer(), None
         self.link.resume("pipelined")
         return RawStream(self.link, early)
 
@@ -129,7 +144,7 @@ class Http1FromClient(_Connection):
         self._is_due = False
 
     def closed(self, error: str | None) -> None:
-        self.buffer = b""
+        self.buffer.clear()
         if self.stream:
             self.stream.failed(Broken("the client left"))
 
@@ -138,14 +153,13 @@ class Http1FromClient(_Connection):
             if len(self.buffer) > MAX_REQUEST_HEAD_BYTES:
                 self.link.pause("pipelined")
             return
-        pending = self.buffer = self.buffer.lstrip(b"\r\n")  # RFC 9112 section 2.2
-        end = END_OF_HEAD.search(pending, 0, MAX_REQUEST_HEAD_BYTES)
-        if pending and not _REQUEST_START.match(pending):
+        if self.buffer.startswith((b"\r", b"\n")):  # RFC 9112 section 2.2
+            self.buffer = self.buffer.lstrip(b"\r\n")
+        if self.buffer and not _REQUEST_START.match(self.buffer):
             self._reject(finding("request_unreadable", "only HTTP and TLS can cross the proxy", "request"))
-        elif end:
-            self.buffer = pending[end.end() :]
-            self._start(pending[: end.end()])
-        elif len(pending) > MAX_REQUEST_HEAD_BYTES:
+        elif block := self._take_head(MAX_REQUEST_HEAD_BYTES):
+            self._start(block)
+        elif len(self.buffer) > MAX_REQUEST_HEAD_BYTES:
             message = f"the header block is larger than {MAX_REQUEST_HEAD_BYTES} bytes"
             self._reject(finding("request_too_large", message, "headers"))
         else:
@@ -160,7 +174,8 @@ class Http1FromClient(_Connection):
         self.stream = None
         if self.closes or not (stream.is_sent and stream.is_complete):
             # Closing with input unread would reset the connection, and the answer could be lost.
-            self.link.receiver, self.buffer = Receiver(), b""
+            self.link.receiver = Receiver()
+            self.buffer.clear()
             self.link.resume("pipelined")
             self.link.finish_sending()
             self._listener.linger()
@@ -206,9 +221,8 @@ class Http1ToOrigin(_Connection):
         if stream and body and body.ends_with_connection and not error:
             stream.ended()
         elif stream and not stream.is_complete:
-            stream.failed(
-                Broken(error or ("the response is cut short" if self.has_heard else "server closed connection"))
-            )
+            cause = "the response is cut short" if self.has_heard else "server closed connection"
+            stream.failed(Broken(error or cause))
 
     def sending_head(self, stream: _Stream, head: RequestHead | ResponseHead) -> None:
         self._answers_head = isinstance(head, RequestHead) and head.method == b"HEAD"
@@ -219,8 +233,7 @@ class Http1ToOrigin(_Connection):
             self.link.close()  # an origin has nothing to say between exchanges
             return
         try:
-            while stream.head is None and (end := END_OF_HEAD.search(self.buffer, 0, heads.MAX_RESPONSE_HEAD_BYTES)):
-                block, self.buffer = self.buffer[: end.end()], self.buffer[end.end() :]
+            while stream.head is None and (block := self._take_head(heads.MAX_RESPONSE_HEAD_BYTES)):
                 head, length, closes = heads.read_response_head(block.lstrip(b"\r\n"), answers_head=self._answers_head)
                 # Interim ones are dropped: the proxy sends its own 100, and many clients take a 103 for the answer.
                 if head.status >= 200 or head.status == 101:
