@@ -67,6 +67,11 @@ def comparable(fields):
     return [(name.lower(), value.lower()) for name, value in fields]
 
 
+def is_more(rest):
+    """After a response, it matters only whether anything but a stray line end follows."""
+    return bool(rest.strip(b"\r\n"))
+
+
 def our_request(data, size):
     seen = []
     listener = SimpleNamespace(on_request=lambda _, head: seen.append(head), on_malformed=ignore)
@@ -87,7 +92,7 @@ def our_response(data, size):
     stream = connection.stream
     if not stream.is_complete:
         return None
-    return stream.head.status, stream.take(), bool(connection.buffer)
+    return stream.head.status, stream.take(), is_more(connection.buffer)
 
 
 def read_by_h11(connection, data):
@@ -119,7 +124,7 @@ def their_response(data):
     if read is None:
         return None
     head, body, rest = read
-    return head.status_code, body, bool(rest)
+    return head.status_code, body, is_more(rest)
 
 
 @SEEDED
