@@ -121,6 +121,8 @@ def test_cmd_and_powershell_words():
         ("( " * MAX_DEPTH + "a" + " )" * MAX_DEPTH, "deep"),
         ("a|" * 5000, "| characters"),
         ("x=aaaa;" + "x=$x$x;" * 40, "expands"),
+        ("cat " + "<<a " * 900, "expands"),
+        ("a " + "== " * 1200, "expands"),
         ("a " + "{a,b}" * 20, "expands"),
         ("env " * 40 + "a", "wrappers"),
     ],
@@ -130,6 +132,12 @@ def test_a_limit_is_named(text, cause):
     script = parse(text)
     assert script.is_past_a_limit
     assert cause in script.problem
+
+
+def test_a_script_that_writes_many_files_is_within_the_limits():
+    for count, lines in ((100, 1), (50, 100)):
+        text = "".join(f"cat > f{number} <<'E'\n" + "a line of the file\n" * lines + "E\n" for number in range(count))
+        assert len(argvs(text)) == count
 
 
 PIECES = [

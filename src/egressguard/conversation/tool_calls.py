@@ -20,6 +20,7 @@ from egressguard.gate.recorder import fields_of
 from egressguard.policy import Policy, Ruleset
 from egressguard.protocols import scripts
 from egressguard.sessions.ledger import EXECUTIONS, TOOL_CALLS, Ledger, OpenCall
+from egressguard.shell import Deadline
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.arguments.flatten import Arguments
 from egressguard.tools.bookkeeping import is_bookkeeping
@@ -115,7 +116,10 @@ class ToolCalls:
         """The decision, once it is on record. Several calls stand or fall together, and a person is asked once."""
         ask, ledger, engine = self.gate.shared.ask, ledger_of(self.gate, self.call), copy.copy(self.engine)
         engine.memory = Knowledge(engine.secrets.scanner.keyed, *await ask(ledger.knowledge))
-        cases = await self.gate.scans.run(self.call, size, lambda: [self._check(engine, ledger, c) for c in calls])
+        deadline = Deadline()  # one for all, since a short script can make many calls
+        cases = await self.gate.scans.off_loop(
+            self.call, size, lambda: [self._check(engine, ledger, call, deadline) for call in calls]
+        )
         for case in cases:
             if self.source == "mcp":
                 case.handed = await ask(ledger.take_over, "mcp", case.shown.tool, case.digest)
@@ -139,10 +143,10 @@ class ToolCalls:
         fields = {name: value for name, value in fields.items() if name not in ("inferred", "calls")}
         return self.gate.recorder.decision(decision, fields)
 
-    def _check(self, engine: Engine, ledger: Ledger, call: Proposed) -> _Case:
+    def _check(self, engine: Engine, ledger: Ledger, call: Proposed, deadline: Deadline) -> _Case:
         servers = self.call.enforced.policy.mcp.servers.items()
         urls = [parse_url(url) for server, url in servers if call.name.startswith(f"mcp__{server}__")]
-        judgement = ToolCheck(ledger.session, hosts=[(url.host, url.port) for url in urls])
+        judgement = ToolCheck(ledger.session, deadline=deadline, hosts=[(url.host, url.port) for url in urls])
         if call.is_wrapper:
             checked = Checked(engine, judgement, self.tool(call.name), Arguments(call.arguments), is_wrapper=True)
         elif is_bookkeeping(engine.ruleset, call.name):

@@ -25,12 +25,20 @@ class Scans:
         self._shares: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
     async def run(self, call: Call, size: int, scan: Callable[[], _T]) -> _T:
-        """`size` is that of the content as it was sent. A compressed one may be any size."""
+        """For a scan whose cost follows `size`, the content's as it was sent. A compressed one may be any size."""
+        if size > _INLINE_BYTES or call.request.content_encoding:
+            return await self.off_loop(call, size, scan)
+        started = time.perf_counter()
+        try:
+            return scan()
+        finally:
+            call.progress.scan_seconds += time.perf_counter() - started
+
+    async def off_loop(self, call: Call, size: int, scan: Callable[[], _T]) -> _T:
+        """For work that a few bytes can make long, such as following a command or a script."""
         is_compressed, started = bool(call.request.content_encoding), time.perf_counter()
         call.progress.waits += 1
         try:
-            if size <= _INLINE_BYTES and not is_compressed:
-                return scan()
             is_heavy = is_compressed or size > _HEAVY_BYTES
             share = self._shares.setdefault((call.owner, is_heavy), asyncio.Semaphore(_THREADS_EACH))
             # Only a session's first few queue for the lane, so its others can't get ahead of another session's.

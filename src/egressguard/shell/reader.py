@@ -17,15 +17,15 @@ MAX_WORDS = 10_000
 MAX_DEPTH = 32
 MAX_CPU_SECONDS = 1
 
-_MAX_WORK = 16 * MAX_CHARACTERS  # characters read or produced, since nesting and variables multiply them
+# Characters read or produced. Nesting, variables and here-documents multiply them, so they are tied to the text's size.
+_BASE_WORK, _WORK_A_CHARACTER, _MAX_WORK = 64 * 1024, 32, 16 * MAX_CHARACTERS
 _MAX_REPEATED = 8192  # characters of loop bodies that are read again
-_UNTIMED_WORK = 256  # asking for the time costs more than reading this much
 _State = tuple[str, dict[str, list[str]], bool]
 CHANGE_FOLDER = words("cd chdir pushd set-location sl push-location")
 
 
 class Deadline(Stopwatch):
-    """Several parses in one thread can share it. It runs from the first look, which most short lines never take."""
+    """Several parses in one thread can share it. It runs from the first look."""
 
     @property
     def has_passed(self) -> bool:
@@ -53,8 +53,9 @@ class Reader:
 
     def spend(self, characters: int) -> None:
         self._work += characters
-        if self._work > _MAX_WORK:
-            raise TooComplex(f"it expands to more than {_MAX_WORK} characters")
+        most = min(_BASE_WORK + _WORK_A_CHARACTER * len(self.script.text), _MAX_WORK)
+        if self._work > most:
+            raise TooComplex(f"it expands to more than {most} characters")
 
     def may_repeat(self, characters: int) -> bool:
         """Keeps long and nested loops from running into the limit on commands."""
@@ -104,8 +105,7 @@ class Reader:
         self._words += len(command.argv) + len(command.reads) + len(command.writes)
         if self._words > MAX_WORDS:
             raise TooComplex(f"it has more than {MAX_WORDS} words")
-        if self._work > _UNTIMED_WORK:
-            self.check_time()
+        self.check_time()
         commands.append(command)
         command.folder, command.elsewhere = self.folder, self._elsewhere
         if command.stdin is None and len(command.piped_from) == 1:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Finding, Severity
 from egressguard.policy import Resource, Rule, Ruleset
 from egressguard.shell import Deadline
@@ -10,6 +11,7 @@ from egressguard.tools.tool_policy import ToolPolicy
 from egressguard.traffic.secrets import Secrets
 
 UNTRUSTED, TAINTED = "untrusted", "tainted"  # facts about a session
+MAX_CPU_SECONDS = 3  # to judge one call, its parsing included
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ class ToolCheck:
     trace: list[str] | None = None
     findings: list[Finding] = field(default_factory=list)
     notices: list[Finding] = field(default_factory=list)  # warnings that `rule_actions` does not change
-    deadline: Deadline = field(default_factory=Deadline)  # for all of the call's parsing
+    deadline: Deadline = field(default_factory=Deadline)
     risk: Severity = Severity.LOW
     rule: Rule | None = None
     resource: str = ""  # for the record, and not yet masked
@@ -46,6 +48,11 @@ class ToolCheck:
     def note(self, step: str) -> None:
         if self.trace is not None:
             self.trace.append(step)
+
+    def check_time(self) -> None:
+        """A few words can stand for many files, and each meets every rule."""
+        if self.deadline.seconds() > MAX_CPU_SECONDS:
+            raise TooLarge(f"judging it takes more than {MAX_CPU_SECONDS} s of processor time")
 
     def raise_risk(self, risk: Severity) -> None:
         if risk.rank > self.risk.rank:

@@ -114,6 +114,7 @@ def _judge_tool_lists(engine: Engine, judgement: ToolCheck, tool: Tool, *, has_r
     findings = [] if has_requests and not own else ruleset.judge_tool_lists(tool.name, own)
     others = [(name, resource) for name, resource in judgement.subjects if name != tool.name] + judgement.side_effects
     for name, resource in others:
+        judgement.check_time()
         is_named = name in NAMED_ONLY
         listed = (
             ruleset.judge_named(name, str(resource)).findings
@@ -135,6 +136,7 @@ def _judge_by_rules(ruleset: Ruleset, tool: str, resource: Resource, trace: list
 def _judge_rules(engine: Engine, judgement: ToolCheck) -> None:
     outcomes: list[Outcome] = []
     for name, resource in judgement.subjects:
+        judgement.check_time()
         if judgement.trace is not None:
             judgement.note(f"rules for {name} {resource}")
         outcome = _judge_by_rules(engine.ruleset, name, resource, judgement.trace)
@@ -143,7 +145,8 @@ def _judge_rules(engine: Engine, judgement: ToolCheck) -> None:
             named = [replace(item, message=f"{item.message} (for {part})") for item in outcome.findings]
             outcome = Outcome(tuple(named), outcome.rule)
         outcomes.append(outcome)
-    for name, resource in judgement.side_effects:
+    for name, resource in dict.fromkeys(judgement.side_effects):
+        judgement.check_time()
         outcome = _judge_by_rules(engine.ruleset, name, resource)
         # A rule for every tool has had its say on the call itself.
         if outcome.rule and outcome.rule.tool != "*" and outcome.action is not Action.ALLOW:

@@ -12,7 +12,7 @@ from egressguard.protocols.scripts import syntax as js
 from egressguard.protocols.scripts.syntax import UNKNOWN, Function, Scope, field, parts
 
 MAX_CALLS = 100
-_MAX_STEPS = 200_000
+_BASE_STEPS, _STEPS_A_BYTE, _MAX_STEPS = 10_000, 10, 200_000  # functions that call each other multiply them
 _BYTES_A_STEP = 100
 _EMPTY: Any = object()  # a list or an object that began empty, and so holds nothing that was judged
 _HARMLESS = ("session_id", "yield_time_ms", "max_output_tokens", "tty")  # their values change nothing that is run
@@ -48,8 +48,9 @@ class ScriptReader:
 
     def __init__(self, source: bytes, root: Node, *, trusts_containers: bool) -> None:
         self._source, self._trusts_containers = source, trusts_containers
-        self._unsteady, self._steps = js.unsteady_names(root, source), 0
-        self._deadline = time.monotonic() + js.SECONDS
+        self._unsteady = js.unsteady_names(root, source)
+        self._steps_left = min(_BASE_STEPS + _STEPS_A_BYTE * len(source), _MAX_STEPS)
+        self._deadline = time.thread_time() + js.SECONDS
         self.calls: list[ScriptCall] = []
         self.doubt, self.changes_containers = "", False
         self._value(root, ChainMap())
@@ -58,8 +59,8 @@ class ScriptReader:
         return js.written(node, self._source)
 
     def _spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > _MAX_STEPS or time.monotonic() > self._deadline:
+        self._steps_left -= steps
+        if self._steps_left < 0 or time.thread_time() > self._deadline:
             raise TooLarge("it takes too many steps to follow")
 
     def _value(self, node: Node, scope: Scope) -> Any:

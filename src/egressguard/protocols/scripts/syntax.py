@@ -15,7 +15,7 @@ from egressguard.content.errors import TooLarge, Unreadable
 UNKNOWN: Any = object()
 Scope = ChainMap[str, Any]
 
-SECONDS = 2  # to parse a script, and again to follow it
+SECONDS = 2  # of processor time to parse a script, and again to follow it
 _CHUNK_BYTES = 4096
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]+)\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL)
 _ESCAPED = dict(zip("nrtbfv0", "\n\r\t\b\f\v\0", strict=True)) | dict.fromkeys("\n\u2028\u2029", "")
@@ -55,11 +55,11 @@ def _language() -> Language:
 
 
 def parse(source: bytes) -> Node:
-    deadline = time.monotonic() + SECONDS  # recovering from errors can take quadratic time
+    deadline = time.thread_time() + SECONDS  # recovering from errors can take quadratic time
     tree = Parser(_language()).parse(
-        lambda start, _: b"" if time.monotonic() > deadline else source[start : start + _CHUNK_BYTES]
+        lambda start, _: b"" if time.thread_time() > deadline else source[start : start + _CHUNK_BYTES]
     )
-    if time.monotonic() > deadline:
+    if time.thread_time() > deadline:
         raise TooLarge("it takes too long to parse")
     if tree.root_node.has_error:
         raise Unreadable("it is not valid JavaScript")
