@@ -12,15 +12,16 @@ from typer import Exit, Option
 
 from egressguard.cli.options import StateDir
 from egressguard.cli.serve import require_proxy_python
+from egressguard.core import syscalls
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.mounts import Access, Mounts
+from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.process import launcher
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.machine import NO_BROKER, NoIsolation, find_bubblewrap, remedy_for, system_program
-from egressguard.sandbox.run import Run
 from egressguard.state.folder import default_state_dir
 
 _TRIAL_SECONDS = 60
@@ -74,7 +75,7 @@ def _machine() -> Iterator[Check]:
             yield Check("warn", f"an agent's own sandbox won't start inside ours: {cause}", remedy)
         else:
             yield Check("ok", "an agent's own sandbox starts inside ours")
-    if launcher.landlock_abi() >= launcher.SCOPE_ABI:
+    if syscalls.landlock_abi() >= launcher.SCOPE_ABI:
         yield Check("ok", "Landlock keeps the command's signals inside")
     else:
         finding = "before Linux 6.12, or without Landlock, the command can signal the other programs of its pipeline"
@@ -125,7 +126,7 @@ def _state_folder(folder: Path) -> Check:
 def _policy(path: Path, state_dir: Path) -> Check:
     try:
         policy = Policy.from_file(path)
-        Run(Settings(state_dir, path), policy, "doctor", None, 1).rehearse(())
+        Plan(Settings(state_dir, path), policy, "doctor", None, 1).rehearse(())
     except UsageError as error:
         return Check("fail", str(error))
     if policy.sandbox is None:

@@ -20,8 +20,10 @@ from egressguard.core.files import write_whole
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.plan import Plan
+from egressguard.sandbox.record import RunRecord
 from egressguard.sandbox.report import SessionLog, Summary
-from egressguard.sandbox.run import Run
+from egressguard.sandbox.run import execute
 from egressguard.sandbox.trust.environment import new_session
 from egressguard.state.folder import default_state_dir
 
@@ -61,35 +63,37 @@ def run(
         _check_writable("--summary", summary, must_be_new=False)
     if env_only and explain:
         raise UsageError("--explain: with --env-only there is no sandbox, so all is writable and open")
-    job = Run(
-        replace(_as_served(settings), learning=learn is not None),
+    plan = Plan(
+        _as_served(settings),
         policy,
         session or new_session("run"),
         agent,
         seconds(ttl, "--ttl"),
         isolated=not env_only,
         writable_python=writable_python,
+        learning=learn is not None,
     )
-    log.bind(session=job.session)
+    log.bind(session=plan.session)
     if explain:
         from egressguard.sandbox.explain import explain as lines
 
-        print("\n".join(lines(job.rehearse(command or ()), policy.ruleset(agent))))
+        print("\n".join(lines(plan.rehearse(command or ()), policy.ruleset(agent))))
         return
     if env_only and policy.sandbox:
         log.warning("with --env-only, the policy's `sandbox` has no effect")
     # The command may put a link where one of these folders is, to have us write elsewhere.
     summary, learn = (path and path.absolute().parent.resolve() / path.name for path in (summary, learn))
-    trail = SessionLog(job.audit_log, job.session)
+    trail = SessionLog(plan.audit_log, plan.session)
+    record = RunRecord()
     try:
-        status = job.execute(command or (), start)
+        status = execute(plan, command or (), start, record)
     except UsageError:
-        job.record.end(status=2)
-        ship_the_rest(job.audit_log, settings.state_dir)
+        record.end(status=2)
+        ship_the_rest(plan.audit_log, settings.state_dir)
         raise
-    counted = Summary(trail.records(), job.record.files, HostList(policy.tcp_hosts))
+    counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts))
     report = counted.to_dict()
-    account = counted.lines(job.session, _log_command(settings, job.session))
+    account = counted.lines(plan.session, _log_command(settings, plan.session))
     log.show(account, "the command has ended", status=status, summary=report)
     code = 1 if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)) else status
     totals = {
@@ -97,10 +101,10 @@ def run(
         for name in ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "stopped")
     }
     changed = list(dict.fromkeys(item["path"] for item in report["undone"]))
-    job.record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
-    ship_the_rest(job.audit_log, settings.state_dir)
+    record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
+    ship_the_rest(plan.audit_log, settings.state_dir)
     if summary:
-        whole = {**job.record.about, "status": status, "exit_code": code, "duration_ms": job.record.duration_ms}
+        whole = {**record.about, "status": status, "exit_code": code, "duration_ms": record.duration_ms}
         _write("--summary", summary, json.dumps({"v": 1, **whole, **report}, indent=2) + "\n")
     if learn:
         _write_learned(learn, trail, policy, agent)

@@ -14,13 +14,15 @@ from typer import Option
 from egressguard.cli.options import KeysDir, StateDir, StoreUrl
 from egressguard.core import log
 from egressguard.core.errors import UsageError
-from egressguard.proxy.settings import Settings
+from egressguard.proxy.settings import DEFAULT_LISTEN, Settings
 from egressguard.state.folder import default_state_dir
 
 _DEFAULTS = Settings(Path())
 _OPTIONS: dict[str, Any] = {
     "policy": Annotated[Path | None, Option(metavar="FILE", help="The policy file. Default: the built-in policy.")],
-    "listen": Annotated[str, Option(metavar="HOST:PORT", help="Where clients connect.")],
+    "listen": Annotated[
+        str | None, Option(metavar="HOST:PORT", help=f"Default: {DEFAULT_LISTEN}, and for run a free port.")
+    ],
     "state_dir": StateDir,
     "audit_log": Annotated[str | None, Option(metavar="FILE|-", help="Default: audit.jsonl in the state folder.")],
     "audit_max_bytes": Annotated[int, Option(min=1024, help="Rotate the audit log at this size.")],

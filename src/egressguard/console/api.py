@@ -50,7 +50,7 @@ class _Status:
     def status(self, request: Request) -> Response:
         checks, settings = self._sources.readiness(), self._sources.settings
         pending = self._sources.pending() if checks["store"] else None
-        policy, state_dir = self._policy(), (settings.given or settings).state_dir.absolute()
+        policy, state_dir = self._policy(), settings.state_dir.absolute()
         return Json(
             {
                 "now": time.time(),
@@ -61,7 +61,7 @@ class _Status:
                 "policy": {name: policy[name] for name in ("hash", "error", "agreed", "file")},
                 "reviewer": request.user._asdict(),
                 "state_option": f"--state-dir {shlex.quote(str(state_dir))}",
-                "is_run": settings.given is not None,
+                "is_run": settings.run is not None,
                 "webhook_failure": self._courier and self._courier.failure,
             }
         )

@@ -45,8 +45,7 @@ class Sources:
 
     @property
     def policy_file(self) -> Path | None:
-        """The one that a person edits. `run` gives its proxy a copy."""
-        file = (self.settings.given or self.settings).policy
+        file = self.settings.policy
         return file and file.absolute()
 
     def policy(self) -> Policy | None:
@@ -70,7 +69,7 @@ class Sources:
     def ca_expiry(self) -> float | None:
         """When the first of the certificates that clients are told to trust runs out."""
         try:
-            certificates = x509.load_pem_x509_certificates((self.settings.state_dir / "ca.pem").read_bytes())
+            certificates = x509.load_pem_x509_certificates((self.settings.certificates_dir / "ca.pem").read_bytes())
         except (OSError, ValueError):
             return None
         return min(certificate.not_valid_after_utc.timestamp() for certificate in certificates)

@@ -2,13 +2,12 @@
 
 import os
 import signal
-import traceback
 from collections.abc import Callable
 
-from egressguard.core import syscalls
+from egressguard.core import log, syscalls
 
 
-def fork(work: Callable[[], object], *, ends_with_parent: bool = False) -> int:
+def fork(work: Callable[[], object], *, name: str = "a child process", ends_with_parent: bool = False) -> int:
     """The pid of a child that does `work`. Its status is 1 if that raises.
 
     With `ends_with_parent`, it gets SIGTERM when the thread that forked it has ended.
@@ -26,8 +25,8 @@ def fork(work: Callable[[], object], *, ends_with_parent: bool = False) -> int:
         status = 0
     except SystemExit as stop:
         status = 1 if stop.code else 0
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        log.crash(f"{name} has failed", error)
     finally:
         os._exit(status)
 

@@ -6,13 +6,10 @@ from urllib.parse import quote
 from egressguard.gate.calls import Arrival
 from egressguard.policy import Policy
 from egressguard.sessions.identity import Identity, identify
-from egressguard.sessions.tokens import issue_token
-
-_DEFAULT_SESSION_SECONDS = 365 * 24 * 3600
 
 
 class Callers:
-    def __init__(self, token_key: bytes, default_session: str | None, default_token: str | None = None) -> None:
+    def __init__(self, token_key: bytes, default_session: str | None = None, default_token: str = "") -> None:
         self._default_token = default_token
         self._token_key, self._default_session = token_key, default_session
 
@@ -20,9 +17,6 @@ class Callers:
         """Raises NotIdentified."""
         labels, session = arrival.labels, self._default_session
         if session and "proxy-authorization" not in labels:
-            token = self._default_token or (
-                issue_token(self._token_key, session, ttl=_DEFAULT_SESSION_SECONDS) if policy.requires_identity else ""
-            )
-            pair = base64.b64encode(f"{quote(session, safe='')}:{token}".encode()).decode()
+            pair = base64.b64encode(f"{quote(session, safe='')}:{self._default_token}".encode()).decode()
             labels = {**labels, "proxy-authorization": f"Basic {pair}"}
         return identify(arrival.client, labels, policy, self._token_key)

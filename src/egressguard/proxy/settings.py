@@ -5,12 +5,26 @@ from pathlib import Path
 
 from egressguard.policy import Policy
 
+DEFAULT_LISTEN = "127.0.0.1:8080"
+
+
+@dataclass(frozen=True, slots=True)
+class RunContext:
+    """What the private proxy of a `run` knows, and that of `serve` doesn't."""
+
+    session: str  # of a request that names none, since the listener has one client
+    token: str  # that session's, which gives such a request its role
+    policy: Policy  # in place of the files, which a branch switch may replace
+    folder: Path  # for the CA's certificates, since those in the state folder are `serve`'s
+    learning: bool = False  # open the host lists and keep the built-in rules
+    other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
     state_dir: Path
     policy: Path | None = None
-    listen: str = "127.0.0.1:8080"
+    listen: str | None = None  # `serve` then takes DEFAULT_LISTEN, and `run` a free port
     audit_log: str | None = None  # a path, or "-" for standard output
     audit_max_bytes: int = 256 * 1024 * 1024
     audit_keep: int | None = None  # rotated files to keep; None keeps all
@@ -30,10 +44,10 @@ class Settings:
     max_client_connections: int = 2048
     idle_timeout: float = 900
     drain_seconds: float = 30
-    default_session: str | None = None  # for requests that carry no session, where the listener has one client
-    default_token: str | None = None  # that session's, which gives such requests its role
-    other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
-    given: "Settings | None" = None  # what the user asked for, where `run` has put the state and the policy elsewhere
-    fixed_policy: Policy | None = None  # in place of the files, which an agent under `run` may be able to replace
-    learning: bool = False  # open the host lists and keep the built-in rules
-    quiet: bool = False  # print neither the greeting nor decisions
+    run: RunContext | None = None
+
+    @property
+    def certificates_dir(self) -> Path:
+        if self.run:
+            return self.run.folder
+        return self.state_dir

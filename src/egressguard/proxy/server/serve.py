@@ -23,10 +23,9 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
 from egressguard.gate.recorder import Observer
-from egressguard.proxy.server.setup import Setup, bind
+from egressguard.proxy.server.setup import POLL_SECONDS, Setup, bind
 from egressguard.proxy.server.supervisor import Child, Supervisor
-from egressguard.proxy.server.worker import POLL_SECONDS, Worker
-from egressguard.proxy.settings import Settings
+from egressguard.proxy.settings import DEFAULT_LISTEN, Settings
 from egressguard.state.folder import default_state_dir
 
 _SWITCH_SECONDS = 0.0005  # the loop waits this long for a scanning thread after each of its system calls
@@ -50,21 +49,22 @@ def serve(
     *,
     listener: socket.socket | None = None,
     handovers: socket.socket | None = None,
+    on_checked: Callable[[], None] | None = None,
     on_ready: Callable[[], None] | None = None,
     monitoring: Monitoring | None = None,
 ) -> None:
-    """Run until SIGTERM or SIGINT. A UsageError comes before anything is accepted."""
+    """Run until SIGTERM or SIGINT. A UsageError comes before `on_checked`, and nothing is accepted until `on_ready`."""
     log.adopt_libraries()
     setup = Setup.prepare(settings)
-    with listener or bind(settings.listen) as listening:
-        _Server(setup, listening, handovers, monitoring, on_ready).run()
+    with listener or bind(settings.listen or DEFAULT_LISTEN) as listening:
+        _Server(setup, listening, handovers, monitoring, on_ready).run(on_checked)
 
 
 def announce_reload(setup: Setup) -> None:
     policy = setup.policy.current.policy
     if setup.policy.error:
         log.error(f"keeping the last good policy: {setup.policy.error}")
-    elif not setup.settings.quiet:
+    elif not setup.settings.run:
         named = f"the policy {policy.name} ({policy.hash[:12]})"
         if setup.policy.was_unchanged:
             log.info(f"{named} is unchanged", policy=policy.hash)
@@ -98,10 +98,19 @@ class _Server:
         """The link without its token."""
         return self._console_link and self._console_link.partition("#")[0]
 
-    def run(self) -> None:
+    def run(self, on_checked: Callable[[], None] | None) -> None:
         self._publish()
-        gc.freeze()  # what start-up made lives for good, so collections need not visit it, nor workers copy it
         collector = collector_or_warning(self._setup.audit_path)
+        if self._settings.run and self._console_link:
+            lines = [f"egressguard: the console is at {self._console_link}"]
+            log.show(lines, "the console is listening", console=self._console_address)
+        if on_checked:
+            on_checked()
+        # This is half of the time that a start takes, and the command of a `run` starts meanwhile.
+        from egressguard.proxy.server.worker import Worker
+
+        self._make_worker = Worker
+        gc.freeze()  # what start-up made lives for good, so collections need not visit it, nor workers copy it
         if self._settings.workers == 1 and self._monitoring is None and collector is None:
             uvloop.run(self._work(alone=True))
             return
@@ -121,12 +130,12 @@ class _Server:
     async def _work(self, *, alone: bool) -> None:
         log.bind(worker=os.getpid())
         monitoring = self._monitoring
-        worker = Worker(
+        worker = self._make_worker(
             self._setup,
             [self._address, *(monitoring.own_addresses if monitoring else ())],
             monitoring.observer() if monitoring else None,
             on_reload=self._reloaded if alone else None,
-            show_decisions=sys.stdout.isatty() and not self._settings.quiet and self._settings.audit_log != "-",
+            show_decisions=sys.stdout.isatty() and not self._settings.run and self._settings.audit_log != "-",
         )
         sys.setswitchinterval(_SWITCH_SECONDS)
         loop = asyncio.get_running_loop()
@@ -160,17 +169,16 @@ class _Server:
 
     def _run_shipper(self, collector: Collector) -> None:
         stop = threading.Event()
-        signal.signal(
-            signal.SIGTERM, lambda *_: sys.exit() if self._settings.given else stop.set()
-        )  # `run` ships the rest
+        if self._settings.run:  # `run` ships the rest
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        else:
+            signal.signal(signal.SIGTERM, lambda *_: stop.set())
         self._listener.close()
         if self._monitoring:
             self._monitoring.stop_listening()
         self._follow_parent()
         with suppress(SystemExit):
-            Shipper(Path(self._setup.audit_path), (self._settings.given or self._settings).state_dir, collector).run(
-                stop
-            )
+            Shipper(Path(self._setup.audit_path), self._settings.state_dir, collector).run(stop)
 
     def _follow_parent(self) -> None:
         """Stop when the supervisor is gone: nothing would pass on its signals."""
@@ -207,11 +215,8 @@ class _Server:
             audit.close()
 
     def _ready(self) -> None:
-        if not self._settings.quiet:
+        if not self._settings.run:
             self._greet()
-        elif self._console_link:
-            lines = [f"egressguard: the console is at {self._console_link}"]
-            log.show(lines, "the console is listening", console=self._console_address)
         if self._on_ready:
             self._on_ready()
 

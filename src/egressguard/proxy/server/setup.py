@@ -20,6 +20,7 @@ from egressguard.state.ca import Authority, ensure_authority
 from egressguard.state.folder import Keys, Runtime
 from egressguard.state.stores import open_store
 
+POLL_SECONDS = 0.2  # between looks at the policy's files and the CA's
 _BACKLOG = 2048
 _LOG_PATIENCE_SECONDS = 1  # the event loop waits for this long, once in an outage
 
@@ -48,7 +49,7 @@ class Setup:
             settings,
             keys_dir,
             keys,
-            LivePolicy(settings.policy, keys.fingerprint, learning=settings.learning, fixed=settings.fixed_policy),
+            _live_policy(settings, keys),
             Resolver(settings.resolve, uses_dns=not settings.upstream_proxy_by_name),
             Dialer(Parent.of(settings)),
             Verification(settings.upstream_ca),
@@ -76,11 +77,14 @@ class Setup:
         )
 
     def load_authority(self) -> Authority:
-        return ensure_authority(self.settings.state_dir, self.keys_dir, self.settings.ca_cert, self.settings.ca_key)
+        settings = self.settings
+        return ensure_authority(settings.certificates_dir, self.keys_dir, settings.ca_cert, settings.ca_key)
 
     def publish(self, address: tuple[str, int], pid: int, console: str | None = None) -> None:
-        """Tell `env`, `token`, `log` and `approvals` how this proxy runs."""
+        """Tell `env`, `token`, `log` and `approvals` how this proxy runs. That of a `run` is not theirs to find."""
         settings = self.settings
+        if settings.run:
+            return
         Runtime(
             listen=authority(*address),
             pid=pid,
@@ -92,6 +96,12 @@ class Setup:
             console=console,
             resolve=list(settings.resolve),
         ).save(settings.state_dir)
+
+
+def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
+    if run := settings.run:
+        return LivePolicy(settings.policy, keys.fingerprint, learning=run.learning, fixed=run.policy)
+    return LivePolicy(settings.policy, keys.fingerprint)
 
 
 def bind(listen: str) -> socket.socket:

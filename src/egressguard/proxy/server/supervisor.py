@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from egressguard.core import log
+from egressguard.core.forks import fork
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _RESTART_SECONDS = 1  # between starts of one child, so that a crash loop stays cheap
@@ -91,20 +92,14 @@ class Supervisor:
         sys.stdout.flush()
         # Held back until the child has its own handlers: ours would swallow a SIGTERM that is sent only once.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        child.pid = os.fork()
-        if child.pid:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            return
-        status = 1
-        try:
+
+        def run() -> None:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             # A terminal sends these to the whole group; children hear of them from us, once.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             child.run()
-            status = 0
-        except BaseException as error:
-            log.crash(f"{child.name} has failed", error)
-        finally:
-            os._exit(status)
+
+        child.pid = fork(run, name=child.name)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -26,7 +26,7 @@ from egressguard.proxy.network import Surroundings
 from egressguard.proxy.origins import Origins
 from egressguard.proxy.server.connection_limits import ConnectionLimits, room_for_clients
 from egressguard.proxy.server.inspectors import INSPECTORS
-from egressguard.proxy.server.setup import Setup
+from egressguard.proxy.server.setup import POLL_SECONDS, Setup
 from egressguard.proxy.wire.link import Link
 from egressguard.proxy.wire.tls import Interception
 from egressguard.sessions.approvals import Approvals
@@ -34,7 +34,6 @@ from egressguard.sessions.reports import ReportEndpoint
 from egressguard.state.store import StoreError
 from egressguard.state.stores import open_store
 
-POLL_SECONDS = 0.2
 _MAX_IDLE_ORIGINS = 256
 _SANDBOX = "127.0.0.1"  # the address that a sandbox's other connections come from
 _EXPIRED = finding("identity_invalid", "the session's token has expired")
@@ -56,10 +55,14 @@ class Worker:
         self._recorder = recorder = Recorder(setup.open_audit_log(), observer, viewer, show=show_decisions)
         shared = AsyncStore(open_store(settings.store, settings.state_dir))
         approvals = Approvals(shared.store, recorder.audit)
+        callers = Callers(setup.keys.token)
+        if run := settings.run:
+            callers = Callers(setup.keys.token, run.session, run.token)
+            own_ports = [*own_ports, *run.other_own_ports]
         self._gate = Gate(
             setup.policy,
-            Callers(setup.keys.token, settings.default_session, settings.default_token),
-            Surroundings(setup.resolver, [*own_ports, *settings.other_own_ports]),
+            callers,
+            Surroundings(setup.resolver, own_ports),
             shared,
             Reviews(approvals, shared),
             recorder,

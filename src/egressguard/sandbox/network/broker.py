@@ -4,7 +4,6 @@ The kernel stops the caller and asks here (seccomp_unotify(2)). A checked call i
 finish, since another of its threads could change the address first: the broker connects its socket, with a copy.
 """
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -26,7 +25,6 @@ _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RESPONSE = struct.Struct("=QqiI")
 _SET_FLAGS = 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
-_PIDFD_GETFD = 438
 _SIOCUNIXFILE = 0x89E0
 _MAX_ADDRESS = 128
 _UNIX = struct.pack("=H", socket.AF_UNIX)
@@ -78,7 +76,7 @@ class Broker:
             self._respond(request, flags=_CONTINUE)
             return
         try:
-            theirs = _borrow_socket(request.thread, ctypes.c_int(request.arguments[0]).value)
+            theirs = _borrow_socket(request.thread, syscalls.as_int(request.arguments[0]))
         except OSError as error:
             self._respond(request, error.errno or errno.EPERM)
             return
@@ -126,7 +124,7 @@ class Broker:
             os.close(file)
 
     def _connect(self, request: _Request, theirs: socket.socket) -> None:
-        address = _read_memory(request.thread, request.arguments[1], ctypes.c_int(request.arguments[2]).value)
+        address = _read_memory(request.thread, request.arguments[1], syscalls.as_int(request.arguments[2]))
         self._check_still_waiting(request)
         with ExitStack() as opened:
             if address[:2] == _UNIX and (path := address[2:].partition(b"\0")[0]):
@@ -152,7 +150,7 @@ def _borrow_socket(thread: int, descriptor: int) -> socket.socket:
     status = Path(f"/proc/{thread}/status").read_bytes()
     process = syscalls.pidfd_open(int(status.partition(b"\nTgid:")[2].split(maxsplit=1)[0]))
     try:
-        borrowed = syscalls.call("syscall", _PIDFD_GETFD, process, descriptor, 0)
+        borrowed = syscalls.pidfd_getfd(process, descriptor)
     finally:
         os.close(process)
     try:
@@ -165,10 +163,7 @@ def _borrow_socket(thread: int, descriptor: int) -> socket.socket:
 def _read_memory(thread: int, pointer: int, size: int) -> bytes:
     if not 0 <= size <= _MAX_ADDRESS:
         raise OSError(errno.EINVAL, "no address has that length")
-    buffer = ctypes.create_string_buffer(size)
-    ours, theirs = struct.pack("PN", ctypes.addressof(buffer), size), struct.pack("PN", pointer, size)
-    copied = syscalls.call("process_vm_readv", thread, ours, 1, theirs, 1, 0)
-    return buffer.raw[:copied]
+    return syscalls.read_memory(thread, pointer, size)
 
 
 def _open_as(thread: int, path: bytes) -> int:

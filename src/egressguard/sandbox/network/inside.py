@@ -5,9 +5,10 @@ import os
 import socket
 import struct
 import threading
+from contextlib import suppress
 
 from egressguard.core import syscalls
-from egressguard.sandbox.process.signals import stop_with_parent
+from egressguard.core.forks import fork
 
 _REQUEST = struct.Struct("ii")
 
@@ -17,18 +18,18 @@ class Inside:
 
     def __init__(self, sandbox_pid: int) -> None:
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._lock, parent = threading.Lock(), os.getpid()
-        if not os.fork():
-            try:
-                self._channel.close()
-                stop_with_parent(parent)
+        self._lock = threading.Lock()
+
+        def serve() -> None:
+            self._channel.close()
+            with suppress(OSError):  # `make` reports it
                 namespace = os.open(f"/proc/{sandbox_pid}/ns/net", os.O_RDONLY)
                 syscalls.become_owner_of(namespace)
                 syscalls.setns(namespace)
                 while request := theirs.recv(_REQUEST.size):
                     _make(theirs, *_REQUEST.unpack(request))
-            finally:
-                os._exit(0)
+
+        fork(serve, ends_with_parent=True)
         theirs.close()
 
     def make(self, family: int, kind: int = socket.SOCK_STREAM) -> socket.socket:

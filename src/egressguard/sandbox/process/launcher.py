@@ -1,70 +1,46 @@
 """The sandbox's first program: it gives up what it may do, opens the proxy's port, and starts the command.
 
 It runs as `python -I -S launcher.py CHANNEL PORT [LANDLOCK_ABI SECCOMP_CALL BROKERED_FILTER STRICT_FILTER]`, so it
-imports the standard library alone. The last four are given in a sandbox, where it stays on as process 1.
+imports only the standard library and `syscalls`. The last four are given in a sandbox, where it stays on
+as process 1.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # the wrappers of these two take 10 ms to import
 import _socket
-import ctypes
 import marshal
 import os
 import struct
 import sys
 
-SCOPE_ABI = 6
-_CREATE_RULESET, _RESTRICT_SELF = 444, 446
-_ASK_VERSION = 1
-_SCOPE_SIGNAL = 1 << 1
-_PR_SET_PDEATHSIG = 1
-_SET_FILTER = 1
+if __name__ == "__main__":  # the package's own imports would slow every start
+    sys.path.append(os.path.join(os.path.dirname(__file__), "../../core"))
+    syscalls = __import__("syscalls")
+else:
+    from egressguard.core import syscalls
+
+SCOPE_ABI = 6  # the first Landlock that can keep signals inside
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
-_PIDFD_GETFD, _EBADF = 438, 9
-
-
-def _system_call(number: int, *arguments: int | bytes | None) -> int:
-    words = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(ctypes.c_long(number), *words)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-def landlock_abi() -> int:
-    """The kernel's Landlock version, or 0."""
-    try:
-        return _system_call(_CREATE_RULESET, None, 0, _ASK_VERSION)
-    except OSError:
-        return 0
-
-
-def _keep_signals_inside(abi: int) -> None:
-    """No rule here is about files, since any such rule forbids the mounts of an agent's own sandbox."""
-    if abi >= SCOPE_ABI:
-        attributes = struct.pack("QQQ", 0, 0, _SCOPE_SIGNAL)
-        ruleset = _system_call(_CREATE_RULESET, attributes, len(attributes), 0)
-        _system_call(_RESTRICT_SELF, ruleset, 0)
-        os.close(ruleset)
+_EBADF = 9
 
 
 def _filter_system_calls(seccomp: int, brokered: bytes, strict: bytes) -> list[int]:
     """The descriptor on which a broker is asked, unless the kernel is too old or has given one out already."""
-
-    def install(program: bytes, flags: int) -> int:
-        buffer = ctypes.create_string_buffer(program)
-        return _system_call(seccomp, _SET_FILTER, flags, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))
-
-    try:
-        _system_call(_PIDFD_GETFD, -1, 0, 0)
-    except OSError as error:
-        can_broker = error.errno == _EBADF
-    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER) if can_broker else ():  # the first needs Linux 5.19
-        try:
-            return [install(brokered, flags)]
-        except OSError:
-            continue
-    install(strict, 0)
+    if _can_borrow_descriptors():
+        for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # the first needs Linux 5.19
+            try:
+                return [syscalls.install_filter(seccomp, brokered, flags)]
+            except OSError:
+                continue
+    syscalls.install_filter(seccomp, strict, 0)
     return []
+
+
+def _can_borrow_descriptors() -> bool:
+    try:
+        syscalls.pidfd_getfd(-1, 0)
+    except OSError as error:
+        return error.errno == _EBADF
+    return True
 
 
 def _open_port(port: int) -> int:
@@ -93,14 +69,15 @@ def _reap_until(command: int) -> int:
 
 
 def _launch(channel: _socket.socket, port: int, sandbox: list[str]) -> int:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    syscalls.signal_at_parents_end(signal.SIGKILL)
     step = f"can't listen on port {port}"
     try:
         descriptors = [_open_port(port)]
         if sandbox:
             step = "Landlock failed"
-            _keep_signals_inside(int(sandbox[0]))
+            # No rule is about files, since any such rule forbids the mounts of an agent's own sandbox.
+            if int(sandbox[0]) >= SCOPE_ABI:
+                syscalls.scope_signals()
             step = "seccomp failed"
             descriptors += _filter_system_calls(int(sandbox[1]), *map(bytes.fromhex, sandbox[2:]))
     except OSError as error:

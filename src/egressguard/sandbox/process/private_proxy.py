@@ -10,47 +10,45 @@ from typing import BinaryIO
 
 from egressguard.core import log
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.process.signals import stop_with_parent
+from egressguard.core.forks import fork
 
-_READY = b"\0"
+_PASSED = b"\0"
 
 
 class PrivateProxy:
     def __init__(self, serve: Callable[[Callable[[], None]], None], on_abandoned: Callable[[], None]) -> None:
-        """`serve` calls its argument once it is ready. `on_abandoned` runs in the child if this process is killed."""
+        """`serve` calls its argument when its checks have passed, and again when it accepts connections.
+
+        `on_abandoned` runs in the child if this process is killed.
+        """
         parent = os.getpid()
         reader, writer = os.pipe()
-        self.pid = os.fork()
-        if not self.pid:
-            status = 1
+
+        def run() -> None:
+            os.close(reader)
             try:
-                os.close(reader)
-                stop_with_parent(parent)
                 with open(writer, "wb", buffering=0) as report:
                     _serve(serve, report)
-                status = 0
-            except SystemExit:
-                status = 0
-            except BaseException as error:
-                log.crash("the proxy has failed", error)
             finally:
                 if os.getppid() != parent:
                     on_abandoned()
-                os._exit(status)
+
+        self.pid = fork(run, name="the proxy", ends_with_parent=True)
         os.close(writer)
         self._running = True
-        self._report: int | None = reader
+        self._is_accepting = False
+        self._report = open(reader, "rb", buffering=0)  # noqa: SIM115
 
-    def wait_until_ready(self) -> None:
-        """Raises UsageError if it could not start."""
-        if self._report is None:
-            return
-        with open(self._report, "rb") as report:
-            self._report = None
-            first = report.read(1)
-            if first != _READY:
-                cause = (first + report.read()).decode(errors="replace")
-                raise UsageError(cause or "the proxy ended while it was starting")
+    def wait_until_checked(self) -> None:
+        """Raises UsageError if it can't start. From then on, a connection waits in the listener's queue."""
+        first = self._report.read(1)
+        if first != _PASSED:
+            cause = (first + self._report.read()).decode(errors="replace")
+            raise UsageError(cause or "the proxy ended while it was starting")
+
+    def wait_until_accepting(self) -> None:
+        if not self._is_accepting:
+            self._is_accepting = self._report.read(1) == _PASSED
 
     def has_just_died(self) -> bool:
         if self._running and os.waitpid(self.pid, os.WNOHANG)[0]:
@@ -59,12 +57,15 @@ class PrivateProxy:
         return False
 
     def stop(self) -> None:
+        """One that is still loading has nothing to finish."""
         if self._running:
             self._running = False
-            is_starting = self._report is not None and not select.select([self._report], [], [], 0)[0]
+            if select.select([self._report], [], [], 0)[0]:
+                self.wait_until_accepting()
             with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL if is_starting else signal.SIGTERM)
+                os.kill(self.pid, signal.SIGTERM if self._is_accepting else signal.SIGKILL)
             os.waitpid(self.pid, 0)
+        self._report.close()
 
 
 def _serve(serve: Callable[[Callable[[], None]], None], report: BinaryIO) -> None:
@@ -75,17 +76,17 @@ def _serve(serve: Callable[[Callable[[], None]], None], report: BinaryIO) -> Non
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1):  # these are the command's
         os.dup2(nothing, stream)
-    ready = False
+    is_checked = False
 
-    def on_ready() -> None:
-        nonlocal ready
-        ready = True
-        report.write(_READY)
+    def on_passed() -> None:
+        nonlocal is_checked
+        is_checked = True
+        report.write(_PASSED)
 
     try:
-        serve(on_ready)
+        serve(on_passed)
     except UsageError as error:
-        if ready:
+        if is_checked:
             log.error(str(error))
         else:
             report.write(str(error).encode(errors="replace"))

@@ -1,12 +1,13 @@
 """Signals, the terminal and stray processes, for as long as `run` stands between a shell and a command."""
 
-import ctypes
 import os
 import signal
 import sys
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+
+from egressguard.core import syscalls
 
 _PASSED_ON = {
     signal.SIGHUP,
@@ -18,14 +19,8 @@ _PASSED_ON = {
     signal.SIGALRM,
     signal.SIGWINCH,
 }
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SI_KERNEL = 0x80
 _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 
 
 def hold_signals() -> None:
@@ -49,12 +44,6 @@ def next_signal() -> int | None:
     return None if from_terminal or number == signal.SIGCHLD else number
 
 
-def stop_with_parent(parent: int) -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-    if os.getppid() != parent:
-        os._exit(1)
-
-
 def reclaim_terminal() -> None:
     """A shell in the sandbox takes the terminal, and can't name our group to give it back."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTOU})
@@ -70,7 +59,7 @@ class Orphans:
 
     def __init__(self) -> None:
         self._not_ours = _children()  # a shell that ran `exec` leaves us its jobs
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        syscalls.adopt_orphans()
 
     def reap(self, spare: Collection[int]) -> None:
         """Collect those that have ended."""

@@ -1,0 +1,131 @@
+"""What one `run` is asked to do, and the settings that follow from it. Nothing here starts a process."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from egressguard.audit.reader import log_files
+from egressguard.core.errors import UsageError
+from egressguard.policy import Policy, PolicyError
+from egressguard.proxy.settings import RunContext, Settings
+from egressguard.sandbox.isolation import Isolation
+from egressguard.sandbox.network.own_ports import own_ports
+from egressguard.sandbox.trust.environment import ProxyAddress, client_environment
+from egressguard.sandbox.view import OwnFiles
+from egressguard.state.folder import Runtime, default_state_dir
+
+if TYPE_CHECKING:
+    from egressguard.traffic.secrets import Secrets
+
+_DRAIN_SECONDS = 1  # the command has ended by then, so nobody waits for an answer
+# These may hold a password, and mean nothing to a client.
+_PROXY_ONLY_VARIABLES = {"EGRESSGUARD_STORE", "EGRESSGUARD_UPSTREAM_PROXY", "EGRESSGUARD_WEBHOOK"}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    settings: Settings
+    policy: Policy
+    session: str
+    role: str | None
+    token_seconds: int
+    isolated: bool = True
+    writable_python: bool = False
+    learning: bool = False
+
+    @property
+    def audit_log(self) -> Path:
+        return Path(self.settings.audit_log or self.settings.state_dir / "audit.jsonl").resolve()
+
+    @property
+    def keys_dir(self) -> Path:
+        return (self.settings.keys_dir or self.settings.state_dir / "keys").resolve()
+
+    def rehearse(self, arguments: Sequence[str]) -> Isolation:
+        """The sandbox that the command would get."""
+        secrets = self.load_secrets(os.urandom(32))
+        return Isolation(self.settings, self.policy, self.own_files(secrets, None), arguments, None)
+
+    def load_secrets(self, key: bytes) -> "Secrets":
+        """The scanner's imports take as long as making the sandbox, so the two go side by side where they can."""
+        from egressguard.content.secrets.patterns import PatternSet
+        from egressguard.traffic.secrets import Secrets
+
+        PatternSet.cache = self.settings.state_dir.resolve() / "patterns"
+        return Secrets.load(self.policy, key, strict=True)
+
+    def port(self) -> int:
+        """Any free one unless the user chose, since the command's own servers may want the usual 8080."""
+        listen = self.settings.listen
+        if listen is None:
+            return 0
+        host, _, port = listen.rpartition(":")
+        if host not in ("", "127.0.0.1", "localhost") or not port.isdecimal() or int(port) > 65535:
+            raise UsageError(f"--listen {listen}: run's proxy is private, so expected 127.0.0.1:PORT")
+        return int(port)
+
+    def create_log(self) -> None:
+        """What doesn't exist yet can't be mounted over."""
+        try:
+            self.settings.state_dir.mkdir(parents=True, exist_ok=True)
+            self.audit_log.parent.mkdir(parents=True, exist_ok=True)
+            if self.audit_log.exists() and not self.audit_log.is_file():
+                raise UsageError(f"--audit-log {self.audit_log}: run reads its log back, so it needs a plain file")
+            os.close(os.open(self.audit_log, os.O_WRONLY | os.O_CREAT, 0o640))
+        except OSError as error:
+            raise UsageError(f"can't write {error.filename}: {error.strerror}") from None
+
+    def proxy_settings(self, private: Path, token: str) -> Settings:
+        """Each path is resolved now, since the command may later put a link in its way."""
+        settings = self.settings
+        state = settings.state_dir.resolve()
+        served = tuple((host, port) for port in own_ports(settings) for host in ("0.0.0.0", "::"))
+        return replace(
+            settings,
+            state_dir=state,
+            policy=settings.policy and settings.policy.absolute(),
+            keys_dir=self.keys_dir,
+            ca_cert=settings.ca_cert and settings.ca_cert.resolve(),
+            ca_key=settings.ca_key and settings.ca_key.resolve(),
+            audit_log=str(self.audit_log),
+            # Outside the hidden state folder, the file that a rotation starts would be the command's to write.
+            audit_max_bytes=settings.audit_max_bytes if self.audit_log.is_relative_to(state) else sys.maxsize,
+            drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
+            run=RunContext(self.session, token, self.policy, private, self.learning, served),
+        )
+
+    def own_files(self, secrets: "Secrets | None", private: Path | None) -> OwnFiles:
+        settings = self.settings
+        hidden = [private, settings.state_dir, default_state_dir(), self.keys_dir, settings.ca_key]
+        hidden += log_files(self.audit_log)
+        read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
+        if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
+            hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
+            if served.policy:  # it would load a change at once
+                read_only.append(Path(served.policy))
+                with suppress(PolicyError):
+                    read_only += Policy.from_file(served.policy).files
+        return OwnFiles(
+            [*filter(None, hidden)],
+            [*secrets.withheld_files] if secrets else [],
+            [*filter(None, read_only)],
+            self.policy.files,
+            self.writable_python,
+        )
+
+
+def command_environment(secrets: "Secrets", address: ProxyAddress, trust: Path) -> dict[str, str]:
+    withheld = secrets.withheld_variables | _PROXY_ONLY_VARIABLES
+    # A credential is often exported twice, or sits inside a URL.
+    values = [os.environb[os.fsencode(name)].strip() for name in secrets.withheld_variables]
+    values += [credential.value for credential in secrets.credentials]
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in withheld and not any(secret in os.fsencode(value) for secret in values)
+    }
+    return {**inherited, **client_environment(address, trust, inherited), **secrets.placeholders}
