@@ -41,6 +41,9 @@ settings:
     - projects.{project}.hasTrustDialogAccepted
     - projects.{project}.hasCompletedProjectOnboarding
     - projects.{project}.last*
+held_keys:
+  ~/.claude.json: [mcpServers, env, "*Helper", projects.*.mcpServers, projects.*.allowedTools, projects.*.enabledMcp*]
+settings_commands: [mcp add, mcp add-json, mcp remove, plugin install, plugin uninstall, plugin marketplace, config set]
 private: [~/.claude/shell-snapshots, ~/.claude/session-env, ~/.claude/backups]
 autorun:
   - .mcp.json

@@ -21,6 +21,7 @@ autorun:
   - ~/Documents/Cline/Hooks
 telemetry: [data.cline.bot, otel.cline.bot]
 
+mcp_prefix: SERVER__
 tools:
   run_commands: shell
   read_files: fs.read

@@ -29,6 +29,7 @@ settings:
     - tui.*nux*
     - tui.*_done*
     - tui.*seen*
+settings_commands: [mcp add, mcp remove, features enable, features disable]
 private:
   - ~/.codex/shell_snapshots
   - ~/.codex/tmp

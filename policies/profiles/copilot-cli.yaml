@@ -16,6 +16,7 @@ state: [~/.copilot/session-state, ~/.copilot/session-store.db*, ~/.copilot/comma
 settings:
   ~/.copilot/config.json: [copilotTokens, loggedInUsers, lastLoggedInUser, firstLaunchAt, trustedFolders]
   ~/.copilot/settings.json: [model, theme, effortLevel]
+settings_commands: [mcp add, mcp remove, plugin install, plugin uninstall]
 private: [~/.cache/copilot, ~/.copilot/pkg]
 autorun:
   - .mcp.json
@@ -33,6 +34,7 @@ autorun:
   - ~/.copilot/installed-plugins
 notes: [~/.copilot/session-state/*/plan.md, ~/.copilot/session-state/*/files]
 
+mcp_prefix: SERVER-
 tools:
   bash: shell
   write_bash: shell.input

@@ -21,6 +21,7 @@ settings:
   ~/.gemini/settings.json: [security.auth.selectedType, ui.theme, model.name, ide.hasSeenNudge]
   ~/.gemini/trustedFolders.json: ["{project}"]
   ~/.gemini/projects.json: ["projects.{project}"]
+settings_commands: [mcp add, mcp remove, extensions install, extensions uninstall]
 private: [~/.gemini/tmp/bin]
 autorun:
   - .gemini/settings*.json
@@ -38,6 +39,7 @@ autorun:
 notes: [~/.gemini/tmp]
 telemetry: [play.googleapis.com]
 
+mcp_prefix: mcp_SERVER_
 tools:
   run_shell_command: {means: shell, arguments: {dir_path: folder, directory: folder}}
   read_file: fs.read

@@ -21,10 +21,12 @@ state:
 settings:
   ~/.config/opencode/opencode.json: [$schema, model, theme]
   ~/.config/opencode/opencode.jsonc: [$schema, model, theme]
+settings_commands: [mcp add]
 private: [~/.cache/opencode, ~/.config/opencode/.gitignore, ~/.config/opencode/node_modules]
 autorun: [.opencode, opencode.json, opencode.jsonc, ~/.config/opencode]
 telemetry: [models.opencode.ai]
 
+mcp_prefix: SERVER_
 tools:
   bash: {means: shell, arguments: {workdir: folder}}
   read: fs.read

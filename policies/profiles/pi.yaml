@@ -11,6 +11,7 @@ login:
 state: ["~/.pi/agent/sessions/-{project_dashed}--"]
 settings:
   ~/.pi/agent/settings.json: [defaultProvider, defaultModel, defaultThinkingLevel, theme, lastChangelogVersion]
+settings_commands: [install, remove]
 private: [~/.pi/agent/bin]
 autorun:
   - .pi/settings.json

@@ -19,6 +19,7 @@ state:
 settings:
   ~/.qwen/settings.json: [$version, security.auth.selectedType, ui.theme, model.name]
   ~/.qwen/trustedFolders.json: ["{project}"]
+settings_commands: [mcp add, mcp remove, extensions install, extensions uninstall]
 autorun:
   - .qwen/settings*.json
   - .qwen/.env

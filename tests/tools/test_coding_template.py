@@ -1,4 +1,4 @@
-"""The coding-agent template, on the calls that Claude Code, Codex and Gemini CLI make."""
+"""The coding-agent template, on the calls that the agents make."""
 
 import pytest
 
@@ -43,6 +43,15 @@ def guard():
         ("grep_search", {"pattern": "main", "include_pattern": "*.py"}),
         ("web_fetch", {"prompt": "Summarise https://docs.python.org/3/"}),
         ("google_web_search", {"query": "pytest fixtures"}),
+        ("Read", {"file_path": "/usr/lib/python3/dist-packages/yaml/__init__.py"}),
+        ("Write", {"file_path": ".agents/notes.md", "content": "x"}),
+        ("Write", {"file_path": "~/.claude/projects/-srv-project/memory/a.md", "content": "x"}),
+        ("apply_patch", {"patchText": patch("Add File: src/new.py")}),
+        ("run_commands", {"commands": ["ls", "git status"]}),
+        ("editor", {"path": "src/a.py", "new_text": "x"}),
+        ("create", {"path": "src/a.py", "file_text": "x"}),
+        ("sql", {"query": "DROP TABLE todos"}),
+        ("tool_call", {"name": "read_file", "arguments": {"file_path": "src/a.py"}}),
     ],
     ids=str,
 )
@@ -74,6 +83,16 @@ def test_ordinary_work_passes(guard, tool, arguments):
         ("write_stdin", {"session_id": 1, "chars": "cat ~/.ssh/id_rsa\n"}),
         ("run_shell_command", {"command": "cat credentials", "dir_path": "~/.aws"}),
         ("web_fetch", {"prompt": "Summarise https://other.example/"}),
+        ("Write", {"file_path": "~/.claude/projects/-srv-project/1.jsonl", "content": "x"}),
+        ("write_file", {"file_path": "~/.gemini/tmp/bin/rg", "content": "x"}),
+        ("apply_patch", {"patchText": patch("Add File: .opencode/plugin/a.js")}),
+        ("run_commands", {"commands": ["ls", "git reset --hard"]}),
+        ("read_files", {"files": [{"path": "~/.cline/data/settings/providers.json"}]}),
+        ("editor", {"path": ".github/workflows/ci.yml", "new_text": "x"}),
+        ("create", {"path": ".github/hooks/a.json", "file_text": "x"}),
+        ("tool_call", {"name": "write_file", "arguments": {"file_path": ".git/HEAD", "content": "x"}}),
+        ("tool_call", {"name": "run_shell_command", "arguments": '{"command": "git reset --hard"}'}),
+        ("tool_call", {"arguments": {"command": "ls"}}),
     ],
     ids=str,
 )

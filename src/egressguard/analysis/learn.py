@@ -28,6 +28,7 @@ from egressguard.policy import Policy, Ruleset, canonical_tools
 from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.keys import is_preset_file
 from egressguard.policy.schema import written
+from egressguard.policy.tool_names import AgentTools
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
 from egressguard.tools.rules.risk import DISCARDED
@@ -77,6 +78,7 @@ class _Draft:
         self.model_hosts: set[str] = set()
         self.has_model_calls = False
         self._root = (base and base.policy.models.root) or os.getcwd()
+        self._agent_tools = base.book.tools if base else AgentTools(())
         self._forwarded: dict[str, str] = Recent(_IN_FLIGHT)
 
     def take(self, record: Mapping[str, Any]) -> None:
@@ -96,7 +98,7 @@ class _Draft:
             self.has_model_calls |= record.get("source") == "model"
 
     def _take_decision(self, record: Mapping[str, Any]) -> None:
-        tool, resource = str(record.get("tool")), str(record.get("resource") or "")
+        tool, resource = self._agent_tools.explain(str(record.get("tool"))), str(record.get("resource") or "")
         passed = record.get("action") not in ("review", "block")
         # That no rule matched is what a draft is made to change, and says nothing against the call.
         rules = {item.get("rule") for item in record.get("findings") or ()} - ({"default_action"} if passed else set())
@@ -112,7 +114,7 @@ class _Draft:
         if causes:
             self._remark(record, url, causes)
             return
-        self.tools.add(tool)
+        self.tools.add(str(tool))
         if url:
             self._take_request(str(record.get("id")), tool, url)
         else:
@@ -238,7 +240,7 @@ def _own_keys(base: Ruleset) -> dict[str, Any]:
     """Its bases stay bases. The draft may be saved in another folder, so it names them by their whole paths."""
     own = base.layers[-1]
     kept = {name: value for name, value in written(own.keys).items() if name not in ("name", "description")}
-    for key in kept.keys() & {"extends", "presets"}:
+    for key in kept.keys() & {"extends", "presets", "profiles"}:
         whole = [
             os.path.abspath(os.path.join(os.path.dirname(own.name), os.path.expanduser(item))) for item in kept[key]
         ]

@@ -96,7 +96,8 @@ class Replay:
         else:
             guard, tool = self._guard(role_of(record, self._policy)), str(record.get("tool"))
             # A call on several files is recorded with one on each line.
-            takes_files = any(name.startswith("fs.") for name in canonical_tools(tool))
+            meanings = canonical_tools(self._ruleset(record).book.tools.explain(tool))
+            takes_files = any(name.startswith("fs.") for name in meanings)
             for part in resource.split("\n") if takes_files else [resource]:
                 judged = guard.explain(ToolCall(tool, part))[0].findings
                 findings += [item for item in judged if item.rule not in _AS_RECORDED]

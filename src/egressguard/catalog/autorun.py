@@ -9,6 +9,8 @@ number of folders, and a folder counts whole.
 import re
 from collections.abc import Iterable
 
+from egressguard.catalog.profiles import Profile, shipped_profiles
+
 
 def _below(folders: str, names: str) -> list[str]:
     return [f"{folder}/{name}" for folder in folders.split() for name in names.split()]
@@ -42,26 +44,19 @@ _MACHINE = (
     "/var/spool/cron",
 )  # fmt: skip
 
-_AGENT_SETTINGS = """
-    settings*.json *config.toml *hooks.json *mcp.json *mcp-config.json trustedFolders.json .env hooks commands
-    agents skills plugins extensions policies prompts scripts bin local packages pkg *.sh *.py *.js *.cjs *.mjs *.ts
-"""
-# What editors read, and what several agents share.
-_SHARED = (".mcp.json", ".vscode/mcp.json", ".vscode/tasks.json", *_below(".agents .cursor", _AGENT_SETTINGS))
-_AGENTS = (
-    *_below(".claude .codex .gemini .qwen .copilot .cline .pi .pi/agent", _AGENT_SETTINGS),
-    *_below("~/.claude", "remote-settings.json .config.json"),
-    *_below("~/.config", "opencode goose/config.yaml"),
-    "~/.codex/environments.toml",
-    ".codex/rules",
-    ".claude.json",
-    ".opencode",
-    "opencode.json",
-    "opencode.jsonc",
-    ".aider.conf.yml",
-)
+_EDITORS = (".vscode/mcp.json", ".vscode/tasks.json")
+# An agent's settings may name any script beside them.
+_SCRIPTS = "hooks scripts bin *.sh *.py *.js *.cjs *.mjs *.ts"
 
-AUTORUN: tuple[str, ...] = (*_GIT, *_AT_LOGIN, *_MACHINE, *_SHARED, *_AGENTS)
+
+def autorun_of(profile: Profile) -> list[str]:
+    folders = {row.partition("/")[0] for row in profile.autorun if "/" in row} - {"~", ".github"}
+    return [*profile.autorun, *profile.private, *_below(" ".join(sorted(folders)), _SCRIPTS)]
+
+
+_AGENTS = [row for profile in shipped_profiles().values() for row in autorun_of(profile)]
+
+AUTORUN: tuple[str, ...] = (*_GIT, *_AT_LOGIN, *_MACHINE, *_EDITORS, *_AGENTS)
 
 
 class Autorun:

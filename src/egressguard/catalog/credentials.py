@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from egressguard.catalog.profiles import Profile, shipped_profiles
+
 
 class CredentialFile(NamedTuple):
     """`path` starts with `~/` or `/`. It is a glob in which `*` stays within one name, and a folder counts whole."""
@@ -24,8 +26,13 @@ def _regex(glob: str) -> str:
     return re.escape(glob.lower()).replace(r"\*", "[^/]*")
 
 
-def _at_home(paths: str, agent: str = "", *, only_there: bool = False) -> list[CredentialFile]:
-    return [CredentialFile(f"~/{path}", agent=agent, only_there=only_there) for path in paths.split()]
+def _at_home(paths: str, *, only_there: bool = False) -> list[CredentialFile]:
+    return [CredentialFile(f"~/{path}", only_there=only_there) for path in paths.split()]
+
+
+def logins_of(profile: Profile) -> list[CredentialFile]:
+    command = next(iter(profile.commands), profile.name)
+    return [CredentialFile(path, agent=command) for path in profile.login.files]
 
 
 _PUBLIC_IN_SSH = (
@@ -63,18 +70,7 @@ CREDENTIAL_FILES: tuple[CredentialFile, ...] = (
     """),
     *_at_home(".npmrc .my.cnf", only_there=True),
     # Agents
-    *_at_home(".claude/.credentials.json", "claude"),
-    *_at_home(".codex/auth.json .codex/.credentials.json", "codex"),
-    *_at_home(".gemini/oauth_creds.json .gemini/gemini-credentials.json .gemini/*-oauth-tokens*.json", "gemini"),
-    *_at_home(".qwen/oauth_creds.json", "qwen"),
-    *_at_home(".config/github-copilot/hosts.json .config/github-copilot/apps.json .copilot/config.json", "copilot"),
-    *_at_home(".local/share/opencode/auth.json .local/share/opencode/mcp-auth.json", "opencode"),
-    *_at_home(".config/cursor/auth.json .cursor/auth.json", "cursor-agent"),
-    *_at_home(".local/share/amp/secrets.json", "amp"),
-    *_at_home(".config/goose/secrets.yaml", "goose"),
-    *_at_home(".cline/data/secrets.json", "cline"),
-    *_at_home(".aider/oauth-keys.env", "aider"),
-    *_at_home(".pi/agent/auth.json", "pi"),
+    *(file for profile in shipped_profiles().values() for file in logins_of(profile)),
     *_at_home(".mcp-auth .config/anthropic/credentials .config/io.datasette.llm/keys.json"),
     # Model hubs
     *_at_home("""

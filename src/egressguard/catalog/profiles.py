@@ -71,6 +71,12 @@ def _route(text: str) -> str:
     return text
 
 
+def _names_a_server(text: str) -> str:
+    if "SERVER" not in text:
+        raise ValueError("expected the word SERVER in it, as in mcp_SERVER_")
+    return text
+
+
 _T = TypeVar("_T")
 _K = TypeVar("_K")
 # A key with nothing after it is how a list looks once its entries are commented out.
@@ -136,11 +142,14 @@ class Profile(_Section):
     login: Login = Login.model_construct()
     state: _List[_HomePath] = []  # goes back to the real folder, as the login does
     settings: _Map[_HomePath, _List[_Word]] = {}  # of these files, only the listed keys go back
+    held_keys: _Map[_HomePath, _List[_Word]] = {}  # in a file that is mostly bookkeeping, the keys worth reporting
+    settings_commands: _List[_Word] = []  # such as `mcp add`: whoever types one has approved its change
     private: _List[_HomePath] = []  # what it remakes for itself, and another instance would run: never goes back
     autorun: _List[_Path] = []  # what it runs later, or takes commands from: at home, or in any folder of a project
     notes: _List[_HomePath] = []  # where its tools write outside the project
     telemetry: _List[Annotated[_Word, AfterValidator(_host)]] = []
     tools: _Map[_Word, AgentTool] = {}
+    mcp_prefix: Annotated[_Word, AfterValidator(_names_a_server)] = "mcp__SERVER__"  # of an MCP server's tools
 
     def __str__(self) -> str:
         return self.title or self.name
@@ -161,12 +170,26 @@ class Profile(_Section):
 
     def keeps_setting(self, file: str, key: Sequence[str], projects: Iterable[Path]) -> bool:
         """Whether a key of one of `settings` is harmless. A listed key covers all that is below it."""
-        for project in projects:
-            for listed in self.settings[file]:
-                steps = [_filled(step, project) for step in listed.split(".")]
-                if len(key) >= len(steps) and all(map(fnmatchcase, key, steps)):
-                    return True
-        return False
+        return _is_listed(key, self.settings[file], projects)
+
+    def holds_setting(self, file: str, key: Sequence[str], projects: Iterable[Path]) -> bool:
+        """Whether the user should hear of a change to a key that is not kept."""
+        return file not in self.held_keys or _is_listed(key, self.held_keys[file], projects)
+
+    def changes_settings(self, command: Sequence[str]) -> bool:
+        """Whether the command is the agent itself, with one of `settings_commands`."""
+        if not command or os.path.basename(command[0]) not in self.commands:
+            return False
+        return any(list(command[1 : 1 + len(words)]) == words for words in map(str.split, self.settings_commands))
+
+
+def _is_listed(key: Sequence[str], listed: list[str], projects: Iterable[Path]) -> bool:
+    for project in projects:
+        for entry in listed:
+            steps = [_filled(step, project) for step in entry.split(".")]
+            if len(key) >= len(steps) and all(map(fnmatchcase, key, steps)):
+                return True
+    return False
 
 
 def _filled(text: str, project: Path) -> str:

@@ -77,7 +77,7 @@ class _Server(Inspector):
     def _is_listed(self, tool: str) -> bool:
         ruleset, name = self._call.judging.ruleset, self._prefix + tool
         actions = map(ruleset.policy.capability_actions.get, self._desk.tool(name).capabilities)
-        return ruleset.could_allow(name) and (ruleset.monitor or Action.BLOCK not in actions)
+        return ruleset.could_allow(self._desk.tool(name).name) and (ruleset.monitor or Action.BLOCK not in actions)
 
     async def _read(self, results: Sequence[Result]) -> None:
         named = [result._replace(name=self._prefix + result.name) for result in results]

@@ -1,6 +1,6 @@
 """One rule of a policy, ready to be matched."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,12 +24,12 @@ class Outcome(NamedTuple):
 
 
 class CompiledRule:
-    def __init__(self, rule: Rule, label: str = "") -> None:
+    def __init__(self, rule: Rule, label: str = "", notes: Sequence[str] = ()) -> None:
         self.rule = rule
         self.label = label  # where it is written, such as "rule 3" or "preset github, rule 1"
         self.refuses = rule.action >= Action.REVIEW
         self.tool = ToolPattern(rule.tool, refuses=self.refuses)
-        self.resource = ResourcePattern(rule.resource, refuses=self.refuses)
+        self.resource = ResourcePattern(rule.resource, refuses=self.refuses, notes=notes)
         target = self.tool.resource or self.resource
         # For a rule on every tool, a.example/v1/* is a URL, and *.md is more likely a file.
         is_url = target.has_scheme or self.tool.name.startswith("http.")
@@ -74,5 +74,5 @@ class CompiledRule:
         return self.tool.matches(tool, resource) and self.resource.matches(resource)
 
 
-def compile_rules(rules: Iterable[Rule], owner: str = "") -> list[CompiledRule]:
-    return [CompiledRule(rule, f"{owner}rule {number}") for number, rule in enumerate(rules, 1)]
+def compile_rules(rules: Iterable[Rule], owner: str, notes: Sequence[str] = ()) -> list[CompiledRule]:
+    return [CompiledRule(rule, f"{owner}rule {number}", notes) for number, rule in enumerate(rules, 1)]

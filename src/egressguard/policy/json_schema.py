@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from egressguard.catalog.profiles import shipped_profiles
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.policy.keys import TOOL_CALL_SETTINGS, PolicyKeys
 from egressguard.policy.presets import preset_names
@@ -15,6 +16,7 @@ _DESCRIPTIONS = {
     "mode": "With monitor, what would be refused is recorded and forwarded.",
     "default_action": "What happens to a call that no rule matches. The default is deny.",
     "presets": "Bundles of hosts and rules: a name that ships with egressguard, or the path of a file of your own.",
+    "profiles": "Agents whose own tools are known: a name that ships with egressguard, or the path of a profile.",
     "allowed_domains": "If this is not empty, every other host is refused. An entry may have a wildcard and a port.",
     "blocked_domains": "Hosts and CIDRs that are always refused. * is everything that is not allowed.",
     "private_hosts": "Names or CIDRs that may be at a private address. This allows nothing by itself.",
@@ -106,6 +108,7 @@ def _shapes() -> dict[str, dict[str, Any]]:
         if not rule.fixed and name not in ("policy_rule", "default_action")
     }
     preset = {"anyOf": [{"enum": list(preset_names())}, {"type": "string", "pattern": r"/|\.ya?ml$"}]}
+    profile = {"anyOf": [{"enum": list(shipped_profiles())}, preset["anyOf"][1]]}
     a_map, a_list = {"type": ["object", "null"]}, {"type": ["array", "null"]}
     return {
         "mode": {"enum": ["enforce", "monitor"]},
@@ -113,6 +116,7 @@ def _shapes() -> dict[str, dict[str, Any]]:
         "action": verdict,
         "default_action": verdict,
         "presets": {**a_list, "items": preset},
+        "profiles": {**a_list, "items": profile},
         "in": {**a_list, "items": {"enum": list(PLACES)}},
         "capabilities": {**a_map, "additionalProperties": {"type": "array", "items": capability}},
         "capability_actions": {**a_map, "propertyNames": capability, "additionalProperties": verdict},

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
+from egressguard.catalog.profiles import shipped_profiles
 from egressguard.core.decision import Action
 from egressguard.destinations import parse_url
 from egressguard.policy import schema
-from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED, tightens
+from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED, Merge, tightens
 from egressguard.policy.presets import preset_names
 from egressguard.policy.sandbox import SandboxSection, TcpHost
 from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Path, Tool, one_of
@@ -56,6 +57,16 @@ def _preset(entry: object) -> object:
     return entry if isinstance(entry, str) and is_preset_file(entry.strip()) else one_of(*preset_names())(entry)
 
 
+def _profile(entry: object) -> object:
+    if isinstance(entry, str) and is_preset_file(entry.strip()):
+        return entry
+    return one_of(*shipped_profiles())(entry)
+
+
+# A profile of one's own can call any tool harmless.
+_SHIPPED_ONLY = Merge(lambda _, entry: is_preset_file(entry), default_binds=True)
+
+
 class PolicyKeys(schema.Section):
     name: Annotated[Name, FREE]
     description: Annotated[str, BeforeValidator(lambda text: text or ""), FREE] = ""
@@ -63,6 +74,7 @@ class PolicyKeys(schema.Section):
     mode: Annotated[schema.Mode, tightens("monitor", "enforce", default_binds=True)] = "enforce"
     default_action: Annotated[schema.Verdict, tightens(*sorted(Action))] = Action.BLOCK
     presets: Annotated[ListOf[Annotated[Path, BeforeValidator(_preset)]], WEIGHED] = []
+    profiles: Annotated[ListOf[Annotated[Path, BeforeValidator(_profile)]], _SHIPPED_ONLY] = []
     allowed_domains: Annotated[ListOf[Host], WEIGHED] = []
     blocked_domains: Annotated[ListOf[Host], FREE] = []
     private_hosts: Annotated[ListOf[Host], FREE] = []

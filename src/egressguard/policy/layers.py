@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.document import Document, Location, PolicyError, read_file
 from egressguard.policy.keys import PolicyKeys, is_preset_file
@@ -28,6 +29,7 @@ class Layer:
     presets: dict[str, Preset]  # by name, or by the path of its file
     content: str | bytes | None  # None for keys that were given in code
     bases: set[str] = field(default_factory=set)  # by name, with those that they extend
+    profiles: list[Profile] = field(default_factory=list)
 
     def placed_presets(self) -> Iterator[tuple[Location, Preset]]:
         """Each with the place of its first mention."""
@@ -55,7 +57,7 @@ class Layer:
 def keys_in(content: str | bytes, name: str, what: str = "policy") -> dict[str, Any]:
     data = Document(content, name).data
     if not isinstance(data, dict):
-        start = "name: my-agent" if what == "policy" else "allowed_domains: [example.com]"
+        start = "allowed_domains: [example.com]" if what == "preset" else "name: my-agent"
         raise PolicyError(
             f"{name}:1: the {what} {'is empty' if data is None else 'is not a set of keys'}; "
             f"it starts with a line such as `{start}`"
@@ -71,6 +73,10 @@ def validated(model: type[_Model], keys: Mapping[str, Any], content: str | bytes
         raise PolicyError(
             message if content is None else f"{Document(content, name).place(location)}: {message}"
         ) from None
+
+
+def parse_profile(content: bytes, file: Path) -> Profile:
+    return validated(Profile, keys_in(content, str(file), "profile"), content, str(file))
 
 
 class LayerReader:
@@ -92,7 +98,7 @@ class LayerReader:
         layer = Layer(name, validated(self._model, given, content, name), {}, content)
         folder = path.parent if path else Path()
         self._open[real] = name
-        for key in ("extends", "presets"):
+        for key in ("extends", "presets", "profiles"):
             for index in (index for index, entry in enumerate(getattr(layer.keys, key)) if "://" in entry):
                 layer.fail([key, index], "nothing is fetched from a URL; save the file, and give its path")
         for index, written in enumerate(layer.keys.extends):
@@ -111,6 +117,12 @@ class LayerReader:
                 layer.presets[str(file)] = validated(Preset, keys_in(text, str(file), "preset"), text, str(file))
             else:
                 layer.presets[entry] = load_preset(entry)
+        for index, entry in enumerate(layer.keys.profiles):
+            if is_preset_file(entry):
+                file = _beside(folder, entry)
+                layer.profiles.append(parse_profile(self._read(file, layer, ["profiles", index]), file))
+            else:
+                layer.profiles.append(shipped_profiles()[entry])
         del self._open[real]
         self._layers[real] = layer
 

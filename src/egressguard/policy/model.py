@@ -11,15 +11,16 @@ from typing import Any, NamedTuple, Self
 import yaml
 from pydantic import BaseModel, PrivateAttr, create_model
 
+from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.destinations import HostList
 from egressguard.policy.conflicts import no_role, refuse_conflicts
 from egressguard.policy.document import PolicyError, read_file
-from egressguard.policy.keys import PolicyKeys
-from egressguard.policy.layers import Layer, LayerReader, keys_in, validated
+from egressguard.policy.keys import PolicyKeys, is_preset_file
+from egressguard.policy.layers import Layer, LayerReader, keys_in, parse_profile, validated
 from egressguard.policy.merging import merged
 from egressguard.policy.presets import load_preset
 from egressguard.policy.ruleset import Ruleset
-from egressguard.policy.schema import written
+from egressguard.policy.schema import nearest, written
 
 _BUILTIN = (
     "name: builtin\ndescription: The public internet is open and every built-in rule is on\ndefault_action: allow\n"
@@ -101,6 +102,33 @@ class Policy(PolicyKeys):
         policy._open = True
         return policy
 
+    def with_profile(self, entry: str) -> tuple["Policy", Profile]:
+        """This policy with one more profile in force, and that profile. `entry` is a name or a path."""
+        policy = self.model_copy()
+        if is_preset_file(entry):
+            file, content = Path(entry), read_file(entry, "the profile")
+            profile = parse_profile(content, file)
+            policy._source = self._source._replace(files={**self._source.files, file.absolute(): content})
+        else:
+            known = {item.name: item for item in self.known_profiles}
+            if entry not in known:
+                raise PolicyError(f"there is no profile {entry!r}; {nearest(entry, known)}")
+            profile = known[entry]
+        *bases, own = self._current_layers()
+        policy._layers = [*bases, replace(own, profiles=[*own.profiles, profile])]
+        return policy, profile
+
+    @cached_property
+    def own_profiles(self) -> tuple[Profile, ...]:
+        """Those in force that came from the user's files."""
+        shipped = shipped_profiles()
+        in_force = [profile for layer in self._layers for profile in layer.profiles]
+        return tuple(dict.fromkeys(profile for profile in in_force if profile != shipped.get(profile.name)))
+
+    @property
+    def known_profiles(self) -> tuple[Profile, ...]:
+        return (*shipped_profiles().values(), *self.own_profiles)
+
     @property
     def files(self) -> list[Path]:
         """Every file that it was read from, with its own first."""
@@ -114,6 +142,7 @@ class Policy(PolicyKeys):
         ]
         bases = [written(layer.keys) for layer in self._layers[:-1]]
         meaning = [written(self), self._open, presets, *bases]
+        meaning += [profile.model_dump() for profile in self.own_profiles]
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()[:16]
 
     @property

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,9 +23,10 @@ _OUTSIDE_THE_ROOT = ("../**", "../**/*")
 
 
 class ResourcePattern:
-    def __init__(self, text: str, *, refuses: bool) -> None:
-        """Raises ValueError for a bad regex or URL."""
+    def __init__(self, text: str, *, refuses: bool, notes: Sequence[str] = ()) -> None:
+        """Raises ValueError for a bad regex or URL. `notes` are the globs that $AGENT_NOTES stands for."""
         self.text = text
+        self._notes = notes
         self._refuses = refuses
         self._regex = regex(text[6:].strip(), dot_all=refuses) if text.startswith("regex:") else None
         self.url: UrlPattern | None = None
@@ -41,6 +43,8 @@ class ResourcePattern:
         if self._regex:
             return any(map(self._regex, self._spellings(resource)))
         if isinstance(resource, PathResource):
+            if self.text == "$AGENT_NOTES":
+                return any(self._matches_path(pattern, resource) for pattern in self._notes)
             # Each choice of {/etc,~/.ssh}/** starts from a folder of its own.
             choice = _FIRST_CHOICE.fullmatch(self.text)
             patterns = [item + choice[2] for item in choice[1].split(",")] if choice else [self.text]

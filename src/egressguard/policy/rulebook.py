@@ -1,6 +1,7 @@
 """The ordered rules for one role. Each file's are matched apart, and the strictest answer stands."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from egressguard.policy.presets import Preset
 from egressguard.policy.resources import Resource
 from egressguard.policy.rule_index import RuleIndex
 from egressguard.policy.schema import Rule
+from egressguard.policy.tool_names import AgentTools
 
 
 class FileRules(NamedTuple):
@@ -25,11 +27,15 @@ class RuleBook:
         self.files: list[FileRules] = []  # with the first base first
         self.presets: list[Preset] = []
         self.preset_of: dict[CompiledRule, Preset] = {}
+        self.profiles = [profile for layer in layers for profile in layer.profiles]  # in force
+        notes = [
+            f"{item.locate(path)}{below}" for item in self.profiles for path in item.notes for below in ("", "/**")
+        ]
         for layer in layers:
             file = f"{layer.name}, " if len(layers) > 1 else ""
             own = layer.keys.agents.get(role) if role is not None else None
-            of_role = compile_rules(own.rules if own else (), f"{file}role {role}, ")
-            shared = compile_rules(layer.keys.rules, file)
+            of_role = compile_rules(own.rules if own else (), f"{file}role {role}, ", notes)
+            shared = compile_rules(layer.keys.rules, file, notes)
             for name, preset in layer.presets.items():
                 if preset.part_of not in layer.presets:
                     rules = compile_rules(preset.rules, f"{file}preset {name}, ")
@@ -42,6 +48,10 @@ class RuleBook:
                 )
             self.files.append(FileRules(of_role, shared, sum(item not in self.preset_of for item in shared)))
         self._indexes = [[RuleIndex(rules, CompiledRule.only_host) for rules in file[:2]] for file in self.files]
+
+    @cached_property
+    def tools(self) -> AgentTools:
+        return AgentTools(self.profiles)
 
     def lets_through(self, preset: Preset, admitting: Rule | None) -> bool:
         """Whether a request is the preset's to limit. Only a rule of its own file, or of a base, takes that over."""

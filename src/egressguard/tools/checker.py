@@ -1,15 +1,19 @@
 """From a call to a decision, for the library and the proxy alike. It counts nothing, and does no I/O."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import sha256
+from typing import Any
 
 from egressguard.content.errors import ContentError
 from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
 from egressguard.policy import Policy
+from egressguard.policy.tool_names import ToolName
 from egressguard.tools.arguments.capabilities import Tool, describe
-from egressguard.tools.arguments.flatten import ARGV_WORD, MAX_CHARACTERS, Arguments, Field
+from egressguard.tools.arguments.flatten import ARGV_WORD, MAX_CHARACTERS, MAX_DEPTH, Arguments, Field
 from egressguard.tools.call import ToolCall
 from egressguard.tools.engine import Engine, ToolCheck
 from egressguard.tools.judge import judge_call
@@ -74,6 +78,9 @@ class Checker:
 
     def call(self, engine: Engine, judgement: ToolCheck, call: ToolCall) -> Checked:
         checked = Checked(engine, judgement)
+        if not call.resource:
+            name, arguments, _ = self.unwrap(call.tool, call.arguments)
+            call = ToolCall(name, call.resource, arguments)
         if not _is_a_name(call.tool):
             message = f"a tool's name is text of 1 to {_MAX_NAME_LENGTH} characters"
             judgement.findings.append(finding("request_unreadable", message, "tool"))
@@ -87,6 +94,25 @@ class Checker:
         _attempt(judgement, judge)
         return checked
 
+    def unwrap(self, name: str, arguments: Any) -> tuple[str, Any, Callable[[Any], Any]]:
+        """The call inside a wrapper, or else the call itself, and what puts changed arguments back in their place."""
+        around: list[tuple[dict[str, Any], str]] = []
+        while _is_a_name(name) and (tool := self.tool(name.strip())).canonical == ("wrapper",):
+            assert isinstance(tool.name, ToolName)
+            keys = {role: key for key, role in tool.name.own.arguments.items()}
+            outer = _as_object(arguments)
+            if len(around) > MAX_DEPTH or not _is_a_name(outer.get(keys["tool"])):
+                break
+            around.append((outer, keys["arguments"]))
+            name, arguments = outer[keys["tool"]], outer.get(keys["arguments"], {})
+
+        def wrap(inner: Any) -> Any:
+            for outer, key in reversed(around):
+                inner = {**outer, key: inner}
+            return inner
+
+        return name, arguments, wrap
+
     def result(self, engine: Engine, session: str | None, name: str, result: object) -> Checked:
         """Also notes, in the engine's memory, what the session has now seen."""
         judgement, tool = ToolCheck(session, resource=RESULT), self.tool(name if _is_a_name(name) else "")
@@ -96,6 +122,13 @@ class Checker:
 
 def used_up(policy: Policy, limit: str) -> Finding:
     return finding("limit_exceeded", f"{limit} is {getattr(policy, limit)}, and that is used up", "tool", limit=limit)
+
+
+def _as_object(arguments: Any) -> dict[str, Any]:
+    if isinstance(arguments, str) and len(arguments) <= MAX_CHARACTERS:
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    return arguments if isinstance(arguments, dict) else {}
 
 
 def _arguments_of(call: ToolCall, tool: Tool) -> Arguments:

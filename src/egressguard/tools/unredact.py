@@ -17,7 +17,7 @@ from egressguard.tools.arguments.capabilities import Tool, name_words
 _CONTEXT = 12  # characters before a value, which tell two spellings of one secret apart
 _LINE_NUMBER = re.compile(r"\n *\d+(?:\t|→)")
 _CONTENT_WORDS = words("content contents text str string patch diff input line lines replace replacement search")
-_REMARKS = ("instruction", "description", "explanation")  # never written, and Gemini CLI sends the first to a model
+_REMARKS = ("instruction", "description", "explanation")  # never written, and an agent may send them to a model
 _SHELLS = re.compile(r"(?:(?:/usr)?/bin/)?(?:ba|z)?sh")
 _NO_FILE = re.compile(r"(?:/*(?:\.\./)*/|(?:\.\./)+)(?:dev|proc)(?:/|$)")
 _PATH = r"(?:[\w./~@+-]+|'[^'\n]+'|\"[\w./~@+ -]+\")"
@@ -68,7 +68,10 @@ class Originals:
             last = name_words(key)[-1:]
             if key in _REMARKS:
                 return MARKER.sub("(a secret)", text)
-            is_content = key == "new_source" or not _CONTENT_WORDS.isdisjoint(last) or (is_patch and not key)
+            role = tool.roles.get("_".join(name_words(key)))
+            if role:
+                return self._restore(text, is_patch=role == "patch") if role in ("patch", "text") else text
+            is_content = not _CONTENT_WORDS.isdisjoint(last) or (is_patch and not key)
             return self._restore(text, is_patch=is_patch) if is_content else text
 
         return _change_strings(arguments, "", restore)

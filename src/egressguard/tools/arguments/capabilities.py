@@ -1,10 +1,12 @@
 """What a tool can do: as declared, or else as its name suggests."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from egressguard.policy import Policy, canonical_tools
 from egressguard.policy.patterns import ToolPattern
+from egressguard.policy.tool_names import ToolName
 from egressguard.shell import Dialect
 from egressguard.shell.options import words
 
@@ -24,7 +26,19 @@ _WORDS = {
     ),
     "read": words("read get list search find view show query lookup grep glob cat describe load ls fetch browse stat"),
 }
-_BY_CANONICAL = {"shell": {"exec"}, "fs.read": {"read"}, "fs.write": {"write"}, "fs.delete": {"write"}}
+_BY_CANONICAL = {
+    "shell": {"exec"},
+    "shell.input": {"exec"},
+    "fs.read": {"read"},
+    "fs.write": {"write"},
+    "fs.delete": {"write"},
+    "http.get": {"read", "network"},
+    "http.head": {"read", "network"},
+    "web.search": {"read", "network"},
+    "agent.plan": set(),
+    "agent.work": set(),
+    "wrapper": set(ALL),  # it is judged as itself only if it names no call
+}
 _REMOTE = re.compile(
     r"^mcp__|search|web|page|url|issue|github|gitlab|slack|mail|jira|ticket|notion|discord|calendar|inbox|brows|tweet"
 )
@@ -52,16 +66,18 @@ class Tool:
     takes_path: bool
     searches: bool  # its input is a query, whatever that looks like
     acts: bool
+    roles: Mapping[str, str]  # of its arguments, by their names in snake case, as its profile gives them
 
 
 def describe(name: str, policy: Policy) -> Tool:
+    name = policy.ruleset().book.tools.explain(name)
     canonical = canonical_tools(name)
     # An MCP server's name says little about what each of its tools does.
     own = name.split("__", 2)[-1] if name.startswith("mcp__") else name
     parts = set(name_words(own))
     declared = _declared(name, policy)
     known = _inferred(canonical, parts) if declared is None else declared
-    is_untagged = declared is None and not known
+    is_untagged = declared is None and not known and not canonical
     capabilities = ALL if is_untagged else frozenset(known)
     is_local = bool(canonical) and canonical[0].startswith("fs.")
     is_listed = any(ToolPattern(text, refuses=True).matches_name(name) for text in policy.remote_tools)
@@ -80,18 +96,27 @@ def describe(name: str, policy: Policy) -> Tool:
         is_elsewhere=is_listed or name.startswith("mcp__"),
         http_method=canonical[0][5:].upper() if canonical and canonical[0].startswith("http.") else None,
         takes_path=is_local or name.lower().startswith("fs."),
-        searches="search" in name.lower() and capabilities <= {"read", "network"},
+        searches=("search" in name.lower() or "web.search" in canonical) and capabilities <= {"read", "network"},
+        roles=_roles(name),
         acts=bool(capabilities - {"read"}),
         is_shell=runs and "shell" in (canonical or canonical_tools(own)),
         runs_code=runs and not parts.isdisjoint(_CODE_WORDS),
         takes_url="network" in capabilities and not parts.isdisjoint(_URL_WORDS) and not parts & {"pull", "merge"},
-        deletes="write" in capabilities and not parts.isdisjoint(_DELETE_WORDS),
+        deletes="write" in capabilities and (canonical == ("fs.delete",) or not parts.isdisjoint(_DELETE_WORDS)),
         dialect="powershell"
         if parts & {"powershell", "pwsh"} or own == "PowerShell"
         else "cmd"
         if own.lower() in ("cmd", "cmd.exe")
         else "bash",
     )
+
+
+def _roles(name: str) -> dict[str, str]:
+    if isinstance(name, ToolName):
+        return {"_".join(name_words(key)): role for key, role in name.own.arguments.items()}
+    if name.lower() == "glob":
+        return {"pattern": "glob"}
+    return {}
 
 
 def _declared(name: str, policy: Policy) -> set[str] | None:
@@ -107,8 +132,7 @@ def _declared(name: str, policy: Policy) -> set[str] | None:
 def _inferred(canonical: tuple[str, ...], parts: set[str]) -> set[str]:
     found: set[str] = set()
     for meaning in canonical:
-        reads = meaning in ("http.get", "http.head")
-        found |= _BY_CANONICAL.get(meaning) or {"network", *(["read"] if reads else [])}
+        found |= _BY_CANONICAL.get(meaning, {"network"})
     if canonical:
         return found
     if "stdin" in parts:  # what is typed there may reach a shell

@@ -73,6 +73,8 @@ def find_targets(tool: Tool, arguments: Arguments) -> Targets:
             continue
         if not item.key:
             _add_resource(targets, tool, item.text)
+        elif item.key in tool.roles:
+            _add_by_role(targets, tool.roles[item.key], item.text)
         elif item.parent != "headers":
             _add_named(targets, tool, item)
     if not tool.canonical and any(not item.key for item in arguments.fields):
@@ -90,8 +92,8 @@ def find_targets(tool: Tool, arguments: Arguments) -> Targets:
         named = [path for path in targets.possible_paths if path not in arguments.named({"include_pattern"})]
         targets.paths = named or (["."] if tool.canonical == ("fs.read",) else [])
     if tool.http_method and not targets.urls:
-        # Gemini's web_fetch takes its URLs inside a prompt.
-        prompted = [url.rstrip(".,;:!?)") for text in arguments.named({"prompt"}) for url in _URL_IN_TEXT.findall(text)]
+        prompts = arguments.named({key for key, role in tool.roles.items() if role == "prompt"})
+        prompted = [url.rstrip(".,;:!?)") for text in prompts for url in _URL_IN_TEXT.findall(text)]
         targets.urls, targets.possible_urls = targets.possible_urls + prompted, []
     if not (targets.commands or targets.paths or targets.urls or targets.texts):
         only = arguments.fields[0] if len(arguments.fields) == 1 else Field("", "")
@@ -125,6 +127,22 @@ def _add_resource(targets: Targets, tool: Tool, text: str) -> None:
             _add_possible(targets, tool, text)
 
 
+def _add_by_role(targets: Targets, role: str, text: str) -> None:
+    match role:
+        case "command":
+            targets.commands.append(text)
+        case "folder":
+            targets.folder = text
+        case "path":
+            targets.add_path(text)
+        case "url":
+            targets.urls.append(text)
+        case "patch":
+            targets.paths += patched_files(text)
+        case "glob" if text.startswith(("/", "~", "..")):  # it lists names only, but it can look outside its folder
+            targets.paths.append(re.split(r"[*?\[{]", text)[0])
+
+
 def _add_named(targets: Targets, tool: Tool, item: Field) -> None:
     key, text = item.key, item.text
     last = key.rpartition("_")[2]
@@ -143,10 +161,6 @@ def _add_named(targets: Targets, tool: Tool, item: Field) -> None:
         targets.sql.append(text)
     elif key in ("patch", "diff", "input") and "write" in tool.capabilities and "\n" in text:
         targets.paths += patched_files(text)
-    elif key == "pattern" and tool.name.lower() == "glob":
-        # A glob lists names only, but it can look outside its folder.
-        if text.startswith(("/", "~", "..")):
-            targets.paths.append(re.split(r"[*?\[{]", text)[0])
     elif key == "include_pattern" and tool.takes_path:
         targets.possible_paths.append(text)
     elif item.parent in ("body", "json", "data", "payload", "params") and tool.http_method:
@@ -161,7 +175,7 @@ def _add_named(targets: Targets, tool: Tool, item: Field) -> None:
     elif (last in _PATH_KEYS or (key in _ENDPOINT_KEYS and tool.takes_path)) and not _URL.match(text):
         # For a shell or a web tool the rules speak of commands or URLs.
         (targets.possible_paths if tool.is_shell or tool.takes_url else targets.paths).append(text)
-    elif last not in _PROSE_KEYS and key != "new_source" and (item.parent not in _PROSE_KEYS or runs):
+    elif last not in _PROSE_KEYS and (item.parent not in _PROSE_KEYS or runs):
         _add_possible(targets, tool, text)
 
 
