@@ -21,6 +21,7 @@ from tests.support.proxy import EGRESSGUARD
 HOSTS = (
     *("api.anthropic.com", "platform.claude.com", "claude.ai", "api.openai.com", "auth.openai.com", "chatgpt.com"),
     *("*.googleapis.com", "github.com", "api.github.com", "docs.python.org", "example.com"),
+    *("openrouter.ai", "raw.githubusercontent.com"),
 )
 
 

@@ -25,6 +25,7 @@ class ScriptedModel:
         self.renewals = []
         self.new_login = {}
         self.websockets = True
+        self.fewest_tools = 4
         self._histories = {}
 
     @property
@@ -35,13 +36,15 @@ class ScriptedModel:
             "/v1/responses": self._openai,
             "/backend-api/codex/responses": self._openai,
             "/backend-api/wham/accounts/check": lambda handler: _json(handler, _CHATGPT_ACCOUNTS),
+            "/v1/chat/completions": self._chat,
+            "/api/v1/chat/completions": self._chat,
             "/v1beta/models/": self._gemini,
             "/v1internal:": self._code_assist,
             **dict.fromkeys(TOKEN_PATHS, self._renew),
         }
 
     def _next(self, tools, results):
-        if len(tools) < 4:  # a side request, such as for a title
+        if len(tools) < self.fewest_tools:  # a side request, such as for a title
             return ["{}"]
         self.tools, self.results = tools, max(results, self.results, key=len)
         if len(results) >= len(self.steps):
@@ -84,6 +87,15 @@ class ScriptedModel:
         events = replies.openai_response_events(parts, request["model"])
         self._histories[events[-1]["response"]["id"]] = items
         return events
+
+    def _chat(self, handler):
+        request = _request(handler)
+        results = [_text(item["content"]) for item in request["messages"] if item["role"] == "tool"]
+        parts = self._next(request.get("tools", []), results)
+        if request.get("stream"):
+            events = replies.sse(replies.chat_events(parts, request["model"]), named=False)
+            return _stream(handler, [*events, b"data: [DONE]\n\n"])
+        return _json(handler, replies.chat_completion(parts, request["model"]))
 
     def _gemini(self, handler, request=None, wrap=lambda reply: reply):
         if "countTokens" in handler.path:
