@@ -135,7 +135,7 @@ def test_a_limit_is_named(text, cause):
 
 
 def test_a_script_that_writes_many_files_is_within_the_limits():
-    for count, lines in ((100, 1), (50, 100)):
+    for count, lines in ((500, 1), (100, 100)):
         text = "".join(f"cat > f{number} <<'E'\n" + "a line of the file\n" * lines + "E\n" for number in range(count))
         assert len(argvs(text)) == count
 

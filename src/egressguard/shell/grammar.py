@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -30,6 +31,11 @@ _RESPELLINGS = [
 ]
 
 
+class _Respelled(NamedTuple):
+    source: bytes
+    keeps_the_tree: bool = False  # all that follows is where it was, and was read rightly
+
+
 @cache
 def _language() -> Language:
     return Language(tree_sitter_bash.language())
@@ -54,12 +60,18 @@ def parse_bash(reader: Reader, text: str) -> tuple[bytes, Node]:
     if "\r\n" in text and ("\\\r\n" in text or ("<<" in text and text.count("\r\n") != text.count("\n"))):
         reader.doubt("its carriage returns change where a line or a here-document ends")
     text = _NOT_A_SPACE.sub(UNKNOWN, text.replace("\r\n", "\n"))
-    source = text.encode(errors="replace")
+    source = parsed = text.encode(errors="replace")
     root, position = parse_as_written(reader, source), 0
     while match := _MISREAD_OPERATOR.search(source, position):
         position = match.end()
-        if (respelled := _respell_operator(reader, source, root, match)) is not None:
-            source, root = respelled, parse_as_written(reader, respelled)
+        respelled = _respell_operator(reader, source, root, match)
+        if respelled is None:
+            continue
+        source = respelled.source
+        if root.has_error or not respelled.keeps_the_tree:
+            parsed, root = source, parse_as_written(reader, source)
+    if parsed is not source:
+        root = parse_as_written(reader, source)
     if root.has_error:
         for pattern, replacement in _RESPELLINGS:
             source = pattern.sub(replacement, source)
@@ -69,7 +81,7 @@ def parse_bash(reader: Reader, text: str) -> tuple[bytes, Node]:
     return source, root
 
 
-def _respell_operator(reader: Reader, source: bytes, root: Node, match: re.Match[bytes]) -> bytes | None:
+def _respell_operator(reader: Reader, source: bytes, root: Node, match: re.Match[bytes]) -> _Respelled | None:
     start, end = match.span()
     if match[0] == b"\n" or (match[0] == b"$" and source.startswith(b"\\", end)):
         return _respell_backslash(reader, source, root, end)
@@ -82,17 +94,19 @@ def _respell_operator(reader: Reader, source: bytes, root: Node, match: re.Match
     token = root.descendant_for_byte_range(start, min(start + 2, end))
     if token is None or token.is_named or token.parent is None or token.parent.type.endswith("expression"):
         return None  # inside quotes, a comment, a test or arithmetic
-    if match[0] == b"$":  # the grammar reads `$ name` as `$name`
-        return source[:start] + b"\\" + source[start:] if token.type.strip() == "$" else None
-    if match[0].startswith(b"="):
+    if match[0] == b"$" and token.type.strip() == "$":  # the grammar reads `$ name` as `$name`
+        return _Respelled(source[:start] + b"\\" + source[start:])
+    if match[0].startswith(b"=") and token.parent.type in ("command", "ERROR"):
         # The grammar takes what follows a bare == for a regex, up to the end of the line.
-        return source[:start] + b"''" + source[start:] if token.parent.type in ("command", "ERROR") else None
+        return _Respelled(source[:start] + b"''" + source[start:])
     if match[0] == b"<<<":
-        return source[:start] + b"<" + HERE_STRING.encode() + source[end:].lstrip(b" \t")
-    return _lift_document(reader, source, start, end)
+        return _Respelled(source[:start] + b"<" + HERE_STRING.encode() + source[end:].lstrip(b" \t"))
+    if match[0].startswith(b"<<"):
+        return _lift_document(reader, source, token.parent, start, end)
+    return None
 
 
-def _respell_backslash(reader: Reader, source: bytes, root: Node, position: int) -> bytes | None:
+def _respell_backslash(reader: Reader, source: bytes, root: Node, position: int) -> _Respelled | None:
     """For a backslash after a `$`, or at the start of a line, which the grammar joins to the line before."""
     node = root.descendant_for_byte_range(position, position + 1)
     before = source[max(0, position - 3) : position]
@@ -100,10 +114,10 @@ def _respell_backslash(reader: Reader, source: bytes, root: Node, position: int)
         return None
     if re.search(rb"(?:\$|\S\\\n)\Z", before):
         reader.doubt(_CONTINUED)
-    return source[:position] + b" " + source[position:]
+    return _Respelled(source[:position] + b" " + source[position:])
 
 
-def _lift_document(reader: Reader, source: bytes, start: int, end: int) -> bytes | None:
+def _lift_document(reader: Reader, source: bytes, node: Node, start: int, end: int) -> _Respelled | None:
     """The grammar ends a here-document at the wrong line at times, and refuses much that may follow its start."""
     delimiter = _DELIMITER.match(source, end)
     if not delimiter:
@@ -122,5 +136,9 @@ def _lift_document(reader: Reader, source: bytes, start: int, end: int) -> bytes
     if name == delimiter[1] and b"$\\\n" in source[rest.end() : body_end]:
         reader.doubt(_CONTINUED)
     reader.documents.append((source[rest.end() + 1 : body_end].decode(errors="replace"), name != delimiter[1]))
-    redirection = f"<{DOCUMENT}{len(reader.documents) - 1} ".encode()
-    return source[:start] + redirection + rest[0] + source[resume:]
+    line = f"<{DOCUMENT}{len(reader.documents) - 1} ".encode() + rest[0]
+    # Where the grammar saw the same end, padding spares a parse for each document.
+    is_read_rightly = node.type == "heredoc_redirect" and node.end_byte == resume and not node.has_error
+    if is_read_rightly and len(line) <= resume - start and not _MISREAD_OPERATOR.search(rest[0] + b"\n"):
+        return _Respelled(source[:start] + line.ljust(resume - start) + source[resume:], keeps_the_tree=True)
+    return _Respelled(source[:start] + line + source[resume:])
