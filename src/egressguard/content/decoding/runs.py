@@ -4,8 +4,9 @@ import binascii
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
 
-from egressguard.content.decoding.escapes import reach, reach_back
+from egressguard.content.decoding.escapes import reach, reach_back, unescape
 from egressguard.content.decoding.layers import Layer
 
 # The shortest built-in kind, of 20 bytes, gives this many letters and digits in a row. Few identifiers have as many.
@@ -30,6 +31,29 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _MEDIA = (b"iVBORw0KGg", b"/9j/", b"R0lGOD", b"UklGR", b"JVBERi0")
 # Formats that are only recognised at the start of a layer: zlib and UTF-16.
 _NEEDS_OWN_LAYER = re.compile(rb"e[JNAF]|78(?i:9c|da|01|5e)|//[4-7]|/v[89]|(?i:fffe|feff)")
+# The rest of a line of base64, and then whole lines of a usual width, in each of the two alphabets.
+_CONTINUATIONS = [
+    re.compile(rb"(@*+)(?>\n(?:@{60}|@{64}|@{72}|@{76})(?=\n))*+".replace(b"@", alphabet))
+    for alphabet in (rb"[A-Za-z0-9+/]", rb"[A-Za-z0-9_-]")
+]
+_LONG_RUN, _WINDOW_BYTES = 128, 800  # the window has room for a run that is all escapes
+
+
+def is_part_of_long_run(data: bytes, start: int, end: int) -> bool:
+    """Whether base64 goes on from this span for longer than a path or a name would, however it is escaped."""
+    before = _unescaped(data[max(0, start - _WINDOW_BYTES) : start])[::-1]
+    after = _unescaped(data[end : end + _WINDOW_BYTES])
+    for continuation in _CONTINUATIONS:
+        sides = [side for side in map(continuation.match, (before, after)) if side]
+        shares_its_line = any(side[1] for side in sides)
+        is_long = sum(side.end() for side in sides) >= _LONG_RUN
+        if shares_its_line and is_long and continuation.fullmatch(data, start, end):
+            return True
+    return False
+
+
+def _unescaped(text: bytes) -> bytes:
+    return unquote_to_bytes(unescape(unescape(text))).replace(b"\r\n", b"\n")  # JSON is often inside JSON
 
 
 def run_region(data: bytes, position: int, floor: int) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from egressguard.content.decoding.layers import Occurrence
+from egressguard.content.decoding.runs import is_part_of_long_run
 from egressguard.content.secrets.assignments import ASSIGNMENT_ANCHOR, SPACED_ANCHOR, assignment_at
 from egressguard.content.secrets.catalog import PREFIXED, Prefixed
 from egressguard.content.secrets.checks import is_key_material, is_placeholder, key_material
@@ -44,8 +45,10 @@ def match_at(index: int, data: bytes, end: int) -> Occurrence | None:
         match = _prefixed_at(index, data, end)
     elif index < len(PREFIXED) + len(LOGIN_ANCHORS):
         match = login_at(index - len(PREFIXED), data, end)
+    elif ANCHORS[index] is URL_ANCHOR:
+        match = url_password_at(data, end)
     else:
-        match = url_password_at(data, end) if ANCHORS[index] is URL_ANCHOR else assignment_at(data, end)
+        match = assignment_at(data, end)
     return match and in_its_place(match, data)
 
 
@@ -92,4 +95,8 @@ def _stands_alone(kind: Prefixed, prefix: bytes, data: bytes, start: int, stop: 
         return True
     # Next to binary data, such as a length in a protobuf message, a letter doesn't continue a word.
     opens = not before or _BREAK_BEFORE.search(before[-8:]) or _BINARY.search(before[-4:])
-    return bool(opens and (not after[:1].isalnum() or _BINARY.search(after[:4])))
+    closes = not after[:1].isalnum() or _BINARY.search(after[:4])
+    if not (opens and closes):
+        return False
+    # Quiet sound and flat pictures use few of base64's characters, so a short prefix is common in them.
+    return not is_part_of_long_run(data, start, stop)
