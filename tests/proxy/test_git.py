@@ -1,13 +1,15 @@
 """Real git, through the running proxy, against `git http-backend`."""
 
+import gzip
 import random
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.git_server import SETTINGS, git_route
 from tests.support.proxy import clean_environment
-from tests.support.tokens import fake
+from tests.support.tokens import fake, fill
 
 TOKEN = fake("github_token")
 SOURCE = "".join(f"setting_{number} = {number * 7919}\n" for number in range(300))
@@ -89,9 +91,57 @@ def test_a_secret_in_a_new_file_is_refused_by_its_path_even_after_it_is_deleted(
     assert "file deploy/prod/.env" in printed
 
 
-def test_a_secret_added_to_a_file_that_the_server_has_is_found_in_the_thin_pack(repos):
-    repos.commit({"src/settings.py": f"{SOURCE[:2000]}\ntoken = '{TOKEN}'\n{SOURCE[2000:]}"})
-    assert "change to a file" in repos.refused_push("main")
+def gzipping(route):
+    def serve(handler):
+        def reply(body, status, headers):
+            handler.reply(gzip.compress(body), status, {**headers, "Content-Encoding": "gzip"})
+
+        route(SimpleNamespace(received=handler.received, reply=reply))
+
+    return serve
+
+
+@pytest.mark.parametrize("variant", ["version 0", "version 1", "version 2", "gzip"])
+def test_a_password_that_replaces_a_placeholder_in_a_file_that_the_server_has(repos, origin, variant):
+    if variant == "gzip":
+        origin.routes["/app.git"] = gzipping(origin.routes["/app.git"])
+    else:
+        repos.git("config", "protocol.version", variant[-1])
+    repos.commit({".env": f"{SOURCE}DB_PASSWORD=changeme\n{SOURCE}"})
+    repos.git("push", repos.url, "main")
+    repos.commit({".env": f"{SOURCE}DB_PASSWORD=changeme\n{SOURCE}DEBUG=1\n"})
+    repos.git("push", repos.url, "main")
+    repos.commit({".env": f"{SOURCE}DB_PASSWORD={fill('<a24>')}\n{SOURCE}DEBUG=1\n"})
+    printed = repos.refused_push("main")
+    assert "secret_in_egress" in printed
+    assert "file .env" in printed
+
+
+def test_a_thin_pack_from_a_client_that_was_not_told_is_refused_with_the_remedy(repos, proxy):
+    old = repos.git("rev-parse", "main").stdout.strip()
+    repos.commit({"src/settings.py": f"{SOURCE}debug = 1\n"})
+    new = repos.git("rev-parse", "main").stdout.strip()
+    packing = ["git", "pack-objects", "--thin", "--revs", "--stdout"]
+    pack = subprocess.check_output(packing, input=f"{new}\n^{old}\n".encode(), cwd=repos.work, env=repos.env)
+    update = f"{old} {new} refs/heads/main\0report-status".encode()
+    with proxy.client() as client:
+        response = client.post(
+            f"{repos.url}/git-receive-pack", content=b"%04x%s0000%s" % (len(update) + 4, update, pack)
+        )
+    assert response.headers["X-Egressguard-Rule"] == "request_unreadable"
+    assert "--no-thin" in response.text
+    assert old in repos.refs()
+
+
+def test_the_first_push_to_an_empty_repository_and_one_from_a_shallow_clone(repos):
+    repos.git("update-ref", "-d", "refs/heads/main", cwd=repos.bare)
+    repos.commit({})
+    repos.git("push", repos.url, "main")
+    repos.git("clone", "--depth=1", repos.url, "shallow", cwd=repos.root)
+    repos.work = repos.root / "shallow"
+    repos.commit({"src/settings.py": f"{SOURCE}debug = 1\n"})
+    repos.git("push")
+    assert repos.git("rev-parse", "main").stdout.strip() in repos.refs()
 
 
 def test_a_delta_is_joined_to_its_base_in_the_pack(repos):

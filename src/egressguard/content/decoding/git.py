@@ -10,6 +10,7 @@ from egressguard.content.decoding.layers import MAX_LAYERS, Budget
 from egressguard.content.errors import TooLarge, Unreadable
 
 PUSH_TYPE = "application/x-git-receive-pack-request"
+ADVERTISEMENT_TYPE = b"application/x-git-receive-pack-advertisement"
 MAX_REFS = 10_000
 
 _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
@@ -31,7 +32,7 @@ class Push:
 class PackObject:
     start: int
     end: int
-    type: str  # "delta" while its base is unknown
+    type: str  # "delta" until it is joined to its base
     data: bytes
     id: bytes = b""
 
@@ -69,6 +70,19 @@ def read_push(body: bytes) -> Push:
     return Push(tuple(dict.fromkeys(refs)), capabilities, position)
 
 
+def with_no_thin(advertisement: bytes) -> bytes:
+    """A server's list of refs, with the capability that makes git put each delta's base in its pack."""
+    position = 0
+    while _LENGTH.match(advertisement, position):
+        end = position + max(4, int(advertisement[position : position + 4], 16))
+        line = advertisement[position + 4 : end]
+        if b"\0" in line:  # the capabilities follow the first ref
+            line = line.removesuffix(b"\n") + b" no-thin\n"
+            return advertisement[:position] + _packet(line) + advertisement[end:]
+        position = end
+    return advertisement
+
+
 def refusal_report(push: Push, reason: str) -> bytes:
     """An answer that makes git print the reason beside each ref."""
     reason = " ".join(reason.split())[:900]
@@ -84,7 +98,7 @@ def _packet(payload: bytes) -> bytes:
 
 
 def pack_objects(body: bytes, push: Push, budget: Budget) -> list[PackObject]:
-    """Every object. Of a delta whose base is not in the pack, the data is the bytes that it inserts."""
+    """Every object, whole. A delta alone can't be checked: it may insert only a value, and copy the name before it."""
     if push.pack_start == len(body):
         return []  # a push that only deletes
     algorithm = "sha256" if "object-format=sha256" in push.capabilities else "sha1"
@@ -102,10 +116,10 @@ def pack_objects(body: bytes, push: Push, budget: Budget) -> list[PackObject]:
             for delta in (*waiting.pop(item.start, ()), *waiting.pop(item.id, ())):
                 delta.type, delta.data = item.type, _applied(item.data, delta.data, budget)
                 whole.append(delta)
-        for delta in (delta for deltas in waiting.values() for delta in deltas):
-            delta.data = b"".join(_insertions(delta.data))
     except IndexError:
         raise Unreadable(_BROKEN_PACK) from None
+    if waiting:
+        raise Unreadable("the git push has changes to files that are not in it; use `git push --no-thin`")
     return objects
 
 
@@ -157,19 +171,8 @@ def _applied(base: bytes, delta: bytes, budget: Budget) -> bytes:
         raise Unreadable(_BROKEN_PACK) from None
 
 
-def _insertions(delta: bytes) -> Iterator[bytes]:
-    _, position = _varint(delta, _varint(delta, 0)[1])
-    while position < len(delta):
-        opcode, position = delta[position], position + 1
-        length = (opcode & 0x7F).bit_count() if opcode & 0x80 else opcode
-        yield b"\n" if opcode & 0x80 else delta[position : position + length]
-        position += length
-
-
 def describe(item: PackObject, objects: list[PackObject]) -> str:
     """The file's path as far as the pack's trees tell it."""
-    if item.type == "delta":
-        return "change to a file"
     if item.type != "blob":
         return f"{item.type} {item.id.hex()[:12]}"
     names: list[bytes] = []
@@ -182,7 +185,7 @@ def describe(item: PackObject, objects: list[PackObject]) -> str:
 
 def _parent(child: bytes, objects: list[PackObject]) -> tuple[bytes, bytes] | None:
     for tree in objects:
-        position = tree.data.find(child) if tree.type in ("tree", "delta") else -1
+        position = tree.data.find(child) if tree.type == "tree" else -1
         if position > 0 and (entry := _ENTRY_BEFORE.search(tree.data, max(0, position - 300), position)):
             return tree.id, entry[1]
     return None
