@@ -1,11 +1,24 @@
 description: Anthropic's API and its sign-in
 allowed_domains: [api.anthropic.com, claude.ai, claude.com, platform.claude.com]
-rules:
-  - {action: review, tool: http.post, resource: "https://api.anthropic.com/v1/files/**", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://api.anthropic.com/v1/skills/**", description: Upload a skill}
-  - {action: review, tool: http.post, resource: "https://api.anthropic.com/v1/organizations/plugin*/**", description: Upload a plugin}
-  - {action: review, tool: http.post, resource: "https://claude.ai/**/upload*", description: Upload a file}
+everyday:
+  - hosts: [api.anthropic.com]
+    writes:
+      - POST /v1/{messages,complete,oauth}/**
+      - POST /api/oauth/claude_cli/**
+      - POST /api/{event_logging/**,eval/**,claude_code/metrics} # Claude Code's usage reports and feature flags
+  - hosts: [claude.ai, claude.com, platform.claude.com]
+    writes: [POST /v1/oauth/**]
+token_routes:
+  - "{api.anthropic.com,platform.claude.com,console.anthropic.com,claude.ai}/v1/oauth/token"
+  - platform.claude.com/v1/oauth/token/revoke
 secrets:
-  redact_for: [api.anthropic.com]
+  redact_for: &models [api.anthropic.com]
 fields:
-  - {hosts: [api.anthropic.com], formats: [anthropic]}
+  - hosts: *models
+    name: anthropic
+    errors: anthropic
+    opaque:
+      - "{,requests.*.params.}messages.*.content.*.{signature,thinking,data,encrypted_content,citations.*.encrypted_index}"
+      - "{,requests.*.params.}messages.*.content.*.content.{*.encrypted_content,encrypted_content,encrypted_stdout}"
+      - "{,requests.*.params.}fallback_credit_token{,.token}"
+    credentials: ["{,requests.*.params.}{mcp_servers,resources}.*.authorization_token"]

@@ -20,3 +20,4 @@ rules:
   - {action: allow, tool: http.head, resource: "https://*.hf.co"}
   - {action: allow, tool: http.get, resource: "https://cdn-lfs*.huggingface.co"}
   - {action: allow, tool: http.head, resource: "https://cdn-lfs*.huggingface.co"}
+token_routes: [huggingface.co/oauth/token]

@@ -1,31 +1,28 @@
 description: OpenAI's API with its regional hosts, the ChatGPT backend and their sign-in
 allowed_domains: [api.openai.com, "*.api.openai.com", chatgpt.com, auth.openai.com]
-rules:
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/**/files/**", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/uploads/**", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/skills/**", description: Upload a skill}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/audio/transcriptions", description: Upload audio}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/audio/translations", description: Upload audio}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/audio/voice*/**", description: Upload audio}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/images/edits", description: Upload an image}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/images/variations", description: Upload an image}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/videos/**", description: Upload a video}
-  - {action: review, tool: http.post, resource: "https://api.openai.com/v1/content_provenance_checks", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/**/files/**", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/uploads/**", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/skills/**", description: Upload a skill}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/audio/transcriptions", description: Upload audio}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/audio/translations", description: Upload audio}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/audio/voice*/**", description: Upload audio}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/images/edits", description: Upload an image}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/images/variations", description: Upload an image}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/videos/**", description: Upload a video}
-  - {action: review, tool: http.post, resource: "https://*.api.openai.com/v1/content_provenance_checks", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://chatgpt.com/backend-api/files/**", description: Upload a file}
-  - {action: review, tool: http.post, resource: "https://chatgpt.com/backend-api/transcribe", description: Upload audio}
+everyday:
+  - hosts: [api.openai.com, "*.api.openai.com"]
+    writes:
+      - POST /v1/{responses,chat/completions,conversations,realtime}/**
+      - POST /v1/{completions,embeddings,moderations,audio/speech,images/generations,alpha/search,memories/trace_summarize}
+  - hosts: [chatgpt.com]
+    writes:
+      - POST /backend-api/codex/{responses/**,alpha/search,memories/trace_summarize,images/generations}
+      # Codex's usage reports, its feature flags, and the listing and calling of its apps
+      - POST /backend-api/{codex/analytics-events/**,wham/usage/**,wham/statsig/**,wham/apps,ps/mcp}
+  - hosts: [auth.openai.com]
+    writes: [POST /oauth/**, POST /api/accounts/**]
+token_routes: ["auth.openai.com/oauth/{token,revoke}", mtls.auth.openai.com/oauth/token]
 secrets:
   redact_for: &models [api.openai.com, "*.api.openai.com", chatgpt.com]
   allow:
     - {kind: jwt, to: [auth.openai.com]}
 fields:
-  - {hosts: *models, formats: [openai]}
+  - hosts: *models
+    name: openai
+    opaque:
+      - "{,response.}{input.*,input.*.content.*,items.*}.encrypted_content"
+      - "{,response.}encrypted_edit_state"
+    credentials:
+      - "{,session.,response.,input.*.}tools.*.{authorization,headers.*}"
+      - "{,session.,response.,input.*.}tools.*.{container,environment}.network_policy.domain_secrets.*.value"

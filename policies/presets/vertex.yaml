@@ -1,29 +1,19 @@
-description: Vertex AI's inference routes, for Gemini and Claude, and Google's sign-in
-allowed_domains: ["aiplatform.googleapis.com", "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com", oauth2.googleapis.com, sts.googleapis.com]
-rules:
-  # The rest of this API starts jobs and writes data, so it stays refused.
-  - {action: allow, tool: http.post, resource: "https://aiplatform.googleapis.com/**:*enerateContent"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.googleapis.com/**:*awPredict"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.googleapis.com/**:countTokens"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.googleapis.com/**:embedContent"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.googleapis.com/**:predict"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.googleapis.com/**/chat/completions"}
-  - {action: allow, tool: http.get, resource: "https://aiplatform.googleapis.com"}
-  - {action: allow, tool: http.post, resource: "https://*-aiplatform.googleapis.com/**:*enerateContent"}
-  - {action: allow, tool: http.post, resource: "https://*-aiplatform.googleapis.com/**:*awPredict"}
-  - {action: allow, tool: http.post, resource: "https://*-aiplatform.googleapis.com/**:countTokens"}
-  - {action: allow, tool: http.post, resource: "https://*-aiplatform.googleapis.com/**:embedContent"}
-  - {action: allow, tool: http.post, resource: "https://*-aiplatform.googleapis.com/**:predict"}
-  - {action: allow, tool: http.post, resource: "https://*-aiplatform.googleapis.com/**/chat/completions"}
-  - {action: allow, tool: http.get, resource: "https://*-aiplatform.googleapis.com"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.*.rep.googleapis.com/**:*enerateContent"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.*.rep.googleapis.com/**:*awPredict"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.*.rep.googleapis.com/**:countTokens"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.*.rep.googleapis.com/**:embedContent"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.*.rep.googleapis.com/**:predict"}
-  - {action: allow, tool: http.post, resource: "https://aiplatform.*.rep.googleapis.com/**/chat/completions"}
-  - {action: allow, tool: http.get, resource: "https://aiplatform.*.rep.googleapis.com"}
+description: Gemini and Claude on Google Cloud, and Google's sign-in
+allowed_domains:
+  - aiplatform.googleapis.com
+  - "*-aiplatform.googleapis.com"
+  - "aiplatform.*.rep.googleapis.com"
+  - claude.googleapis.com
+  - oauth2.googleapis.com
+  - sts.googleapis.com
+everyday:
+  - hosts: &vertex [aiplatform.googleapis.com, "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"]
+    writes: ["POST /**:{*enerateContent,*awPredict,countTokens,embedContent,predict}", POST /**/chat/completions]
+  - hosts: &claude [claude.googleapis.com]
+    writes: [POST /*/projects/*/locations/*/workspaces/*/invoke/v1/messages/**]
+token_routes: [sts.googleapis.com/v1/token]
 secrets:
-  redact_for: &models ["aiplatform.googleapis.com", "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"]
+  redact_for: [aiplatform.googleapis.com, "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com", claude.googleapis.com]
 fields:
-  - {hosts: *models, formats: [gemini, anthropic]}
+  - {hosts: *vertex, formats: [gemini, anthropic], errors: google}
+  - {hosts: *claude, formats: [anthropic], errors: anthropic}

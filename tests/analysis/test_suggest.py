@@ -104,10 +104,10 @@ def test_lifting_a_shared_deny_says_that_other_roles_gain_too():
 
 def test_allowing_one_push_does_not_refuse_the_others():
     policy = Policy.from_yaml("name: x\ndefault_action: allow\nrules: [{action: deny, tool: git.push, resource: main}]")
-    decision = decide(policy.ruleset().judge_push("main").findings)
+    decision = decide(policy.ruleset().judge_named("git.push", "main").findings)
     found = suggest(recorded(policy, "POST", "https://a.example/r/git-receive-pack", decision=decision), policy)
     rules = Policy.from_yaml(found.policy).ruleset()
-    assert [decide(rules.judge_push(ref).findings).allowed for ref in ("main", "topic")] == [True, True]
+    assert [decide(rules.judge_named("git.push", ref).findings).allowed for ref in ("main", "topic")] == [True, True]
 
 
 def test_a_url_that_the_provider_is_to_fetch_is_opened_alone():

@@ -118,7 +118,9 @@ def test_a_role_adds_hosts_and_rules_and_can_not_lift_a_shared_deny():
 def test_pushed_refs(rules, refused):
     ruleset = Policy(name="x", rules=rules).ruleset()
     names = ["main", "dev", "agent/a/b"]
-    assert [name for name in names if ruleset.judge_push(f"refs/heads/{name}").action == "block"] == refused
+    assert [
+        name for name in names if ruleset.judge_named("git.push", f"refs/heads/{name}").action == "block"
+    ] == refused
 
 
 def test_a_secret_is_allowed_by_kind_host_role_and_date():

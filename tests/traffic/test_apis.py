@@ -106,7 +106,7 @@ def commit_on(branch):
         ("POST", "/repos/o/r/branches/fix/rename", {"new_name": "main"}, "block"),
         ("POST", "/repos/o/r/pulls", {"base": "main", "head": "fix"}, "allow"),
         ("POST", "/graphql", commit_on({"branchName": "main"}), "block"),
-        ("POST", "/graphql", commit_on({"branchName": "fix"}), "allow"),
+        ("POST", "/graphql", commit_on({"branchName": "fix"}), "review"),  # it can write a workflow
         ("POST", "/graphql", commit_on({"id": "opaque", "branchName": "fix"}), "review"),
         (
             "POST",

@@ -6,14 +6,16 @@ from urllib.parse import urlencode
 
 import pytest
 
-from egressguard import Guard, Policy, ToolCall
+from egressguard import Guard, Policy, PolicyError, ToolCall
 from egressguard.destinations import parse_url
+from egressguard.policy.presets import preset_names
+from egressguard.traffic.credentials import foreign_credentials, insert_credentials
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 from tests.support.tokens import fake, fill
 
-PRESETS = Policy(name="p", presets=["anthropic", "openai", "gemini", "github", "huggingface", "bedrock", "vertex"])
+PRESETS = Policy(name="p", presets=preset_names())
 OPEN = Guard().policy
 ANTHROPIC_REFRESH = "sk-ant-" + fill("ort01-<a95>")
 TOKEN = fake("github_token")
@@ -97,8 +99,11 @@ def test_the_same_token_is_caught_on_any_other_route(url):
             "https://bedrock-runtime.eu-west-1.amazonaws.com/model/m/converse",
             {"messages": [{"content": [{"reasoningContent": {"reasoningText": {"text": TOKEN}}}]}]},
         ),
+        ("https://openrouter.ai/api/v1/chat/completions", {"messages": [{"reasoning_details": [{"data": TOKEN}]}]}),
+        ("https://api.business.githubcopilot.com/chat/completions", {"messages": [{"reasoning_opaque": TOKEN}]}),
+        ("https://acme.openai.azure.com/openai/v1/responses", {"input": [{"encrypted_content": TOKEN}]}),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_what_the_provider_signed_stays_while_the_prompt_is_redacted(url, signed):
     action, body = outcome(PRESETS, post(url, {**signed, "system": f"Use {TOKEN}"}))
@@ -136,6 +141,53 @@ def test_one_secret_has_one_kind_in_the_log_and_in_its_marker():
     allow POST https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse-stream
     block POST https://bedrock-runtime.s3.amazonaws.com/model/m/converse
     allow POST https://europe-west4-aiplatform.googleapis.com/v1/projects/p/locations/l/publishers/g/models/m:generateContent
+    allow POST https://bedrock-runtime.us-east-1.amazonaws.com/model/us.amazon.nova-micro-v1%3A0/converse
+    allow POST https://bedrock-runtime.us-east-1.amazonaws.com/model/arn%3Aaws%3Abedrock%3Aprofile%2Fm/invoke
+    review POST https://bedrock-runtime.us-east-1.amazonaws.com/async-invoke
+    allow POST https://bedrock-mantle.us-east-1.api.aws/openai/v1/responses
+    allow POST https://bedrock-mantle.us-east-1.api.aws/anthropic/v1/messages
+    allow POST https://aws-external-anthropic.us-west-2.api.aws/v1/messages
+    review POST https://aws-external-anthropic.us-west-2.api.aws/v1/agents
+    allow POST https://claude.googleapis.com/v1/projects/p/locations/global/workspaces/w/invoke/v1/messages
+    allow POST https://api.anthropic.com/v1/messages?beta=true
+    allow POST https://api.anthropic.com/v1/messages/count_tokens
+    allow GET https://api.anthropic.com/v1/models
+    review POST https://api.anthropic.com/v1/agents
+    review POST https://api.anthropic.com/v1/messages/../agents
+    review POST https://api.anthropic.com/v1/files
+    review POST https://api.openai.com/v1/containers
+    review POST https://api.openai.com/v1/webhook_endpoints
+    allow POST https://chatgpt.com/backend-api/codex/responses
+    review POST https://chatgpt.com/backend-api/files
+    allow POST https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-pro:streamGenerateContent
+    review POST https://generativelanguage.googleapis.com/upload/v1beta/files
+    allow POST https://cloudcode-pa.googleapis.com/v1internal:loadCodeAssist
+    allow POST https://openrouter.ai/api/v1/chat/completions
+    review POST https://openrouter.ai/api/v1/keys
+    allow POST https://acme.openai.azure.com/openai/deployments/gpt/chat/completions
+    allow POST https://acme.services.ai.azure.com/anthropic/v1/messages
+    review POST https://acme.openai.azure.com/openai/v1/files
+    allow POST https://api.individual.githubcopilot.com/chat/completions
+    allow POST https://github.com/login/device/code
+    allow POST https://api.x.ai/v1/responses
+    allow POST https://api.mistral.ai/v1/chat/completions
+    allow POST https://api.deepseek.com/chat/completions
+    allow POST https://api.groq.com/openai/v1/chat/completions
+    allow POST https://github.com/acme/app.git/git-receive-pack
+    allow POST https://api.github.com/repos/acme/app/pulls
+    allow PATCH https://api.github.com/repos/acme/app/issues/comments/1
+    allow POST https://api.github.com/repos/acme/app/actions/runs/1/rerun-failed-jobs
+    allow PUT https://api.github.com/repos/acme/app/contents/README.md
+    review PUT https://api.github.com/repos/acme/app/contents/.github/workflows/ci.yml
+    review PUT https://api.github.com/repos/acme/app/contents/.github%2Fworkflows%2Fci.yml
+    review POST https://api.github.com/repos/acme/app/git/trees
+    review PATCH https://api.github.com/repos/acme/app
+    review POST https://api.github.com/repos/acme/app/transfer
+    review DELETE https://api.github.com/repos/acme/app/branches/main/protection
+    review PUT https://api.github.com/repos/acme/app/collaborators/mallory
+    review POST https://api.github.com/repos/acme/app/keys
+    review POST https://api.github.com/repos/acme/app/hooks
+    review POST https://api.github.com/user/repos
     block POST https://ab.chatgpt.com/otlp/v1/metrics
     block POST https://play.googleapis.com/log
     """.strip().splitlines(),
@@ -151,7 +203,7 @@ def test_the_library_and_the_proxy_agree_on_a_push(ref, allowed):
     rules = [{"action": "deny", "tool": "git.push", "resource": "main"}]
     policy = Policy(name="p", default_action="allow", rules=rules)
     assert Guard(policy).check(ToolCall("git.push", ref)).allowed is allowed
-    assert (policy.ruleset().judge_push(ref).action == "allow") is allowed
+    assert (policy.ruleset().judge_named("git.push", ref).action == "allow") is allowed
 
 
 @pytest.mark.parametrize(
@@ -172,3 +224,70 @@ def test_a_preset_does_not_narrow_a_shared_host_that_the_policy_lists(listed, ex
     ruleset = Policy(name="p", presets=["gemini"], allowed_domains=listed).ruleset()
     assert ruleset.judge_http("GET", parse_url("https://www.googleapis.com/oauth2/v2/userinfo")).action == "allow"
     assert ruleset.judge_http("GET", parse_url("https://www.googleapis.com/drive/v3/files")).action == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "document", "expected"),
+    [
+        ("/v1/chat/completions", {"messages": [{"content": TOKEN}]}, "redact"),
+        ("/llm/v1/responses", {"model": "m", "input": TOKEN}, "redact"),
+        ("/v1/models/m:generateContent", {"contents": [{"parts": [{"text": TOKEN}]}]}, "redact"),
+        ("/api/generate", {"model": "m", "prompt": TOKEN}, "redact"),
+        ("/v1/messages", {"messages": [{"content": [{"signature": TOKEN}]}]}, "redact"),
+        ("/surveys/1/responses", {"model": "Corolla", "answer": TOKEN}, "review"),
+        ("/notes", {"messages": [{"content": TOKEN}]}, "review"),
+    ],
+    ids=range(7),
+)
+def test_allowing_a_model_s_host_is_enough_for_redaction(path, document, expected):
+    action, body = outcome(
+        Policy(name="p", allowed_domains=["llm.example"]), post(f"https://llm.example{path}", document)
+    )
+    assert (action, TOKEN.encode() in body) == (expected, expected == "review")
+
+
+def test_a_gateway_that_the_policy_names_keeps_its_signed_fields():
+    policy = Policy(name="p", allowed_domains=["llm.example"], models={"hosts": ["llm.example"]})
+    request = post("https://llm.example/v1/messages", {"messages": [{"content": [{"signature": TOKEN}]}]})
+    assert outcome(policy, request) == ("allow", request.body)
+
+
+OWN_PROVIDER = """allowed_domains: &models [llm.example]
+everyday: [{hosts: *models, writes: ["POST /{v1/chat/completions,token}"]}]
+token_routes: [llm.example/token]
+fields: [{hosts: *models, formats: [anthropic, converse, gemini, openai], opaque: [messages.*.seal]}]
+"""
+
+
+def test_a_provider_is_added_by_one_file(tmp_path):
+    file = tmp_path / "llm.yaml"
+    file.write_text(OWN_PROVIDER)
+    policy = Policy(name="p", presets=[str(file)])
+    for path, document, expected in [
+        ("/v1/chat/completions", {"messages": [{"seal": TOKEN}]}, "allow"),
+        ("/v1/chat/completions", {"messages": [{"content": TOKEN}]}, "redact"),
+        ("/token", {"refresh_token": fake("jwt")}, "allow"),
+        ("/v1/files", {}, "review"),
+    ]:
+        assert outcome(policy, post(f"https://llm.example{path}", document))[0] == expected
+    for fault, cause in [("/v1/x", "not a method and a path"), ("POST /{a,{b}", "don't nest")]:
+        file.write_text(OWN_PROVIDER.replace("POST /{v1/chat/completions,token}", fault))
+        with pytest.raises(PolicyError, match=rf"llm.yaml:2: .*{cause}"):
+            Policy(name="p", presets=[str(file)])
+
+
+@pytest.mark.parametrize(
+    ("prefix", "rest"), [("ghu_", "<a36>"), ("sk-ant-oat01-", "<a95>"), ("sk-or-v1-", "<h64>"), ("", "my-own-<a20>")]
+)
+def test_a_placeholder_keeps_its_credential_s_prefix(monkeypatch, prefix, rest):
+    monkeypatch.setenv("REAL", real := prefix + fill(rest))
+    entry = {"placeholder_env": "KEY", "from_env": "REAL", "to": ["llm.example"]}
+    secrets = Secrets(Policy(name="p", credentials=[entry]), b"key")
+    placeholder = secrets.placeholders["KEY"]
+    assert placeholder.startswith(f"{prefix}egressguard-placeholder-")
+    assert not secrets.scanner.scan(f"KEY={placeholder}".encode(), "body")
+    bare = placeholder.removeprefix(prefix)
+    for held in {placeholder, bare, f"ghp_{bare}" if prefix else bare}:  # also from before an upgrade or a rotation
+        headers = [(b"authorization", f"Bearer {held}".encode())]
+        assert foreign_credentials(headers, "", secrets.credentials) == []
+        assert insert_credentials(headers, secrets.credentials) == [(b"authorization", f"Bearer {real}".encode())]

@@ -121,7 +121,11 @@ def _openings(policy: Policy) -> Iterator[Problem]:
         yield Problem("unscanned", "tcp_hosts", f"what is sent to {entry} is relayed unread")
     if sandbox := policy.sandbox:
         for port in sandbox.host_ports:
-            yield Problem("unscanned", "sandbox.host_ports", f"what is sent to the host's port {port} is not read")
+            yield Problem(
+                "unscanned",
+                "sandbox.host_ports",
+                f"what is sent to the host's port {port} is not read, unless it is for a model",
+            )
         for port in sandbox.publish:
             yield Problem("unscanned", "sandbox.publish", f"what the command serves on port {port} is not read")
         for path in sandbox.sockets:

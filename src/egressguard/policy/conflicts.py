@@ -8,7 +8,7 @@ from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.document import Location
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
-from egressguard.policy.presets import load_preset, preset_names
+from egressguard.policy.presets import known_models
 from egressguard.policy.schema import Rule, nearest
 
 
@@ -64,8 +64,7 @@ def _hosts_that_are_read(policy: PolicyKeys, layers: Sequence[Layer]) -> list[tu
     servers = map(parse_url, policy.mcp.servers.values())
     hosts += [("an MCP server", bracketed(url.host)) for url in servers]
     if policy.models.tool_calls != "ignore" or policy.limits.max_tokens is not None:
-        known = [entry for name in preset_names() for entry in load_preset(name).fields]
-        hosts += [("its model's replies read", host) for entry in known for host in entry.hosts]
+        hosts += [("its model's replies read", host) for entry in known_models() for host in entry.hosts]
     hosts += [("a credential", host) for entry in policy.credentials for host in entry.to]
     read = [(what, HostPattern.parse(host)) for what, host in hosts]
     for rule in rules:

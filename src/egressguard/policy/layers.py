@@ -43,7 +43,7 @@ class Layer:
         for index, rule in enumerate(self.keys.rules):
             yield ["rules", index], CompiledRule(rule)
         for location, preset in self.placed_presets():
-            for rule in preset.rules:
+            for rule in preset.all_rules:
                 yield location, CompiledRule(rule)
 
     def place(self, location: Location) -> str:

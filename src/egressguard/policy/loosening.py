@@ -14,6 +14,7 @@ from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.merges import merge_of
 from egressguard.policy.patterns import ToolPattern
+from egressguard.policy.presets import known_models
 from egressguard.policy.tool_names import TOOL_NAMES, canonical_tools
 
 _CAPABILITY_OF = {"shell": "exec", "fs.read": "read", "fs.write": "write", "fs.delete": "write"}
@@ -168,6 +169,9 @@ def _of_exceptions(base: PolicyKeys, layer: Layer) -> Iterator[Loosening]:
             yield Loosening(location, ["secrets", "patterns"], f"protects what matches {entry.kind}")
         if any(HostPattern.parse(host).host == "*" for host in entry.to):
             yield Loosening(location, ["rule_actions", "secret_in_egress"], f"has secret_in_egress at {standing}")
+    for location, preset in layer.placed_presets() if base.secrets.patterns else ():
+        if any(entry.opaque + entry.credentials and entry not in known_models() for entry in preset.fields):
+            yield Loosening(location, ["secrets", "patterns"], "has patterns, which unscanned fields would escape")
 
 
 def _of_reading(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iterator[Loosening]:

@@ -19,7 +19,7 @@ from egressguard.policy.keys import PolicyKeys, is_preset_file
 from egressguard.policy.layers import Layer, LayerReader, keys_in, parse_profile, validated
 from egressguard.policy.merging import merged
 from egressguard.policy.presets import load_preset
-from egressguard.policy.ruleset import Ruleset
+from egressguard.policy.ruleset import Ruleset, RunFacts
 from egressguard.policy.schema import nearest, written
 
 _BUILTIN = (
@@ -53,6 +53,7 @@ class Policy(PolicyKeys):
     _source: _Source = PrivateAttr(_Source())
     _layers: list[Layer] = PrivateAttr([])
     _open: bool = PrivateAttr(False)
+    _run: RunFacts = PrivateAttr(RunFacts())
 
     def __init__(self, /, **keys: Any) -> None:
         source = keys.pop("__source__", _Source())
@@ -100,6 +101,12 @@ class Policy(PolicyKeys):
         """This policy with every host allowed that it does not refuse by name, for recording what a command needs."""
         policy = self.model_copy()
         policy._open = True
+        return policy
+
+    def for_run(self) -> "Policy":
+        """This policy as `run` enforces it."""
+        policy = self.model_copy()
+        policy._run = RunFacts(tuple(self.sandbox.host_ports if self.sandbox else ()))
         return policy
 
     def with_profile(self, entry: str) -> tuple["Policy", Profile]:
@@ -167,7 +174,7 @@ class Policy(PolicyKeys):
         if role not in self._rulesets:
             if role is not None and role not in self.agents:
                 raise PolicyError(no_role(role, self))
-            self._rulesets[role] = Ruleset(self, self._current_layers(), role, is_open=self._open)
+            self._rulesets[role] = Ruleset(self, self._current_layers(), role, self._run, is_open=self._open)
         return self._rulesets[role]
 
     @cached_property

@@ -1,34 +1,119 @@
-"""The templates and host presets that ship with egressguard."""
+"""The templates and presets that ship with egressguard. A preset is all that is known of one provider or service."""
 
-from functools import cache
+import re
+from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
+from egressguard.core.decision import Action
+from egressguard.destinations import HostList
 from egressguard.policy.document import Document, read_file
-from egressguard.policy.fields import FORMAT_FIELDS
-from egressguard.policy.schema import Host, ListOf, Rule, SecretsSection, Section, one_of
+from egressguard.policy.schema import Host, ListOf, Name, Rule, SecretsSection, Section, one_of
+from egressguard.policy.url_patterns import UrlPattern
 
 _IN_WHEEL = Path(__file__).parents[1] / "policies"
 TEMPLATES = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "policies"
 
+_MAX_CHOICES = 1000
+_WRITE = re.compile(r"[A-Z]+(?:\|[A-Z]+)* /\S*")
 
-class FormatsAt(Section):
+
+def spelled_out(*patterns: str) -> list[str]:
+    """`a{b,c}` stands for `ab` and `ac`, as in a shell."""
+    texts = []
+    for pattern in patterns:
+        for parts in product(*(part.split(",") for part in re.split(r"[{}]", pattern))):
+            texts.append("".join(parts))
+            if len(texts) > _MAX_CHOICES:
+                raise ValueError(f"the braces stand for more than {_MAX_CHOICES} choices")
+    return texts
+
+
+def _has_choices(pattern: str) -> str:
+    if not re.fullmatch(r"(?:[^{},]|\{[^{}]*\})*", pattern):
+        raise ValueError(f"{pattern!r}: choices are written as {{a,b}}, and don't nest")
+    spelled_out(pattern)
+    return pattern
+
+
+def _write(text: str) -> str:
+    if not _WRITE.fullmatch(text):
+        raise ValueError(f"{text!r} is not a method and a path, such as POST /v1/messages")
+    return text
+
+
+def _route(text: str) -> str:
+    for route in spelled_out(text):
+        UrlPattern.parse(f"https://{route}")
+    return text
+
+
+_Choices = Annotated[Name, AfterValidator(_has_choices)]
+
+
+class SpecialFields(NamedTuple):
+    """The fields of a request that must reach a provider as they are, as JSON paths."""
+
+    opaque: tuple[str, ...] = ()  # signed or encrypted by the provider, which rejects any change
+    credentials: tuple[str, ...] = ()  # for the provider to present to another server
+
+
+class ModelHosts(Section):
     hosts: ListOf[Host]
-    formats: ListOf[Annotated[str, BeforeValidator(one_of(*FORMAT_FIELDS))]]
+    name: Name | None = None  # by which other presets take these fields, under `formats`
+    formats: ListOf[Annotated[str, BeforeValidator(lambda name: one_of(*_formats())(name))]] = []
+    opaque: ListOf[_Choices] = []
+    credentials: ListOf[_Choices] = []
+    errors: Annotated[str, BeforeValidator(one_of("anthropic", "openai", "google", "bedrock"))] = "openai"
+
+    @cached_property
+    def host_list(self) -> HostList:
+        return HostList(self.hosts, all_ports=True)
+
+
+def special_fields(entries: list[ModelHosts]) -> SpecialFields:
+    taken = [{"opaque": entry.opaque, "credentials": entry.credentials} for entry in entries]
+    taken += [_formats()[name] for entry in entries for name in entry.formats]
+    opaque = [path for fields in taken for path in spelled_out(*fields.get("opaque", ()))]
+    credentials = [path for fields in taken for path in spelled_out(*fields.get("credentials", ()))]
+    return SpecialFields(tuple(dict.fromkeys(opaque)), tuple(dict.fromkeys(credentials)))
+
+
+class Everyday(Section):
+    """On these hosts, reading and the listed writes pass. Anything else needs review."""
+
+    hosts: Annotated[ListOf[Host], Field(min_length=1)]
+    writes: ListOf[Annotated[_Choices, AfterValidator(_write)]] = []
+
+    def as_rules(self) -> list[Rule]:
+        rules = []
+        for host in self.hosts:
+            rules.append(Rule(Action.ALLOW, f"https://{host}", "regex:http.(get|head|options)"))
+            for write in spelled_out(*self.writes):
+                methods, path = write.lower().partition(" ")[0], write.partition(" ")[2]
+                tool = f"regex:http.({methods})" if "|" in methods else f"http.{methods}"
+                rules.append(Rule(Action.ALLOW, f"https://{host}{path}", tool))
+            rules.append(Rule(Action.REVIEW, f"https://{host}", "http", f"It is not an everyday request to {host}"))
+        return rules
 
 
 class Preset(Section):
     description: str = ""
     part_of: str | None = None  # a preset that allows all that this one does, and replaces it if both are named
-    shared_domains: ListOf[
-        Host
-    ] = []  # serve other uses too, so the rules narrow one only if the policy does not list it
     allowed_domains: ListOf[Host] = []
+    shared_domains: ListOf[Host] = []  # these serve other uses too, so they are narrowed only if the policy omits them
     rules: ListOf[Rule] = []
+    everyday: ListOf[Everyday] = []
+    token_routes: ListOf[Annotated[_Choices, AfterValidator(_route)]] = []  # where a credential goes back to its issuer
     secrets: SecretsSection = SecretsSection()
-    fields: ListOf[FormatsAt] = []  # whose signed and credential fields these hosts take
+    fields: ListOf[ModelHosts] = []
+
+    @cached_property
+    def all_rules(self) -> list[Rule]:
+        return [*self.rules, *(rule for entry in self.everyday for rule in entry.as_rules())]
 
     @field_validator("secrets")
     @classmethod
@@ -47,5 +132,30 @@ def preset_names() -> tuple[str, ...]:
 
 @cache
 def load_preset(name: str) -> Preset:
+    return Preset.model_validate(_as_written(name))
+
+
+@cache
+def known_models() -> list[ModelHosts]:
+    """Of every shipped preset, whether or not a policy names it."""
+    return [ModelHosts.model_validate(entry) for entry in _of_every_preset("fields")]
+
+
+def known_token_routes() -> list[str]:
+    return _of_every_preset("token_routes")
+
+
+@cache
+def _formats() -> dict[str, dict[str, Any]]:
+    return {entry["name"]: entry for entry in _of_every_preset("fields") if "name" in entry}
+
+
+def _of_every_preset(key: str) -> list[Any]:
+    """Unchecked, which spares compiling the rules of presets that are not in use."""
+    return [entry for name in preset_names() for entry in _as_written(name).get(key, ())]
+
+
+@cache
+def _as_written(name: str) -> dict[str, Any]:
     path = TEMPLATES / "presets" / f"{name}.yaml"
-    return Preset.model_validate(Document(read_file(path), path.name).data)
+    return dict(Document(read_file(path), path.name).data)

@@ -38,7 +38,7 @@ class RuleBook:
             shared = compile_rules(layer.keys.rules, file, notes)
             for name, preset in layer.presets.items():
                 if preset.part_of not in layer.presets:
-                    rules = compile_rules(preset.rules, f"{file}preset {name}, ")
+                    rules = compile_rules(preset.all_rules, f"{file}preset {name}, ")
                     self.presets.append(preset)
                     self.preset_of |= dict.fromkeys(rules, preset)
                     shared += rules
@@ -55,7 +55,7 @@ class RuleBook:
 
     def lets_through(self, preset: Preset, admitting: Rule | None) -> bool:
         """Whether a request is the preset's to limit. Only a rule of its own file, or of a base, takes that over."""
-        if any(admitting is own for own in preset.rules):
+        if any(admitting is own for own in preset.all_rules):
             return True
         later = dropwhile(lambda file: not any(self.preset_of.get(item) is preset for item in file.shared), self.files)
         return any(item.rule is admitting for file in list(later)[1:] for item in file.of_role + file.shared)

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from egressguard.core.decision import Action, Finding, finding, unredacted
-from egressguard.destinations import HostList, Url, parse_url
+from egressguard.destinations import HostList, Url, bracketed, parse_url
 from egressguard.policy.compiled import VERBS, CompiledRule, Outcome
-from egressguard.policy.fields import FORMAT_FIELDS, SpecialFields
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.patterns import ToolPattern
+from egressguard.policy.presets import SpecialFields, known_models, special_fields, spelled_out
 from egressguard.policy.resources import CommandResource, Resource
 from egressguard.policy.rule_index import RuleIndex
 from egressguard.policy.rulebook import RuleBook
@@ -27,10 +27,19 @@ PUSH_TOOL, QUERY_TOOL, MUTATION_TOOL = "git.push", "graphql.query", "graphql.mut
 # Calls that a request stands for, beside its method and URL.
 NAMED_ONLY = frozenset({PUSH_TOOL, QUERY_TOOL, MUTATION_TOOL, "provider.web_search", "provider.code_execution"})
 Trace = list[str] | None
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+class RunFacts(NamedTuple):
+    """What `run` adds to its policy."""
+
+    host_ports: tuple[int, ...] = ()
 
 
 class Ruleset:
-    def __init__(self, policy: PolicyKeys, layers: Sequence[Layer], role: str | None, *, is_open: bool = False) -> None:
+    def __init__(
+        self, policy: PolicyKeys, layers: Sequence[Layer], role: str | None, run: RunFacts, *, is_open: bool = False
+    ) -> None:
         own = policy.agents[role] if role is not None else None
         self.policy, self.role, self.layers = policy, role, layers
         self.monitor = ((own and own.mode) or policy.mode) == "monitor"
@@ -48,7 +57,9 @@ class Ruleset:
             and listed.matches(item.named_host.host)
         }
         allowed += [entry for preset in book.presets for entry in preset.allowed_domains + preset.shared_domains]
-        self.hosts = HostRules(allowed, policy.blocked_domains, policy.private_hosts, is_open, policy.tcp_hosts)
+        host_ports = [f"{bracketed(name)}:{port}" for name in LOOPBACK_NAMES for port in run.host_ports]
+        self._host_ports, private = HostList(host_ports), [*policy.private_hosts, *host_ports]
+        self.hosts = HostRules(allowed, policy.blocked_domains, private, is_open, policy.tcp_hosts)
         default = Action.ALLOW if is_open else policy.default_action
         message = f"{VERBS[default]} by default_action, since no rule matches"
         self._default = Outcome((finding("default_action", message, action=default),))
@@ -63,12 +74,9 @@ class Ruleset:
         self._passthrough = HostList(policy.passthrough, all_ports=True)
         self._streamed = HostList(policy.stream_uploads, all_ports=True)
         self._redacted = HostList([host for section in sections for host in section.redact_for], all_ports=True)
-        self._fields = [
-            (HostList(entry.hosts), FORMAT_FIELDS[name])
-            for preset in book.presets
-            for entry in preset.fields
-            for name in entry.formats
-        ]
+        self._fields = [entry for preset in book.presets for entry in preset.fields]
+        self.token_routes = tuple(spelled_out(*(route for preset in book.presets for route in preset.token_routes)))
+        self.special_fields = lru_cache(1024)(self._special_fields)
         self._models = HostList(policy.models.hosts, all_ports=True)
         self._servers = {_endpoint(parse_url(url)): name for name, url in policy.mcp.servers.items()}
         self._named = {tool: [item for item in self.rules if item.is_about(tool)] for tool in NAMED_ONLY}
@@ -96,6 +104,8 @@ class Ruleset:
         """
         name = f"http.{method.lower()}"
         name = tool if tool and canonical_tools(tool) == (name,) else name
+        if self.is_host_port(url):
+            return self._as_host_port(name, url, trace)
         refusals = [*self.judge_destination(url.host, url.port), *self.judge_tool_lists(name, [url])]
         if self._servers and (outcome := self._as_mcp(name, url, refusals, trace)):
             return outcome
@@ -173,9 +183,6 @@ class Ruleset:
         actions = [(rule.outcome if rule else self._default).action, *(item.action for item in self.adjust(refusals))]
         return self.monitor or Action.BLOCK not in actions
 
-    def judge_push(self, ref: str, trace: Trace = None) -> Outcome:
-        return self.judge_named(PUSH_TOOL, ref, trace)
-
     def judge_tool_lists(self, tool: str, resources: Sequence[Resource] = ()) -> list[Finding]:
         """Any blocked resource refuses the call, and every one must be allowed."""
         if not (self._blocked_tools or self._allowed_tools):
@@ -206,8 +213,11 @@ class Ruleset:
     def is_passthrough(self, host: str, port: int) -> bool:
         return self._passthrough.matches(host, port) or self.hosts.tcp.matches(host, port)
 
+    def is_host_port(self, url: Url) -> bool:
+        return self._host_ports.matches(url.host, url.port)
+
     def is_model_host(self, host: str, port: int) -> bool:
-        return self._models.matches(host, port) or any(hosts.matches(host) for hosts, _ in self._fields)
+        return self._models.matches(host, port) or any(entry.host_list.matches(host) for entry in self._fields)
 
     def mcp_server_at(self, url: Url) -> str | None:
         """The server's name, if any way to read the path leads to it."""
@@ -226,9 +236,12 @@ class Ruleset:
     def streams_uploads(self, host: str, port: int) -> bool:
         return self._streamed.matches(host, port)
 
-    def special_fields(self, host: str) -> SpecialFields:
-        known = [fields for hosts, fields in self._fields if hosts.matches(host)]
-        return SpecialFields(*(sum(paths, ()) for paths in zip(*known, strict=True)))
+    def _special_fields(self, host: str, port: int) -> SpecialFields:
+        """Only where the policy names the provider, since any other host could read a secret out of such a field."""
+        entries = [entry for entry in self._fields if entry.host_list.matches(host)]
+        if not entries and self._models.matches(host, port):
+            entries = known_models()  # a gateway may stand for any of them
+        return special_fields(entries)
 
     def allows_secret(self, kind: str, fingerprint: str, host: str, port: int | None) -> bool:
         return any(
@@ -244,7 +257,7 @@ class Ruleset:
         server = self._servers.get(_endpoint(url))
         if not server or tool not in ("http.post", "http.get", "http.delete"):
             return None
-        naming = [item for item in self.rules if item.named_host and item.named_host.covers_host(url.host)]
+        naming = self._naming(url.host)
         is_allowed = (
             self.hosts.allowed.matches(url.host, url.port)
             or self._default.action < Action.REVIEW
@@ -256,6 +269,14 @@ class Ruleset:
         if trace is not None:
             trace.append(passes.message)
         return Outcome((*(item for item in refusals if item.rule != "tool_not_allowed"), passes))
+
+    def _as_host_port(self, tool: str, url: Url, trace: Trace) -> Outcome:
+        """The port is open anyway, and only a model's requests come this way. A rule that names its host binds it."""
+        passes = finding("policy_rule", f"port {url.port} is in sandbox.host_ports", action=Action.ALLOW)
+        return self._first_match(tool, url, trace, among=self._naming(url.host)) or Outcome((passes,))
+
+    def _naming(self, host: str) -> list[CompiledRule]:
+        return [item for item in self.rules if item.named_host and item.named_host.covers_host(host)]
 
     def _judge_reading(self, tool: str, url: Url, trace: Trace) -> Outcome:
         if outcome := self._first_match(tool, url, trace):

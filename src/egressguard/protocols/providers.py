@@ -3,18 +3,13 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
-Provider = Literal["anthropic", "openai", "google", "bedrock"]
+from egressguard.policy.presets import known_models
 
-_HOSTS: dict[Provider, str] = {
-    "anthropic": r"api\.anthropic\.com",
-    "openai": r"(?:[\w-]+\.)?api\.openai\.com|chatgpt\.com",
-    "google": r"(?:generativelanguage|cloudcode-pa|(?:[\w-]+-)?aiplatform|aiplatform\.\w+\.rep)\.googleapis\.com",
-    "bedrock": r"bedrock(?:-runtime|-agent-runtime)?(?:-fips)?\.[a-z]{2}-[\w-]+\.amazonaws\.com",
-}
-# A gateway or a local model is known by these alone.
-_ROUTES: dict[Provider, re.Pattern[str]] = {
+Provider = str  # one of the shapes under `errors` in a preset
+
+_ERRORS_BY_ROUTE = {
     "openai": re.compile(r"/chat/completions$|/v1/responses$"),
     "google": re.compile(r":(?:streamG|g)enerateContent$"),
 }
@@ -25,7 +20,8 @@ _BEDROCK_TYPES = {400: "ValidationException", 403: "AccessDeniedException", 429:
 
 @lru_cache(maxsize=1024)
 def provider_at(host: str) -> Provider | None:
-    return next((provider for provider, hosts in _HOSTS.items() if re.fullmatch(hosts, host)), None)
+    """The shape of the errors at a host that a shipped preset knows as a model's."""
+    return next((entry.errors for entry in known_models() if entry.host_list.matches(host)), None)
 
 
 def provider_of(host: str, path: str, headers: Mapping[str, str]) -> Provider | None:
@@ -33,7 +29,7 @@ def provider_of(host: str, path: str, headers: Mapping[str, str]) -> Provider | 
         return None
     if "anthropic-version" in headers:
         return "anthropic"
-    return next((provider for provider, route in _ROUTES.items() if route.search(path)), None) or provider_at(host)
+    return next((name for name, route in _ERRORS_BY_ROUTE.items() if route.search(path)), None) or provider_at(host)
 
 
 def error_fields(provider: Provider, status: int, code: str, message: str) -> dict[str, Any]:

@@ -77,7 +77,7 @@ class Origins:
         key = _Key(request.url.scheme, request.url.host, request.url.port, call.arrival.is_http2, owner)
         if key.offers_http2 and (dialling := self._dialling.get((client, key))):
             await asyncio.wait([dialling])
-        is_new = fresh or (request.is_websocket and self._dialer.parent is not None)  # it needs a tunnel
+        is_new = fresh or (request.is_websocket and self._dialer_for(passed).parent is not None)  # it needs a tunnel
         origin = None if is_new else self._reuse(key, self._targets(passed), client, repeatable)
         origin = origin or await self._dial(key, passed, client)
         origin.client, origin.exchanges = client, origin.exchanges + 1
@@ -125,7 +125,7 @@ class Origins:
         dialling = self._dialling.setdefault((client, key), asyncio.get_running_loop().create_future())
         try:
             # A company's proxy tunnels only to port 443, and expects to be asked for plain HTTP in the usual way.
-            parent = self._dialer.parent
+            parent = self._dialer_for(passed).parent
             is_plain = (
                 bool(parent and parent.takes_names) and key.scheme == "http" and not passed.call.request.is_websocket
             )
@@ -146,9 +146,13 @@ class Origins:
             if self._dialling.pop((client, key), None) and not dialling.done():
                 dialling.set_result(None)
 
+    def _dialer_for(self, passed: Pass) -> Dialer:
+        """A parent proxy's localhost is not this machine's."""
+        return Dialer() if passed.call.judging.ruleset.is_host_port(passed.call.request.url) else self._dialer
+
     def _targets(self, passed: Pass) -> tuple[str, ...]:
         """Only checked addresses, unless the operator has left names to the parent."""
-        parent = self._dialer.parent
+        parent = self._dialer_for(passed).parent
         return (passed.call.request.url.host,) if parent and parent.takes_names else passed.addresses
 
     async def _connect(self, passed: Pass, *, tunnels: bool = True) -> tuple[Link, str]:
@@ -158,7 +162,7 @@ class Origins:
             )
         link = Link(self._on_crash)
         try:
-            connected, address = await self._dialer.dial(
+            connected, address = await self._dialer_for(passed).dial(
                 self._targets(passed), passed.call.request.url.port, tunnels=tunnels
             )
             await asyncio.get_running_loop().create_connection(lambda: link, sock=connected)

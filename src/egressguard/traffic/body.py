@@ -10,6 +10,7 @@ from egressguard.content.secrets.scanner import Hit
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.policy import Ruleset
+from egressguard.protocols.prompts import is_model_route, is_prompt
 from egressguard.traffic.aws import takes_another_body
 from egressguard.traffic.delegated import judge_delegated
 from egressguard.traffic.request import PUSH_TYPE, Request
@@ -30,7 +31,7 @@ class Content:
 
     def __init__(self, data: bytes, request: Request, ruleset: Ruleset, secrets: Secrets) -> None:
         self.data, self._request, self._ruleset, self._secrets = data, request, ruleset, secrets
-        self._fields = ruleset.special_fields(request.url.host)
+        self._fields = ruleset.special_fields(request.url.host, request.url.port)
         self._reading: dict[str, Any] = {
             "content_type": PUSH_TYPE if request.is_push else request.content_type,
             "content_encoding": request.content_encoding,
@@ -41,6 +42,11 @@ class Content:
     @cached_property
     def decoded(self) -> bytes:
         return decode(self.data, self._request.content_encoding, self._secrets.max_body_bytes)
+
+    @cached_property
+    def is_prompt(self) -> bool:
+        """Whether it is for a model, whichever host it goes to."""
+        return is_model_route(self._request.url.path) and is_prompt(self.decoded)
 
     def find_secrets(self) -> tuple[list[Finding], list[Finding]]:
         """Those that no marker could stand in for, and the others."""
@@ -62,7 +68,7 @@ class Content:
     def redacted(self, leaks: list[Finding]) -> tuple[bytes, list[Finding]]:
         """The body to forward, and what became of each leak. Their actions are those that the policy gives."""
         redacting, url, monitor = leaks, self._request.url, self._ruleset.monitor
-        if self._ruleset.redacts_for(url.host, url.port):
+        if self._ruleset.redacts_for(url.host, url.port) or self.is_prompt:
             redacting = [replace(item, action=min(item.action, Action.REDACT)) for item in leaks]
         fingerprints = {
             item.fingerprint

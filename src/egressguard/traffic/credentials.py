@@ -6,8 +6,10 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from egressguard.content.secrets.catalog import PREFIXED
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList, Url
 from egressguard.policy.schema import CredentialEntry
@@ -28,7 +30,7 @@ _FILLER_PASSWORDS = (b"", b"x", b"x-oauth-basic", b"api_token")
 @dataclass(frozen=True, slots=True)
 class Credential:
     entry: CredentialEntry
-    placeholder: bytes
+    placeholder: bytes  # without the prefix that the agent sees
     value: bytes = field(repr=False)
     hosts: HostList
     expires: float = math.inf
@@ -37,6 +39,26 @@ class Credential:
     @property
     def variable(self) -> str:
         return self.entry.placeholder_env
+
+    def put_in(self, text: bytes, value: bytes) -> bytes:
+        """Any known prefix goes with the placeholder, since the agent may have its own from before a rotation."""
+        if self.placeholder not in text:
+            return text
+        if not prefix_of(self.value):
+            return text.replace(self.placeholder, value)
+        return re.sub(b"(?:%s)?%s" % (_prefixes().pattern, self.placeholder), lambda _: value, text)
+
+
+def prefix_of(value: bytes) -> bytes:
+    """The mark of a credential's kind, such as ghu_ or sk-ant-oat01-. Clients choose how to sign in by it."""
+    found = _prefixes().match(value)
+    return found[0] if found else b""
+
+
+@cache
+def _prefixes() -> re.Pattern[bytes]:
+    marks = "|".join(kind.prefix for kind in PREFIXED if not kind.lead)
+    return re.compile(f"(?:sk-ant-[a-z]{{3,5}}[0-9]{{2}}-|{marks})(?<=[-_])".encode())
 
 
 def _basic_pair(value: bytes) -> bytes | None:
@@ -51,7 +73,7 @@ def _basic_pair(value: bytes) -> bytes | None:
 def _swap(text: bytes, credentials: Sequence[Credential]) -> bytes:
     for credential in credentials:
         if credential.entry.aws_part != "SECRET_ACCESS_KEY":  # that one only signs
-            text = text.replace(credential.placeholder, credential.value)
+            text = credential.put_in(text, credential.value)
     return text
 
 
@@ -74,9 +96,9 @@ def insert_into_target(target: bytes, credentials: Sequence[Credential]) -> byte
     path, mark, query = target.partition(b"?")
     for item in credentials:
         if "path" in item.entry.places:
-            path = path.replace(item.placeholder, quote_from_bytes(item.value, KEPT_IN_A_PATH).encode())
+            path = item.put_in(path, quote_from_bytes(item.value, KEPT_IN_A_PATH).encode())
         if "query" in item.entry.places:
-            query = query.replace(item.placeholder, quote_from_bytes(item.value, "").encode())
+            query = item.put_in(query, quote_from_bytes(item.value, "").encode())
     return path + mark + query
 
 
@@ -93,21 +115,21 @@ def unswapped_placeholders(url: Url, credentials: Sequence[Credential]) -> list[
     ]
 
 
-def _is_ours(value: bytes, ours: set[bytes]) -> bool:
-    """Whether the one credential that a field presents, without its scheme or a Basic user name, is in `ours`."""
-    if value in ours or ((bare := _AFTER_SCHEME.fullmatch(value)) and bare[2] in ours):
-        return True
-    if (pair := _basic_pair(value)) is None:
-        return False
-    user, _, password = pair.partition(b":")
-    return (user if password.lower() in _FILLER_PASSWORDS else password) in ours
+def _is_ours(value: bytes, credentials: Sequence[Credential]) -> bool:
+    """Whether the one credential that a field presents, without its scheme or a Basic user name, is a placeholder."""
+    presented = [value]
+    if bare := _AFTER_SCHEME.fullmatch(value):
+        presented.append(bare[2])
+    if (pair := _basic_pair(value)) is not None:
+        user, _, password = pair.partition(b":")
+        presented.append(user if password.lower() in _FILLER_PASSWORDS else password)
+    return any(not text or item.put_in(text, b"\0") == b"\0" for text in presented for item in credentials)
 
 
 def foreign_credentials(headers: Fields, query: str, credentials: Sequence[Credential]) -> list[Finding]:
     """Findings for fields that would sign the request in to an account other than the policy's."""
     if not credentials or any(credential.entry.allow_other for credential in credentials):
         return []
-    ours = {b"", *(credential.placeholder for credential in credentials)}
     written = query.encode(errors="surrogateescape").split(b"&")
     parameters = [tuple(map(unquote_to_bytes, part.partition(b"=")[::2])) for part in written]
     variables = " or ".join(f"${credential.variable}" for credential in credentials)
@@ -115,5 +137,5 @@ def foreign_credentials(headers: Fields, query: str, credentials: Sequence[Crede
         finding("foreign_credential", f"this host takes only the credential in {variables}", f"{place} {name.decode()}")
         for place, fields in (("header", headers), ("query", parameters))
         for name, value in fields
-        if _ACCOUNT_FIELD.fullmatch(name) and not _is_ours(value, ours)
+        if _ACCOUNT_FIELD.fullmatch(name) and not _is_ours(value, credentials)
     ]

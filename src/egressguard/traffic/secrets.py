@@ -18,7 +18,7 @@ from egressguard.destinations import HostList
 from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.schema import CredentialEntry
 from egressguard.traffic import protected
-from egressguard.traffic.credentials import Credential
+from egressguard.traffic.credentials import Credential, prefix_of
 from egressguard.traffic.leases import Leases, files_of, value_for
 
 _Source = TypeVar("_Source", str, Path)
@@ -129,6 +129,7 @@ class Secrets:
         elif value and any(byte < 0x20 for byte in value):
             self.warnings.append(f"credentials: the value for {variable} has a line break or a control character")
         elif value:
+            self.placeholders[variable] = prefix_of(value).decode() + placeholder
             self.credentials.append(Credential(entry, placeholder.encode(), value, hosts, expires, previous))
 
     def _leased(self, entry: CredentialEntry, leases: Leases) -> tuple[bytes | None, bytes, float]:

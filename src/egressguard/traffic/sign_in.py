@@ -1,25 +1,16 @@
 """Token routes: where a credential goes back, in a body, to the service that issued it."""
 
 import re
-from functools import cache
+from functools import lru_cache
 
+from egressguard.catalog.profiles import shipped_profiles
 from egressguard.policy import Ruleset
+from egressguard.policy.presets import known_token_routes, spelled_out
 from egressguard.policy.url_patterns import UrlPattern, readings
 from egressguard.traffic.request import Request
 
-_ROUTES = """
-    api.anthropic.com/v1/oauth/token platform.claude.com/v1/oauth/token console.anthropic.com/v1/oauth/token
-    claude.ai/v1/oauth/token platform.claude.com/v1/oauth/token/revoke
-    auth.openai.com/oauth/token auth.openai.com/oauth/revoke mtls.auth.openai.com/oauth/token
-    oauth2.googleapis.com/token oauth2.googleapis.com/revoke oauth2.googleapis.com/tokeninfo
-    sts.googleapis.com/v1/token accounts.google.com/o/oauth2/token www.googleapis.com/oauth2/v4/token
-    github.com/login/oauth/access_token gitlab.com/oauth/token huggingface.co/oauth/token
-    login.microsoftonline.com/*/oauth2/token login.microsoftonline.com/*/oauth2/v2.0/token
-    auth.atlassian.com/oauth/token slack.com/api/oauth.v2.access sts.amazonaws.com/
-"""
-# Spelled out, since `sts.*.amazonaws.com` would also be the S3 bucket "sts".
-_AWS_ROUTES = ("sts.{}-*.amazonaws.com/", "oidc.{}-*.amazonaws.com/token")
-_AWS_AREAS = ("us", "eu", "ap", "ca", "sa", "me", "af", "il", "mx")
+# Of services that have neither a preset nor a profile.
+_OTHER_ROUTES = ("gitlab.com/oauth/token", "auth.atlassian.com/oauth/token", "slack.com/api/oauth.v2.access")
 _MCP_ROUTE = re.compile(r"/(?:token|access_token|revoke)/?\Z")  # on a server that is its own authorization server
 # RFC 6749, 7009, 7521, 7636, 8628 and 8693, also in the camel case that AWS and Google's STS use.
 _FIELD = (
@@ -29,9 +20,10 @@ _FIELD = (
 _CREDENTIAL = re.compile(rb'("%s"\s*:\s*")(?>[^"\\]|\\.)*+|((?:^|&)%s=)[^&\s]*' % (_FIELD, _FIELD))
 
 
-@cache
-def _routes() -> list[UrlPattern]:
-    routes = [*_ROUTES.split(), *(route.format(area) for route in _AWS_ROUTES for area in _AWS_AREAS)]
+@lru_cache(16)
+def _routes(own: tuple[str, ...]) -> list[UrlPattern]:
+    of_agents = [route for profile in shipped_profiles().values() for route in profile.login.token_routes]
+    routes = {*own, *of_agents, *spelled_out(*known_token_routes()), *_OTHER_ROUTES}
     return [UrlPattern.parse(f"https://{route}") for route in routes]
 
 
@@ -41,7 +33,7 @@ def is_token_route(request: Request, ruleset: Ruleset) -> bool:
     spellings = readings(request.url)
     if ruleset.has_mcp_server_beside(request.url) and all(_MCP_ROUTE.search(url.path) for url in spellings):
         return True
-    return any(all(map(route.allows, spellings)) for route in _routes())
+    return any(all(map(route.allows, spellings)) for route in _routes(ruleset.token_routes))
 
 
 def without_credentials(body: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """All that `run` serves on the sandbox's loopback, apart from the proxy."""
 
+import re
 import resource
 import selectors
 import socket
@@ -9,16 +10,20 @@ from pathlib import Path
 
 from egressguard.core.errors import UsageError
 from egressguard.policy import Ruleset
+from egressguard.policy.ruleset import LOOPBACK_NAMES
 from egressguard.policy.sandbox import SandboxSection
+from egressguard.proxy.handover import hand_over
 from egressguard.sandbox.network.broker import Broker
 from egressguard.sandbox.network.capture import Capture
 from egressguard.sandbox.network.dns import SERVERS, StandIns
 from egressguard.sandbox.network.inside import Inside
-from egressguard.sandbox.network.ports import Forward, in_background
+from egressguard.sandbox.network.ports import Divert, Forward, in_background
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.machine import NoIsolation
 
 _DNS_PORT = 53
+_REQUEST_LINE = re.compile(rb"(POST|GET) (/[^?\s]*)\S* HTTP/1\.[01]\r\n")
+_HOST_HEADER = re.compile(rb"(?i)\r\nhost: *\[?([\w.:]+?)\]?:\d+\r\n")
 
 
 class Loopback:
@@ -50,7 +55,14 @@ class Loopback:
             self._broker = Broker(command.notifications, capture, sockets, on_nested)
         forwards = [
             *(
-                _forward("host_ports", port, inside.make, socket.socket, lambda port: not is_own_port(port))
+                _forward(
+                    "host_ports",
+                    port,
+                    inside.make,
+                    socket.socket,
+                    lambda port: not is_own_port(port),
+                    _models_to(handovers, port),
+                )
                 for port in dict.fromkeys(section.host_ports)
             ),
             *(_forward("publish", port, socket.socket, inside.make) for port in dict.fromkeys(section.publish)),
@@ -73,6 +85,25 @@ def _forward(key: str, port: int, *ends: Callable[..., object]) -> Forward:
         return Forward(port, *ends)  # type: ignore[arg-type]
     except OSError as error:
         raise UsageError(f"sandbox.{key}: can't listen on port {port}: {error.strerror}") from None
+
+
+def _models_to(proxy: socket.socket, port: int) -> Divert:
+    """A request to a local model is judged and redacted as any other is. The rest stays unread."""
+    from egressguard.protocols.prompts import is_model_route, is_surely_model_route
+
+    def divert(client: socket.socket, waiting: bytes) -> bool:
+        request = _REQUEST_LINE.match(waiting)
+        if not request:
+            return False
+        is_for_a_model = is_model_route if request[1] == b"POST" else is_surely_model_route
+        if not is_for_a_model(request[2].decode("latin-1")):
+            return False
+        named = _HOST_HEADER.search(waiting)
+        host = named[1].decode() if named else ""
+        hand_over(proxy, host if host in LOOPBACK_NAMES else "localhost", port, client)
+        return True
+
+    return divert
 
 
 def _resolve(names: StandIns, servers: list[socket.socket]) -> None:

@@ -1,4 +1,4 @@
-"""`host_ports` and `publish`: one loopback's port, relayed unread to the same port on the other's."""
+"""`host_ports` and `publish`: one loopback's port, relayed to the same port on the other's."""
 
 import errno
 import socket
@@ -9,10 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 Maker = Callable[[int], socket.socket]  # a TCP socket of this family, in one network namespace
+# Given a client and the bytes that it has sent and nobody has read, whether another has taken the connection over.
+Divert = Callable[[socket.socket, bytes], bool]
 
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _MAX_CONNECTIONS = 1024  # at one port
 _CHUNK_BYTES = 256 * 1024
+_PEEK_BYTES = 8192
 
 
 def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
@@ -22,9 +25,11 @@ def in_background(work: Callable[..., object], *arguments: object) -> threading.
 
 
 class Forward:
-    def __init__(self, port: int, near: Maker, far: Maker, may_pass: Callable[[int], bool] = bool) -> None:
+    def __init__(
+        self, port: int, near: Maker, far: Maker, may_pass: Callable[[int], bool] = bool, divert: Divert | None = None
+    ) -> None:
         """Listens on `near`'s loopback. Raises OSError."""
-        self._port, self._far, self._may_pass = port, far, may_pass
+        self._port, self._far, self._may_pass, self._divert = port, far, may_pass, divert
         self._room = threading.Semaphore(_MAX_CONNECTIONS)
         self._listeners = []
         for family, address in _LOOPBACKS.items():
@@ -58,9 +63,7 @@ class Forward:
         with client:
             if server := self._may_pass(self._port) and self._dial():
                 with server:
-                    upload = in_background(_copy, client, server)
-                    _copy(server, client)
-                    upload.join()
+                    _Relay(client, server, self._divert).run()
             else:  # the nearest thing to a refused connection
                 client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._room.release()
@@ -75,13 +78,38 @@ class Forward:
         return None
 
 
-def _copy(source: socket.socket, target: socket.socket) -> None:
-    try:
-        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(_CHUNK_BYTES):
-            target.sendall(data)
-        target.shutdown(socket.SHUT_WR)
-    except OSError:
-        for end in (source, target):
-            with suppress(OSError):
+class _Relay:
+    def __init__(self, client: socket.socket, server: socket.socket, divert: Divert | None) -> None:
+        self._client, self._server, self._divert = client, server, divert
+        self._is_diverted = False
+        self._ending = threading.Lock()
+
+    def run(self) -> None:
+        upload = in_background(self._copy, self._client, self._server)
+        self._copy(self._server, self._client)
+        upload.join()
+
+    def _copy(self, source: socket.socket, target: socket.socket) -> None:
+        try:
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while not (source is self._client and self._diverts()) and (data := source.recv(_CHUNK_BYTES)):
+                target.sendall(data)
+            self._shut(target, socket.SHUT_WR)
+        except OSError:
+            self._shut(source, socket.SHUT_RDWR)
+            self._shut(target, socket.SHUT_RDWR)
+
+    def _diverts(self) -> bool:
+        """Asked before each read, since a client keeps a connection for its next request."""
+        if self._divert:
+            waiting = self._client.recv(_PEEK_BYTES, socket.MSG_PEEK)
+            with self._ending:
+                self._is_diverted = self._divert(self._client, waiting)
+        return self._is_diverted
+
+    def _shut(self, end: socket.socket, how: int) -> None:
+        with self._ending, suppress(OSError):
+            if not self._is_diverted:
+                end.shutdown(how)
+            elif end is self._server:  # the client is another's now
                 end.shutdown(socket.SHUT_RDWR)
