@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from egressguard.audit import completions
-from egressguard.audit.completions import Completions
-from egressguard.audit.query import Query
-from egressguard.audit.search import decision_named, search_all
-from egressguard.audit.search_terms import wanted_host
-from egressguard.audit.tail import Tail
-from egressguard.audit.totals import Totals
+from egressguard.audit.read import join
+from egressguard.audit.read.cursor import Log
+from egressguard.audit.read.join import Completions
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.search import decision_named, search_all
+from egressguard.audit.read.search_terms import wanted_host
+from egressguard.audit.read.totals import Totals
 from egressguard.audit.writer import AuditLog
 from egressguard.core.decision import decide, finding
 from tests.support.commands import egressguard
@@ -26,8 +26,8 @@ def log(tmp_path):
 
 
 @pytest.fixture
-def tail(tmp_path):
-    return Tail(tmp_path / "audit.jsonl")
+def trail(tmp_path):
+    return Log(tmp_path / "audit.jsonl")
 
 
 @pytest.fixture
@@ -70,8 +70,8 @@ def found_by_command(tmp_path, *options):
         "CAFE\u0301/a b",
     ],
 )
-def test_a_record_is_found_by_what_a_person_pastes(tmp_path, tail, traffic, text):
-    assert [record["id"] for record in search_all(tail, Query(text=text), 10)] == [ID]
+def test_a_record_is_found_by_what_a_person_pastes(tmp_path, trail, traffic, text):
+    assert [record["id"] for record in search_all(trail, Query(text=text), 10)] == [ID]
     assert found_by_command(tmp_path, "--search", text) == [ID]
 
 
@@ -85,23 +85,23 @@ def test_a_record_is_found_by_what_a_person_pastes(tmp_path, tail, traffic, text
         ("session", "192.0.2.7", 1),
     ],
 )
-def test_a_filter_takes_what_a_row_shows(tmp_path, tail, traffic, name, value, count):
+def test_a_filter_takes_what_a_row_shows(tmp_path, trail, traffic, name, value, count):
     wanted = Query({name: [wanted_host(value) if name == "host" else value]})
-    assert len(search_all(tail, wanted, 10)) == len(found_by_command(tmp_path, f"--{name}", value)) == count
+    assert len(search_all(trail, wanted, 10)) == len(found_by_command(tmp_path, f"--{name}", value)) == count
 
 
-def test_a_reported_id_does_not_hide_the_proxys_own(log, tail, traffic):
+def test_a_reported_id_does_not_hide_the_proxys_own(log, trail, traffic):
     log.decision(decide([], id=ID), source="library", tool="Bash", resource="ls", reported=True)
-    assert decision_named(tail, ID)["source"] == "proxy"
+    assert decision_named(trail, ID)["source"] == "proxy"
 
 
-def test_a_far_completion_is_found_through_rotations_a_bounded_stretch_at_a_time(log, tail, monkeypatch):
-    monkeypatch.setattr(completions, "MAX_FOLLOWED_BYTES", 150_000)
+def test_a_far_completion_is_found_through_rotations_a_bounded_stretch_at_a_time(log, trail, monkeypatch):
+    monkeypatch.setattr(join, "MAX_FOLLOWED_BYTES", 150_000)
     slow, never = (write_decision(log, "https://a.example/", "egress_raw_ip", session="s") for _ in range(2))
     for _ in range(100):
         write_decision(log, f'"event":"completed","id":"{never.id}" {"x" * 4000}', source="library")
     log.completed(slow.id, status=201)
-    finder, records = Completions(tail), search_all(tail, Query({"session": ["s"]}), 10)
+    finder, records = Completions(trail), search_all(trail, Query({"session": ["s"]}), 10)
     seen = []
     for _ in range(5):
         finder.attach(records)
@@ -109,8 +109,8 @@ def test_a_far_completion_is_found_through_rotations_a_bounded_stretch_at_a_time
     assert (seen[0], seen[-1]) == ([None, None], [None, 201])
 
 
-def test_totals_follow_the_log_and_count_a_sockets_bytes_once(log, tail):
-    totals, socket = Totals(tail, "s"), write_decision(log, session="s").id
+def test_totals_follow_the_log_and_count_a_sockets_bytes_once(log, trail):
+    totals, socket = Totals(trail, "s"), write_decision(log, session="s").id
     turn = write_decision(log, session="s", part_of=socket).id
     write_decision(log, "ls", "risky_command", source="model", session="s", part_of=turn)
     assert totals.read().items() >= {"requests": 1, "tool_calls": 1, "refused": 1, "turns": 0}.items()

@@ -8,9 +8,12 @@ import pytest
 
 from egressguard.audit import verify as verifying
 from egressguard.audit.chain import new_chain, seal
-from egressguard.audit.reader import RotatingLog, follow_batches, log_files, open_each, read_records
+from egressguard.audit.masking import without_query_values
+from egressguard.audit.read.cursor import Log, log_files, open_files
+from egressguard.audit.read.records import read_records
+from egressguard.audit.retention import Retention
 from egressguard.audit.verify import verify
-from egressguard.audit.writer import AuditError, AuditLog, without_query_values
+from egressguard.audit.writer import AuditError, AuditLog
 from egressguard.state.folder import Keys
 from tests.support.commands import egressguard
 from tests.support.records import write_decision
@@ -78,6 +81,45 @@ def test_verify_names_the_first_bad_record(tmp_path, path, edit, line, cause):
     assert (result.code, f"audit.jsonl:{line}: " in result.out, cause in result.out) == (1, True, True), result.out
 
 
+@pytest.mark.parametrize("then", ["nothing", "a writer goes on", "the folder is moved", "it is named"])
+@pytest.mark.parametrize("left", [8, 0])
+def test_verify_notices_records_cut_from_the_end(tmp_path, then, left):
+    state = tmp_path / "state"
+    path, key = state / "audit.jsonl", Keys.load(state / "keys").audit
+    fill(path, 3, key, state_dir=state)
+    path.rename(f"{path}.000001")
+    fill(path, left + 12, key, state_dir=state)
+    assert egressguard("verify", "--state-dir", state).out.startswith("ok")
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:left]))
+    cause = "12 record(s) were cut from the end"
+    if then == "a writer goes on":
+        fill(path, 20, key, state_dir=state)
+        cause = f"record {left + 4} was removed"
+    if then == "the folder is moved":
+        state = state.rename(tmp_path / "moved")
+    result = egressguard("verify", "--state-dir", state, *(log_files(path) if then == "it is named" else ()))
+    assert (result.code, cause in result.out) == (1, True), result.out
+
+
+def test_an_end_note_that_was_changed_proves_nothing_and_verify_says_so(tmp_path, path):
+    fill(path, key=Keys.load(tmp_path / "keys").audit, state_dir=tmp_path)
+    [note] = (tmp_path / "chain-ends").iterdir()
+    note.write_text(note.read_text().replace(" 6 ", " 5 "))
+    assert "could be missing from its end" in egressguard("verify", "--state-dir", tmp_path).out
+
+
+def test_logrotate_cuts_nothing_and_a_reader_finishes_the_file_that_it_renamed(tmp_path, path):
+    fill(path, state_dir=tmp_path)
+    position = Log(path).end()
+    ids = fill(path, state_dir=tmp_path)
+    path.rename(f"{path}.1")
+    path.touch()
+    assert verify(Log(path), KEY, tmp_path).problem is None
+    ids += fill(path, state_dir=tmp_path)
+    assert verify(Log(path), KEY, tmp_path).problem is None
+    assert [json.loads(line)["id"] for block in Log(path).since(position) for line in block.lines()] == ids
+
+
 def test_a_log_that_was_sealed_again_without_the_key_fails(path, tmp_path):
     fill(path, key=b"another")
     assert "the key is not the one" in verify([path], KEY).problem
@@ -110,7 +152,7 @@ def test_after_a_crash_the_log_verifies_and_goes_on(path, lost_bytes, whole):
 
 
 def test_rotation_keeps_one_chain_and_retention_drops_the_oldest(path):
-    ids = fill(path, 40, max_bytes=2000, keep=3)
+    ids = fill(path, 40, max_bytes=2000, retention=Retention(3))
     files = log_files(path)
     kept = [record["id"] for record in read_records(files)]
     assert (len(files), kept) == (4, ids[-len(kept) :])
@@ -150,13 +192,13 @@ def test_only_what_a_library_writes_can_do_without_the_key(path, fields):
 @pytest.mark.parametrize("keep", [None, 1])
 def test_a_log_that_rotates_while_it_is_read_verifies(path, monkeypatch, keep):
     def rotating(logs):
-        for opened in open_each(logs):
+        for opened in open_files(logs):
             yield opened
-            fill(path, max_bytes=1024, keep=keep)
+            fill(path, max_bytes=1024, retention=keep and Retention(keep))
 
     fill(path, 12, max_bytes=1024)
-    monkeypatch.setattr(verifying, "open_each", rotating)
-    result = verify(RotatingLog(path), KEY)
+    monkeypatch.setattr(verifying, "open_files", rotating)
+    result = verify(Log(path), KEY)
     assert result.problem is None
     assert bool(result.notes) == bool(keep)
 
@@ -164,14 +206,14 @@ def test_a_log_that_rotates_while_it_is_read_verifies(path, monkeypatch, keep):
 def test_a_file_that_is_missing_from_the_middle_still_fails(path):
     fill(path, 12, max_bytes=1024)
     log_files(path)[1].unlink()
-    assert "was removed" in verify(RotatingLog(path), KEY).problem
+    assert "was removed" in verify(Log(path), KEY).problem
 
 
 @pytest.mark.parametrize("follow", [False, True])
 def test_no_record_is_skipped_when_the_log_rotates_under_a_reader(path, follow):
     ids = fill(path, max_bytes=1024)
-    followed = (json.loads(line) for batch in follow_batches(RotatingLog(path)) for line in batch)
-    records = followed if follow else read_records(RotatingLog(path))
+    followed = (json.loads(line) for block in Log(path).follow() for line in block.lines())
+    records = followed if follow else read_records(Log(path))
     assert next(records)["id"] == ids[0]
     later = fill(path, max_bytes=1024)
     expected = ids[1:] + later if follow else ids[1:]

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from egressguard.audit.display import timeline
-from egressguard.audit.reader import MAX_LINE_BYTES, RotatingLog, follow_batches
+from egressguard.audit.read.cursor import MAX_LINE_BYTES, Log
 from egressguard.audit.writer import AuditLog
 from egressguard.core.decision import finding
 from tests.support.commands import egressguard
@@ -175,7 +175,7 @@ def test_follow_shows_standard_input_as_it_comes(tmp_path, log):
 def test_follow_survives_a_dropped_fragment_and_a_file_that_is_emptied(tmp_path):
     path = tmp_path / "audit.jsonl"
     path.write_bytes(b"first\nfragm")
-    batches = filter(None, follow_batches(RotatingLog(path)))
+    batches = (block.lines() for block in Log(path).follow())
     assert next(batches) == [b"first\n"]
     path.write_bytes(b"first\nsecond\n")
     assert next(batches) == [b"second\n"]

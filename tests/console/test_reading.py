@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 from starlette.testclient import TestClient
 
-from egressguard.audit import search as search_module
-from egressguard.audit.query import Query
-from egressguard.audit.search import decision_at, search
-from egressguard.audit.tail import Position, Tail
+from egressguard.audit.read import search as search_module
+from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.search import decision_at, search
 from egressguard.audit.writer import AuditLog
 from egressguard.console import summary as summary_module
 from egressguard.console.api import application
@@ -32,29 +32,29 @@ def decisions_in(path):
     return [record for record in map(json.loads, path.read_text().splitlines()) if record["event"] == "decision"]
 
 
-def all_pages(tail, wanted, limit):
-    pages = [search(tail, wanted, limit)]
+def all_pages(trail, wanted, limit):
+    pages = [search(trail, wanted, limit)]
     while pages[-1].older:
-        pages.append(search(tail, wanted, limit, pages[-1].older))
+        pages.append(search(trail, wanted, limit, pages[-1].older))
     return pages
 
 
 def test_pages_and_cursors_hold_across_rotations(path):
-    log, tail = AuditLog(path, max_bytes=4096), Tail(path)
+    log, trail = AuditLog(path, max_bytes=4096), Log(path)
     ids = [write_decision(log).id]
-    first = search(tail, Query(), 1)
+    first = search(trail, Query(), 1)
     ids += [write_decision(log).id for _ in range(60)]
     log.close()
     assert len(list(path.parent.iterdir())) > 3
-    assert [record["id"] for page in all_pages(tail, Query(), 7) for record in page.decisions] == ids[::-1]
-    assert [record["id"] for record in search(tail, Query(), 100, after=first.newest).decisions] == ids[:0:-1]
-    assert decision_at(tail, Position.parse(first.decisions[0]["cursor"]))["id"] == ids[0]
+    assert [record["id"] for page in all_pages(trail, Query(), 7) for record in page.decisions] == ids[::-1]
+    assert [record["id"] for record in search(trail, Query(), 100, after=first.newest).decisions] == ids[:0:-1]
+    assert decision_at(trail, Position.parse(first.decisions[0]["cursor"]))["id"] == ids[0]
 
 
 def test_a_search_goes_a_bounded_stretch_at_a_time_and_misses_nothing(path, monkeypatch):
     monkeypatch.setattr(search_module, "MAX_SEARCHED_BYTES", 200_000)
     write_long_log(path, 3000)
-    pages = all_pages(Tail(path), Query({"session": ["job-0"]}), 500)
+    pages = all_pages(Log(path), Query({"session": ["job-0"]}), 500)
     assert pages[0].decisions == [] and pages[0].reached
     wanted = [record["id"] for record in reversed(decisions_in(path)) if record["session"] == "job-0"]
     assert [record["id"] for page in pages for record in page.decisions] == wanted
@@ -67,7 +67,7 @@ def test_a_name_that_json_escapes_is_found(path, name):
     write_decision(log, session="other")
     log.close()
     for criteria in (Query({"session": [name]}), Query(text=name)):
-        assert [record["id"] for record in search(Tail(path), criteria, 10).decisions] == [wanted.id]
+        assert [record["id"] for record in search(Log(path), criteria, 10).decisions] == [wanted.id]
 
 
 def test_the_first_view_reads_no_more_of_a_longer_log(tmp_path, monkeypatch):
@@ -80,15 +80,15 @@ def test_the_first_view_reads_no_more_of_a_longer_log(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "pread", counting)
     for records in (2000, 10_000):
         write_long_log(tmp_path / str(records), records)
-        tail = Tail(tmp_path / str(records))
-        assert len(search(tail, Query(), 100).decisions) == 100
-        assert TrafficSummary(tail).report(3600, time.time())["coverage"] == "reading"
+        trail = Log(tmp_path / str(records))
+        assert len(search(trail, Query(), 100).decisions) == 100
+        assert TrafficSummary(trail).report(3600, time.time())["coverage"] == "reading"
     assert 0 < bytes_read[10_000] <= 1.3 * bytes_read[2000]
 
 
 def test_the_summary_reaches_back_follows_the_log_and_says_when_it_is_capped(path, monkeypatch):
     write_long_log(path, 3000)
-    summary = TrafficSummary(Tail(path))
+    summary = TrafficSummary(Log(path))
     summary.report(3600, time.time())
     log = AuditLog(path)
     write_decision(log, "https://new.example/", "egress_not_allowed", host="new.example")
@@ -101,7 +101,7 @@ def test_the_summary_reaches_back_follows_the_log_and_says_when_it_is_capped(pat
     assert summary.report(300, time.time())["decisions"] == pytest.approx(len(records) / 10, rel=0.2)
 
     monkeypatch.setattr(summary_module, "MAX_DECISIONS", 700)
-    capped = TrafficSummary(Tail(path))
+    capped = TrafficSummary(Log(path))
     reports = [capped.report(3600, time.time()) for _ in range(2)]
     assert (reports[1]["coverage"], reports[1]["decisions"]) == ("capped", 700)
 
@@ -127,5 +127,5 @@ def test_damage_hides_only_itself(path):
 
 
 def test_a_log_that_is_not_there_yet_is_empty(path):
-    assert search(Tail(path), Query(), 10).decisions == []
-    assert TrafficSummary(Tail(path)).report(3600, time.time())["coverage"] == "whole"
+    assert search(Log(path), Query(), 10).decisions == []
+    assert TrafficSummary(Log(path)).report(3600, time.time())["coverage"] == "whole"

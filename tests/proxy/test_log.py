@@ -1,5 +1,6 @@
 import json
 import subprocess
+from importlib import metadata
 
 from tests.support.proxy import EGRESSGUARD, clean_environment
 
@@ -29,6 +30,16 @@ def test_run_ends_with_its_summary_as_one_json_line(tmp_path):
     done = subprocess.run(command, capture_output=True, env=environment, cwd=tmp_path)
     line = json.loads(done.stderr)
     assert (done.returncode, line["status"], line["session"], line["summary"]["requests"]) == (3, 3, "job", 0)
+
+
+def test_records_name_the_release(start_proxy, tmp_path):
+    proxy = start_proxy()
+    proxy.set_policy({"description": "another"})
+    command = [*EGRESSGUARD, "run", "--env-only", "--state-dir", proxy.state, "--", "true"]
+    subprocess.run(command, env=clean_environment(), cwd=tmp_path, check=True)
+    [loaded], [started] = proxy.records("policy_loaded"), proxy.records("run_started")
+    assert loaded["version"] == started["version"] == metadata.version("egressguard")
+    assert proxy.cli("verify").stdout.startswith("ok: 3 record(s)")
 
 
 def test_a_bad_level_names_the_good_ones():

@@ -1,4 +1,7 @@
-"""An OTLP receiver for logs: `python -m tests.rollout.collector PROTOCOL PORT FILE`."""
+"""An OTLP receiver for logs: `python -m tests.rollout.collector PROTOCOL PORT FILE`.
+
+It refuses a batch that holds the word `poison`, and takes all of a batch but the records with the word `unwanted`.
+"""
 
 import json
 import sys
@@ -16,6 +19,7 @@ def plain(attributes):
 
 
 def keep(request, team):
+    """The answer, or None for a refusal."""
     lines = [
         {
             "event_name": record.event_name,
@@ -30,13 +34,24 @@ def keep(request, team):
         for scope in group.scope_logs
         for record in scope.log_records
     ]
+    if team == "nobody" or any("poison" in line["body"] for line in lines):
+        return None
+    taken = [line for line in lines if "unwanted" not in line["body"]]
     with open(sys.argv[3], "a") as file:
-        file.write("".join(json.dumps(line) + "\n" for line in lines))
+        file.write("".join(json.dumps(line) + "\n" for line in taken))
+    answer = messages.ExportLogsServiceResponse()
+    if len(taken) < len(lines):
+        answer.partial_success.rejected_log_records = len(lines) - len(taken)
+        answer.partial_success.error_message = "too old"
+    return answer
 
 
 def over_http(handler):
-    keep(messages.ExportLogsServiceRequest.FromString(bytes(handler.received.body)), handler.headers["x-team"])
-    handler.reply(b"")
+    answer = keep(messages.ExportLogsServiceRequest.FromString(bytes(handler.received.body)), handler.headers["x-team"])
+    if answer is None:
+        handler.reply(b"", 400)
+    else:
+        handler.reply(answer.SerializeToString())
 
 
 def serve_grpc(port):
@@ -45,8 +60,10 @@ def serve_grpc(port):
 
     class Logs(services.LogsServiceServicer):
         def Export(self, request, context):
-            keep(request, dict(context.invocation_metadata())["x-team"])
-            return messages.ExportLogsServiceResponse()
+            answer = keep(request, dict(context.invocation_metadata())["x-team"])
+            if answer is None:
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, "bad data")
+            return answer
 
     server = grpc.server(ThreadPoolExecutor(1))
     services.add_LogsServiceServicer_to_server(Logs(), server)

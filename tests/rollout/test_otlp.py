@@ -5,16 +5,22 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import pytest
 
-from egressguard.audit.shipping import wanted_collector
+from egressguard.audit import retention
+from egressguard.audit.read.cursor import Log, rotated_files
+from egressguard.audit.read.records import read_records
+from egressguard.audit.shipping import Shipper, retention_for, wanted_collector
+from egressguard.audit.writer import AuditLog
 from egressguard.core.errors import UsageError
 from tests.proxy.test_serve import ADDON, MITMDUMP
 from tests.support.origin import eventually
 from tests.support.proxy import EGRESSGUARD, Proxy, clean_environment
 
+KEY = bytes(32)
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
 
@@ -131,6 +137,97 @@ def test_odd_records_are_shipped_whole_from_mitmdump(tmp_path):
             log.write(json.dumps(odd) + "\n")
         [record] = eventually(lambda: collector.received("egressguard.odd"))
     assert record["attributes"]["gen_ai.agent.name"] == "a\\udcff"
+
+
+class Shipped:
+    """A log in this process that keeps two rotated files, and a shipper that is run by hand."""
+
+    def __init__(self, folder, collector, monkeypatch):
+        for name, value in collector.environment.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        self.path = folder / "audit.jsonl"
+        self._log = AuditLog(self.path, KEY, max_bytes=1024, retention=retention_for(str(self.path), folder, 2))
+        self._shipper = Shipper(self.path, folder, wanted_collector(self.path), KEY, 2)
+
+    def write(self, *words):
+        for word in words:
+            self._log.event("test", word=word)
+
+    def ship(self):
+        stop = threading.Event()
+        stop.set()
+        self._shipper.run(stop)
+
+    def losses(self):
+        return [record for record in read_records(Log(self.path)) if record["event"] == "records_lost"]
+
+
+def words_in(collector):
+    return [item["attributes"]["egressguard.word"] for item in collector.received("egressguard.test")]
+
+
+def test_retention_waits_for_a_collector_that_is_down_from_the_start(tmp_path, monkeypatch):
+    collector = Collector(tmp_path)
+    log = Shipped(tmp_path, collector, monkeypatch)
+    log.write(*range(100))
+    with collector.running():
+        log.ship()
+    assert (words_in(collector), log.losses()) == (list(range(100)), [])
+    assert len(rotated_files(log.path)) == 2
+
+
+@pytest.mark.parametrize(("cap", "value"), [("MAX_WAITING_FILES", 3), ("MAX_WAITING_BYTES", 4000)])
+def test_past_the_cap_the_loss_is_a_record_with_its_count(tmp_path, monkeypatch, cap, value):
+    monkeypatch.setattr(retention, cap, value)
+    collector = Collector(tmp_path)
+    log = Shipped(tmp_path, collector, monkeypatch)
+    with collector.running():
+        log.write(0)
+        log.ship()
+        log.write(*range(1, 100))
+        assert len(rotated_files(log.path)) == 5
+        log.ship()
+    [loss] = collector.received("egressguard.records_lost")
+    assert words_in(collector) == [0, *range(1 + loss["attributes"]["egressguard.count"], 100)]
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", pytest.param("grpc", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("word", "cause"), [("poison", "it answered"), ("unwanted", "too old")])
+def test_a_record_that_is_refused_is_a_loss_and_holds_up_no_other(tmp_path, monkeypatch, protocol, word, cause):
+    collector = Collector(tmp_path, protocol)
+    log = Shipped(tmp_path, collector, monkeypatch)
+    log.write("a", "b", word, "c", "d")
+    with collector.running():
+        log.ship()
+        log.ship()
+    [loss] = log.losses()
+    assert (words_in(collector), loss["count"], cause in loss["cause"]) == (list("abcd"), 1, True)
+    assert len(collector.received("egressguard.records_lost")) == 1
+
+
+def test_an_endpoint_that_refuses_everything_costs_no_record(tmp_path, monkeypatch, capsys):
+    collector = Collector(tmp_path)
+    with collector.running():
+        log = Shipped(tmp_path, collector, monkeypatch)
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=nobody")
+        log.write("a", "b")
+        log.ship()
+        assert " 400" in capsys.readouterr().err
+        Shipped(tmp_path, collector, monkeypatch).ship()
+    assert (words_in(collector), log.losses()) == (["a", "b"], [])
+
+
+@pytest.mark.slow
+def test_a_proxy_keeps_what_it_has_not_shipped(start_proxy, origin, tmp_path):
+    collector = Collector(tmp_path)
+    proxy = start_proxy(env=collector.environment, options=["--audit-max-bytes", "20000", "--audit-keep", "2"])
+    with proxy.client() as client:
+        assert {client.get(origin.url()).status_code for _ in range(800)} == {200}
+    with collector.running():
+        eventually(lambda: len({item["body"] for item in collector.received()}) == 1600, 60)
+        eventually(lambda: len(rotated_files(proxy.audit_file)) == 2)
+    assert proxy.cli("verify").stdout.count("could be missing") == 0
 
 
 def test_which_variables_turn_it_on(monkeypatch):

@@ -19,7 +19,7 @@ from egressguard.analysis.yaml_text import (
     quoted,
     rule_line,
 )
-from egressguard.audit.reader import Record
+from egressguard.audit.read.records import Record
 from egressguard.core.decision import Action, Finding
 from egressguard.core.rules import builtin_rule
 from egressguard.destinations import BadDestination, Url, bracketed, parse_url

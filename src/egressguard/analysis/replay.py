@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from egressguard.audit.reader import is_ip_address
+from egressguard.audit.read.records import is_ip_address
 from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
 from egressguard.core.recent import Recent
 from egressguard.core.rules import BUILTIN_RULES

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from egressguard.analysis.policy_edit import PolicyEdit, alone, edited
 from egressguard.analysis.remedies import STYLES, NoRemedy, Style, Wish
 from egressguard.analysis.replay import Replay, role_of
-from egressguard.audit.reader import Record
+from egressguard.audit.read.records import Record
 from egressguard.core.decision import Action, Decision, Finding
 from egressguard.core.rules import builtin_rule
 from egressguard.destinations import BadDestination, is_address, parse_url

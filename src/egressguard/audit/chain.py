@@ -1,8 +1,11 @@
 """Each record's `mac` covers its own bytes and the `mac` before it."""
 
+import hashlib
 import hmac
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 FORMAT_VERSION = 1
@@ -13,6 +16,8 @@ _SEAL = re.compile(
     rb',"mac":"([0-9a-f]{32})"\}\r?\n?\Z'
 )
 _SEAL_BYTES = 160
+_NOTE_BYTES = 128
+_TAIL_BYTES = (8 * 1024, 1024 * 1024)
 
 
 class ChainLink(NamedTuple):
@@ -55,3 +60,57 @@ def read_seal(line: bytes) -> Seal | None:
     link = ChainLink(match[1].decode(), int(match[2]), match[5].decode())
     previous = None if match[3] is None else match[3].decode()
     return Seal(link, previous, not match[4], line[: match.start(5) - len(b',"mac":"')])
+
+
+def read_end(descriptor: int, size: int) -> tuple[ChainLink | None, bytes]:
+    """The last link in a file, and what follows its last line end."""
+    for length in _TAIL_BYTES:
+        lines = os.pread(descriptor, length, max(0, size - length)).split(b"\n")
+        found = next(filter(None, map(read_seal, reversed(lines))), None)
+        if found and len(lines) > 1:
+            break
+    return found and found.link, lines[-1]
+
+
+def last_link(path: Path) -> ChainLink | None:
+    with suppress(OSError), path.open("rb") as file:
+        return read_end(file.fileno(), os.fstat(file.fileno()).st_size)[0]
+    return None
+
+
+class EndNote:
+    """Where a log's chain last stood, kept in the state folder, since a chain that is cut short is still a chain.
+
+    It is sealed, or anyone could copy an earlier link into it. A note that can't be written only falls behind.
+    """
+
+    def __init__(self, log: Path, state_dir: Path, key: bytes) -> None:
+        name = log.resolve()
+        if name.is_relative_to(state_dir.resolve()):  # the folder may be copied or moved
+            name = name.relative_to(state_dir.resolve())
+        self._path = state_dir / "chain-ends" / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+        self._key, self._descriptor = key, -1
+
+    def read(self) -> ChainLink | None:
+        with suppress(OSError, ValueError), open(self._path, "rb", buffering=0) as file:
+            chain, seq, mac, sealed = file.read(_NOTE_BYTES).decode("ascii").split()
+            link = ChainLink(chain, int(seq), mac)
+            if hmac.compare_digest(sealed, self._seal(link)):
+                return link
+        return None
+
+    def write(self, link: ChainLink) -> None:
+        note = f"{link.chain} {link.seq} {link.mac} {self._seal(link)}"
+        with suppress(OSError):
+            if self._descriptor < 0:
+                self._path.parent.mkdir(exist_ok=True)
+                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o640)
+            os.pwrite(self._descriptor, note.encode().ljust(_NOTE_BYTES), 0)
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        self._descriptor = -1
+
+    def _seal(self, link: ChainLink) -> str:
+        return mac_of(self._key, "end", f"{link.chain} {link.seq} {link.mac}".encode())

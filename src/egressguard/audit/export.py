@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from egressguard.audit.reader import Record
+from egressguard.audit.read.records import Record
 from egressguard.core.log import printable
 
 COLUMNS = (

@@ -1,7 +1,6 @@
 """Ships the audit log to an OpenTelemetry collector, from a bookmark that moves only once a batch is accepted."""
 
 import fcntl
-import hashlib
 import json
 import logging
 import os
@@ -9,13 +8,16 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from egressguard.audit.tail import Block, Position, Tail
+from egressguard.audit.chain import read_seal
+from egressguard.audit.read.cursor import Block, Log
+from egressguard.audit.retention import Bookmark, Retention
+from egressguard.audit.writer import AuditLog
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.5
 FAREWELL_SECONDS = 3
+_MAX_PAUSE_SECONDS = 15  # between attempts that fail
+_LOSS = "records_lost"
 _UNREACHABLE = re.compile("refused|resolve|resolution|unreachable|no route", re.IGNORECASE)
 _TRANSPORTS = {"http/protobuf": "http", "grpc": "grpc"}
 
@@ -77,10 +81,10 @@ class _Complaints(logging.Handler):
 class Shipper:
     """Several may follow one log, as beside `serve` each `run` does. They take turns by a lock on the bookmark."""
 
-    def __init__(self, path: Path, state_dir: Path, collector: Collector) -> None:
-        self._tail, self._collector, self._complaints = Tail(path), collector, _Complaints()
-        name = hashlib.sha256(os.fsencode(f"{path.resolve()} {collector.endpoint}")).hexdigest()[:16]
-        self._bookmark = state_dir / "shipped" / name
+    def __init__(self, path: Path, state_dir: Path, collector: Collector, key: bytes, keep: int | None = None) -> None:
+        self._log, self._state_dir, self._key, self._keep = Log(path), state_dir, key, keep
+        self._collector, self._complaints = collector, _Complaints()
+        self._bookmark = Bookmark.path(path, state_dir, collector.endpoint)
         self._failure: str | None = None
 
     @cached_property
@@ -97,8 +101,12 @@ class Shipper:
         """Until `stop` is set, and then for as long as a last batch may take."""
 
         def follow() -> None:
-            while not stop.wait(POLL_SECONDS):
+            pause = POLL_SECONDS
+            while not stop.wait(pause):
                 self._catch_up()
+                pause = min(2 * pause, _MAX_PAUSE_SECONDS)
+                if not self._failure:
+                    pause = POLL_SECONDS
             self._catch_up()
 
         thread = threading.Thread(target=follow, daemon=True)  # an exporter can't be interrupted
@@ -114,28 +122,47 @@ class Shipper:
     def _catch_up(self) -> None:
         try:
             self._bookmark.parent.mkdir(parents=True, exist_ok=True)
-            with open(os.open(self._bookmark, os.O_RDWR | os.O_CREAT, 0o640), "r+b", buffering=0) as bookmark:
-                fcntl.flock(bookmark, fcntl.LOCK_EX)
-                for block in self._unshipped(bookmark.read(64).decode(errors="replace").strip()):
-                    self._complaints.first, self._complaints.is_unreachable = None, False
-                    if not self._exporter.send(_records(block)):
-                        self._report(f"the collector can't be reached, or refuses them ({self._complaints.first})")
-                        return
-                    os.pwrite(bookmark.fileno(), str(block.end).encode().ljust(64), 0)
+            with open(os.open(self._bookmark, os.O_RDWR | os.O_CREAT, 0o640), "r+b", buffering=0) as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                for block in self._unshipped(file.fileno()):
+                    self._ship(block)
+                    Bookmark(block.end, _uid(block.lines()[-1])).write(file.fileno())
+            if self._keep is not None:  # the files that waited for us
+                Retention(self._keep, self._bookmark).apply(self._log.path)
         except Exception as error:  # one failure must not end shipping for good
             self._report(str(error) if isinstance(error, OSError | UsageError) else type(error).__name__)
         else:
             self._report(None)
 
-    def _unshipped(self, bookmark: str) -> Iterator[Block]:
-        position = None
-        with suppress(UsageError):
-            position = Position.parse(bookmark)
-        if position is None or not self._tail.has(position):
-            position = self._tail.start()
-            if bookmark and position:
-                log.warning("the audit file that shipping had reached is gone; going on from the oldest that is left")
-        return self._tail.blocks_forwards(position) if position else iter(())
+    def _unshipped(self, descriptor: int) -> Iterator[Block]:
+        position, last = Bookmark.read(self._bookmark)
+        if position and self._log.file_at(position):
+            return self._log.forwards(position)
+        first = next(self._log.since(None), None)
+        if first is None:
+            return iter(())
+        before = _uid(first.lines()[0], back=1)
+        if position and (count := _records_between(last, before)) != 0:
+            self._record_loss(count, "their file was deleted first", after=last or None)
+        Bookmark(first.start, before).write(descriptor)  # now, so that a loss before the first success is seen too
+        return self._log.forwards(first.start)
+
+    def _ship(self, block: Block) -> None:
+        self._complaints.first, self._complaints.is_unreachable = None, False
+        records = list(_records(block))
+        rejections = self._exporter.send(records)
+        if rejections is None:
+            cause = self._complaints.first or f"status {self._exporter.answer.status}"
+            raise UsageError(f"the collector can't be reached, or refuses them ({cause})")
+        for batch, count, cause in rejections:
+            if any(record.get("event") != _LOSS for record in batch):  # or each loss would be the cause of another
+                first, last = (f"{record.get('chain')}-{record.get('seq')}" for record in (batch[0], batch[-1]))
+                self._record_loss(count, cause, first=first, last=last)
+
+    def _record_loss(self, count: int | None, cause: str, **which: str | None) -> None:
+        log.error(f"{count or 'some'} audit record(s) will not reach the collector: {cause}")
+        with closing(AuditLog(self._log.path, self._key, state_dir=self._state_dir)) as audit:
+            audit.event(_LOSS, count=count, cause=cause, **which)
 
     def _report(self, failure: str | None) -> None:
         if failure and not self._failure:
@@ -154,13 +181,37 @@ def collector_or_warning(path: str | Path) -> Collector | None:
         return None
 
 
-def ship_the_rest(path: Path, state_dir: Path) -> None:
+def retention_for(path: str, state_dir: Path, keep: int | None) -> Retention | None:
+    if keep is None:
+        return None
+    with suppress(UsageError):
+        if collector := wanted_collector(path):
+            return Retention(keep, Bookmark.path(Path(path), state_dir, collector.endpoint))
+    return Retention(keep)
+
+
+def ship_the_rest(path: Path, state_dir: Path, key: bytes) -> None:
     """For the end of a `run`, which may be the end of its machine."""
     with suppress(UsageError):  # its proxy has said so
         if collector := wanted_collector(path):
             stop = threading.Event()
             stop.set()
-            Shipper(path, state_dir, collector).run(stop)
+            Shipper(path, state_dir, collector, key).run(stop)
+
+
+def _uid(line: bytes, back: int = 0) -> str:
+    """CHAIN-SEQ of the line's record, or of one that far before it."""
+    if seal := read_seal(line):
+        return f"{seal.link.chain}-{seal.link.seq - back}"
+    return ""
+
+
+def _records_between(after: str, through: str) -> int | None:
+    """None if that can't be told."""
+    (chain, _, first), (other_chain, _, last) = after.partition("-"), through.partition("-")
+    if chain != other_chain or not first.isdigit():
+        return None
+    return max(0, int(last) - int(first))
 
 
 def _records(block: Block) -> Iterator[dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import select
 import time
 from collections.abc import Callable
@@ -10,10 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from egressguard.audit.chain import FORMAT_VERSION, RECORD_START, ChainLink, new_chain, read_seal, seal
-from egressguard.audit.reader import newest_rotation, rotated_files
-
-_TAIL_BYTES = (8 * 1024, 1024 * 1024)
+from egressguard.audit.chain import (
+    FORMAT_VERSION,
+    RECORD_START,
+    ChainLink,
+    EndNote,
+    last_link,
+    new_chain,
+    read_end,
+    read_seal,
+    seal,
+)
+from egressguard.audit.read.cursor import former_files, newest_rotation
+from egressguard.audit.retention import Retention
 
 
 class Sink(Protocol):
@@ -23,13 +31,22 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-def open_sink(path: str | os.PathLike[str], key: bytes | None, max_bytes: int | None, keep: int | None) -> Sink:
+def open_sink(
+    path: str | os.PathLike[str],
+    key: bytes | None,
+    max_bytes: int | None,
+    retention: Retention | None,
+    state_dir: Path | None,
+) -> Sink:
     file = Path(path).expanduser().absolute()
     if path in ("-", "/dev/stdout"):
         return StreamSink(os.dup(1), key)
     if file.exists() and not file.is_file():
         return StreamSink(os.open(file, os.O_WRONLY | os.O_NONBLOCK), key)
-    return SharedFile(file, key, max_bytes, keep)
+    note = None
+    if state_dir and key:
+        note = EndNote(file, state_dir, key)
+    return SharedFile(file, key, max_bytes, retention, note)
 
 
 def _take(lock: Callable[[int, int], None], descriptor: int, patience: float) -> None:
@@ -48,8 +65,11 @@ def _take(lock: Callable[[int, int], None], descriptor: int, patience: float) ->
 class SharedFile:
     """Writers take turns by a lock on the file, and each carries on the chain from its last line."""
 
-    def __init__(self, path: Path, key: bytes | None, max_bytes: int | None, keep: int | None) -> None:
-        self._path, self._key, self._max_bytes, self._keep = str(path), key, max_bytes, keep
+    def __init__(
+        self, path: Path, key: bytes | None, max_bytes: int | None, retention: Retention | None, note: EndNote | None
+    ) -> None:
+        self._path, self._key, self._max_bytes = str(path), key, max_bytes
+        self._retention, self._note = retention, note
         self._link = new_chain()
         self._descriptor = self._size = -1
         self._open()
@@ -66,15 +86,17 @@ class SharedFile:
             if rotating:
                 self._rotate()
                 size = self._lock(patience)
+            was_cut = False
             if size != self._size or not size:
                 size = self._catch_up(size)
-            line, link = seal(record, self._link, self._key, first_in_file=not size)
+                was_cut = self._resume_from_note()
+            line, link = seal(record, self._link, self._key, first_in_file=was_cut or not size)
             self._write(line, size)
             self._link, self._size = link, size + len(line)
-            if rotating and self._keep is not None:
-                for old in rotated_files(Path(self._path))[: -self._keep or None]:
-                    with suppress(OSError):  # the record is written, whatever becomes of old files
-                        old.unlink()
+            if self._note:
+                self._note.write(link)
+            if rotating and self._retention:
+                self._retention.apply(Path(self._path))
         finally:
             if self._descriptor >= 0:
                 fcntl.flock(self._descriptor, fcntl.LOCK_UN)
@@ -83,6 +105,8 @@ class SharedFile:
         if self._descriptor >= 0:
             os.close(self._descriptor)
         self._descriptor = -1
+        if self._note:
+            self._note.close()
 
     def _open(self) -> None:
         self.close()
@@ -101,7 +125,8 @@ class SharedFile:
                 status = os.stat(self._path)
                 if status.st_ino == self._inode:
                     return status.st_size
-            self._carry_on_from(self._descriptor)  # others may have added to it before it was renamed
+            # Others may have added to it before it was renamed.
+            self._carry_on_from(read_end(self._descriptor, os.fstat(self._descriptor).st_size)[0])
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
             self._open()
 
@@ -111,7 +136,7 @@ class SharedFile:
     def _catch_up(self, size: int) -> int:
         """Take up the chain where another writer left it, and give the size once the file ends in a whole line."""
         if size:
-            link, unfinished = _read_end(self._descriptor, size)
+            link, unfinished = read_end(self._descriptor, size)
             if (
                 unfinished
                 and not read_seal(unfinished)
@@ -123,18 +148,19 @@ class SharedFile:
             self._link = link or new_chain()
             return size + (os.write(self._descriptor, b"\n") if unfinished else 0)
         # An idle writer may have missed a whole file, which logrotate names in its own way.
-        path = Path(self._path)
-        with suppress(OSError):
-            others = [
-                item for item in path.parent.iterdir() if re.fullmatch(r"[.-][\d-]+", item.name.removeprefix(path.name))
-            ]
-            for newest in sorted(others, key=lambda item: (item.stat().st_mtime_ns, item.name))[-1:]:
-                with newest.open("rb") as file:
-                    self._carry_on_from(file.fileno())
+        for newest in former_files(Path(self._path))[-1:]:
+            self._carry_on_from(last_link(newest))
         return 0
 
-    def _carry_on_from(self, descriptor: int) -> None:
-        link = _read_end(descriptor, os.fstat(descriptor).st_size)[0]
+    def _resume_from_note(self) -> bool:
+        """Where records are missing from the end, go on after them, so that `verify` still finds the gap."""
+        noted = self._note and self._note.read()
+        if not noted or (noted.chain == self._link.chain and noted.seq <= self._link.seq):
+            return False
+        self._link = noted
+        return True
+
+    def _carry_on_from(self, link: ChainLink | None) -> None:
         if link and (link.chain != self._link.chain or link.seq > self._link.seq):
             self._link = link
 
@@ -146,16 +172,6 @@ class SharedFile:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, size)
             raise
-
-
-def _read_end(descriptor: int, size: int) -> tuple[ChainLink | None, bytes]:
-    """The last link in a file, and what follows its last line end."""
-    for length in _TAIL_BYTES:
-        lines = os.pread(descriptor, length, max(0, size - length)).split(b"\n")
-        found = next(filter(None, map(read_seal, reversed(lines))), None)
-        if found and len(lines) > 1:
-            break
-    return found and found.link, lines[-1]
 
 
 class StreamSink:

@@ -2,13 +2,15 @@
 
 import json
 import os
-import re
 import socket
 import time
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from egressguard.audit.chain import FORMAT_VERSION
+from egressguard.audit.masking import without_query_values
+from egressguard.audit.retention import Retention
 from egressguard.audit.sinks import open_sink
 from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
@@ -17,36 +19,11 @@ from egressguard.core.locks import ForkSafeLock
 MAX_TEXT = 4096  # characters of one field
 MAX_FINDINGS = 50
 
-_LONE_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-# The part before the query, and the query with the fragment. In a command, a URL ends where the shell would end it.
-_URL = re.compile(r"(://[^\s?#]*)([?#]\S*)?")
-_URL_IN_A_COMMAND = re.compile(
-    r"""("[A-Za-z]+://[^\s?#"]*)([?#][^\s"]*)?|('[A-Za-z]+://[^\s?#']*)([?#][^\s']*)?"""
-    r"""|(://[^\s?#"'`;|<>)]*)([?#][^\s"'`;|<>)]*)?"""
-)
-_PARAMETER = re.compile(r"([^&=]{0,64}=)?[^&]+")
-_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class AuditError(UsageError, OSError):
     """The log can't be opened or written."""
-
-
-def without_query_values(text: str) -> str:
-    """The text with the query values and the password of each URL in it masked."""
-    if "?" in text or "#" in text:
-        text = (_URL if _LONE_URL.match(text) else _URL_IN_A_COMMAND).sub(_masked_url, text)
-    return _PASSWORD.sub(r"\1*@", text) if "@" in text else text
-
-
-def _masked_url(url: re.Match[str]) -> str:
-    start, *rest = filter(None, url.groups())
-    return start + "".join(query[0] + _PARAMETER.sub(_masked_parameter, query[1:]) for query in rest)
-
-
-def _masked_parameter(parameter: re.Match[str]) -> str:
-    return f"{parameter[1] or ''}*"
 
 
 def bounded(value: Any) -> Any:
@@ -75,15 +52,19 @@ class AuditLog:
         key: bytes | None = None,
         *,
         max_bytes: int | None = None,
-        keep: int | None = None,
+        retention: Retention | None = None,
+        state_dir: Path | None = None,
         node: str | None = None,
         patience: float = 10,
     ) -> None:
-        """`patience` is how many seconds a record waits for a lock or a reader before it counts as unwritable."""
+        """`patience` is how many seconds a record waits for a lock or a reader before it counts as unwritable.
+
+        With `state_dir`, the chain's end is noted there.
+        """
         self._node, self._name, self._lock = node or socket.gethostname(), str(path), ForkSafeLock()
         self._patience, self._is_failing = patience, False
         try:
-            self._sink = open_sink(path, key, max_bytes, keep)
+            self._sink = open_sink(path, key, max_bytes, retention, state_dir)
         except OSError as error:
             raise _unwritable(self._name, error) from None
 

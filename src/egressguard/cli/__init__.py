@@ -10,8 +10,9 @@ from importlib import import_module
 from typing import Any
 
 from egressguard.cli import plugins
-from egressguard.core import VERSION, log
+from egressguard.core import VERSION
 from egressguard.core.errors import UsageError
+from egressguard.core.log import fatal  # here, `log` is the command's module
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
 COMMANDS = {
@@ -60,13 +61,13 @@ def main() -> None:
                 os._exit(end.code)
             raise
         except UsageError as error:
-            log.fatal(str(error))
+            fatal(str(error))
             sys.exit(2)
         except OSError as error:
             # Python would complain again while flushing at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             if not isinstance(error, BrokenPipeError):  # then the reader, such as `head`, has what it wanted
-                log.fatal(str(error))
+                fatal(str(error))
                 sys.exit(2)
 
 

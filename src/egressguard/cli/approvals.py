@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from egressguard.audit.display import format_decision
-from egressguard.audit.search import requests_under
-from egressguard.audit.tail import Tail
+from egressguard.audit.read.cursor import Log
+from egressguard.audit.read.search import requests_under
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
@@ -49,7 +49,7 @@ def show(id: _Id, as_json: AsJson = False, state_dir: StateDir = None, store: St
     state = State(state_dir, store=store)
     with closing(state.open_store()) as shared:
         approval = Approvals(shared, None).find(id)
-    requests = requests_under(Tail(state.log), [id, *approval.covered], approval.created)
+    requests = requests_under(Log(state.log), [id, *approval.covered], approval.created)
     if as_json:
         print(json.dumps({**approval.to_dict(), "requests": requests}, indent=2))
     else:

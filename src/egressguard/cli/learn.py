@@ -1,7 +1,7 @@
 """`egressguard learn`."""
 
 from egressguard.analysis.learn import draft_policy
-from egressguard.audit.reader import read_records
+from egressguard.audit.read.records import read_records
 from egressguard.cli.options import Logs, State, StateDir
 from egressguard.cli.output import OutputFile, write_new
 

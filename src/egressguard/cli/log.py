@@ -2,34 +2,29 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from egressguard.audit.completions import Join
 from egressguard.audit.display import format_record, timeline
 from egressguard.audit.export import CSV_HEADER, csv_lines
-from egressguard.audit.query import Query
-from egressguard.audit.reader import (
-    Parser,
-    RotatingLog,
-    follow_batches,
-    newest_rotation,
-    oldest_first,
-    read_batches,
-)
-from egressguard.audit.search_terms import SOURCES, as_timestamp, wanted_host
+from egressguard.audit.read.cursor import Log, log_files, newest_rotation, oldest_first
+from egressguard.audit.read.join import Join
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.records import Parser, read_batches
+from egressguard.audit.read.search_terms import SOURCES, as_timestamp, wanted_host
 from egressguard.cli.options import AsJson, Logs, State, StateDir, seconds
-from egressguard.cli.progress import reading_progress
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
 
 _Moment = Annotated[str | None, Option(metavar="TIME", help="An ISO 8601 time (UTC by default), or an age such as 2h.")]
 _LINES_PER_WRITE = 1000
+_WORTH_A_BAR_BYTES = 8 * 1024 * 1024
 
 
 def log(
@@ -84,15 +79,38 @@ def log(
         is_stream = str(live) == "-" or (os.path.exists(live) and not os.path.isfile(live))
         if not (is_stream or os.path.exists(live)):
             print(f"egressguard: waiting for {live}, which does not exist yet", file=sys.stderr)
-        followed = RotatingLog(live, newest_rotation(live) if logs else 0)
+        batches = read_batches([live])
+        if not is_stream:
+            followed = Log(live, newest_rotation(live) if logs else 0)
+            batches = (block.lines() for block in followed.follow())
         with suppress(KeyboardInterrupt):
-            for batch in chain(read_batches(earlier), read_batches([live]) if is_stream else follow_batches(followed)):
+            for batch in chain(read_batches(earlier), batches):
                 _write(lines([batch]))
     else:
         paths = state.logs(logs)
-        with reading_progress(paths) as advance:
+        with _reading_progress(paths) as advance:
             _write(chain(header, lines(read_batches(paths, advance))))
     parse.warn()
+
+
+@contextmanager
+def _reading_progress(logs: Log | Sequence[Path]) -> Iterator[Callable[[int], None] | None]:
+    """Gives a function to call with each number of bytes read. The bar needs standard error to be a terminal."""
+    total = 0
+    for path in log_files(logs.path) if isinstance(logs, Log) else logs:
+        with suppress(OSError):  # the reader reports it, unless the file was only rotated
+            total += os.path.getsize(path)
+    if total < _WORTH_A_BAR_BYTES or not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Output for the same terminal goes above the bar; output for a pipe is left alone.
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as progress:
+        task = progress.add_task("Reading", total=total)
+        yield lambda count: progress.advance(task, count)
 
 
 def _write(lines: Iterator[str]) -> None:

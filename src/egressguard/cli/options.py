@@ -12,7 +12,7 @@ from egressguard.core.errors import UsageError
 from egressguard.state.folder import Keys, Runtime, default_state_dir
 
 if TYPE_CHECKING:
-    from egressguard.audit import reader
+    from egressguard.audit.read import cursor
     from egressguard.audit.writer import AuditLog
     from egressguard.state.store import Store
 
@@ -64,12 +64,12 @@ class State:
             return False  # it is where it was, and shares another proxy's keys
         return (self.folder / Path(path).name).exists() and Path(path).with_name("proxy.json").exists()
 
-    def logs(self, given: list[Path] | None) -> "reader.Logs":
-        from egressguard.audit.reader import RotatingLog, log_files, oldest_first
+    def logs(self, given: list[Path] | None) -> "cursor.Logs":
+        from egressguard.audit.read.cursor import Log, log_files, oldest_first
 
         if not (given or log_files(self.log)):
             raise UsageError(f"there is no audit log at {self.log}; name one, or give --state-dir")
-        return oldest_first(given) if given else RotatingLog(self.log)
+        return oldest_first(given) if given else Log(self.log)
 
     def open_store(self) -> "Store":
         from egressguard.state.stores import open_store
@@ -103,7 +103,7 @@ class State:
             raise UsageError(
                 f"the proxy's keys are not in {self.keys_dir}, so nothing can be recorded; give --keys-dir"
             )
-        return AuditLog(self.log, Keys.load(self.keys_dir).audit)
+        return AuditLog(self.log, Keys.load(self.keys_dir).audit, state_dir=self.folder)
 
 
 def operator() -> str:

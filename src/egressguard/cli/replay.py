@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from egressguard.analysis.replay import Replay
-from egressguard.audit.reader import read_records
+from egressguard.audit.read.records import read_records
 from egressguard.cli.options import AsJson, Logs, State, StateDir
 from egressguard.core.log import printable
 from egressguard.policy import Policy

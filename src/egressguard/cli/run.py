@@ -10,7 +10,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from egressguard.audit.shipping import ship_the_rest
 from egressguard.cli import plugins
 from egressguard.cli.options import State, seconds
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
@@ -89,7 +88,6 @@ def run(
         status = execute(plan, command or (), start, record)
     except UsageError:
         record.end(status=2)
-        ship_the_rest(plan.audit_log, settings.state_dir)
         raise
     counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts))
     report = counted.to_dict()
@@ -102,7 +100,6 @@ def run(
     }
     changed = list(dict.fromkeys(item["path"] for item in report["undone"]))
     record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
-    ship_the_rest(plan.audit_log, settings.state_dir)
     if summary:
         whole = {**record.about, "status": status, "exit_code": code, "duration_ms": record.duration_ms}
         _write("--summary", summary, json.dumps({"v": 1, **whole, **report}, indent=2) + "\n")

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Typer
 
-from egressguard.audit.tail import Tail
-from egressguard.audit.totals import Totals
+from egressguard.audit.read.cursor import Log
+from egressguard.audit.read.totals import Totals
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator
 from egressguard.cli.suggest import PolicyFile, policy_file
 from egressguard.core.errors import UsageError
@@ -27,7 +27,7 @@ def show(
 ) -> None:
     """Show whether a session is revoked or tainted, and its totals against the policy's limits."""
     state = State(state_dir, store=store)
-    file, totals = policy_file(state, policy), Totals(Tail(state.log), name)
+    file, totals = policy_file(state, policy), Totals(Log(state.log), name)
     totals.read()
     while not totals.is_whole:
         totals.read()

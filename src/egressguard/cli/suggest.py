@@ -9,9 +9,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from egressguard.analysis import suggest as analysis
-from egressguard.audit.query import Query
-from egressguard.audit.search import decision_named, search_all
-from egressguard.audit.tail import Tail
+from egressguard.audit.read.cursor import Log
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.search import decision_named, search_all
 from egressguard.cli.options import AsJson, State, StateDir
 from egressguard.cli.output import write_new
 from egressguard.core.errors import UsageError
@@ -38,8 +38,8 @@ def suggest(
 ) -> None:
     """Print the change to the policy that would allow a refused call, as a diff. Exits 1 if there is none."""
     state = State(state_dir)
-    tail, file = Tail(state.log), policy_file(state, policy)
-    record = decision_named(tail, id.rpartition(":")[2].strip().lower())
+    trail, file = Log(state.log), policy_file(state, policy)
+    record = decision_named(trail, id.rpartition(":")[2].strip().lower())
     if record is None:
         raise UsageError(f"there is no decision {id!r} in {state.log}; check the id and --state-dir")
     if not analysis.is_refusal(record):
@@ -52,7 +52,7 @@ def suggest(
     found = analysis.suggest(
         record,
         loaded,
-        search_all(tail, Query(), analysis.RECENT_DECISIONS),
+        search_all(trail, Query(), analysis.RECENT_DECISIONS),
         addresses=Resolver(state.runtime.resolve if state.runtime else ()).known(record.get("host") or "") or (),
         private=private,
         file=file.name if file else "policy.yaml",

@@ -55,7 +55,7 @@ class _Status:
             {
                 "now": time.time(),
                 "checks": checks,
-                "has_log": self._sources.tail is not None,
+                "has_log": self._sources.trail is not None,
                 "pending_approvals": None if pending is None else len(pending),
                 "newest_approval": {"id": pending[-1].id, "created": pending[-1].created} if pending else None,
                 "policy": {name: policy[name] for name in ("hash", "error", "agreed", "file")},

@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from egressguard.audit.tail import Bookmark, Tail
+from egressguard.audit.read.cursor import Log
 from egressguard.console.board import Board, Observer
 from egressguard.console.delivery import Endpoint
+from egressguard.console.webhook import SharedPosition
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
 from egressguard.proxy.parent import Parent
@@ -26,9 +27,9 @@ class Monitoring:
         self._keys = Keys.load(settings.keys_dir or settings.state_dir / "keys")
         log = settings.audit_log or settings.state_dir / "audit.jsonl"
         self._log = None if log == "-" else Path(os.path.abspath(log))
-        self._announced = Bookmark()
+        self._announced = SharedPosition()
         if self._webhook and self._log and os.path.isfile(self._log) and os.access(self._log, os.R_OK):
-            self._announced.position = Tail(self._log).end()
+            self._announced.position = Log(self._log).end()
         self._listener: socket.socket | None
         self._name, self._listener = _bind(settings.admin) if settings.admin else ("", None)
         self._board = Board(settings.workers)

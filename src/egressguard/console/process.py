@@ -7,19 +7,18 @@ import threading
 
 import uvicorn
 
-from egressguard.audit.tail import Bookmark
 from egressguard.console.access import AccessControl
 from egressguard.console.api import application
 from egressguard.console.delivery import Courier, Endpoint
 from egressguard.console.sources import Sources
-from egressguard.console.webhook import Announcer
+from egressguard.console.webhook import Announcer, SharedPosition
 from egressguard.sessions.reviewers import reviewer_key
 
 MAX_CONNECTIONS = 256
 
 
 def run(
-    sources: Sources, listener: socket.socket | None, name: str, webhook: Endpoint | None, announced: Bookmark
+    sources: Sources, listener: socket.socket | None, name: str, webhook: Endpoint | None, announced: SharedPosition
 ) -> None:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())  # uvicorn passes the signal on once it has stopped

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from egressguard.audit.tail import Tail
+from egressguard.audit.read.cursor import Log
 from egressguard.audit.writer import AuditLog
 from egressguard.console.board import Board
 from egressguard.core.errors import UsageError
@@ -31,7 +31,7 @@ class Sources:
     def __init__(self, settings: Settings, keys: Keys, log: Path | None, board: Board, url: str | None = None) -> None:
         self.settings, self.keys, self.board = settings, keys, board
         self.url = url  # the page's
-        self.tail = Tail(log) if log else None
+        self.trail = Log(log) if log else None
         self._log = log
 
     @cached_property
@@ -41,7 +41,9 @@ class Sources:
     @cached_property
     def audit(self) -> AuditLog:
         settings = self.settings
-        return AuditLog(self._log or "-", self.keys.audit, max_bytes=settings.audit_max_bytes, keep=settings.audit_keep)
+        return AuditLog(
+            self._log or "-", self.keys.audit, max_bytes=settings.audit_max_bytes, state_dir=settings.state_dir
+        )
 
     @property
     def policy_file(self) -> Path | None:

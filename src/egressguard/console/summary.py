@@ -7,9 +7,9 @@ from collections import Counter, deque
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from egressguard.audit.reader import Record, parse_record
-from egressguard.audit.search_terms import who
-from egressguard.audit.tail import Position, Tail
+from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.records import Record, parse_record
+from egressguard.audit.read.search_terms import who
 from egressguard.core.decision import Action
 
 MAX_DECISIONS = 100_000
@@ -41,8 +41,8 @@ class _Stretch(NamedTuple):
 class TrafficSummary:
     """Reads only when asked, so a console that nobody watches costs nothing."""
 
-    def __init__(self, tail: Tail | None) -> None:
-        self._tail = tail
+    def __init__(self, trail: Log | None) -> None:
+        self._trail = trail
         self._lock = threading.Lock()
         self._seen: deque[_Seen] = deque(maxlen=MAX_DECISIONS)  # newest first
         self._newest: Position | None = None
@@ -52,8 +52,8 @@ class TrafficSummary:
     def report(self, window: int, now: float) -> dict[str, Any]:
         start = now - window
         with self._lock:
-            if self._tail:
-                self._read(self._tail, start)
+            if self._trail:
+                self._read(self._trail, start)
             reaches_start = bool(self._seen) and self._seen[-1].time < start
             if reaches_start or not (self._older or self._dropped):
                 coverage = "whole"
@@ -73,12 +73,12 @@ class TrafficSummary:
             "sessions": _ranking(seen, "session", _SESSIONS, by_recency=True),
         }
 
-    def _read(self, tail: Tail, start: float) -> None:
-        end = tail.end()
+    def _read(self, trail: Log, start: float) -> None:
+        end = trail.end()
         if end is None:
             return
         is_first = self._newest is None
-        fresh = _read_stretch(tail, end, self._newest, _FIRST_LINES if is_first else _LINES_PER_CALL)
+        fresh = _read_stretch(trail, end, self._newest, _FIRST_LINES if is_first else _LINES_PER_CALL)
         self._newest = end
         if is_first or fresh.older:  # too much is new to join it to what we have
             self._seen.clear()
@@ -88,14 +88,14 @@ class TrafficSummary:
         self._seen.extendleft(reversed(fresh.seen))
         room = MAX_DECISIONS - len(self._seen)
         if self._older and room and not is_first and not (self._seen and self._seen[-1].time < start):
-            old = _read_stretch(tail, self._older, None, _LINES_PER_CALL)
+            old = _read_stretch(trail, self._older, None, _LINES_PER_CALL)
             self._seen.extend(old.seen[:room])
             self._older, self._dropped = old.older, len(old.seen) > room
 
 
-def _read_stretch(tail: Tail, before: Position, after: Position | None, lines: int) -> _Stretch:
+def _read_stretch(trail: Log, before: Position, after: Position | None, lines: int) -> _Stretch:
     seen: list[_Seen] = []
-    for block in tail.blocks_backwards(before, after):
+    for block in trail.backwards(before, after):
         for position, line in block.lines_backwards():
             if b'"decision"' in line and (item := _digest(parse_record(line))):
                 seen.append(item)

@@ -1,14 +1,15 @@
 """Announces blocks and pending approvals as Slack messages, gathered so that a flood makes few of them."""
 
+import mmap
 import re
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from egressguard.audit.query import Query
-from egressguard.audit.search import search
-from egressguard.audit.tail import Bookmark, Tail
+from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.search import search_all
 from egressguard.console.delivery import Courier
 from egressguard.console.sources import Sources
 from egressguard.core import log
@@ -72,8 +73,24 @@ def blocks_message(records: Sequence[Mapping[str, Any]], has_more: bool, console
     return _message(f"{'at least ' if has_more else ''}{len(records)} blocked", lines, has_more)
 
 
+class SharedPosition:
+    """A position in shared memory, which outlives a restart of the console."""
+
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, 64)
+
+    @property
+    def position(self) -> Position | None:
+        text = self._memory[:].rstrip(b"\0").decode()
+        return Position.parse(text) if text else None
+
+    @position.setter
+    def position(self, position: Position | None) -> None:
+        self._memory[:] = str(position or "").encode().ljust(len(self._memory), b"\0")
+
+
 class Announcer:
-    def __init__(self, sources: Sources, courier: Courier, announced: Bookmark) -> None:
+    def __init__(self, sources: Sources, courier: Courier, announced: SharedPosition) -> None:
         self._sources, self._courier, self._announced = sources, courier, announced
         self._known_approvals: set[str] = set()
         self._counted_blocks: Counter[str] = Counter()
@@ -89,8 +106,8 @@ class Announcer:
     def _announce(self) -> None:
         try:
             self._announce_approvals()
-            if self._sources.tail:
-                self._announce_logged_blocks(self._sources.tail)
+            if self._sources.trail:
+                self._announce_logged_blocks(self._sources.trail)
             else:
                 self._announce_counted_blocks()
         except Exception as error:  # one failure must not silence the webhook for good
@@ -106,16 +123,14 @@ class Announcer:
             self._courier.send(approvals_message(fresh, self._sources.url))
         self._known_approvals = {approval.id for approval in pending}
 
-    def _announce_logged_blocks(self, tail: Tail) -> None:
-        after = self._announced.position
-        page = search(tail, _BLOCKS, MAX_BLOCKS_READ, after=after)
-        blocks, older = page.decisions, page.older
-        while older and len(blocks) < MAX_BLOCKS_READ:  # a busy log can bury a block deeper than one search goes
-            more = search(tail, _BLOCKS, MAX_BLOCKS_READ - len(blocks), older, after)
-            blocks, older = blocks + more.decisions, more.older
-        self._announced.position = page.newest or after
+    def _announce_logged_blocks(self, trail: Log) -> None:
+        end = trail.end()
+        if end is None:
+            return
+        blocks = search_all(trail, _BLOCKS, MAX_BLOCKS_READ, end, self._announced.position)
+        self._announced.position = end
         if blocks:
-            self._courier.send(blocks_message(blocks[::-1], older is not None, self._sources.url))
+            self._courier.send(blocks_message(blocks[::-1], len(blocks) == MAX_BLOCKS_READ, self._sources.url))
 
     def _announce_counted_blocks(self) -> None:
         """With no file to read, the workers' counts are all that is known."""

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from egressguard.audit.display import format_decision
-from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, timestamp, without_query_values
+from egressguard.audit.masking import without_query_values
+from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, timestamp
 from egressguard.core import log
 from egressguard.core.decision import Decision, failed
 from egressguard.gate.calls import Arrival, Call, Progress

@@ -12,7 +12,7 @@ from mitmproxy import connection, ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from egressguard.audit.shipping import Shipper, collector_or_warning
+from egressguard.audit.shipping import collector_or_warning
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import normalize_host
@@ -90,7 +90,7 @@ class _Takeover:
             setup.publish(addresses[0], os.getpid())
             worker = Worker(setup, addresses, on_reload=lambda: announce_reload(setup), viewer=FlowViewer(ctx.master))
             if collector := collector_or_warning(setup.audit_path):
-                shipper = Shipper(Path(setup.audit_path), setup.settings.state_dir, collector)
+                shipper = setup.shipper(collector)
                 threading.Thread(target=shipper.run, args=(threading.Event(),), daemon=True).start()
         except UsageError as error:
             _stop(str(error))

@@ -7,7 +7,7 @@ from typing import Any
 from mitmproxy import connection, http
 from mitmproxy.master import Master
 
-from egressguard.audit.writer import without_query_values
+from egressguard.audit.masking import without_query_values
 from egressguard.core.decision import Decision
 from egressguard.gate.answers import refusal_answer, summary
 from egressguard.gate.calls import Progress, Refusal

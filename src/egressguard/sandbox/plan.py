@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from egressguard.audit.reader import log_files
+from egressguard.audit.read.cursor import log_files
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.settings import RunContext, Settings

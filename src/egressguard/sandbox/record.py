@@ -6,9 +6,13 @@ import shlex
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from egressguard.audit.writer import MAX_TEXT, AuditLog, without_query_values
+from egressguard.audit.masking import without_query_values
+from egressguard.audit.shipping import ship_the_rest
+from egressguard.audit.writer import MAX_TEXT, AuditLog
+from egressguard.core import VERSION
 from egressguard.policy import Policy
 from egressguard.policy.keys import PolicyKeys
 from egressguard.proxy.settings import Settings
@@ -34,11 +38,13 @@ class RunRecord:
     def start(self, settings: Settings, key: bytes, policy: Policy, *, is_isolated: bool) -> None:
         self._started = time.monotonic(), settings, key
         isolation = "none" if not is_isolated else "network" if policy.sandbox is None else "network and files"
-        self._write("run_started", policy=policy.hash, isolation=isolation, openings=openings(policy))
+        self._write("run_started", policy=policy.hash, isolation=isolation, openings=openings(policy), version=VERSION)
 
     def end(self, **outcome: Any) -> None:
         if self._started:
             self._write("run_ended", duration_ms=self.duration_ms, **outcome)
+            _, settings, key = self._started
+            ship_the_rest(Path(str(settings.audit_log)), settings.state_dir, key)
 
     @property
     def duration_ms(self) -> int:
@@ -47,7 +53,7 @@ class RunRecord:
     def _write(self, event: str, **fields: Any) -> None:
         assert self._started
         _, settings, key = self._started
-        with closing(AuditLog(str(settings.audit_log), key)) as log:
+        with closing(AuditLog(str(settings.audit_log), key, state_dir=settings.state_dir)) as log:
             log.event(event, **self.about, **fields)
 
 

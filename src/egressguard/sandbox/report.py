@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egressguard.audit.reader import Parser, Record, RotatingLog, newest_rotation
+from egressguard.audit.read.cursor import Log, newest_rotation
+from egressguard.audit.read.records import Parser, Record
 from egressguard.core.decision import RESULT
 from egressguard.core.log import printable
 from egressguard.destinations import HostList, parse_url
@@ -32,13 +33,14 @@ class SessionLog:
     """What one session adds to a log from now on. The log may be large, and shared with other proxies."""
 
     def __init__(self, path: Path, session: str) -> None:
-        self._log, self._session = RotatingLog(path, newest_rotation(path)), session
-        self._start = os.stat(path) if os.path.isfile(path) else None
+        self._log, self._session = Log(path, newest_rotation(path)), session
+        self._start = self._log.end() if os.path.isfile(path) else None
 
     def records(self) -> Iterator[Record]:
         """The session's decisions, the `completed` record of each, and the counts of repeated refusals."""
         under_way = set()
-        for record in filter(None, map(Parser(), self._new_lines())):
+        lines = (line for block in self._log.since(self._start) for line in block.lines())
+        for record in filter(None, map(Parser(), lines)):
             if record.get("event") == "decision" and record.get("session") == self._session:
                 under_way.add(record["id"])
                 yield record
@@ -47,12 +49,6 @@ class SessionLog:
                 yield record
             elif record.get("event") == "refusals_repeated" and record.get("session") == self._session:
                 yield record
-
-    def _new_lines(self) -> Iterator[bytes]:
-        for _, file in self._log.files():
-            if self._start and os.path.samestat(os.fstat(file.fileno()), self._start):
-                file.seek(self._start.st_size)
-            yield from file
 
 
 def is_refused_telemetry(record: Mapping[str, Any]) -> bool:

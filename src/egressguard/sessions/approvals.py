@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, without_query_values
+from egressguard.audit.masking import without_query_values
+from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded
 from egressguard.core.decision import Action, Decision
 from egressguard.core.errors import UsageError
 from egressguard.sessions.approval import Approval, Scope

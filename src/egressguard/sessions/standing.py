@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from egressguard.audit.totals import Totals
+from egressguard.audit.read.totals import Totals
 from egressguard.policy import Policy
 from egressguard.sessions.ledger import EXECUTIONS, TOKENS, TOOL_CALLS, Ledger
 from egressguard.sessions.taints import Taints

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from egressguard.audit.search import requests_under
+from egressguard.audit.read.search import requests_under
 from egressguard.audit.writer import AuditError
 from egressguard.console.routes.web import Json, Posted, actor, body_of, flag, refuse_unknown
 from egressguard.console.sources import Sources
@@ -53,8 +53,8 @@ class ApprovalRoutes:
     def show(self, request: Request) -> Response:
         with _failing_as(404):
             approval = Approvals(self._sources.store, None).find(request.path_params["id"])
-        tail = self._sources.tail
-        requests = requests_under(tail, [approval.id, *approval.covered], approval.created) if tail else []
+        trail = self._sources.trail
+        requests = requests_under(trail, [approval.id, *approval.covered], approval.created) if trail else []
         return Json({**approval.to_dict(), "requests": requests})
 
     async def answer(self, request: Request) -> Response:

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from egressguard.audit.totals import Totals
+from egressguard.audit.read.totals import Totals
 from egressguard.console.routes.web import Json, Posted, actor, body_of, refuse_unknown
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
@@ -32,7 +32,7 @@ class _Named(Posted):
 class SessionRoutes:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._totals = lru_cache(_WATCHED_SESSIONS)(partial(Totals, sources.tail)) if sources.tail else None
+        self._totals = lru_cache(_WATCHED_SESSIONS)(partial(Totals, sources.trail)) if sources.trail else None
         self._lock = threading.Lock()
         self.routes = [
             Route("/sessions", self.show),

@@ -14,13 +14,13 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from egressguard.analysis.suggest import RECENT_DECISIONS, Suggestion, explanation, is_refusal, suggest
-from egressguard.audit.completions import Completions, Join
 from egressguard.audit.export import CSV_HEADER, csv_lines, json_lines
-from egressguard.audit.query import Query
-from egressguard.audit.reader import Record
-from egressguard.audit.search import Page, decision_at, decision_named, search, search_all
-from egressguard.audit.search_terms import SOURCES, as_timestamp, wanted_host
-from egressguard.audit.tail import Position, Tail
+from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.join import Completions, Join
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.records import Record
+from egressguard.audit.read.search import Page, decision_at, decision_named, search, search_all
+from egressguard.audit.read.search_terms import SOURCES, as_timestamp, wanted_host
 from egressguard.console.routes.web import Json, choice, flag, number, refuse_unknown
 from egressguard.console.sources import Sources
 from egressguard.console.summary import MAX_WINDOW_SECONDS, TrafficSummary
@@ -42,8 +42,8 @@ _LINES_PER_WRITE = 1000
 class TrafficRoutes:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._summary = TrafficSummary(sources.tail)
-        self._completions = Completions(sources.tail) if sources.tail else None
+        self._summary = TrafficSummary(sources.trail)
+        self._completions = Completions(sources.trail) if sources.trail else None
         self.routes = [
             Route("/summary", self.summary),
             Route("/decisions", self.decisions),
@@ -68,7 +68,7 @@ class TrafficRoutes:
         query = request.query_params
         before, after = (Position.parse(query[name]) if query.get(name) else None for name in ("before", "after"))
         wanted, limit = self._filter(request), number(request, "limit", 100, MAX_PAGE)
-        page = search(self._sources.tail, wanted, limit, before, after) if self._sources.tail else Page(None)
+        page = search(self._sources.trail, wanted, limit, before, after) if self._sources.trail else Page(None)
         return Json(
             {
                 "decisions": self._with_outcomes(page.decisions),
@@ -80,9 +80,9 @@ class TrafficRoutes:
 
     def decision(self, request: Request) -> Response:
         refuse_unknown(request, "private")
-        name, tail, private = request.path_params["name"], self._tail(), flag(request, "private")
+        name, trail, private = request.path_params["name"], self._trail(), flag(request, "private")
         is_id = re.fullmatch(r"[0-9a-f]{8,32}", name)
-        record = decision_named(tail, name) if is_id else decision_at(tail, Position.parse(name))
+        record = decision_named(trail, name) if is_id else decision_at(trail, Position.parse(name))
         if record is None:
             raise HTTPException(404, "the log holds no such decision")
         record["suggestion"] = asdict(self._suggestion(record, private)) if is_refusal(record) else None
@@ -93,24 +93,23 @@ class TrafficRoutes:
         cursors = request.query_params.get("cursors", "").split(",")
         if len(cursors) > MAX_CURSORS:
             raise UsageError(f"give at most {MAX_CURSORS} cursors")
-        records = list(filter(None, (decision_at(self._tail(), Position.parse(cursor)) for cursor in cursors)))
+        records = list(filter(None, (decision_at(self._trail(), Position.parse(cursor)) for cursor in cursors)))
         return Json({"completions": {record["cursor"]: record["completed"] for record in self._with_outcomes(records)}})
 
     def export(self, request: Request) -> Response:
         refuse_unknown(request, *_FILTERS, "format")
-        wanted, form, tail = self._filter(request), choice(request, "format", *_MEDIA_TYPES), self._tail()
-        start = tail.start()
-        batches = (block.data.splitlines(keepends=True) for block in (tail.blocks_forwards(start) if start else ()))
+        wanted, form, trail = self._filter(request), choice(request, "format", *_MEDIA_TYPES), self._trail()
+        batches = (block.lines() for block in trail.since(None))
         records = Join().over(batches, wanted.select)
         # Without the mark, Excel reads the file in a local code page.
         lines = chain([f"\ufeff{CSV_HEADER}"], csv_lines(records)) if form == "csv" else json_lines(records)
         headers = {"Content-Disposition": f'attachment; filename="decisions.{form}"'}
         return StreamingResponse(_chunks(lines), headers=headers, media_type=_MEDIA_TYPES[form])
 
-    def _tail(self) -> Tail:
-        if self._sources.tail is None:
+    def _trail(self) -> Log:
+        if self._sources.trail is None:
             raise HTTPException(404, "the audit log goes to standard output, so there is no file to read")
-        return self._sources.tail
+        return self._sources.trail
 
     def _with_outcomes(self, records: list[Record]) -> list[Record]:
         """Adds how each request ended, and the answer under which it passed or was denied."""
@@ -128,7 +127,7 @@ class TrafficRoutes:
         policy, file = self._sources.policy(), self._sources.policy_file
         if policy is None:
             return Suggestion(explanation(record), "The console does not have the whole of the policy in force.")
-        recent = search_all(self._tail(), Query(), RECENT_DECISIONS)
+        recent = search_all(self._trail(), Query(), RECENT_DECISIONS)
         addresses = Resolver(self._sources.settings.resolve).known(record.get("host") or "") or ()
         name = file.name if file else "policy.yaml"
         return suggest(record, policy, recent, addresses=addresses, private=private, file=name)

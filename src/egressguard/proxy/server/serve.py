@@ -17,7 +17,7 @@ from typing import Protocol
 
 import uvloop
 
-from egressguard.audit.shipping import Collector, Shipper, collector_or_warning
+from egressguard.audit.shipping import Collector, collector_or_warning
 from egressguard.audit.writer import AuditError
 from egressguard.core import log
 from egressguard.core.errors import UsageError
@@ -178,7 +178,7 @@ class _Server:
             self._monitoring.stop_listening()
         self._follow_parent()
         with suppress(SystemExit):
-            Shipper(Path(self._setup.audit_path), self._settings.state_dir, collector).run(stop)
+            self._setup.shipper(collector).run(stop)
 
     def _follow_parent(self) -> None:
         """Stop when the supervisor is gone: nothing would pass on its signals."""

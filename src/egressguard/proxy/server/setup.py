@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from egressguard.audit.shipping import Collector, Shipper, retention_for
 from egressguard.audit.writer import AuditLog
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
@@ -72,9 +73,14 @@ class Setup:
             self.audit_path,
             self.keys.audit,
             max_bytes=settings.audit_max_bytes,
-            keep=settings.audit_keep,
+            retention=retention_for(self.audit_path, settings.state_dir, settings.audit_keep),
+            state_dir=settings.state_dir,
             patience=_LOG_PATIENCE_SECONDS,
         )
+
+    def shipper(self, collector: Collector) -> Shipper:
+        settings = self.settings
+        return Shipper(Path(self.audit_path), settings.state_dir, collector, self.keys.audit, settings.audit_keep)
 
     def load_authority(self) -> Authority:
         settings = self.settings

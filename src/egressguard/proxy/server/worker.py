@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from egressguard.core import log
+from egressguard.core import VERSION, log
 from egressguard.core.decision import finding
 from egressguard.core.errors import UsageError
 from egressguard.gate.async_store import AsyncStore
@@ -176,10 +176,10 @@ class Worker:
             return
         if policy.error:
             self._recorder.event("policy_rejected", policy=policy.current.hash, error=policy.error)
+        elif policy.was_unchanged:
+            self._recorder.event("policy_unchanged", policy=policy.current.hash)
         else:
-            self._recorder.event(
-                "policy_unchanged" if policy.was_unchanged else "policy_loaded", policy=policy.current.hash
-            )
+            self._recorder.event("policy_loaded", policy=policy.current.hash, version=VERSION)
         self._show_policy()
         for task, call in self._calls():
             try:

@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from egressguard.audit.reader import Record, parse_record
-from egressguard.audit.tail import Position, Tail
+from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.records import Record, parse_record
 from egressguard.core.recent import Recent
 
 MAX_FOLLOWED_BYTES = 512 * 1024 * 1024  # by one call
@@ -31,8 +31,8 @@ def _found_in(data: bytes, ids: set[str]) -> Iterator[Record]:
 class Completions:
     """For decisions that were found from the log's end. A later call goes on where the last one stopped."""
 
-    def __init__(self, tail: Tail) -> None:
-        self._tail = tail
+    def __init__(self, trail: Log) -> None:
+        self._trail = trail
         self._lock = threading.Lock()
         # By cursor: the record, how far we looked, or None if there will be none.
         self._known: dict[str, Record | Position | None] = Recent(_REMEMBERED)
@@ -48,7 +48,7 @@ class Completions:
             for record in waiting:
                 known = self._known.pop(record["cursor"], Position.parse(record["cursor"]))
                 if isinstance(known, Position) and record.get("id") not in found:
-                    for block in self._tail.blocks_forwards(known):
+                    for block in self._trail.forwards(known):
                         found.update((item["id"], item) for item in _found_in(block.data, ids))
                         known, room = block.end, room - len(block.data)
                         if record.get("id") in found or room <= 0:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from egressguard.audit.reader import Parser, Record, parse_record
-from egressguard.audit.search_terms import host_forms, searched_text, spellings, who
+from egressguard.audit.read.records import Parser, Record, parse_record
+from egressguard.audit.read.search_terms import host_forms, searched_text, spellings, who
 
 _SPELLED_THE_SAME_IN_JSON = re.compile(r"[a-z0-9._-]+")
 _IMPLIED_PORT = re.compile(r":[0-9]+$")

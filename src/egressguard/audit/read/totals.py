@@ -3,12 +3,12 @@
 from collections import Counter, deque
 from typing import Any
 
-from egressguard.audit.completions import Completions, was_forwarded
 from egressguard.audit.display import is_turn
-from egressguard.audit.query import Query
-from egressguard.audit.reader import Record
-from egressguard.audit.search import MAX_PARSED_RECORDS, search
-from egressguard.audit.tail import Position, Tail
+from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.join import Completions, was_forwarded
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.records import Record
+from egressguard.audit.read.search import MAX_PARSED_RECORDS, search
 from egressguard.core.decision import RESULT
 
 _SEARCHES_PER_CALL = 4
@@ -20,8 +20,8 @@ _COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
 
 
 class Totals:
-    def __init__(self, tail: Tail, session: str) -> None:
-        self._tail, self._completions = tail, Completions(tail)
+    def __init__(self, trail: Log, session: str) -> None:
+        self._trail, self._completions = trail, Completions(trail)
         self._wanted = Query({"session": [session]}, events=_EVENTS)
         self._newest: Position | None = None
         self._unread: list[tuple[Position, Position | None]] = []  # stretches, the newest last
@@ -36,7 +36,7 @@ class Totals:
 
     def read(self) -> dict[str, Any]:
         """Take in what is new, and reach further back."""
-        if (end := self._tail.end()) and end != self._newest:
+        if (end := self._trail.end()) and end != self._newest:
             self._unread.append((end, self._newest))
             self._newest = end
         unfinished = list(self._unfinished)
@@ -45,7 +45,7 @@ class Totals:
         for _ in range(_SEARCHES_PER_CALL):
             if self._unread:
                 before, after = self._unread.pop()
-                page = search(self._tail, self._wanted, MAX_PARSED_RECORDS, before, after)
+                page = search(self._trail, self._wanted, MAX_PARSED_RECORDS, before, after)
                 self._unread += [(page.older, after)] if page.older else []
                 self._add(page.decisions)
         return dict(self._counts)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from egressguard.audit.completions import Completions
-from egressguard.audit.query import Query
-from egressguard.audit.reader import Record, parse_record
-from egressguard.audit.search_terms import as_timestamp
-from egressguard.audit.tail import Position, Tail
+from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.join import Completions
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.records import Record, parse_record
+from egressguard.audit.read.search_terms import as_timestamp
 
 MAX_SEARCHED_BYTES = 16 * 1024 * 1024
 MAX_PARSED_RECORDS = 5000
@@ -24,14 +24,14 @@ class Page:
 
 
 def search(
-    tail: Tail, wanted: Query, limit: int, before: Position | None = None, after: Position | None = None
+    trail: Log, wanted: Query, limit: int, before: Position | None = None, after: Position | None = None
 ) -> Page:
     """The newest matches between two places. A page can be short, or empty, and still have an `older`."""
-    page = Page(before or tail.end())
+    page = Page(before or trail.end())
     if page.newest is None:
         return page
     searched = parsed = 0
-    for block in tail.blocks_backwards(page.newest, after):
+    for block in trail.backwards(page.newest, after):
         is_too_old, is_too_new = wanted.outside(block.data)
         if is_too_old:
             break
@@ -52,34 +52,36 @@ def search(
     return page
 
 
-def search_all(tail: Tail, wanted: Query, limit: int) -> list[Record]:
+def search_all(
+    trail: Log, wanted: Query, limit: int, before: Position | None = None, after: Position | None = None
+) -> list[Record]:
     """The newest matches, however far back they lie."""
-    page = search(tail, wanted, limit)
+    page = search(trail, wanted, limit, before, after)
     found = page.decisions
     while page.older and len(found) < limit:
-        page = search(tail, wanted, limit - len(found), page.older)
+        page = search(trail, wanted, limit - len(found), page.older, after)
         found += page.decisions
     return found
 
 
-def decision_at(tail: Tail, position: Position) -> Record | None:
-    block = next(tail.blocks_forwards(position), None)
+def decision_at(trail: Log, position: Position) -> Record | None:
+    block = next(trail.forwards(position), None)
     record = parse_record(block.data.partition(b"\n")[0]) if block else {}
     return {**record, "cursor": str(position)} if record.get("event") == "decision" else None
 
 
-def decision_named(tail: Tail, id: str) -> Record | None:
+def decision_named(trail: Log, id: str) -> Record | None:
     """An agent chooses the id of what it reports, so that must not hide the proxy's own decision."""
     wanted = Query({"id": [id]})
-    found = search_all(tail, wanted, 1)
+    found = search_all(trail, wanted, 1)
     if found and found[0].get("reported"):
-        found = search_all(tail, Query({"id": [id], "source": ["proxy", "model", "mcp"]}), 1) or found
+        found = search_all(trail, Query({"id": [id], "source": ["proxy", "model", "mcp"]}), 1) or found
     return found[0] if found else None
 
 
-def requests_under(tail: Tail, approvals: list[str], created: float) -> list[Record]:
+def requests_under(trail: Log, approvals: list[str], created: float) -> list[Record]:
     """The latest decisions that waited for these approvals or passed under them, with how each request ended."""
     since = as_timestamp(datetime.fromtimestamp(created - 60, UTC))  # another proxy's clock may be ahead
-    found = search_all(tail, Query({"approval": approvals}, since=since), MAX_REQUESTS_OF_AN_APPROVAL)
-    Completions(tail).attach(found)
+    found = search_all(trail, Query({"approval": approvals}, since=since), MAX_REQUESTS_OF_AN_APPROVAL)
+    Completions(trail).attach(found)
     return found

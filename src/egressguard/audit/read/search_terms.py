@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
-from egressguard.audit.writer import without_query_values
+from egressguard.audit.masking import without_query_values
 from egressguard.destinations import BadDestination, authority, parse_url
 
 SOURCES = ("proxy", "library", "model", "mcp")
@@ -37,7 +37,7 @@ def host_forms(record: Mapping[str, Any]) -> list[Any]:
     forms = [record.get("host")]
     with suppress(BadDestination):
         url = parse_url(str(record.get("resource")))
-        forms += [_with_port(url.host, url.port)] if url.host == forms[0] else []
+        forms += [authority(url.host, url.port)] if url.host == forms[0] else []
     return forms
 
 
@@ -49,7 +49,7 @@ def wanted_host(text: str) -> str:
     except BadDestination:
         return text  # the log can also hold a host that was masked or malformed
     names_a_port = re.match(r"(?:\w+://)?(?:\[.*\]|[^/:]*):[0-9]+(?:[/?#]|$)", text)
-    return _with_port(url.host, url.port) if names_a_port else url.host
+    return authority(url.host, url.port) if names_a_port else url.host
 
 
 def spellings(text: str) -> list[str]:
@@ -84,10 +84,6 @@ def as_timestamp(moment: datetime) -> str:
     """In the records' own form, which sorts as text. A time with no zone is UTC."""
     utc = moment.astimezone(UTC) if moment.tzinfo else moment
     return utc.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
-
-
-def _with_port(host: str, port: int) -> str:
-    return authority(host, port)
 
 
 def _folded(text: str) -> str:
