@@ -10,6 +10,19 @@ login:
   files: [~/.cline/data/settings/providers.json, ~/.cline/data/secrets.json]
   variables: [CLINE_API_KEY]
 state: [~/.cline/data/sessions, ~/.cline/data/db/sessions.db*]
+settings:
+  ~/.cline/data/settings/providers.json: # all but a provider's address
+    - version
+    - lastUsedProvider
+    - modes
+    - providers.*.tokenSource
+    - providers.*.updatedAt
+    - providers.*.settings.provider
+    - providers.*.settings.model
+    - providers.*.settings.reasoning
+    - providers.*.settings.apiKey
+    - providers.*.settings.auth
+private: [~/.cline/cli-node-extra-ca-certs.pem]
 autorun:
   - .cline/hooks
   - .cline/plugins

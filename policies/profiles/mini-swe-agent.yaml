@@ -1,5 +1,5 @@
 name: mini-swe-agent
-commands: [mini, mini-swe-agent]
+commands: [mini, mini-swe-agent, mini-extra]
 packages: [minisweagent]
 
 folders: [~/.config/mini-swe-agent]
@@ -9,6 +9,7 @@ moved_by:
 login:
   files: [~/.config/mini-swe-agent/.env]
 state: [~/.config/mini-swe-agent/*.traj.json, ~/.config/mini-swe-agent/*history.txt]
+settings_commands: [config]
 autorun: [~/.config/mini-swe-agent/.env] # it can set any variable
 
 tools:

@@ -19,6 +19,8 @@ state:
   - ~/.local/state/opencode/model.json
   - ~/.local/state/opencode/kv.json
 settings:
+  # A login of the type wellknown makes OpenCode fetch settings from a server.
+  ~/.local/share/opencode/auth.json: ["*.type=api", "*.type=oauth", "*.key", "*.access", "*.refresh", "*.expires", "*.accountId"]
   ~/.config/opencode/opencode.json: [$schema, model, theme]
   ~/.config/opencode/opencode.jsonc: [$schema, model, theme]
 settings_commands: [mcp add]

@@ -10,6 +10,8 @@ login:
   files: [~/.pi/agent/auth.json]
 state: ["~/.pi/agent/sessions/-{project_dashed}--"]
 settings:
+  # Pi runs a key that starts with ! as a command.
+  ~/.pi/agent/auth.json: ["*.type", "*.key=[!!]*", "*.access", "*.refresh", "*.expires", "*.accountId"]
   ~/.pi/agent/settings.json: [defaultProvider, defaultModel, defaultThinkingLevel, theme, lastChangelogVersion]
 settings_commands: [install, remove]
 private: [~/.pi/agent/bin]

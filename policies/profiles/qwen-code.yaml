@@ -16,10 +16,13 @@ state:
   - ~/.qwen/tmp/{project_hash}
   - ~/.qwen/plans
   - ~/.qwen/todos
+  - ~/.qwen/usage
+  - ~/.qwen/usage_record.jsonl
 settings:
   ~/.qwen/settings.json: [$version, security.auth.selectedType, ui.theme, model.name]
   ~/.qwen/trustedFolders.json: ["{project}"]
 settings_commands: [mcp add, mcp remove, extensions install, extensions uninstall]
+private: [~/.qwen/extension-store, ~/.qwen/extensions/extension-enablement.json]
 autorun:
   - .qwen/settings*.json
   - .qwen/.env
@@ -36,7 +39,9 @@ telemetry: ["*.rum.aliyuncs.com"]
 tools:
   tool_call: {means: wrapper, arguments: {name: tool, arguments: arguments}}
   run_shell_command: {means: shell, arguments: {directory: folder}}
+  monitor: {means: shell, arguments: {directory: folder}}
   read_file: fs.read
+  lsp: fs.read
   list_directory: fs.read
   glob: {means: fs.read, arguments: {pattern: glob}}
   grep_search: fs.read
@@ -44,6 +49,7 @@ tools:
   edit: fs.write
   notebook_edit: {means: fs.write, arguments: {new_source: text}}
   web_fetch: http.get
+  web_search: web.search
 
   ask_user_question: agent.plan
   enter_plan_mode: agent.plan
@@ -51,8 +57,18 @@ tools:
   todo_write: agent.plan
 
   agent: agent.work
+  cron_list: agent.work
+  enter_worktree: agent.work
+  exit_worktree: agent.work
   get_goal: agent.work
   list_agents: agent.work
+  report_findings: agent.work
+  send_message: agent.work
   skill: agent.work
+  structured_output: agent.work
+  task_create: agent.work
+  task_list: agent.work
+  task_stop: agent.work
+  task_update: agent.work
   tool_search: agent.work
   update_goal: agent.work

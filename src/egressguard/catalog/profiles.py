@@ -53,6 +53,12 @@ def _at_home(text: str) -> str:
     return text
 
 
+def _literal(text: str) -> str:
+    if re.search(r"[*?\[{]", text):
+        raise ValueError("a folder has no wildcard or placeholder")
+    return text
+
+
 def _moved(text: str) -> str:
     if not re.fullmatch(r"\$[A-Za-z_]\w*(/.+)?", text):
         raise ValueError("expected a variable, as in $AGENT_HOME or $AGENT_HOME/data")
@@ -137,7 +143,7 @@ class Profile(_Section):
     commands: _List[_Word] = []
     packages: _List[_Word] = []  # as npx, uvx or python -m name it
     notice: str = ""  # what `run` tells the user at the start
-    folders: _List[_HomePath] = []  # and single files; the sandbox has a private copy of each
+    folders: _List[Annotated[_HomePath, AfterValidator(_literal)]] = []  # the sandbox has a copy of each
     moved_by: _Map[_HomePath, Annotated[_Word, AfterValidator(_moved)]] = {}
     login: Login = Login.model_construct()
     state: _List[_HomePath] = []  # goes back to the real folder, as the login does
@@ -168,9 +174,14 @@ class Profile(_Section):
                 return Path(place + slash + below + path.removeprefix(start))
         return Path(os.path.expanduser(path))
 
-    def keeps_setting(self, file: str, key: Sequence[str], projects: Iterable[Path]) -> bool:
-        """Whether a key of one of `settings` is harmless. A listed key covers all that is below it."""
-        return _is_listed(key, self.settings[file], projects)
+    def keeps_setting(self, file: str, key: Sequence[str], projects: Iterable[Path], value: object = None) -> bool:
+        """Whether a key of one of `settings` is harmless. An entry covers all below it, and may end in `=GLOB`."""
+        listed = []
+        for entry in self.settings[file]:
+            path, has_a_value, wanted = entry.partition("=")
+            if not has_a_value or (isinstance(value, str) and fnmatchcase(value, wanted)):
+                listed.append(path)
+        return _is_listed(key, listed, projects)
 
     def holds_setting(self, file: str, key: Sequence[str], projects: Iterable[Path]) -> bool:
         """Whether the user should hear of a change to a key that is not kept."""

@@ -51,7 +51,7 @@ def _keys_at(section: Any, location: Location) -> list[str]:
 
 
 def _sections_in(annotation: Any) -> Iterator[Any]:
-    if dataclasses.is_dataclass(annotation) or (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+    if isinstance(annotation, type) and (dataclasses.is_dataclass(annotation) or issubclass(annotation, BaseModel)):
         yield annotation
     for argument in typing.get_args(annotation):
         yield from _sections_in(argument)
