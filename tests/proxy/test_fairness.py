@@ -15,7 +15,7 @@ import httpx
 import psutil
 import pytest
 
-from egressguard.gate.repeats import RECORDED_IN_FULL
+from egressguard.gate.recorder import RECORDED_IN_FULL
 from tests.support.origin import eventually
 from tests.support.proxy import EGRESSGUARD, RESOLVE, Proxy, clean_environment, exchange
 from tests.support.redis_server import RedisServer

@@ -68,6 +68,6 @@ class BodyBudget:
             return f"this session is buffering its share of {most // 2} bytes of request bodies"
         if size > _SMALL_BYTES and total > size + _SMALL_BYTES:
             most -= most // _KEPT_FOR_SMALL
-        return (
-            f"the proxy is buffering its limit of {self._max_bytes} bytes of request bodies" if total > most else None
-        )
+        if total > most:
+            return f"the proxy is buffering its limit of {self._max_bytes} bytes of request bodies"
+        return None

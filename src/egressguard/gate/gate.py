@@ -15,8 +15,7 @@ from egressguard.gate.callers import Callers
 from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.live_policy import Enforced, LivePolicy
-from egressguard.gate.recorder import Recorder, fields_of, record_fields
-from egressguard.gate.refusals import as_refusal, recorded_refusal
+from egressguard.gate.recorder import Recorder, as_refusal, fields_of, record_fields
 from egressguard.gate.reviews import Reviews
 from egressguard.gate.scanning import Scans
 from egressguard.protocols.http import Fields
@@ -99,7 +98,8 @@ class Gate:
             cleared = await self._check_content(call, body, trailers)
             if call.enforced is not self.policy.current:  # it was replaced during a scan or a hold
                 continue
-            charged = await self._charge(call, len(body), requests=1) if charged is None else charged
+            if charged is None:
+                charged = await self._charge(call, len(body), requests=1)
             await self.settle_more(call, body, charged)
             passed, found = await self._resolve(call)
             await self.settle_more(call, body, found)
@@ -180,9 +180,7 @@ class Gate:
         if not call.verdict().denied:
             call.judging.seen.append(finding("internal_error", "a refusal had no cause"))
         call.is_on_record = True
-        return recorded_refusal(
-            self.recorder, call.verdict(), fields_of(call), call.judging, call.progress.scan_seconds
-        )
+        return self.recorder.refusal(call.verdict(), fields_of(call), call.judging, call.progress.scan_seconds)
 
     def finish(self, call: Call, error: str | None) -> None:
         """Close the call's record, however it ended."""
@@ -192,7 +190,9 @@ class Gate:
         if call.addresses is not None:
             self.recorder.completed(call, error)
         elif not call.is_on_record:
-            self.record_refusal(call, *([] if call.verdict().denied else [_ABANDONED]))
+            if not call.verdict().denied:
+                call.judging.seen.append(_ABANDONED)
+            self.record_refusal(call)
         call.inspectors = ()  # they refer back to it, and may hold a body
 
     def _judge_head(
@@ -275,7 +275,10 @@ class Gate:
             return Pass(call, (), error.with_traceback(None)), []
         finally:
             call.progress.waits -= 1
-        return Pass(call, addresses, None), [] if is_address(host) else self._judge_addresses(call.judging, addresses)
+        passed = Pass(call, addresses, None)
+        if is_address(host):  # it was judged with the head
+            return passed, []
+        return passed, self._judge_addresses(call.judging, addresses)
 
     async def settle_more(self, call: Call, body: bytes, findings: list[Finding]) -> None:
         if findings:
@@ -305,4 +308,4 @@ class Gate:
         causes: list[Finding],
     ) -> Refusal:
         decision = judging.decision() if judging else decide(causes)
-        return recorded_refusal(self.recorder, decision, record_fields(arrival, enforced, identity, judging), judging)
+        return self.recorder.refusal(decision, record_fields(arrival, enforced, identity, judging), judging)

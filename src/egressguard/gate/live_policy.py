@@ -122,7 +122,8 @@ class LivePolicy:
             policy = policy.opened()
         secrets = Secrets.load(policy, self._key, strict=True, leases=self._leases)
         log.mask_with(secrets.scanner.mask)
-        self._files.watch([*(() if self._fixed else policy.files), *secrets.withheld_files])
+        policy_files = () if self._fixed else policy.files
+        self._files.watch([*policy_files, *secrets.withheld_files])
         for role in (None, *policy.agents):  # compiled here, or the first request would wait for it
             policy.ruleset(role)
         return Enforced(policy, secrets, policy.hash)

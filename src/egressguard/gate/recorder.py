@@ -1,9 +1,9 @@
 """The one place where the proxy's decisions reach the audit log, the terminal and the metrics."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from egressguard.audit.display import format_decision
@@ -11,13 +11,18 @@ from egressguard.audit.masking import without_query_values
 from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded, timestamp
 from egressguard.core import log
 from egressguard.core.decision import Decision, failed
-from egressguard.gate.calls import Arrival, Call, Progress
+from egressguard.gate.calls import Arrival, Call, Progress, Refusal
 from egressguard.gate.live_policy import Enforced
-from egressguard.gate.repeats import Repeats
 from egressguard.sessions.identity import Identity
 from egressguard.traffic.pipeline import RequestCheck
 
 _COMPLAINT_SECONDS = 10
+RECORDED_IN_FULL = 50  # of a kind, until none of it has come for a minute
+_QUIET_SECONDS = 60
+_REPORT_SECONDS = 5
+_MAX_KINDS = 10_000
+# These refuse a request whatever it is for.
+_ABOUT_THE_CALLER = frozenset({"limit_exceeded", "proxy_overloaded", "identity_required", "identity_invalid"})
 
 
 class Observer(Protocol):
@@ -28,8 +33,50 @@ class Observer(Protocol):
     def policy(self, source: str, hash: str, error: str | None) -> None: ...
 
 
-# Told of each exchange once it is over: its record's fields, its decision, its judging and how far it came.
+# Told of each exchange once it is over: its record's fields, its decision, its check and how far it came.
 Viewer = Callable[[dict[str, Any], Decision, RequestCheck, Progress | None], None]
+
+
+@dataclass(slots=True)
+class _Kind:
+    like: dict[str, Any]  # names the last one that was recorded in full
+    seen: int = 0
+    unreported: int = 0
+    last: float = 0
+    reported: float = 0
+
+
+class _Repeats:
+    """Counts refusals that repeat, so that a client in a loop can't fill the disk."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[Hashable, _Kind] = {}
+
+    def counted_under(self, decision: Decision, fields: Mapping[str, Any]) -> str | None:
+        """The id of the record that stands for this refusal, or None if it is to be recorded itself."""
+        caller = {name: fields.get(name) for name in ("client", "session", "agent")}
+        rules = {item.rule for item in decision.findings}
+        target = () if rules <= _ABOUT_THE_CALLER else (fields["tool"], fields["resource"], decision.approval)
+        key = (*caller.values(), hash((decision.findings, target)))
+        if key not in self._kinds and len(self._kinds) >= _MAX_KINDS:
+            return None
+        kind = self._kinds.setdefault(key, _Kind({}))
+        kind.seen, kind.last = kind.seen + 1, time.monotonic()
+        if kind.seen <= RECORDED_IN_FULL:
+            kind.like, kind.reported = {"id": decision.id, **caller, "rule": decision.rule_id}, kind.last
+            return None
+        kind.unreported += 1
+        return str(kind.like["id"])
+
+    def due(self, *, everything: bool = False) -> Iterator[dict[str, Any]]:
+        """The fields of each `refusals_repeated` record to write now."""
+        now = time.monotonic()
+        for key, kind in list(self._kinds.items()):
+            if kind.unreported and (everything or now - kind.reported > _REPORT_SECONDS):
+                count, kind.unreported, kind.reported = kind.unreported, 0, now
+                yield {**kind.like, "count": count}
+            elif now - kind.last > _QUIET_SECONDS:
+                del self._kinds[key]
 
 
 class Recorder:
@@ -38,14 +85,14 @@ class Recorder:
         self.observer = observer
         self.viewer = viewer
         self._show = show
-        self._repeats = Repeats()
+        self._repeats = _Repeats()
         self._last_complaint = float("-inf")
         self._unrecorded = 0
 
     def decision(self, decision: Decision, fields: dict[str, Any], scan_seconds: float = 0) -> Decision:
         """Put a decision on record, and return it as it then stands. What can't be recorded is refused."""
-        if decision.denied and (stand_in := self._repeats.stand_in(decision, fields)):
-            decision = replace(decision, id=stand_in)
+        if decision.denied and (earlier := self._repeats.counted_under(decision, fields)):
+            decision = replace(decision, id=earlier)
         else:
             decision = self._write(decision, fields)
         if log.is_on("debug"):
@@ -53,6 +100,15 @@ class Recorder:
         if self.observer:
             self.observer.decided(decision.action.value, decision.rule_id, scan_seconds)
         return decision
+
+    def refusal(
+        self, decision: Decision, fields: dict[str, Any], judging: RequestCheck | None, scan_seconds: float = 0
+    ) -> Refusal:
+        """Put a refusal on record, and return it in the form that its client is told."""
+        decision = self.decision(decision, fields, scan_seconds)
+        if self.viewer and judging:
+            self.viewer(fields, decision, judging, None)
+        return as_refusal(decision, fields, judging)
 
     def completed(self, call: Call, error: str | None) -> None:
         progress = call.progress
@@ -115,6 +171,13 @@ class Recorder:
 def _log_decision(decision: Decision, fields: dict[str, Any]) -> None:
     action, resource = decision.action.value, without_query_values(fields["resource"])
     log.debug(f"{action} {fields['tool']} {resource}", decision=decision.id, action=action, rule=decision.rule_id)
+
+
+def as_refusal(decision: Decision, fields: dict[str, Any], judging: RequestCheck | None) -> Refusal:
+    if judging is None:
+        return Refusal(decision, None, "")
+    method, url = fields["tool"].removeprefix("http.").upper(), fields["resource"].partition("?")[0]
+    return Refusal(decision, judging.request, f"{method} {url}")
 
 
 def fields_of(call: Call) -> dict[str, Any]:

@@ -24,9 +24,9 @@ class Left(Exception):
 
 class CallTask:
     def __init__(self, gate: Gate, arrival: Arrival, tasks: set["CallTask"]) -> None:
-        """It is in `errands` for as long as it runs."""
+        """It is in `tasks` for as long as it runs."""
         self.call: Call | None = None
-        self._gate, self._arrival, self._errands = gate, arrival, tasks
+        self._gate, self._arrival, self._tasks = gate, arrival, tasks
         self._task: asyncio.Task[None] | None = None
         self._helper: asyncio.Task[None] | None = None
         self._interruption: Exception | None = None
@@ -34,7 +34,7 @@ class CallTask:
 
     def start(self) -> None:
         """A coroutine that has no need to wait costs no turn of the event loop."""
-        self._errands.add(self)
+        self._tasks.add(self)
         asyncio.Task(self._run(), loop=asyncio.get_running_loop(), eager_start=True)
 
     @property
@@ -58,7 +58,7 @@ class CallTask:
         raise NotImplementedError
 
     def beside(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run the other direction of a call that flows both ways at once. Its failure is the errand's."""
+        """Run the other direction of a call that flows both ways at once. Its failure is the task's."""
 
         async def run() -> None:
             try:
@@ -88,21 +88,18 @@ class CallTask:
             self._end(self._interruption or error)
         finally:
             self.finish()
-            self._interruption = self._task = self._helper = (
-                None  # or cycles would keep a body until the next collection
-            )
-            self._errands.discard(self)
+            # Cycles would keep a body until the next collection.
+            self._interruption = self._task = self._helper = None
+            self._tasks.discard(self)
             self.release()
 
     def _outcome_as_error(self, error: Exception) -> Exception:
         if isinstance(error, Refused | Failed | Left):
             return error
         cause = failure(error)
-        return Refused(
-            self._gate.record_refusal(self.call, cause)
-            if self.call
-            else self._gate.reject(self._arrival._replace(request=None, faults=[cause]))
-        )
+        if self.call:
+            return Refused(self._gate.record_refusal(self.call, cause))
+        return Refused(self._gate.reject(self._arrival._replace(request=None, faults=[cause])))
 
     def _end(self, error: Exception) -> None:
         error, call = self._outcome_as_error(error), self.call

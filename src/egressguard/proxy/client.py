@@ -133,8 +133,10 @@ class Client(Receiver):
         elif any(task.call and task.call.progress.waits for task in self.tasks):
             link.last_activity = now
         elif now - link.last_activity > idle_seconds:
-            if not self.tasks:
-                (link.close if self.is_idle else link.reset)()
+            if self.is_idle:
+                link.close()
+            elif not self.tasks:
+                link.reset()
             for task in list(self.tasks):
                 task.interrupt(
                     Failed(f"timed out after {idle_seconds:g} seconds of silence", "connection_read_timeout")
@@ -171,7 +173,8 @@ class Client(Receiver):
             self._reject(unreadable("the client's TLS handshake failed; it may not trust the proxy's CA"))
             return
         self._tunnel = replace(self._tunnel, is_tls=True, sni=outcome.sni)
-        connection = (Http2FromClient if outcome.is_http2 else Http1FromClient)(self.link, self)
+        protocol = Http2FromClient if outcome.is_http2 else Http1FromClient
+        connection = protocol(self.link, self)
         if outcome.early:
             connection.received(outcome.early)
 

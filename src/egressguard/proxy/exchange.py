@@ -7,6 +7,7 @@ from io import BytesIO
 
 from egressguard.content.errors import ContentError
 from egressguard.core.rules import builtin_rule
+from egressguard.destinations import authority
 from egressguard.gate.answers import failure_answer, json_answer, refusal_answer, summary
 from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
 from egressguard.gate.gate import Gate
@@ -16,7 +17,6 @@ from egressguard.protocols.http import Answer, Body, Fields, RequestHead, Respon
 from egressguard.proxy.call_task import CallTask, Failed, Left
 from egressguard.proxy.intake import split_labels, unreadable, valid_fields
 from egressguard.proxy.origins import Origins
-from egressguard.proxy.outgoing import for_origin
 from egressguard.proxy.websocket import WebSocketRelay
 from egressguard.proxy.wire.stream import BadFraming, Broken, Stream, Unprocessed
 from egressguard.sessions.endpoint import MAX_REPORT_BYTES, REPORT_HOST
@@ -159,7 +159,7 @@ class Exchange(CallTask):
         while True:
             route, origin = await self._origins.open(passed, self._client.link, repeatable=repeatable, fresh=fresh)
             self._origin = origin
-            head = for_origin(self._head, call, size, http2=origin.is_http2)
+            head = _head_for_origin(self._head, call, size, http2=origin.is_http2)
             route.address_request(head)
             origin.send_head(
                 head, has_body=not is_whole or bool(self._body) or "transfer-encoding" in call.request.values
@@ -188,7 +188,10 @@ class Exchange(CallTask):
                 call.progress.bytes_sent += len(piece)
                 self._unsent = None if upload else memoryview(data)[start + _SLICE_BYTES :]
                 self._client.link.last_activity = origin.link.last_activity
-                await (asyncio.sleep(0) if origin.keeps_up else origin.drain())
+                if origin.keeps_up:
+                    await asyncio.sleep(0)
+                else:
+                    await origin.drain()
 
         await send(self._body)
         if upload:
@@ -252,8 +255,10 @@ class Exchange(CallTask):
         elif not (self._to_client and self._to_client.has_started):
             send_answer(client, self._answer(outcome, inspectors), is_head=is_head)
         else:
-            rule = (outcome.decision.rule_id or "") if isinstance(outcome, Refusal) else ""
-            message = summary(outcome.decision) if isinstance(outcome, Refusal) else f"egressguard: {outcome.cause}"
+            if isinstance(outcome, Refusal):
+                rule, message = outcome.decision.rule_id or "", summary(outcome.decision)
+            else:
+                rule, message = "", f"egressguard: {outcome.cause}"
             status = builtin_rule(rule).status if rule else 502
             ending = next(filter(None, (item.last_words(status, rule, message) for item in inspectors)), None)
             if self._websocket:
@@ -280,3 +285,36 @@ class Exchange(CallTask):
         if self._origin:
             self._origin.release()
         self._client.release()
+
+
+def _head_for_origin(sent: RequestHead, call: Call, size: int | None, *, http2: bool) -> RequestHead:
+    """The head that the origin gets, with only the judged headers. `size` is None if it streams or has trailers."""
+    request = call.request
+    values, url = request.values, request.url
+    version = b"HTTP/1.1" if sent.is_http2 and not http2 else sent.version
+    head = RequestHead(version, list(request.headers), sent.method, url.scheme.encode(), sent.authority, sent.target)
+    if "host" not in values and not (http2 and sent.authority):
+        own = authority(url.host, url.port).removesuffix(":443" if url.scheme == "https" else ":80").encode()
+        head.fields.insert(0, (b"Host", sent.authority if sent.is_http2 and sent.authority else own))
+    if "expect" in values and not request.is_aws_signed:
+        head.remove(b"expect")
+    if "upgrade" in values:
+        dropped = (b"sec-websocket-extensions",) if request.is_websocket else (b"upgrade", b"http2-settings")
+        options = [option.strip() for option in head.get(b"connection").split(b",")]
+        kept = [option for option in options if option.lower() not in dropped]
+        head.remove(*dropped)
+        if not kept:
+            head.remove(b"connection")
+        elif kept != options:
+            head.set(b"connection", b", ".join(kept))
+    if "content-length" in values:
+        if size is not None and values["content-length"] != str(size):
+            head.set(b"content-length", b"%d" % size)
+    elif sent.is_http2 and not http2 and size != 0:
+        # HTTP/2 needs no length. Without one, an HTTP/1 origin would read the body as a request of its own.
+        head.fields.append((b"content-length", b"%d" % size) if size else (b"transfer-encoding", b"chunked"))
+    if sent.is_http2 and not http2 and "cookie" in values:  # RFC 9113 section 8.2.3
+        head.set(b"cookie", b"; ".join(value for name, value in head.fields if name == b"cookie"))
+    for inspector in call.inspectors:
+        inspector.request_head(head)
+    return head

@@ -40,9 +40,14 @@ def unescape(text: bytes, budget: Budget | None = None) -> bytes:
         common_end = reach(_COMMON, text, position)
         plain += codecs.escape_decode(text[position:common_end])[0]
         rare = _BACKSLASH.match(text, common_end)
-        position = rare.end() if rare else common_end + 1
-        plain += _character(rare[0]) if rare else text[common_end:position]
-        if budget and not (steps := steps + 1) % 4096:
+        if rare:
+            position = rare.end()
+            plain += _character(rare[0])
+        else:
+            position = common_end + 1
+            plain += text[common_end:position]
+        steps += 1
+        if budget and not steps % 4096:
             budget.check_time()
     return bytes(plain)
 
@@ -60,7 +65,8 @@ class Escaped(Layer):
         if not self._shifts:
             self._shifts.append(self.start)
             shift = 0
-            for escape in (_PERCENT if self.percent else _BACKSLASH).finditer(self.source):
+            pattern = _PERCENT if self.percent else _BACKSLASH
+            for escape in pattern.finditer(self.source):
                 self._inner_starts.append(escape.start() - shift)
                 shift += len(escape[0]) - (1 if self.percent else len(_character(escape[0])))
                 self._shifts.append(self.start + shift)
@@ -127,5 +133,7 @@ def percent_layers(data: bytes, start: int, end: int) -> list[Escaped]:
     source = data[start:end]
     readings = [source]
     if b"+" in source and b"%20" not in source:
-        readings = [source.replace(b"+", b" "), *([] if b"%2B" in source else readings)]
+        readings = [source.replace(b"+", b" ")]
+        if b"%2B" not in source:
+            readings.append(source)
     return [Escaped(start, end, unquote_to_bytes(text), source=source, percent=True) for text in readings]

@@ -1,5 +1,6 @@
-"""Runs of base64 and hex, at any alignment and wrapped over lines."""
+"""Runs of base64 and hex, at any alignment and wrapped over lines, or split over the labels of a host name."""
 
+import base64
 import binascii
 import re
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,8 @@ _LINE_BREAK = re.compile(_BREAK)
 _PADDING = re.compile(rb"(?:(?:%s)?=){0,2}" % _BREAK)
 _USUAL_WIDTHS = (60, 64, 72, 76)
 _HEX = re.compile(rb"[0-9A-Fa-f]{16,}")
+_BASE32 = re.compile(rb"[A-Z2-7]{16,}")
+_ORDINARY_LABEL = 12
 _STANDARD = bytes.maketrans(b"-_", b"+/")
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 # PNG, JPEG, GIF, WebP or WAV, and PDF: the start is known, so one alignment is enough.
@@ -141,4 +144,20 @@ def all_readings(sources: Sequence[bytes]) -> bytes:
     readings = [_from_base64(text[skipped:]) for skipped in range(4)]
     if digits := b"0000".join(_HEX.findall(text)):
         readings += (_from_hex(digits), _from_hex(digits[1:]))
+    return b"\0".join(readings)
+
+
+def host_readings(host: str) -> bytes:
+    """As written, with its labels joined, in capitals since case is often lost, and as base32."""
+    name = host.encode(errors="replace")
+    labels = name.split(b".")
+    if len(name) < 32 and max(map(len, labels)) < _ORDINARY_LABEL:
+        return name
+    # The last labels are the domain, and would run on from the end of a token.
+    joined = [b"".join(labels[:count]) for count in range(max(1, len(labels) - 4), len(labels) + 1)]
+    readings = [name, name.upper(), *joined, *(text.upper() for text in joined)]
+    for digits in _BASE32.findall(joined[-1].upper()):
+        for skipped in range(8):
+            text = digits[skipped:]
+            readings.append(base64.b32decode(text + b"A" * (-len(text) % 8)))
     return b"\0".join(readings)

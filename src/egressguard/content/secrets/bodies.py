@@ -49,7 +49,9 @@ class Body:
     @classmethod
     def decoded(cls, body: bytes, content_encoding: str, max_bytes: int) -> "Body":
         result = cls(body, [], [])
-        for coding in content_codings(content_encoding) if content_encoding else ():
+        if not content_encoding:
+            return result
+        for coding in content_codings(content_encoding):
             result.forms.append(form_of(coding, result.data))
             result.data, asides = decompress(result.forms[-1], result.data, max_bytes)
             result.asides += asides
@@ -126,7 +128,8 @@ def _parts(search: Search, data: bytes, content_type: str) -> Iterator[Layer]:
         headers = {name.lower(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
         options = parse_options_header(headers.get(b"content-disposition", b"")[:1024])[1]
         name = (options.get(b"filename") or options.get(b"name") or b"").decode(errors="replace")
-        place = f"{'file' if b'filename' in options else 'part'} {name}" if name else ""
+        noun = "file" if b"filename" in options else "part"
+        place = f"{noun} {name}" if name else ""
         yield Part(position, first, data[position:first])
         if headers.get(b"content-encoding", b"").lower() == b"br":  # the other codings show by their first bytes
             content, _ = decompress("br", data[first:end], search.budget.unpacked)

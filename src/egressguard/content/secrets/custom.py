@@ -67,8 +67,10 @@ class Custom:
             encoded |= _encoded_spellings(value)
             if not _NEVER_ESCAPED.fullmatch(value):
                 fragment = max(_NEVER_ESCAPED.findall(value), key=len, default=b"")[:_ANCHOR_BYTES]
-                self._always_unescape |= len(fragment) < 4
-                fragments |= {fragment} if len(fragment) >= 4 else set()
+                if len(fragment) < 4:
+                    self._always_unescape = True
+                else:
+                    fragments.add(fragment)
         self._first_fragment = len(self._values) + len(encoded)
         anchors = [*(spelling for _, _, spelling in self._values), *encoded, *fragments]
         self._anchors = PatternSet([literal(text[:_ANCHOR_BYTES]) for text in anchors]) if anchors else None

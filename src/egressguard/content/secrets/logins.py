@@ -30,7 +30,11 @@ def _token(text: bytes) -> bytes | None:
 
 def _basic(text: bytes) -> bytes | None:
     user, colon, password = (values.decoded_text(text) or b"").partition(b":")
-    return None if not colon else _password(password) or (_token(user) if len(password) < 2 else None)
+    if not colon:
+        return None
+    if len(password) < 2:  # an API key goes in place of the user's name
+        return _token(user)
+    return _password(password)
 
 
 def _generated(text: bytes) -> bytes | None:

@@ -50,7 +50,9 @@ def _widened(pattern: str) -> bytes:
     """Empty for a pattern that it can't read."""
     if "\\Q" in pattern:
         return b""
-    flags = "(?s)" + "(?i)" * bool(re.search(r"\(\?[a-zA-Z]*i", pattern))
+    flags = "(?s)"
+    if re.search(r"\(\?[a-zA-Z]*i", pattern):
+        flags += "(?i)"
     pieces: list[bytes] = []
     is_plain = was_dropped = False
     for token in _TOKEN.finditer(pattern):

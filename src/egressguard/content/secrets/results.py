@@ -84,11 +84,12 @@ def edits_for(
     def only_protected(match: Occurrence) -> bytes | None:
         return replacement(match) if match.protected else None
 
-    edits = [
-        Edit(match.start, match.end, text)
-        for match in found.matches
-        if (text := (only_protected if spared and spared(match.start, match.end) else replacement)(match))
-    ]
+    edits = []
+    for match in found.matches:
+        if spared and spared(match.start, match.end) and not match.protected:
+            continue
+        if text := replacement(match):
+            edits.append(Edit(match.start, match.end, text))
     for layer, inner in found.inner:
         choose, inner_spared = replacement, None
         if spared and layer.transparent:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from egressguard.content.decoding.json_text import is_json, opaque_test
-from egressguard.content.decoding.labels import host_readings
 from egressguard.content.decoding.layers import Budget, Found, Occurrence, apply
+from egressguard.content.decoding.runs import host_readings
 from egressguard.content.errors import CannotRedact, ContentError
 from egressguard.content.secrets.bodies import Body, search_body
 from egressguard.content.secrets.custom import Custom
@@ -122,10 +122,13 @@ class Scanner:
         markers: dict[bytes, bytes] = {}
         for _ in range(_REDACTION_PASSES):
             found = self._search_body(data, content_type, max_bytes)
+            if not found:
+                break
             # Of two readings of a secret, the marker names the one that was reported.
-            for item in locate(found, data) if found else ():
+            for item in locate(found, data):
                 replacement(item.match)
-            if not found or not (edits := edits_for(found, data, replacement, opaque_test(data, opaque_paths))):
+            edits = edits_for(found, data, replacement, opaque_test(data, opaque_paths))
+            if not edits:
                 break
             require_editable(found, data, edits)
             data = apply(data, edits)
@@ -156,7 +159,8 @@ class Scanner:
         for item in self._locate(data):
             if merged and item.start < merged[-1].end:
                 last = merged.pop()
-                item = (item if item.match.protected else last)._replace(start=last.start, end=max(last.end, item.end))
+                named = item if item.match.protected else last
+                item = named._replace(start=last.start, end=max(last.end, item.end))
             merged.append(item)
         spans, position, characters = [], 0, 0
         for item in merged:

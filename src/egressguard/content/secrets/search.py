@@ -144,7 +144,7 @@ class Search:
             (escapes.backslash_layer(data, start, end, self.budget) for start, end in backslashed),
             (layer for start, end in percented for layer in escapes.percent_layers(data, start, end)),
         )
-        for layers in _batches(escaped) if backslashed or percented else ():
+        for layers in _batches(escaped):
             # Large layers are searched one by one, since a trial that finds something doubles the work.
             joined = b"\0".join([layer.data for layer in layers])
             if len(layers) < 4 or len(joined) > _TRIAL_BYTES or self._may_hold_secret(joined, depth):

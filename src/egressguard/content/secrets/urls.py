@@ -37,4 +37,6 @@ def url_password_at(data: bytes, end: int) -> Occurrence | None:
         plausible = values.is_random(password) and not values.is_weak(password)
     else:
         plausible = values.is_random(password) or (values.is_chosen_password(password) and not values.is_weak(password))
-    return Occurrence(*url.span(2), "url_password" if is_web else "connection_string", password) if plausible else None
+    if not plausible:
+        return None
+    return Occurrence(*url.span(2), "url_password" if is_web else "connection_string", password)

@@ -7,9 +7,18 @@ from itertools import pairwise
 
 from egressguard.content.secrets.checks import is_placeholder
 
-_CLASSES = bytes(
-    1 if byte in b"0123456789" else 2 if 65 <= byte <= 90 else 3 if 97 <= byte <= 122 else 0 for byte in range(256)
-)
+
+def _class_of(character: bytes) -> int:
+    if character.isdigit():
+        return 1
+    if character.isupper():
+        return 2
+    if character.islower():
+        return 3
+    return 0
+
+
+_CLASSES = bytes(_class_of(bytes([byte])) for byte in range(256))
 # The rest are compiled at first use, which most short-lived processes never reach.
 _WEAK = rb"(?i)pass|secret|token|test|dummy|fake|sample|foo|123456|abcdef|qwerty|hunter2"
 _CAPITALISED = rb"[A-Z](?=[a-z]{0,2}[aeiouy])[a-z]{2,}"

@@ -149,5 +149,8 @@ def _unmask(text: str) -> tuple[str, "array[int]"]:
     table: dict[int, str | None] = {}
     for char in set(text):
         plain = _LOOKALIKES.get(char) or unicodedata.normalize("NFKC", char)
-        table[ord(char)] = None if char in _INVISIBLE else plain if len(plain) == 1 else char
+        if char in _INVISIBLE:
+            table[ord(char)] = None
+        elif len(plain) == 1:
+            table[ord(char)] = plain
     return text.translate(table), array("L", (index for index, char in enumerate(text) if char not in _INVISIBLE))

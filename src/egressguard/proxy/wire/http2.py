@@ -53,8 +53,8 @@ class _Connection(LayerRunner):
         elif isinstance(event, messages.RequestTrailers | messages.ResponseTrailers):
             stream.trailers = event.trailers.fields
         elif isinstance(event, messages.RequestProtocolError | messages.ResponseProtocolError):
-            # Past the colon, mitmproxy quotes the peer's bytes.
-            stream.failed((Unprocessed if isinstance(event, NotTaken) else Broken)(event.message.partition(":")[0]))
+            cause = event.message.partition(":")[0]  # past the colon, mitmproxy quotes the peer's bytes
+            stream.failed(Unprocessed(cause) if isinstance(event, NotTaken) else Broken(cause))
         else:
             stream.ended(trailers=stream.trailers)
 

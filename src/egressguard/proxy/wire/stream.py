@@ -96,7 +96,10 @@ class Stream:
             if self.is_complete:
                 return
             target.flush()
-            await (self._divert(target._pass_on) if target.keeps_up else target.drain())
+            if target.keeps_up:
+                await self._divert(target._pass_on)
+            else:
+                await target.drain()
 
     async def feed_to(self, write: Callable[[bytes], Coroutine[Any, Any, None]]) -> None:
         """The same through inspectors. Only a piece that they make wait needs a turn of the event loop."""
@@ -112,8 +115,10 @@ class Stream:
             while unfinished or self._pieces or not self.is_complete:
                 if unfinished:
                     await unfinished.pop()
+                elif self._pieces:
+                    await write(self.take())
                 else:
-                    await (write(self.take()) if self._pieces else self._divert(start_writing))
+                    await self._divert(start_writing)
         finally:
             if unfinished and unfinished[0].cancel():
                 with suppress(asyncio.CancelledError):
