@@ -15,6 +15,14 @@ _CHATGPT_ACCOUNTS = {"accounts": [{"id": "made-up", "structure": "personal", "pl
 TOKEN_PATHS = ("/v1/oauth/token", "/oauth/token", "/token")
 
 
+class Cut(replies.Call):
+    """A call in which the model reaches its limit of tokens."""
+
+
+def _is_cut(parts):
+    return any(isinstance(part, Cut) for part in parts)
+
+
 class ScriptedModel:
     """A step is a Call, or a function from the results so far to one."""
 
@@ -69,7 +77,9 @@ class ScriptedModel:
         results = [_text(block.get("content")) for block in blocks if block["type"] == "tool_result"]
         parts = self._next(request.get("tools", []), results)
         if request.get("stream"):
-            return _stream(handler, replies.sse(replies.anthropic_events(parts, request["model"])))
+            return _stream(
+                handler, replies.sse(replies.anthropic_events(parts, request["model"], is_cut=_is_cut(parts)))
+            )
         return _json(handler, replies.anthropic_message(parts, request["model"]))
 
     def _openai(self, handler):
@@ -84,7 +94,7 @@ class ScriptedModel:
         items = self._histories.get(request.get("previous_response_id"), []) + request["input"]
         results = [_text(item["output"]) for item in items if item.get("type", "").endswith("_call_output")]
         parts = [] if request.get("generate") is False else self._next(request.get("tools", []), results)
-        events = replies.openai_response_events(parts, request["model"])
+        events = replies.openai_response_events(parts, request["model"], is_cut=_is_cut(parts))
         self._histories[events[-1]["response"]["id"]] = items
         return events
 
@@ -106,7 +116,9 @@ class ScriptedModel:
         tools = [item for group in request.get("tools", []) for item in group.get("functionDeclarations", [])]
         reply = self._next(tools, results)
         if "streamGenerateContent" in handler.path:
-            return _stream(handler, replies.sse(list(map(wrap, replies.gemini_events(reply))), named=False))
+            return _stream(
+                handler, replies.sse(list(map(wrap, replies.gemini_events(reply, is_cut=_is_cut(reply)))), named=False)
+            )
         return _json(handler, wrap(replies.gemini_response(reply)))
 
     def _code_assist(self, handler):

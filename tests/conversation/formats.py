@@ -42,8 +42,9 @@ class Messages:
     def client(self, rig):
         return anthropic.Anthropic(api_key="none", base_url=rig.url, http_client=_http(anthropic, rig), max_retries=0)
 
-    def ask(self, rig, streams):
+    def ask(self, rig, streams, tools=()):
         messages, request = self.client(rig).messages, {"model": "m", "max_tokens": 9, "messages": MESSAGES}
+        request["tools"] = [{"name": name, "input_schema": schema} for name, schema in tools]
         if streams:
             with messages.stream(**request) as stream:
                 message = stream.get_final_message()
@@ -52,7 +53,8 @@ class Messages:
         anthropic.types.Message.model_validate(message.to_dict(warnings=False))
         calls = [Call(block.name, block.input) for block in message.content if block.type == "tool_use"]
         texts = [block.text for block in message.content if block.type == "text"]
-        assert all(texts), "the next request would be invalid"
+        kinds = [block.type for block in message.content]
+        assert all(texts) and kinds == sorted(kinds), "the next request would be invalid"
         return Seen("".join(texts), calls, message.stop_reason == "tool_use")
 
     def with_result(self, call, result, id="toolu_1"):
@@ -82,13 +84,15 @@ class Chat:
     def events(self, parts):
         return [*replies.sse(replies.chat_events(parts), named=False), b"data: [DONE]\n\n"]
 
-    def ask(self, rig, streams):
+    def ask(self, rig, streams, tools=()):
         completions = _openai(rig).chat.completions
+        declared = [{"type": "function", "function": {"name": name, "parameters": schema}} for name, schema in tools]
+        request = {"model": "m", "messages": MESSAGES, "extra_body": {"tools": declared}}
         if streams:
-            with completions.stream(model="m", messages=MESSAGES) as stream:
+            with completions.stream(**request) as stream:
                 completion = stream.get_final_completion()
         else:
-            completion = completions.create(model="m", messages=MESSAGES)
+            completion = completions.create(**request)
         [choice] = openai.types.chat.ChatCompletion.model_validate(completion.to_dict(warnings=False)).choices
         assert choice.message.tool_calls != [], "the next request would be invalid"
         calls = [
@@ -110,11 +114,12 @@ class Responses:
     def events(self, parts):
         return replies.sse(replies.openai_response_events(parts))
 
-    def ask(self, rig, streams):
+    def ask(self, rig, streams, tools=()):
         responses = _openai(rig).responses
+        declared = [{"type": "function", "name": name, "parameters": schema} for name, schema in tools]
         if not streams:
-            return self.seen_in(responses.create(model="m", input="Go"))
-        with responses.stream(model="m", input="Go") as stream:
+            return self.seen_in(responses.create(model="m", input="Go", tools=declared))
+        with responses.stream(model="m", input="Go", tools=declared) as stream:
             return self.seen_in_events(list(stream))
 
     def seen_in(self, response):
@@ -123,11 +128,15 @@ class Responses:
         calls = [
             Call(item.name, json.loads(item.arguments)) for item in response.output if item.type == "function_call"
         ]
+        kinds = [item.type == "function_call" for item in response.output]
+        assert kinds == sorted(kinds), "text follows a call"
         return Seen(response.output_text, calls, bool(calls))
 
     def seen_in_events(self, events):
         events = [event for event in events if event.type != "keepalive"]
         assert [event.sequence_number for event in events] == list(range(len(events)))
+        places = [event.output_index for event in events if event.type == "response.output_item.done"]
+        assert places == list(range(len(places)))
         done = [event.item for event in events if event.type == "response.output_item.done"]
         assert [item.id for item in done] == [item.id for item in events[-1].response.output]
         seen = self.seen_in(events[-1].response)
@@ -149,16 +158,21 @@ class Gemini:
     def events(self, parts):
         return [event.replace(b"\n", b"\r\n") for event in replies.sse(replies.gemini_events(parts), named=False)]
 
-    def ask(self, rig, streams):
+    def ask(self, rig, streams, tools=()):
         transport = {"proxy": rig.proxy_url, "verify": rig.proxy.trust(), "trust_env": False}
         with genai.Client(api_key="none", http_options={"base_url": rig.url, "client_args": transport}) as client:
             request = {"model": "m", "contents": "Go"}
+            if tools:
+                declared = [{"name": name, "parameters": schema} for name, schema in tools]
+                request["config"] = {"tools": [{"function_declarations": declared}]}
             models = client.models
             chunks = (
                 list(models.generate_content_stream(**request)) if streams else [models.generate_content(**request)]
             )
         parts = [part for chunk in chunks for part in chunk.parts or ()]
         calls = [Call(part.function_call.name, part.function_call.args) for part in parts if part.function_call]
+        kinds = [bool(part.function_call) for part in parts if part.function_call or part.text]
+        assert kinds == sorted(kinds), "text follows a call"
         return Seen("".join(part.text or "" for part in parts), calls, bool(calls))
 
     def with_result(self, call, result, id=None):
@@ -176,25 +190,31 @@ class Converse:
     def events(self, parts):
         return [replies.aws_event(*event) for event in replies.converse_events(parts)]
 
-    def ask(self, rig, streams):
+    def ask(self, rig, streams, tools=()):
         config = botocore.config.Config(proxies={"https": rig.proxy_url}, retries={"total_max_attempts": 1})
         client = self._session.client(
             "bedrock-runtime", endpoint_url=rig.url, verify=str(rig.proxy.ca_file), config=config
         )
+        request = {"modelId": "m", "messages": []}
+        if tools:
+            declared = [{"toolSpec": {"name": name, "inputSchema": {"json": schema}}} for name, schema in tools]
+            request["toolConfig"] = {"tools": declared}
         if not streams:
-            reply = client.converse(modelId="m", messages=[])
+            reply = client.converse(**request)
             blocks = reply["output"]["message"]["content"]
             calls = [Call(use["name"], use["input"]) for block in blocks if (use := block.get("toolUse"))]
             return Seen("".join(block.get("text", "") for block in blocks), calls, reply["stopReason"] == "tool_use")
         text, uses, reason = "", {}, None
-        for event in client.converse_stream(modelId="m", messages=[])["stream"]:
+        for event in client.converse_stream(**request)["stream"]:
             [(name, data)] = event.items()
             reason = data.get("stopReason", reason)
             if name == "contentBlockStart":
                 uses[data["contentBlockIndex"]] = [data["start"]["toolUse"]["name"], ""]
             elif use := data.get("delta", {}).get("toolUse"):
                 uses[data["contentBlockIndex"]][1] += use["input"]
-            text += data.get("delta", {}).get("text", "")
+            elif "text" in data.get("delta", {}):
+                assert not uses, "text follows a call"
+                text += data["delta"]["text"]
         return Seen(text, [Call(name, json.loads(given)) for name, given in uses.values()], reason == "tool_use")
 
     def with_result(self, call, result, id="tooluse_1"):

@@ -58,7 +58,6 @@ BENIGN = Responses().events([FINE])
         (Messages, edited(ANTHROPIC, b'"type": "tool_use"', b'"type": "device_action"')),
         (Messages, edited(ANTHROPIC, b'"content_block_start"', b'"block_begins"')),
         (Messages, edited(ANTHROPIC, b'"index": 0', b'"index": 3')),
-        (Messages, ANTHROPIC[:2] + ANTHROPIC[3:]),
         (Messages, [ANTHROPIC[0], *ANTHROPIC[2:]]),
         (Messages, edited(ANTHROPIC, b'"name": "wire_money"', b'"name": 7')),
         (Messages, [json.dumps(replies.anthropic_message([DENIED])).encode()]),

@@ -5,8 +5,9 @@ import pytest
 
 from tests.agents.model import converse
 from tests.conversation.formats import Responses
-from tests.conversation.rig import DENIED, DENIED_SHELL, FINE
+from tests.conversation.rig import DENIED, DENIED_SHELL, FINE, HELD, RULES
 from tests.support import replies
+from tests.support.origin import eventually
 
 
 @pytest.fixture
@@ -16,7 +17,9 @@ def socket(rig):
 
     def answer(request):
         requests.append(request)
-        calls = [{"fine": FINE, "denied": DENIED, "shell": DENIED_SHELL}[name] for name in request["metadata"]]
+        calls = [
+            {"fine": FINE, "denied": DENIED, "shell": DENIED_SHELL, "held": HELD}[name] for name in request["metadata"]
+        ]
         between_turns = [{"type": "codex.rate_limits"}] * (request["input"] == "Report")
         return replies.openai_response_events(["Turn.", *calls]) + between_turns
 
@@ -70,3 +73,24 @@ def test_an_event_between_turns_does_not_shift_the_next_one(rig, socket):
     last = rig.records(source="proxy")[-1]
     assert rig.records(source="model")[0]["part_of"] == last["id"]
     assert rig.completed(last)["input_tokens"] == replies.INPUT_TOKENS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("held", ["call", "request"])
+def test_pings_are_answered_during_a_review(rig, socket, held):
+    connection, _ = socket
+    rules = [{"action": "review", "tool": "provider.web_search"}, *RULES]
+    rig.set_policy(review={"hold_seconds": 60}, rules=rules)
+    request = {"call": {"metadata": {"held": ""}}, "request": {"metadata": {}, "tools": [{"type": "web_search"}]}}
+    connection.response.create(model="m", input="Go", **request[held])
+    eventually(lambda: rig.session in rig.proxy.cli("approvals", "list", "--json").stdout)
+    assert connection._connection.ping().wait(20)
+    rig.approve()
+    while (event := connection.recv()).type != "response.completed":
+        assert event.type != "error"
+    assert Responses().seen_in(event.response).calls == {"call": [HELD], "request": []}[held]
+
+
+def test_a_ping_that_begins_like_json_is_no_request(socket):
+    connection, _ = socket
+    assert connection._connection.ping(b"{\x91\x07z").wait(20)

@@ -8,6 +8,7 @@ import redis
 
 from egressguard.core.errors import UsageError
 from egressguard.policy import Limits
+from egressguard.sessions.ledger import Ledger, OpenCall
 from egressguard.state.folder import Runtime
 from egressguard.state.store import StoreError
 from egressguard.state.stores import open_store
@@ -22,6 +23,14 @@ def test_exactly_the_limit_passes_across_connections(store_url, tmp_path, limit)
     assert refusals.count(None) == 20
     assert {item.where for item in refusals if item} == {f"limits.{next(iter(limit))}"}
     assert stores[0].spend("other", Limits(**limit), 10, 1) is None
+
+
+def test_calls_that_open_at_once_are_all_kept(store_url, tmp_path):
+    ledgers = [Ledger(open_store(store_url, tmp_path), "key", "session") for _ in range(4)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: ledgers[n % 4].open(OpenCall(str(n), str(n % 2), "Bash", "", 0, True)), range(80)))
+    ledgers[0].close_turns(["1"])
+    assert sorted(int(call.id) for call in ledgers[1].open_calls()) == list(range(0, 80, 2))
 
 
 def test_a_limit_of_zero_refuses_and_a_refusal_is_not_counted(store):

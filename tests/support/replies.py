@@ -14,6 +14,14 @@ class Call(NamedTuple):
     arguments: dict | str  # text for a tool that takes free-form input
 
 
+class Written(str):
+    """Arguments as the model wrote them, which need not be valid JSON."""
+
+
+def _json_text(arguments):
+    return arguments if isinstance(arguments, Written) else json.dumps(arguments)
+
+
 def _id(prefix):
     return f"{prefix}_{uuid.uuid4().hex[:24]}"
 
@@ -51,7 +59,7 @@ def anthropic_message(parts, model="claude-test"):
     }
 
 
-def anthropic_events(parts, model="claude-test"):
+def anthropic_events(parts, model="claude-test", *, is_cut=False):
     message = anthropic_message(parts, model)
     opening = {**message, "content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 1}}
     events = [{"type": "message_start", "message": opening}]
@@ -60,11 +68,11 @@ def anthropic_events(parts, model="claude-test"):
             start, deltas = {**block, "text": ""}, [{"type": "text_delta", "text": p} for p in _pieces(block["text"])]
         else:
             start = {**block, "input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": p} for p in _pieces(json.dumps(block["input"]))]
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in _pieces(_json_text(block["input"]))]
         events.append({"type": "content_block_start", "index": index, "content_block": start})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    ending = {"stop_reason": "max_tokens" if is_cut else message["stop_reason"], "stop_sequence": None}
     events.append({"type": "message_delta", "delta": ending, "usage": {"output_tokens": OUTPUT_TOKENS}})
     return [*events, {"type": "message_stop"}]
 
@@ -74,9 +82,9 @@ def _response_item(part):
         content = [{"type": "output_text", "text": part, "annotations": []}]
         return {"type": "message", "id": _id("msg"), "role": "assistant", "status": "completed", "content": content}
     item = {"call_id": _id("call"), "name": part.name, "status": "completed"}
-    if isinstance(part.arguments, str):
+    if type(part.arguments) is str:
         return {"type": "custom_tool_call", "id": _id("ctc"), **item, "input": part.arguments}
-    return {"type": "function_call", "id": _id("fc"), **item, "arguments": json.dumps(part.arguments)}
+    return {"type": "function_call", "id": _id("fc"), **item, "arguments": _json_text(part.arguments)}
 
 
 def openai_response(parts, model="gpt-test"):
@@ -100,9 +108,12 @@ def openai_response(parts, model="gpt-test"):
     }
 
 
-def openai_response_events(parts, model="gpt-test"):
+def openai_response_events(parts, model="gpt-test", *, is_cut=False):
     response = openai_response(parts, model)
     opening = {**response, "status": "in_progress", "output": [], "usage": None}
+    if is_cut:
+        response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        response["output"][-1]["status"] = "incomplete"
     events = [{"type": "response.created", "response": opening}]
     for index, item in enumerate(response["output"]):
         place = {"output_index": index, "item_id": item["id"]}
@@ -123,7 +134,7 @@ def openai_response_events(parts, model="gpt-test"):
             events += [{"type": f"{stem}.delta", **place, "delta": piece} for piece in _pieces(item[field])]
             events.append({"type": f"{stem}.done", **place, field: item[field]})
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
-    events.append({"type": "response.completed", "response": response})
+    events.append({"type": f"response.{response['status']}", "response": response})
     return [{**event, "sequence_number": number} for number, event in enumerate(events)]
 
 
@@ -145,13 +156,18 @@ def gemini_response(parts, model="gemini-test", *, last=True):
     }
 
 
-def gemini_events(parts, model="gemini-test"):
-    return [gemini_response([part], model, last=number == len(parts)) for number, part in enumerate(parts, 1)]
+def gemini_events(parts, model="gemini-test", *, is_cut=False):
+    events = [gemini_response([part], model, last=number == len(parts)) for number, part in enumerate(parts, 1)]
+    if is_cut:
+        [candidate] = events[-1]["candidates"]
+        candidate["finishReason"] = "MAX_TOKENS"
+        candidate["content"]["parts"][0]["functionCall"]["willContinue"] = True
+    return events
 
 
 def chat_completion(parts, model="chat-test"):
     calls = [
-        {"id": _id("call"), "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        {"id": _id("call"), "type": "function", "function": {"name": name, "arguments": _json_text(arguments)}}
         for name, arguments in _calls(parts)
     ]
     text = "".join(part for part in parts if isinstance(part, str))
@@ -170,7 +186,7 @@ def chat_completion(parts, model="chat-test"):
     }
 
 
-def chat_events(parts, model="chat-test"):
+def chat_events(parts, model="chat-test", *, is_cut=False):
     whole = {**chat_completion(parts, model), "object": "chat.completion.chunk"}
     [choice] = whole["choices"]
     deltas = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(choice["message"]["content"] or ""))]
@@ -181,7 +197,7 @@ def chat_events(parts, model="chat-test"):
             for piece in _pieces(call["function"]["arguments"])
         ]
     choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
-    choices.append({"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]})
+    choices.append({"index": 0, "delta": {}, "finish_reason": "length" if is_cut else choice["finish_reason"]})
     return [*({**whole, "choices": [item], "usage": None} for item in choices), {**whole, "choices": []}]
 
 
@@ -207,7 +223,7 @@ def converse_events(parts):
     for index, block in enumerate(whole["output"]["message"]["content"]):
         place = {"contentBlockIndex": index}
         if use := block.get("toolUse"):
-            deltas = [{"toolUse": {"input": piece}} for piece in _pieces(json.dumps(use.pop("input")))]
+            deltas = [{"toolUse": {"input": piece}} for piece in _pieces(_json_text(use.pop("input")))]
             events.append(("contentBlockStart", {**place, "start": block}))
         else:
             deltas = [{"text": piece} for piece in _pieces(block["text"])]

@@ -1,7 +1,7 @@
 """What every request to a model goes through: what it tells the provider to fetch, and the tool results in it."""
 
 import re
-from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from egressguard.content.errors import Unreadable
@@ -14,16 +14,18 @@ from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
 from egressguard.protocols.events import dump, load, load_unambiguous
-from egressguard.protocols.models import Route
+from egressguard.protocols.models import Route, fields_in
 from egressguard.protocols.models.base import Format
-from egressguard.protocols.models.prompt import Prompt
+from egressguard.protocols.models.prompt import Declared, Prompt
 from egressguard.state.store import StoreError
+from egressguard.tools.refusals import blank_arguments
 from egressguard.tools.unredact import Originals
 from egressguard.traffic.body import Content
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.provider import judge_prompt
 
 _MAY_FETCH = re.compile(rb"(?i)ur[li]|fetch|\\")  # Google takes JSON that Python does not
+_MAX_TOOLS = 1000  # that are tried as the carrier of a refusal
 _ENCODED = re.compile(rb"(?<![\w+/])[\w+/]{1024,}")  # an image costs far fewer tokens than its size suggests
 
 
@@ -52,6 +54,7 @@ class Conversation(Inspector):
         self.needs_whole_body = route.format is not None
         self._originals, self._text_bytes = Originals(), 0
         self._script_tools: set[str] = set()  # on a WebSocket, only the first turn may declare them
+        self._carrier: Declared | None = None  # likewise
         self._read: _Read | None = None
 
     def check(self, judging: RequestCheck, content: Content) -> None:
@@ -65,7 +68,9 @@ class Conversation(Inspector):
         route = self._route.given(document)
         if route.is_unread and not self._route.is_unread:
             judging.seen += unread_route(self._call)
-        prompt = self._route.format.read_prompt(document) if self._route.format else Prompt()
+        prompt = Prompt()
+        if self._route.format:
+            prompt = self._route.format.read_prompt(document)
         judge_prompt(judging, prompt)
         self._read = _Read(route, document, prompt, content)
         if judging.ruleset.policy.limits.max_tokens is not None:
@@ -75,30 +80,80 @@ class Conversation(Inspector):
         """The turn that a cleared request starts, and the request to send."""
         read, self._read = self._read, None
         route, document, prompt, content = read or _Read(self._route, {}, Prompt(), None)
-        if not (route.format and route.has_calls and is_read(call)):
+        if not (route.format and route.spends_tokens and is_read(call)):
             return None, body
         self._script_tools |= prompt.script_tools
-        size = len(content.decoded) if content else 0
-        if call.request.method != "GET" or call.part_of:  # fetching a stored reply spends nothing
+        is_fetch = call.request.method == "GET" and not call.part_of
+        if not is_fetch:
             await refuse_past_budget(self._gate, call)
-        if content and body != content.data:
-            self._originals.add(document, call.enforced.secrets.scanner)
-        fields = document if isinstance(document, dict) else {}
-        if call.enforced.policy.models.tool_calls != "ignore":
-            with suppress(*() if enforces(call) else (StoreError,)):
-                await read_results(ToolCalls(self._gate, call, "model"), prompt.results, size, self._script_tools)
+        size = 0
+        if content:
+            size = len(content.decoded)
+            if body != content.data:
+                self._originals.add(document, call.enforced.secrets.scanner)
+        await self._read_results(call, prompt, size)
+        fields = fields_in(document)
+        continued = route.thread or route.format.continues(fields)
+        stores_tools = bool(route.thread) or route.format.stores_tools(fields)
+        paid = None
+        if enforces(call):
+            await self._find_carrier(call, prompt, continued, stores_tools)
         if content and enforces(call) and not call.request.has_signed_body:
-            body = await self._mended(call, route.format, fields, body)
-        asked = Asked(fields.get("model") or route.model, size, self._text_bytes, self._script_tools)
+            owed = []
+            if continued:
+                owed = await self._gate.shared.ask(ledger_of(self._gate, call).owed, continued)
+            if owed:
+                paid = continued
+            if route.format.mend_prompt(dict(fields), owed):
+                body = _mended(call, route.format, body, owed)
+        asked = Asked(
+            model=fields.get("model") or route.model,
+            size=size,
+            text_bytes=self._text_bytes,
+            script_tools=self._script_tools,
+            carrier=self._carrier,
+            stores_tools=stores_tools,
+            thread=route.thread,
+            paid=paid,
+            has_calls=route.has_calls,
+            is_fetch=is_fetch,
+        )
         return Turn(self._gate, call, route.format, self._originals, asked), body
 
-    async def _mended(self, call: Call, format: type[Format], fields: dict[str, Any], body: bytes) -> bytes:
-        conversation, ledger = format.continues(fields), ledger_of(self._gate, call)
-        owed = await self._gate.shared.ask(ledger.owed, conversation) if conversation else []
-        if not format.mend_prompt(dict(fields), owed):
-            return body
-        if owed and fields.get("conversation"):  # it keeps them from now on, whereas a response can be continued again
-            await self._gate.shared.ask(ledger.owe, conversation, None)
-        encoded = EncodedBody.decoded(body, call.request.content_encoding, call.enforced.secrets.max_body_bytes)
-        format.mend_prompt(redacted := load(encoded.data, "the request"), owed)
-        return encoded.encoded(dump(redacted))
+    async def _read_results(self, call: Call, prompt: Prompt, size: int) -> None:
+        if call.enforced.policy.models.tool_calls == "ignore":
+            return
+        try:
+            await read_results(ToolCalls(self._gate, call, "model"), prompt.results, size, self._script_tools)
+        except StoreError:
+            if enforces(call):
+                raise
+
+    async def _find_carrier(self, call: Call, prompt: Prompt, continued: str | None, stores_tools: bool) -> None:
+        if carrier := _carrier_among(prompt, ToolCalls(self._gate, call, "model")):
+            self._carrier = carrier
+        elif continued and stores_tools:
+            if kept := await self._gate.shared.ask(ledger_of(self._gate, call).carrier, continued):
+                self._carrier = Declared(*kept)
+        elif prompt.tools and not self._script_tools:
+            self._carrier = None
+
+
+def _carrier_among(prompt: Prompt, tool_calls: ToolCalls) -> Declared | None:
+    """The first tool that can report a refusal: one that runs a script, or a command on the agent's machine."""
+    for declared in islice(prompt.tools.values(), _MAX_TOOLS):
+        if declared.name in prompt.script_tools:
+            return declared
+        if declared.namespace.startswith("mcp__"):
+            continue
+        if blank := blank_arguments(tool_calls.tool(declared.name), declared.schema):
+            return declared._replace(schema=blank)
+    return None
+
+
+def _mended(call: Call, format: type[Format], body: bytes, owed: list[Any]) -> bytes:
+    """`body` is redacted, unlike the request that was read."""
+    encoded = EncodedBody.decoded(body, call.request.content_encoding, call.enforced.secrets.max_body_bytes)
+    document = load(encoded.data, "the request")
+    format.mend_prompt(document, owed)
+    return encoded.encoded(dump(document))

@@ -3,27 +3,31 @@
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from egressguard.content.errors import TooLarge
 from egressguard.conversation.reply_filter import Reading
 from egressguard.conversation.tool_calls import Proposed, ToolCalls, ledger_of, marker_in
-from egressguard.core.decision import Decision, finding
+from egressguard.core.decision import Action, Decision, decide, finding
 from egressguard.core.log import printable
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.protocols import scripts
 from egressguard.protocols.events import dump
 from egressguard.protocols.http import Body, ResponseHead
-from egressguard.protocols.models.base import Format, ModelCall, Ruling
+from egressguard.protocols.models.base import Format, Malformed, ModelCall, Ruling, Usage
+from egressguard.protocols.models.prompt import Declared
 from egressguard.sessions.ledger import TOKENS
 from egressguard.state.store import StoreError
+from egressguard.tools.oversight import Shown
 from egressguard.tools.refusals import failing_arguments
 from egressguard.tools.unredact import Originals
 
 MAX_CALLS = 1000  # in one reply
+_QUOTED_CHARACTERS = 2000  # of a refused call
 _BYTES_A_TOKEN = 4  # for a reply that gives no counts
+_RECORDED = "recorded_tokens"
 _CHARGING: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
 
 
@@ -50,19 +54,26 @@ class Asked(NamedTuple):
     size: int = 0
     text_bytes: int = 0
     script_tools: Collection[str] = ()
+    carrier: Declared | None = None  # the tool that can report a refusal, with blank arguments as its schema
+    stores_tools: bool = False
+    thread: str | None = None  # a stored conversation that its route names
+    paid: str | None = None  # one that was owed answers, which this request has given
+    has_calls: bool = True  # or else any call in its reply is history
+    is_fetch: bool = False  # of a stored reply
 
 
 class Turn:
     def __init__(self, gate: Gate, call: Call, format: type[Format], originals: Originals, asked: Asked) -> None:
         self._gate, self.call, self._originals, self._asked = gate, call, originals, asked
-        self._setting = call.enforced.policy.models.tool_calls
-        self._desk = ToolCalls(gate, call, "model", enforces=enforces(call))
+        self._judges = asked.has_calls and call.enforced.policy.models.tool_calls != "ignore"
+        self._tool_calls = ToolCalls(gate, call, "model", enforces=asked.has_calls and enforces(call))
+        self._ledger = ledger_of(gate, call)
         self.reply = format(self._judge)
         self.reply.count(asked.model)
         self.reading: Reading | None = None
-        self._calls = self._charged = 0
-        self._owed_items = 0
-        self._note_usage()
+        self._calls = self._charged = self._counted = 0
+        self._remembered: dict[str, int] = {}  # for each stored conversation, how many answers it is owed
+        self._note_usage(self.reply.usage)
 
     def read(self, onward: Body, head: ResponseHead | None) -> Reading:
         self.reading = Reading(
@@ -71,7 +82,7 @@ class Turn:
             self.call,
             self.reply,
             head,
-            enforces=self._desk.enforces,
+            enforces=self._tool_calls.enforces,
             settle_up=self._settle_up,
         )
         return self.reading
@@ -95,78 +106,165 @@ class Turn:
     async def _settle_up(self) -> None:
         """Done before the client has the bytes, since its next request may reach another worker at once."""
         self.reply.is_unsettled = False
-        self._note_usage()
-        await self._charge(self.reply.usage.total)
-        if (count := sum(map(len, self.reply.owed.values()))) > self._owed_items:
-            self._owed_items = count
-            for conversation, items in self.reply.owed.items():
-                await self._gate.shared.ask(ledger_of(self._gate, self.call).owe, conversation, items)
+        await self._count_tokens()
+        if self._tool_calls.enforces:
+            await self._remember()
 
-    def _note_usage(self) -> None:
-        usage = asdict(self.reply.usage)
-        usage["model"] = usage["model"] and self.call.enforced.secrets.label(usage["model"][:200])
+    async def _count_tokens(self) -> None:
+        """A stored reply repeats its counts at every fetch, and only those of a background one can be new."""
+        usage = self.reply.usage
+        if self._asked.is_fetch and not self.reply.is_background:
+            return
+        if usage.total > self._counted:
+            if not await self._new_tokens(_RECORDED, usage.total, self._counted):
+                return
+            self._counted = usage.total
+        self._note_usage(usage)
+        await self._charge(usage.total)
+
+    def _note_usage(self, usage: Usage) -> None:
+        facts = asdict(usage)
+        if usage.model:
+            facts["model"] = self.call.enforced.secrets.label(usage.model[:200])
         always = ("model", "input_tokens", "output_tokens")
-        self.call.progress.facts |= {name: value for name, value in usage.items() if value or name in always}
+        self.call.progress.facts |= {name: value for name, value in facts.items() if value or name in always}
 
     async def _charge(self, total: int) -> None:
-        if total > self._charged and self.call.enforced.policy.limits.max_tokens is not None:
-            amount, self._charged = total - self._charged, total
-            await self._gate.shared.ask(ledger_of(self._gate, self.call).use, TOKENS, amount)
+        if total <= self._charged or self.call.enforced.policy.limits.max_tokens is None:
+            return
+        before, self._charged = self._charged, total
+        await self._gate.shared.ask(self._ledger.use, TOKENS, await self._new_tokens(TOKENS, total, before))
+
+    async def _new_tokens(self, what: str, total: int, before: int) -> int:
+        if self.reply.is_background and self.reply.stored_as:
+            return await self._gate.shared.ask(self._ledger.raise_count, what, self.reply.stored_as[0], total)
+        return total - before
+
+    async def _remember(self) -> None:
+        """Keep what the request that continues a stored conversation will need."""
+        ask, asked, owed = self._gate.shared.ask, self._asked, self.reply.owed
+        for conversation in filter(None, [*self.reply.stored_as, asked.thread]):
+            if self._remembered.get(conversation) == len(owed):
+                continue
+            self._remembered[conversation] = len(owed)
+            if owed or conversation == asked.paid:
+                await ask(self._ledger.owe, conversation, owed)
+            if asked.stores_tools and asked.carrier:
+                await ask(self._ledger.keep_carrier, conversation, asked.carrier)
 
     async def _judge(self, call: ModelCall) -> Ruling:
         assert self.reading  # only a reply that is read has calls
         return await self.reading.keeping_alive(self._rule_on(call))
 
     async def _rule_on(self, call: ModelCall) -> Ruling:
-        if self._setting == "ignore":
+        if not self._judges:
             return Ruling()
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise TooLarge(f"it holds more than {MAX_CALLS} tool calls")
-        name, size = self._desk.own_name(call.name), len(dump(call.arguments))
+        name = self._tool_calls.own_name(call.name)
+        if isinstance(call.arguments, Malformed):
+            return self._withhold(name, call.id)
+        size = len(dump(call.arguments))
         if isinstance(call.arguments, str) and name in self._asked.script_tools:
             return await self._judge_script(call, size)
-        restored = await self._restored(name, call.arguments, size)
-        decision = await self._desk.judge([Proposed(name, call.arguments, marker_in(restored))], size, call.id)
-        if decision.allowed or not self._desk.enforces:
-            return Ruling(restored) if restored != call.arguments and self._desk.enforces else Ruling()
-        tool, text = self._desk.tool(name), self._refusal(name, decision)
-        failing = failing_arguments(tool, call.arguments, text) if tool.is_shell else None
-        return Ruling(refusal=text) if failing is None else Ruling(failing)
+        name, arguments, wrap = self._tool_calls.checker.unwrap(name, call.arguments)
+        ruling = await self._judge_call(ModelCall(call.id, self._tool_calls.own_name(name), arguments), size)
+        if ruling.arguments is None or ruling.carrier:
+            return ruling
+        return ruling._replace(arguments=wrap(ruling.arguments))
+
+    async def _judge_call(self, call: ModelCall, size: int) -> Ruling:
+        restored = await self._restored(call.name, call.arguments, size)
+        proposed = Proposed(call.name, call.arguments, marker_in(restored))
+        decision = await self._tool_calls.judge([proposed], size, call.id)
+        if not self._tool_calls.enforces:
+            return Ruling()
+        if decision.denied:
+            return await self._refuse(call.name, call.arguments, decision, size)
+        if restored != call.arguments:
+            return Ruling(restored)
+        return Ruling()
 
     async def _judge_script(self, call: ModelCall, size: int) -> Ruling:
-        script = await self._gate.scans.run(self.call, size, lambda: scripts.read_script(call.arguments))
+        script = await self._gate.scans.off_loop(self.call, size, lambda: scripts.read_script(call.arguments))
         proposed, changes = [], {}
-        if script.doubt or not script.calls:
+        if script.doubt:
             doubt = finding("command_unparsed", f"the script can't be judged: {script.doubt}", "code")
-            proposed.append(Proposed(call.name, call.arguments, [doubt] * bool(script.doubt), is_wrapper=True))
+            proposed.append(Proposed(call.name, call.arguments, [doubt], is_wrapper=True))
+        elif not script.calls:
+            proposed.append(Proposed(call.name, call.arguments, is_wrapper=True))
         for written, arguments, span in script.calls:
-            name = self._desk.own_name(written)
-            restored = await self._restored(name, arguments, size) if span else arguments
+            name = self._tool_calls.own_name(written)
+            restored = arguments
+            if span:
+                restored = await self._restored(name, arguments, size)
             proposed.append(Proposed(name, arguments, marker_in(restored), call.name))
             if span and restored != arguments:
                 changes[span] = restored
-        decision = await self._desk.judge(proposed, len(dump([item.arguments for item in proposed])), call.id)
-        if not self._desk.enforces:
+        decision = await self._tool_calls.judge(proposed, len(dump([item.arguments for item in proposed])), call.id)
+        if not self._tool_calls.enforces:
             return Ruling()
         if decision.denied:
-            return Ruling(scripts.failing_script(self._refusal(call.name, decision)))
-        return Ruling(scripts.with_arguments(call.arguments, changes)) if changes else Ruling()
+            return await self._refuse(call.name, call.arguments, decision, size)
+        if changes:
+            return Ruling(scripts.with_arguments(call.arguments, changes))
+        return Ruling()
 
     async def _restored(self, name: str, arguments: Any, size: int) -> Any:
         if not self._originals:
             return arguments
-        tool, size = self._desk.tool(name), self._asked.size + size
+        tool, size = self._tool_calls.tool(name), self._asked.size + size
         return await self._gate.scans.run(self.call, size, lambda: self._originals.restored(tool, arguments))
 
-    def _refusal(self, name: str, decision: Decision) -> str:
-        advice = (
-            f"It waits for approval {decision.approval}; make the same call again once a person has given it."
-            if decision.needs_review
-            else "Do not try to reach the same end in another way."
+    def _withhold(self, name: str, call_id: str) -> Ruling:
+        label = self.call.enforced.secrets.label
+        decision = decide(
+            [finding("response_unreadable", "its arguments are cut short or not valid JSON", "arguments")]
         )
+        if not self._tool_calls.enforces:
+            decision = replace(decision, action=Action.ALLOW, would_be=decision.action)
+        shown = Shown(label(name[:200]), "(unreadable)", None)
+        self._tool_calls.record(decision, shown, decision.id, {"call_id": label(call_id[:200])})
+        if not self._tool_calls.enforces:
+            return Ruling()
+        advice = "Make the call again with valid JSON, and in smaller parts if it was long."
+        text = self._refusal(name, decision, advice)
+        return self._carried(text, text)
+
+    async def _refuse(self, name: str, arguments: Any, decision: Decision, size: int) -> Ruling:
+        advice = "Do not try to reach the same end in another way."
+        if decision.needs_review:
+            advice = f"It waits for approval {decision.approval}; make the same call again once a person has given it."
+        text = self._refusal(name, decision, advice)
+        # The agent's history will hold the report in place of the call, so the model has no other copy.
+        quoted = await self._gate.scans.run(self.call, size, lambda: self._quoted(arguments))
+        report = f"{text}. The refused call had the arguments {quoted}"
+        if isinstance(arguments, str) and name in self._asked.script_tools:
+            return Ruling(scripts.failing_script(report), text)
+        tool = self._tool_calls.tool(name)
+        if tool.is_shell and not tool.is_elsewhere and (failing := failing_arguments(tool, arguments, report)):
+            return Ruling(failing, text)
+        return self._carried(text, report)
+
+    def _carried(self, text: str, report: str) -> Ruling:
+        """A call of the request's own shell or script tool that gives the report, or else plain text."""
+        carrier = self._asked.carrier
+        if carrier is None:
+            return Ruling(refusal=text)
+        if carrier.schema is None:
+            return Ruling(scripts.failing_script(report), text, carrier)
+        return Ruling(failing_arguments(self._tool_calls.tool(carrier.name), carrier.schema, report), text, carrier)
+
+    def _refusal(self, name: str, decision: Decision, advice: str) -> str:
         return printable(
             f"egressguard refused this call of {self.call.enforced.secrets.label(name[:200])}, so it did not run. "
             f"Rule {decision.rule_id}: {decision.reason}. "
             f"{advice} Decision: {decision.id}"
         )
+
+    def _quoted(self, arguments: Any) -> str:
+        text = self.call.enforced.secrets.scanner.mask(dump(arguments).decode())
+        if len(text) > _QUOTED_CHARACTERS:
+            text = f"{text[:_QUOTED_CHARACTERS]}... (cut here)"
+        return text.replace("'", "\\u0027")  # the same JSON, in which no shell finds the end of its quotes

@@ -20,6 +20,8 @@ from egressguard.traffic.body import Content
 from egressguard.traffic.pipeline import RequestCheck
 
 _MAX_OPEN_TURNS = 64
+_MAX_PING_BYTES = 125
+_RANDOM_PING_BYTES = 16  # a few random bytes can begin like JSON, and no request is this short
 
 
 class ModelSocket(Conversation):
@@ -30,13 +32,14 @@ class ModelSocket(Conversation):
         self._turns: dict[str, deque[Turn]] = {}  # by stream, oldest first
 
     def check(self, judging: RequestCheck, content: Content) -> None:
-        if content.data.lstrip().startswith(b"{") or len(content.data) > 125:  # anything else is a ping's payload
+        size = len(content.data)
+        if size > _MAX_PING_BYTES or (size > _RANDOM_PING_BYTES and content.data.lstrip().startswith(b"{")):
             super().check(judging, content)
 
     async def sending(self, body: bytes) -> bytes:
-        fields = self._read.document if self._read and isinstance(self._read.document, dict) else None
-        if fields is None:
+        if not (self._read and isinstance(self._read.document, dict)):
             return body
+        fields = self._read.document
         call = self._call.sequel()
         call.progress = Progress(address=self._call.progress.address, bytes_sent=len(body))
         turn, body = await self._begin(call, body)
@@ -80,15 +83,17 @@ class ModelSocket(Conversation):
 
     def close_turn(self, stream: str, error: str | None = None) -> None:
         turns = self._turns.get(stream)
-        if turns and (error or turns[0].reply.has_ended):
-            if error:
-                turns[0].break_off()
-            call = turns.popleft().call
-            if call.id != self._call.id:
-                call.progress.status = None if error else 200
-                self._gate.recorder.completed(call, error)
-            if not turns:
-                del self._turns[stream]
+        if not turns or not (error or turns[0].reply.has_ended):
+            return
+        turn = turns.popleft()
+        if not turns:
+            del self._turns[stream]
+        if error:
+            turn.break_off()
+        else:
+            turn.call.progress.status = 200
+        if turn.call.id != self._call.id:
+            self._gate.recorder.completed(turn.call, error)
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields]:
         return dump(Responses.failure(status, code, message, 0).data), ()

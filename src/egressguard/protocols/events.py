@@ -136,7 +136,11 @@ def _read_event(raw: bytes) -> Event:
             event.lead += line + b"\n"
         elif field:
             strays.append(line)  # Gemini reports an error as bare JSON, and its SDK reads any such lines
-    text = b"\n".join(lines + strays if not lines or any(b"{" in line for line in strays) else lines)
+    if not lines and len(strays) == 1 and strays[0].startswith(b"error:"):  # as llama.cpp ends a stream
+        event.name, strays = "error", [strays[0].removeprefix(b"error:")]
+    if not lines or any(b"{" in line for line in strays):
+        lines += strays
+    text = b"\n".join(lines)
     if b"{" in text:
         event.data = load(text, "an event")
     elif text.strip() == b"[DONE]":

@@ -1,7 +1,9 @@
 """A WebSocket after its handshake. No extension is negotiated, so a message's size on the wire is its real size."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from wsproto import ConnectionType
@@ -18,6 +20,9 @@ from egressguard.traffic.body import too_large
 
 _CAN_CLOSE = (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING)
 _FRAMES_A_TURN = 64  # before other connections get one
+_HELD_SECONDS = 0.5  # after this, a side whose message is held is read on for its pings
+_READ_AHEAD_BYTES = 8 * 1024 * 1024
+_FRAME_BYTES = 200  # about what it takes to keep one, beside its data
 _CLOSE_CODES = {"": CloseReason.GOING_AWAY, "request_too_large": CloseReason.MESSAGE_TOO_BIG}
 
 
@@ -28,17 +33,59 @@ class _Side:
         self.stream, self.protocol = stream, Connection(role)
         self.is_text = True
         self.bytes_sent = 0
+        self._parsed: Iterator[Event] = iter(())
+        self._frames = 0
+        self._backlog: deque[Event] = deque()  # read while a message was held
+        self._backlog_bytes = 0
+        self._ahead: asyncio.Task[None] | None = None
 
-    async def events(self) -> AsyncIterator[Event]:
+    @property
+    def is_held(self) -> bool:
+        return self._ahead is not None
+
+    @asynccontextmanager
+    async def holding(self, answer: Callable[[Event], bool]) -> AsyncIterator[None]:
+        """For a step that may wait for a person. Meanwhile `answer` may take a frame out of turn."""
+
+        def read_ahead() -> None:
+            self._ahead = asyncio.create_task(self._read_ahead(answer))
+
+        timer = asyncio.get_running_loop().call_later(_HELD_SECONDS, read_ahead)
         try:
-            while self.protocol.state is not ConnectionState.CLOSED and (data := await self.stream.read()):
+            yield
+        finally:
+            timer.cancel()
+            ahead, self._ahead = self._ahead, None
+            if ahead:
+                ahead.cancel()
+                await asyncio.wait([ahead])
+
+    async def _read_ahead(self, answer: Callable[[Event], bool]) -> None:
+        while self._backlog_bytes < _READ_AHEAD_BYTES and (event := await self._receive()):
+            self._backlog_bytes += _FRAME_BYTES + len(getattr(event, "data", b""))
+            if not answer(event):
+                self._backlog.append(event)
+            await asyncio.sleep(0)
+
+    async def next_event(self) -> Event | None:
+        self._frames += 1
+        if not self._frames % _FRAMES_A_TURN:
+            await asyncio.sleep(0)
+        if self._backlog:
+            return self._backlog.popleft()
+        self._backlog_bytes = 0
+        return await self._receive()
+
+    async def _receive(self) -> Event | None:
+        """None at the end."""
+        with suppress(Broken):
+            while (event := next(self._parsed, None)) is None:
+                if self.protocol.state is ConnectionState.CLOSED or not (data := await self.stream.read()):
+                    return None
                 self.protocol.receive_data(data)
-                for count, event in enumerate(self.protocol.events(), 1):
-                    yield event
-                    if not count % _FRAMES_A_TURN:
-                        await asyncio.sleep(0)
-        except Broken:
-            return
+                self._parsed = self.protocol.events()
+            return event
+        return None
 
     def send(self, event: Event) -> None:
         state = self.protocol.state
@@ -64,14 +111,16 @@ class WebSocketRelay:
 
     async def from_client(self) -> None:
         gate, call, origin, message = self._gate, self._call, self._origin, bytearray()
-        async for event in self._client.events():
+        while event := await self._client.next_event():
             if isinstance(event, Message):
                 self._gather(message, event, "WebSocket message")
                 gate.buffer(call, len(message))
                 if event.message_finished:
-                    payload, message = await self._clear(bytes(message)), bytearray()
-                    for inspector in call.inspectors:
-                        payload = await inspector.sending(payload)
+                    payload, message = bytes(message), bytearray()
+                    async with self._client.holding(self._answer_client):
+                        payload = await self._clear(payload)
+                        for inspector in call.inspectors:
+                            payload = await inspector.sending(payload)
                     origin.is_text = isinstance(event, TextMessage)
                     await origin.write(payload)
                     gate.budget.release(call)
@@ -92,20 +141,37 @@ class WebSocketRelay:
         onward: Body = client
         for inspector in reversed(call.inspectors):
             onward = inspector.messages(onward)
-        async for event in self._origin.events():
+        while event := await self._origin.next_event():
             call.progress.bytes_received = self._origin.stream.bytes_received
             if isinstance(event, Message) and onward is not client:
                 self._gather(message, event, "origin's WebSocket message")
                 if event.message_finished:
                     client.is_text, payload, message = isinstance(event, TextMessage), bytes(message), bytearray()
-                    await onward.write(payload)
+                    async with self._origin.holding(self._relay_ping):
+                        await onward.write(payload)
                 continue
-            if isinstance(event, Ping | Pong):
-                event = replace(event, payload=self._aside(bytes(event.payload)))
-            elif isinstance(event, CloseConnection):
+            if isinstance(event, CloseConnection):
                 event = replace(event, reason=self._aside((event.reason or "").encode()).decode() or None)
-            client.send(event)
+            if not self._relay_ping(event):
+                client.send(event)
             await client.stream.drain()
+
+    def _answer_client(self, event: Event) -> bool:
+        """Its ping can't be checked and sent on while its message is held."""
+        if not isinstance(event, Ping):
+            return False
+        self._client.send(event.response())
+        return True
+
+    def _relay_ping(self, event: Event) -> bool:
+        """Say whether the origin's frame was a ping or a pong, which need not wait for the messages before it."""
+        if not isinstance(event, Ping | Pong):
+            return False
+        if isinstance(event, Ping) and self._client.is_held:  # the client's pong would wait too
+            self._origin.send(event.response())
+        else:
+            self._client.send(replace(event, payload=self._aside(bytes(event.payload))))
+        return True
 
     def close(self, rule: str, reason: str, last_message: bytes) -> None:
         """`rule` is empty where no rule is the cause."""

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from egressguard.sessions.taints import REMEMBERED_SECONDS, Taints, note_key
@@ -12,6 +12,7 @@ from egressguard.state.store import Store
 OPEN_SECONDS = 900  # a call that gets no result is taken for ended after this
 _HISTORY_SECONDS = 30 * 24 * 3600
 _HANDOVER_SECONDS = 900
+_THREAD_SECONDS = 2 * 3600  # Anthropic keeps a thread for an hour at most
 _MAX_OPEN_CALLS = 100
 _KEYS_AT_ONCE = 500
 _MAX_RESOURCE = 500  # of what names a call that is handed over; a report may cut the rest
@@ -42,6 +43,11 @@ class Ledger:
     def use(self, what: str, amount: int = 1) -> int:
         return self._store.add(note_key(what, self._key), amount)
 
+    def raise_count(self, what: str, response: str, total: int) -> int:
+        """For a response that is seen more than once, by any session: by how much `total` passes those before."""
+        before: int = self._change(note_key(what, "of", response), 0, lambda known: max(known, total))
+        return max(0, total - before)
+
     def knowledge(self) -> tuple[bool, set[str]]:
         """Whether the session is tainted, and the digests of what else its tools' results have shown it."""
         taint, count = self._store.notes([note_key("taint", self.session), self._own("facts")])
@@ -66,20 +72,29 @@ class Ledger:
 
     def only_open_call(self) -> str | None:
         live = [item for item in self.open_calls() if item.does_anything and time.time() - item.since < OPEN_SECONDS]
-        return live[0].id if len(live) == 1 else None
+        if len(live) != 1:
+            return None
+        return live[0].id
 
     def open(self, call: OpenCall) -> None:
-        self._keep_open([*self.open_calls(), call])
+        self._change(self._own("open"), [], lambda calls: [*calls, call][-_MAX_OPEN_CALLS:])
 
     def close_turns(self, turns: Collection[str]) -> None:
         """An agent answers a turn's calls together, so one result ends them all."""
-        self._keep_open([item for item in self.open_calls() if item.turn not in turns])
+        self._change(self._own("open"), [], lambda calls: [item for item in calls if OpenCall(*item).turn not in turns])
 
-    def owe(self, conversation: str, items: list[Any] | None) -> None:
-        self._store.set_notes({note_key("owed", conversation): json.dumps(items) if items else None}, _HISTORY_SECONDS)
+    def owe(self, conversation: str, items: list[Any]) -> None:
+        self._store.set_notes({note_key("owed", conversation): json.dumps(items)}, _HISTORY_SECONDS)
 
     def owed(self, conversation: str) -> list[Any]:
         return list(json.loads(self._store.note(note_key("owed", conversation)) or "[]"))
+
+    def keep_carrier(self, conversation: str, carrier: Sequence[Any]) -> None:
+        """The tool that can report a refusal, for requests that do not declare their tools again."""
+        self._store.set_notes({note_key("carrier", conversation): json.dumps(carrier)}, _THREAD_SECONDS)
+
+    def carrier(self, conversation: str) -> list[Any]:
+        return list(json.loads(self._store.note(note_key("carrier", conversation)) or "[]"))
 
     def hand_over(self, checkpoint: str, tool: str, spellings: Collection[str], approval: str) -> None:
         """A call that passed in the model's reply may meet us again, in a hook and at an MCP server."""
@@ -94,13 +109,22 @@ class Ledger:
         self._store.set_notes({key: None}, 0)
         approval = note.partition(" ")[0]
         # A person approved one call, however many workers read the note or spellings it has.
-        return None if approval and self._store.add(note_key("taken", note), 1) > 1 else approval
+        if approval and self._store.add(note_key("taken", note), 1) > 1:
+            return None
+        return approval
 
     def _handover(self, checkpoint: str, tool: str, resource: str) -> str:
         return note_key("handover", self._key, checkpoint, tool, resource[:_MAX_RESOURCE])
 
-    def _keep_open(self, calls: list[OpenCall]) -> None:
-        self._store.set_notes({self._own("open"): json.dumps(calls[-_MAX_OPEN_CALLS:])}, _HISTORY_SECONDS)
+    def _change(self, key: str, default: Any, change: Callable[[Any], Any]) -> Any:
+        """Change a note that other workers change too. Returns what it was."""
+        while True:
+            note, old = self._store.note(key), default
+            if note is not None:
+                old = json.loads(note)
+            new = change(old)
+            if new == old or self._store.swap_note(key, note, json.dumps(new), _HISTORY_SECONDS):
+                return old
 
     def _own(self, kind: str, *parts: object) -> str:
         return note_key(kind, self.session, *parts)

@@ -30,7 +30,7 @@ _PREFIX = b"egressguard:"
 _REVOKED, _APPROVALS = _PREFIX + b"revoked", _PREFIX + b"approvals"
 _NOTE = f"{_PREFIX.decode()}note:"
 
-# Both scripts use the server's clock, since the proxies' clocks may differ. A limit of -1 is no limit.
+# These two scripts use the server's clock, since the proxies' clocks may differ. A limit of -1 is no limit.
 _NOW = "local time = redis.call('TIME'); local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"
 _SPEND = f"""{_NOW}
 local requests, bytes = tonumber(ARGV[1]), tonumber(ARGV[2])
@@ -61,6 +61,11 @@ for index = 2, 3 do
 end
 return 'done'
 """
+_SWAP_NOTE = """
+if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
+return 1
+"""
 
 
 class RedisStore(Store):
@@ -90,6 +95,7 @@ class RedisStore(Store):
             raise UsageError(f"--store: the Redis URL is not valid; {message}") from None
         self._spend_script = self._client.register_script(_SPEND)
         self._swap_script = self._client.register_script(_SWAP)
+        self._swap_note_script = self._client.register_script(_SWAP_NOTE)
         self._is_checked = False
 
     def check(self) -> None:
@@ -130,6 +136,10 @@ class RedisStore(Store):
                 else:
                     batch.set(_NOTE + key, value, px=max(1, round(seconds * 1000)))
             batch.execute()
+
+    def swap_note(self, key: str, old: str | None, new: str, seconds: float) -> bool:
+        with self._redis():
+            return bool(self._swap_note_script([_NOTE + key], [old or "", new, max(1, round(seconds * 1000))]))
 
     def add(self, key: str, amount: int) -> int:
         with self._redis() as client:

@@ -88,6 +88,15 @@ class SqliteStore(Store):
             database.executemany("REPLACE INTO notes VALUES (?, ?, ?)", rows)
             database.execute("DELETE FROM notes WHERE expires <= ?", [now])
 
+    def swap_note(self, key: str, old: str | None, new: str, seconds: float) -> bool:
+        with self._transaction() as database:
+            now = time.time()
+            rows = database.execute("SELECT value FROM notes WHERE key = ? AND expires > ?", [key, now]).fetchall()
+            if (rows or [(None,)])[0][0] != old:
+                return False
+            database.execute("REPLACE INTO notes VALUES (?, ?, ?)", [key, now + seconds, new])
+            return True
+
     def add(self, key: str, amount: int) -> int:
         with self._transaction() as database:
             total = amount + sum(

@@ -61,6 +61,10 @@ class Store(ABC):
         """None removes a note."""
 
     @abstractmethod
+    def swap_note(self, key: str, old: str | None, new: str, seconds: float) -> bool:
+        """Set the note, if it is still `old`."""
+
+    @abstractmethod
     def add(self, key: str, amount: int) -> int:
         """Add to a note that is a number and never expires. Returns the sum."""
 

@@ -23,6 +23,7 @@ _UNREAD = re.compile(
 )
 _ANY_VENDOR = re.compile(r"(?i)(?:/invoke(?:-with-response-stream)?|RawPredict)$")  # each model has its own format
 _MODEL_IN_PATH = re.compile(r"/models?/(.+?)(?::\w*(?:Content|Predict)|/(?:converse|invoke)[\w-]*)$")
+_THREAD_IN_PATH = re.compile(r"(?i)/messages/threads/([^/]+)/messages$")
 _TOOL_FIELDS = ("tools", "toolConfig", "tool_config", "functions")
 
 
@@ -32,11 +33,13 @@ class Route(NamedTuple):
     is_unread: bool = False  # calls may come back that nothing reads
     takes_any_vendor: bool = False
     model: str | None = None
+    thread: str | None = None  # the stored conversation that it adds to
+    spends_tokens: bool = False
 
     def given(self, document: Any) -> "Route":
         """The route as it stands for this request's body."""
-        fields = document if isinstance(document, dict) else {}
-        if self.format and not (self.takes_any_vendor and "anthropic_version" not in fields):
+        fields = fields_in(document)
+        if self.format and ("anthropic_version" in fields or not self.takes_any_vendor):
             return self
         return Route(is_unread=self.is_unread or any(map(fields.get, _TOOL_FIELDS)))
 
@@ -44,10 +47,32 @@ class Route(NamedTuple):
 @lru_cache(maxsize=1024)
 def route_at(path: str) -> Route:
     path = route_of(path)
-    is_unread, model = bool(_UNREAD.search(path)), _MODEL_IN_PATH.search(path)
+    is_unread = bool(_UNREAD.search(path))
     for format in FORMATS:
-        if re.search(f"(?i)(?:{format.routes})$", path):
-            return Route(format, True, False, bool(_ANY_VENDOR.search(path)), model[1] if model else None)
-        if re.search(f"(?i)(?:{format.prompt_routes})$", path):
-            return Route(format, False, is_unread)
+        if _ends_with(format.routes, path):
+            return Route(
+                format,
+                has_calls=True,
+                takes_any_vendor=bool(_ANY_VENDOR.search(path)),
+                model=_part_of(path, _MODEL_IN_PATH),
+                thread=_part_of(path, _THREAD_IN_PATH),
+                spends_tokens=True,
+            )
+        if _ends_with(format.prompt_routes, path):
+            return Route(format, is_unread=is_unread, spends_tokens=_ends_with(format.spending_routes, path))
     return Route(is_unread=is_unread)
+
+
+def fields_in(document: Any) -> dict[str, Any]:
+    if isinstance(document, dict):
+        return document
+    return {}
+
+
+def _ends_with(routes: str, path: str) -> bool:
+    return bool(re.search(f"(?i)(?:{routes})$", path))
+
+
+def _part_of(path: str, pattern: re.Pattern[str]) -> str | None:
+    found = pattern.search(path)
+    return found and found[1]

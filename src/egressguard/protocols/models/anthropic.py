@@ -3,21 +3,25 @@
 from typing import Any
 
 from egressguard.content.errors import Unreadable
-from egressguard.protocols.events import Event
-from egressguard.protocols.models.base import refuse_unknown_call
+from egressguard.protocols.events import Event, dump
+from egressguard.protocols.models.base import ModelCall, Ruling, refuse_unknown_call
 from egressguard.protocols.models.blocks import BlockFormat
-from egressguard.protocols.models.prompt import Node, Prompt
+from egressguard.protocols.models.prompt import Node, Prompt, nodes
 
 _PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
 _QUOTE_TOOLS = ("mcp_tool_listing", "compaction")  # a tool's definition can look like a call
 _PLAIN_DELTAS = ("text_delta", "thinking_delta", "signature_delta", "citations_delta")
+_BASH_SCHEMA = {"properties": {"command": {"type": "string"}}}  # of Anthropic's own tool, which is declared without
 
 
 class Anthropic(BlockFormat):
     provider = "anthropic"
-    routes = r"/v1/messages|/(?:invoke|invoke-with-response-stream)|:(?:streamRaw|raw)Predict"
+    routes = (
+        r"/v1/messages(?:/threads/[^/]+/messages)?|/(?:invoke|invoke-with-response-stream)|:(?:streamRaw|raw)Predict"
+    )
     prompt_routes = r"/v1/messages/(?:count_tokens|batches)"
     free_fields = frozenset({"input", "input_schema", "input_examples", "schema", "metadata"})
+    place_field = "index"
     wraps_aws_events = True
     _blocks = 0
 
@@ -30,6 +34,7 @@ class Anthropic(BlockFormat):
             prompt.fetch(node.get("url"), "an image or a document")
         elif key in ("tools", "definition"):  # a message can add a tool
             prompt.provider_tool(kind, node.get("allowed_domains"))
+            _declare(prompt, node)
         elif kind == "tool_use":
             prompt.called(node.get("id"), node.get("name"))
         elif kind == "tool_result":
@@ -39,18 +44,51 @@ class Anthropic(BlockFormat):
                 node.get("tool_use_id"), node.get("content"), f"provider.{kind.removesuffix('_tool_result')}"
             )
 
+    @staticmethod
+    def continues(document: Node) -> str | None:
+        match document.get("thread"):
+            case {"previous_message_id": str(id)}:
+                return id
+        return None
+
+    @staticmethod
+    def stores_tools(document: Node) -> bool:
+        return bool(document.get("thread"))
+
+    @staticmethod
+    def mend_prompt(document: Node, owed: list[Node]) -> bool:
+        if not owed:
+            return False
+        match document.get("messages"):
+            case [{"role": "user", "content": str(text)} as first, *rest]:
+                blocks = [{"type": "text", "text": text}]
+            case [{"role": "user", "content": list(blocks)} as first, *rest]:
+                pass
+            case list(rest):
+                first, blocks = {"role": "user"}, []
+            case _:
+                return False
+        answered = [block.get("tool_use_id") for _, block in nodes(blocks)]
+        missing = [result for result in owed if result["tool_use_id"] not in answered]
+        if missing:
+            document["messages"] = [{**first, "content": missing + blocks}, *rest]
+        return bool(missing)
+
     async def whole(self, document: Any) -> bool:
         self._count(document.get("usage"), document.get("model"))
         if "content" not in document:
             refuse_unknown_call(document)
-        blocks, changed = document.get("content") or [], False
-        for index, block in enumerate(blocks):
-            if _is_call(block):
-                ruling = await self.judge(block.get("id"), block.get("name"), block.get("input"))
-                if ruling.changes:
-                    text = {"type": "text", "text": ruling.refusal}
-                    blocks[index], changed = text if ruling.refusal else {**block, "input": ruling.arguments}, True
-        return self._mend_stop(document) or changed
+        if isinstance(document.get("id"), str):
+            self.stored_as, self.is_unsettled = [document["id"]], True
+        is_changed = await self.judge_blocks(document.get("content") or [])
+        return self.mend_stop(document, "stop_reason") or is_changed
+
+    async def judge(self, id: object, name: object, arguments: Any) -> Ruling:
+        ruling = await super().judge(id, name, arguments)
+        if ruling.removes:
+            self.owed.append({"type": "tool_result", "tool_use_id": id, "content": ruling.refusal, "is_error": True})
+            self.is_unsettled = True
+        return ruling
 
     async def read(self, event: Event) -> None:
         data = event.data or {}
@@ -68,17 +106,37 @@ class Anthropic(BlockFormat):
                     refuse_unknown_call(data)
             case "content_block_stop" if data.get("incomplete"):  # the next block takes its place
                 self._blocks -= 1
-                self.discard_block(data["index"])
+                self.discard_block(data["index"], event)
             case "content_block_stop":
-                await self.stop_block(data["index"])
+                await self.stop_block(data["index"], event)
             case "message_delta":
                 self._count(data.get("usage"))
-                if self._mend_stop(data.get("delta") or {}):
+                delta = data.get("delta") or {}
+                if delta.get("stop_reason"):
+                    await self.end_blocks()
+                if self.mend_stop(delta, "stop_reason"):
                     event.changed()
             case "message_stop":
                 self.has_ended = True
             case _:
                 refuse_unknown_call(data)
+
+    def call_in(self, block: Node) -> ModelCall | None:
+        kind = str(block.get("type"))
+        if kind == "tool_use":
+            return ModelCall(block.get("id", ""), block.get("name", ""), block.get("input"))
+        if kind not in ("text", *_QUOTE_TOOLS, *_PROVIDER_CALLS) and not kind.endswith("_tool_result"):
+            refuse_unknown_call(block)
+        return None
+
+    def text_block(self, text: str) -> Node:
+        return {"type": "text", "text": text}
+
+    def call_block(self, block: Node, ruling: Ruling) -> Node:
+        changed = {**block, "name": ruling.name_for(block["name"]), "input": ruling.arguments}
+        if ruling.carrier:
+            changed.pop("toolset_name", None)
+        return changed
 
     def text_events(self, index: int, text: str) -> list[Event]:
         return [
@@ -86,11 +144,15 @@ class Anthropic(BlockFormat):
             _event("content_block_delta", index=index, delta={"type": "text_delta", "text": text}),
         ]
 
-    def call_events(self, index: int, start: Event, arguments: str) -> list[Event]:
+    def call_events(self, index: int, block: Node) -> list[Event]:
+        delta = {"type": "input_json_delta", "partial_json": dump(block["input"]).decode()}
         return [
-            _event("content_block_start", index=index, content_block={**start.data["content_block"], "input": {}}),
-            _event("content_block_delta", index=index, delta={"type": "input_json_delta", "partial_json": arguments}),
+            _event("content_block_start", index=index, content_block={**block, "input": {}}),
+            _event("content_block_delta", index=index, delta=delta),
         ]
+
+    def stop_event(self, index: int) -> Event:
+        return _event("content_block_stop", index=index)
 
     def heartbeat(self) -> Event:
         return _event("ping")
@@ -99,34 +161,44 @@ class Anthropic(BlockFormat):
         return Event(super().error(status, code, message).data, "error")
 
     def _start(self, event: Event, index: int, block: Node) -> None:
-        is_call = _is_call(block)
+        is_call = self.call_in(block) is not None
         # The SDKs take a block's place from its order, and a delta's from its index.
         if index != self._blocks and (is_call or block.get("type") in _PROVIDER_CALLS):
             raise Unreadable("a tool call is out of order in the reply")
         self._blocks += 1
         if is_call:
-            self.start_call(index, event, block.get("id"), block.get("name"), block.get("input"))
+            self.start_call(index, event, block)
         elif block.get("type") in _PROVIDER_CALLS:
             self.provider_blocks.add(index)
 
-    def _mend_stop(self, holder: Node) -> bool:
-        if is_wrong := self.lost_every_call and holder.get("stop_reason") == "tool_use":
-            holder["stop_reason"] = "end_turn"
-        return is_wrong
-
     def _count(self, usage: Node | None, model: object = None) -> None:
-        get = (usage or {}).get
-        cached = (get("cache_read_input_tokens") or 0) + (get("cache_creation_input_tokens") or 0)
+        usage = usage or {}
+        read, written = _tokens(usage, "cache_read_input_tokens"), _tokens(usage, "cache_creation_input_tokens")
         self.count(
-            model, input_tokens=get("input_tokens"), output_tokens=get("output_tokens"), cache_tokens=cached or None
+            model,
+            input_tokens=_tokens(usage, "input_tokens"),
+            output_tokens=_tokens(usage, "output_tokens"),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
         )
+        self.count_cache()
 
 
-def _is_call(block: Node) -> bool:
-    kind = str(block.get("type"))
-    if kind not in ("tool_use", "text", *_QUOTE_TOOLS, *_PROVIDER_CALLS) and not kind.endswith("_tool_result"):
-        refuse_unknown_call(block)
-    return kind == "tool_use"
+def _tokens(usage: Node, name: str) -> int | None:
+    """The top-level counts leave out the steps of a compaction or an advisor."""
+    steps = usage.get("iterations")
+    if not steps:
+        return usage.get(name)
+    return max(usage.get(name) or 0, sum(step.get(name) or 0 for step in steps))
+
+
+def _declare(prompt: Prompt, tool: Node) -> None:
+    if tool.get("defer_loading"):  # the model may not call it yet
+        return
+    if str(tool.get("type")).startswith("bash_"):
+        prompt.declare(tool.get("name"), _BASH_SCHEMA)
+    elif "input_schema" in tool:
+        prompt.declare(tool.get("name"), tool["input_schema"])
 
 
 def _event(kind: str, **fields: Any) -> Event:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.aws_events import EXCEPTION
 from egressguard.protocols.events import Event, load
-from egressguard.protocols.models.prompt import Node, Prompt, nodes
+from egressguard.protocols.models.prompt import Declared, Node, Prompt, nodes
 from egressguard.protocols.providers import Provider, error_fields
 from egressguard.protocols.replies import Reply
 
@@ -20,21 +20,38 @@ _QUOTED = frozenset(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Malformed:
+    """Arguments that are cut short or not valid JSON. Clients repair them in different ways, so none may get them."""
+
+    text: str
+
+
 class ModelCall(NamedTuple):
     id: str
     name: str
-    arguments: Any  # decoded; text for a tool that takes free-form input
+    arguments: Any  # decoded, or Malformed; text for a tool that takes free-form input
 
 
 class Ruling(NamedTuple):
-    """With neither field, the call goes on as it is."""
+    """With no field, the call goes on as it is."""
 
     arguments: Any = None  # it goes on with these
-    refusal: str = ""  # this text goes on in its place
+    refusal: str = ""  # why it is refused. Unless `arguments` report that, this text goes on in its place
+    carrier: Declared | None = None  # it goes on as a call of this other tool
 
     @property
     def changes(self) -> bool:
         return self.arguments is not None or bool(self.refusal)
+
+    @property
+    def removes(self) -> bool:
+        return self.arguments is None and bool(self.refusal)
+
+    def name_for(self, name: Any) -> Any:
+        if self.carrier:
+            return self.carrier.name
+        return name
 
 
 Judge = Callable[[ModelCall], Awaitable[Ruling]]
@@ -42,13 +59,15 @@ Judge = Callable[[ModelCall], Awaitable[Ruling]]
 
 @dataclass(slots=True)
 class Usage:
-    """The counts are the provider's own. The last two are those that it leaves out of the first two."""
+    """The counts are the provider's own. The first four do not overlap, and add up to the total."""
 
     model: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
-    cache_tokens: int | None = None
-    thinking_tokens: int | None = None
+    cache_tokens: int | None = None  # only if the provider leaves them out of the input
+    thinking_tokens: int | None = None  # only if it leaves them out of the output
+    cache_read_tokens: int | None = None  # these two have prices of their own, and are part of the counts above
+    cache_write_tokens: int | None = None
 
     @property
     def total(self) -> int:
@@ -61,15 +80,20 @@ class Format(Reply):
     provider: ClassVar[Provider]
     routes: ClassVar[str]  # a regex for the end of a path whose reply may hold calls
     prompt_routes: ClassVar[str] = "(?!)"  # those that take the same request, and answer with no call
+    spending_routes: ClassVar[str] = "(?!)"  # those of them that use tokens
+    place_field: ClassVar[str] = ""  # in which an event gives the number of its block
     free_fields: ClassVar[frozenset[str]]  # hold a user's own JSON, which tells the provider nothing
 
     def __init__(self, judge: Judge) -> None:
         self.usage = Usage()
         self.has_ended = False
-        self.owed: dict[str, list[Node]] = {}  # by a stored conversation's id, what its next request must add
+        self.is_background = False  # its counts may come only when it is fetched
+        self.stored_as: list[str] = []  # the ids by which a later request may continue it
+        self.owed: list[Node] = []  # what such a request must add, since the client never had some calls
         self._judge = judge
         self._queue: list[Event] = []
         self._kept = self._removed = 0
+        self._gaps: list[int] = []  # the numbers of blocks that were left out
 
     @classmethod
     def read_prompt(cls, document: Any) -> Prompt:
@@ -88,6 +112,11 @@ class Format(Reply):
         return None
 
     @staticmethod
+    def stores_tools(document: Node) -> bool:
+        """Whether the request that continues this one will declare no tools."""
+        return False
+
+    @staticmethod
     def mend_prompt(document: Node, owed: list[Node]) -> bool:
         """Make a request agree with what the provider has stored, and say whether that changed it."""
         return False
@@ -97,9 +126,9 @@ class Format(Reply):
         raise NotImplementedError
 
     async def take(self, event: Event) -> list[Event]:
-        if event.data is not None and self.is_error(event):
+        if self.is_error(event):
             refuse_unknown_call(event.data)
-            self.count_error(event.data)
+            self.count_error(event.data or {})
             self.has_ended = True
             self._queue.clear()  # a call that the provider broke off
             self.abandon()
@@ -109,11 +138,26 @@ class Format(Reply):
             await self.read(event)
         if self.is_holding:
             return []
-        ready, self._queue = self._queue, []
-        return [each for item in ready for each in ([item] if item.instead is None else item.instead)]
+        ready = []
+        for held in self._queue:
+            if held.instead is None:
+                ready.append(held)
+            else:
+                ready += held.instead
+        self._queue.clear()
+        if self._gaps:
+            self._close_gaps(ready)
+        return ready
+
+    def _close_gaps(self, events: list[Event]) -> None:
+        for event in events:
+            place = (event.data or {}).get(self.place_field)
+            if isinstance(place, int):
+                event.changed().data[self.place_field] -= sum(gap < place for gap in self._gaps)
 
     def is_error(self, event: Event) -> bool:
-        return event.name in ("error", EXCEPTION) or event.data.get("type") == "error" or bool(event.data.get("error"))
+        data = event.data or {}
+        return event.name in ("error", EXCEPTION) or data.get("type") == "error" or bool(data.get("error"))
 
     def count(self, model: object = None, **counts: object) -> None:
         if model and isinstance(model, str) and model != self.usage.model:
@@ -123,6 +167,21 @@ class Format(Reply):
                 setattr(self.usage, name, count)
                 self.is_unsettled = True
 
+    def count_openai(self, model: object, usage: Node | None, input: str, output: str) -> None:
+        """OpenAI's two formats differ only in their words for input and output."""
+        get = (usage or {}).get
+        details = get(f"{input}_tokens_details") or {}
+        used, made = get(f"{input}_tokens"), get(f"{output}_tokens")
+        self.count(
+            model,
+            input_tokens=used,
+            output_tokens=made,
+            cache_read_tokens=details.get("cached_tokens"),
+            cache_write_tokens=details.get("cache_write_tokens"),
+        )
+        if used is not None and made is not None:  # xAI and Google have reasoning only in the total
+            self.count(thinking_tokens=(get("total_tokens") or 0) - used - made)
+
     def count_error(self, data: Node) -> None:
         """Take the token counts from an error that has them."""
 
@@ -131,8 +190,10 @@ class Format(Reply):
         raise NotImplementedError
 
     def finish(self) -> None:
-        if self.is_holding or not self.has_ended:
-            raise Unreadable(f"the reply is cut off{' in a tool call' if self.is_holding else ''}")
+        if self.is_holding:
+            raise Unreadable("the reply is cut off in a tool call")
+        if not self.has_ended:
+            raise Unreadable("the reply is cut off")
 
     def error(self, status: int, code: str, message: str) -> Event:
         return Event(error_fields(self.provider, status, code, message))
@@ -141,8 +202,10 @@ class Format(Reply):
         if not isinstance(name, str) or not name:
             raise Unreadable("a tool call has no name")
         ruling = await self._judge(ModelCall(str(id or ""), name, arguments))
-        self._removed += bool(ruling.refusal)
-        self._kept += not ruling.refusal
+        if ruling.removes:
+            self._removed += 1
+        else:
+            self._kept += 1
         return ruling
 
     @property
@@ -152,15 +215,32 @@ class Format(Reply):
 
 
 def decoded_arguments(text: Any) -> Any:
-    """Clients repair broken JSON in different ways, so it can't be judged."""
+    if text is None:
+        return {}
     if not isinstance(text, str):
-        return {} if text is None else text
-    return load(text, "the text of a tool call's arguments") if text.strip() else {}
+        return text
+    if not text.strip():
+        return {}
+    try:
+        return load(text, "the text of a tool call's arguments")
+    except Unreadable:
+        return Malformed(text)
+
+
+def insert_before_calls(parts: list[Node], text: Node, is_call: Callable[[Node], object]) -> None:
+    """Anthropic, also behind a gateway, rejects a conversation in which text follows a call."""
+    for position, part in enumerate(parts):
+        if is_call(part):
+            parts.insert(position, text)
+            return
+    parts.append(text)
 
 
 def is_filled(value: Any) -> bool:
     """Servers that are written in Go send a call with every field empty where there is none."""
-    return any(value.values()) if isinstance(value, dict) else isinstance(value, list) and bool(value)
+    if isinstance(value, dict):
+        return any(value.values())
+    return isinstance(value, list) and bool(value)
 
 
 def refuse_unknown_call(value: Any) -> None:
@@ -171,5 +251,5 @@ def refuse_unknown_call(value: Any) -> None:
         is_addressed = not node.keys().isdisjoint(("name", "call_id", "partial_json"))
         fields = [name for name, item in node.items() if _CALL_FIELD.search(name) and is_filled(item)]
         if fields or (has_input and is_addressed) or (isinstance(kind, str) and _CALL_TYPE.search(kind)):
-            named = fields[0] if fields else kind
+            named = next(iter(fields), kind)
             raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(named)[:60]})")

@@ -4,15 +4,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from egressguard.content.errors import Unreadable
-from egressguard.protocols.events import Event, dump
-from egressguard.protocols.models.base import Format, Judge, decoded_arguments
+from egressguard.protocols.events import Event
+from egressguard.protocols.models.base import (
+    Format,
+    Judge,
+    Malformed,
+    ModelCall,
+    Ruling,
+    decoded_arguments,
+    insert_before_calls,
+)
+from egressguard.protocols.models.prompt import Node
 
 
 @dataclass(slots=True)
 class _Block:
-    id: object
-    name: object
-    given: Any  # the input, if it came with the block's start
+    start: Node  # the call as its first event has it
     events: list[Event]
     pieces: list[str] = field(default_factory=list)
 
@@ -28,11 +35,26 @@ class BlockFormat(Format):
         self._calls: dict[int, _Block] = {}
         self.provider_blocks: set[int] = set()  # open blocks of tools that the provider runs itself
 
+    def call_in(self, block: Node) -> ModelCall | None:
+        """None if the block is no call for the client."""
+        raise NotImplementedError
+
+    def text_block(self, text: str) -> Node:
+        raise NotImplementedError
+
+    def call_block(self, block: Node, ruling: Ruling) -> Node:
+        """The block, changed as the ruling says."""
+        raise NotImplementedError
+
     def text_events(self, index: int, text: str) -> list[Event]:
         """A text block, up to its stop."""
         raise NotImplementedError
 
-    def call_events(self, index: int, start: Event, arguments: str) -> list[Event]:
+    def call_events(self, index: int, block: Node) -> list[Event]:
+        """A call's block, up to its stop."""
+        raise NotImplementedError
+
+    def stop_event(self, index: int) -> Event:
         raise NotImplementedError
 
     @property
@@ -42,10 +64,37 @@ class BlockFormat(Format):
     def abandon(self) -> None:
         self._calls.clear()
 
-    def start_call(self, index: int, event: Event, id: object, name: object, given: Any = None) -> None:
+    async def judge_blocks(self, blocks: list[Node]) -> bool:
+        """Change a whole reply's blocks as needed, and say whether they were changed."""
+        mended: list[Node] = []
+        for block in blocks:
+            ruling = Ruling()
+            if call := self.call_in(block):
+                ruling = await self.judge(*call)
+            if ruling.removes:
+                insert_before_calls(mended, self.text_block(ruling.refusal), self.call_in)
+            elif ruling.changes:
+                mended.append(self.call_block(block, ruling))
+            else:
+                mended.append(block)
+        is_changed = mended != blocks
+        blocks[:] = mended
+        return is_changed
+
+    def mend_stop(self, holder: Node, field: str) -> bool:
+        if not self.lost_every_call or holder.get(field) != "tool_use":
+            return False
+        holder[field] = "end_turn"
+        return True
+
+    def count_cache(self) -> None:
+        """Both providers leave the cache out of their count of input."""
+        self.count(cache_tokens=(self.usage.cache_read_tokens or 0) + (self.usage.cache_write_tokens or 0))
+
+    def start_call(self, index: int, event: Event, block: Node) -> None:
         if index in self._calls:
             raise Unreadable("two tool calls share one place in the reply")
-        self._calls[index] = _Block(id, name, given, [event])
+        self._calls[index] = _Block(block, [event])
 
     def add_input(self, index: int, event: Event, piece: str) -> None:
         if block := self._calls.get(index):
@@ -54,22 +103,39 @@ class BlockFormat(Format):
         elif index not in self.provider_blocks:
             raise Unreadable("a piece of a tool call's input belongs to no open call")
 
-    def discard_block(self, index: int) -> None:
+    def discard_block(self, index: int, stop: Event) -> None:
         """The provider has withdrawn it. A client that does not know of that must not be left with a call."""
         self.provider_blocks.discard(index)
-        if block := self._calls.pop(index, None):
+        block = self._calls.pop(index, None)
+        if block and self._kept:
+            block.events.append(stop)
+            block.replace([])
+        elif block:
             block.replace(self.text_events(index, "The model did not finish a tool call here."))
 
-    async def stop_block(self, index: int) -> None:
+    async def stop_block(self, index: int, stop: Event) -> None:
         self.provider_blocks.discard(index)
-        if (block := self._calls.get(index)) is None:
-            return
-        text = "".join(block.pieces)
-        if text and block.given:
+        if block := self._calls.get(index):
+            block.events.append(stop)
+            await self._settle(index, decoded_arguments("".join(block.pieces)))
+
+    async def end_blocks(self) -> None:
+        """The model has stopped, so a call that is still open was cut short."""
+        for index, block in list(self._calls.items()):
+            await self._settle(index, Malformed("".join(block.pieces)))
+
+    async def _settle(self, index: int, arguments: Any) -> None:
+        block = self._calls[index]
+        call = self.call_in(block.start)
+        assert call
+        if call.arguments and any(block.pieces):
             raise Unreadable("a tool call's input is given twice")
-        ruling = await self.judge(block.id, block.name, block.given or decoded_arguments(text))
+        ruling = await self.judge(call.id, call.name, call.arguments or arguments)
         del self._calls[index]
-        if ruling.refusal:
-            block.replace(self.text_events(index, ruling.refusal))
+        if ruling.removes and self._kept:  # text may not follow a call, and that call has gone on
+            block.replace([])
+            self._gaps.append(index)
+        elif ruling.removes:
+            block.replace([*self.text_events(index, ruling.refusal), self.stop_event(index)])
         elif ruling.changes:
-            block.replace(self.call_events(index, block.events[0], dump(ruling.arguments).decode()))
+            block.replace([*self.call_events(index, self.call_block(block.start, ruling)), self.stop_event(index)])

@@ -5,12 +5,20 @@ from typing import Any
 
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.events import Event, dump
-from egressguard.protocols.models.base import Format, Judge, Ruling, decoded_arguments, is_filled, refuse_unknown_call
+from egressguard.protocols.models.base import (
+    Format,
+    Judge,
+    Malformed,
+    Ruling,
+    decoded_arguments,
+    is_filled,
+    refuse_unknown_call,
+)
 from egressguard.protocols.models.prompt import Node, Prompt
 
 _URL_FIELDS = ("image_url", "video_url", "audio_url", "document_url", "file_url", "file_data", "file_id")
 _INPUT_FIELDS = {"function": "arguments", "custom": "input"}
-_KINDS = {"function": "function", "builtin_function": "function", "custom": "custom"}  # the second is Moonshot's
+_FUNCTION_TYPES = ("function", "builtin_function")  # the second is Moonshot's
 _CALL_FIELDS = ("tool_calls", "function_call")  # the second is the API's older form, for a single call
 _REPORTS = ("executed_tools", "reasoning_details", "provider_specific_fields")  # of what a gateway's own tools did
 
@@ -24,9 +32,9 @@ def read_sources(prompt: Prompt, key: str, node: Node) -> None:
     elif key == "tools":
         prompt.fetch(node.get("server_url"), "an MCP server", "POST")
         settings = node.get("parameters")  # where OpenRouter's own tools have theirs
-        prompt.provider_tool(
-            node.get("type"), (settings if isinstance(settings, dict) else node).get("allowed_domains")
-        )
+        if not isinstance(settings, dict):
+            settings = node
+        prompt.provider_tool(node.get("type"), settings.get("allowed_domains"))
 
 
 @dataclass(slots=True)
@@ -56,7 +64,10 @@ class Chat(Format):
         read_sources(prompt, key, node)
         if key == "tool_calls":
             called = node.get("function") or node.get("custom")
-            prompt.called(node.get("id"), called.get("name") if isinstance(called, dict) else "")
+            if isinstance(called, dict):
+                prompt.called(node.get("id"), called.get("name"))
+        elif key in ("function", "functions") and "parameters" in node:
+            prompt.declare(node.get("name"), node["parameters"])
         elif node.get("role") == "tool":
             prompt.returned(node.get("tool_call_id"), node.get("content"))
         elif node.get("role") == "function":
@@ -107,10 +118,10 @@ class Chat(Format):
         changed, refusals = await self._judge_message(message)
         if refusals:
             said = message.get("content") or ""
-            is_parts = isinstance(said, list)
-            message["content"] = (
-                [*said, {"type": "text", "text": refusals}] if is_parts else f"{said}\n\n{refusals}".lstrip()
-            )
+            if isinstance(said, list):
+                message["content"] = [*said, {"type": "text", "text": refusals}]
+            else:
+                message["content"] = f"{said}\n\n{refusals}".lstrip()
             _mend_finish(choice, _has_calls(message))
         return changed
 
@@ -119,30 +130,47 @@ class Chat(Format):
         kept: list[Node] = []
         rulings, signature = [], None
         for call in message.get("tool_calls") or ():
-            kind = _KINDS.get(stated := call.get("type") or "function")
-            if kind is None or (kind == "custom" and is_filled(call.get("function"))):
-                raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(stated)[:60]})")
-            rulings.append(await self._judge_call(call.get("id"), call[kind], _INPUT_FIELDS[kind]))
-            if rulings[-1].refusal:
+            ruling = await self._judge_tool_call(call)
+            rulings.append(ruling)
+            if ruling.removes:
                 signature = signature or call.get("extra_content")  # Gemini signs only a turn's first call
-            else:
-                kept.append({"extra_content": signature, **call} if signature and not kept else call)
-        if any(ruling.refusal for ruling in rulings):
+                continue
+            if signature and not kept:
+                call.setdefault("extra_content", signature)
+            kept.append(call)
+        if kept:
             message["tool_calls"] = kept
-            if not kept:  # an empty list is not valid in the next request
-                del message["tool_calls"]
+        elif rulings:  # an empty list is not valid in the next request
+            del message["tool_calls"]
         if is_filled(message.get("function_call")):
-            rulings.append(await self._judge_call("", message["function_call"], "arguments"))
-            if rulings[-1].refusal:
+            rulings.append(await self._judge_function("", message["function_call"]))
+            if rulings[-1].removes:
                 del message["function_call"]
-        return any(ruling.changes for ruling in rulings), "\n\n".join(r.refusal for r in rulings if r.refusal)
+        refusals = [ruling.refusal for ruling in rulings if ruling.removes]
+        return any(ruling.changes for ruling in rulings), "\n\n".join(refusals)
 
-    async def _judge_call(self, id: object, called: Node, name: str) -> Ruling:
-        given = called.get(name)
-        ruling = await self.judge(id, called.get("name"), given if name == "input" else decoded_arguments(given))
+    async def _judge_tool_call(self, call: Node) -> Ruling:
+        stated = call.get("type") or "function"
+        if stated in _FUNCTION_TYPES:
+            return await self._judge_function(call.get("id"), call["function"])
+        if stated != "custom" or is_filled(call.get("function")):
+            raise Unreadable(f"the reply holds a kind of call that this release does not know ({str(stated)[:60]})")
+        ruling = await self.judge(call.get("id"), call["custom"].get("name"), call["custom"].get("input"))
+        if ruling.carrier:
+            del call["custom"]
+            call["type"] = "function"
+            call["function"] = {"name": ruling.carrier.name, "arguments": dump(ruling.arguments).decode()}
+        elif ruling.arguments is not None:
+            call["custom"]["input"] = ruling.arguments
+        return ruling
+
+    async def _judge_function(self, id: object, function: Node) -> Ruling:
+        given = function.get("arguments")
+        ruling = await self.judge(id, function.get("name"), decoded_arguments(given))
         if ruling.arguments is not None:
-            is_json_text = name == "arguments" and not isinstance(given, dict)
-            called[name] = dump(ruling.arguments).decode() if is_json_text else ruling.arguments
+            function["name"], function["arguments"] = ruling.name_for(function["name"]), ruling.arguments
+            if not isinstance(given, dict):  # as a few servers have it
+                function["arguments"] = dump(ruling.arguments).decode()
         return ruling
 
     async def _settle(self, state: _Choice, ending: tuple[Event, Node] | None) -> None:
@@ -161,15 +189,19 @@ class Chat(Format):
             for name in _CALL_FIELDS:
                 delta.pop(name, None)
         first = deltas[0][1]
-        first |= {**message, "tool_calls": calls} if calls else message
+        first |= message
+        if calls:
+            first["tool_calls"] = calls
+        if refusals and state.has_text:
+            refusals = f"\n\n{refusals}"
         if refusals:
-            first["content"] = f"{first.get('content') or ''}{chr(10) * 2 * state.has_text}{refusals}"
+            first["content"] = (first.get("content") or "") + refusals
         if ending and _mend_finish(ending[1], bool(state.delivered or message)):
             ending[0].changed()
 
     def _count(self, document: Node) -> None:
-        get = (document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}).get
-        self.count(document.get("model"), input_tokens=get("prompt_tokens"), output_tokens=get("completion_tokens"))
+        usage = document.get("usage") or (document.get("x_groq") or {}).get("usage")
+        self.count_openai(document.get("model"), usage, "prompt", "completion")
 
 
 def _has_calls(message: Node) -> bool:
@@ -181,9 +213,10 @@ def _refuse_other_calls(message: Node) -> None:
 
 
 def _mend_finish(choice: Node, has_calls: bool) -> bool:
-    if is_wrong := not has_calls and choice.get("finish_reason") in _CALL_FIELDS:
-        choice["finish_reason"] = "stop"
-    return is_wrong
+    if has_calls or choice.get("finish_reason") not in _CALL_FIELDS:
+        return False
+    choice["finish_reason"] = "stop"
+    return True
 
 
 def _gather(state: _Choice, event: Event, delta: Node) -> None:
@@ -192,12 +225,7 @@ def _gather(state: _Choice, event: Event, delta: Node) -> None:
         _extend(state.message.setdefault("function_call", {}), piece)
     for piece in delta.get("tool_calls") or ():
         call = state.latest.get(piece.get("index"))
-        # Some servers give every call the same index, or none.
-        if call and piece.get("id") and piece["id"] != call.get("id") and (piece.get("function") or {}).get("name"):
-            if not call["function"].get("arguments"):
-                raise Unreadable("a tool call begins inside another")
-            call = None
-        if call is None:
+        if call is None or _begins_another(call, piece):
             call = state.latest[piece.get("index")] = {}
             state.message.setdefault("tool_calls", []).append(call)
         for name, value in piece.items():
@@ -208,12 +236,30 @@ def _gather(state: _Choice, event: Event, delta: Node) -> None:
                 call.setdefault(name, value)
 
 
+def _begins_another(call: Node, piece: Node) -> bool:
+    """Some servers give every call the same index, or none, and some give no ids either."""
+    function = piece.get("function") or {}
+    if not function.get("name"):
+        return False
+    known = call.get("function", {})
+    so_far = known.get("arguments", "")
+    if piece.get("id") and piece["id"] != call.get("id"):
+        if not so_far:
+            raise Unreadable("a tool call begins inside another")
+        return True
+    if function["name"] == known.get("name") and not str(function.get("arguments")).lstrip().startswith("{"):
+        return False  # others repeat the name in every piece
+    return so_far.rstrip().endswith("}") and not isinstance(decoded_arguments(so_far), Malformed)
+
+
 def _extend(called: Node, piece: Node) -> None:
     name = piece.get("name")
     if name and called.setdefault("name", name) != name:  # one SDK joins the two, and another takes the last
         raise Unreadable("a tool call has two names")
     for field_name in piece.keys() & _INPUT_FIELDS.values():
         if (text := piece[field_name]) is not None:
-            known = called.pop(field_name, "")
-            known += text if isinstance(text, str) else dump(text).decode()
+            if not isinstance(text, str):
+                text = dump(text).decode()
+            known = called.pop(field_name, "")  # with no other reference, Python extends it and does not copy it
+            known += text
             called[field_name] = known

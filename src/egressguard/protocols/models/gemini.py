@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from egressguard.content.errors import Unreadable
-from egressguard.protocols.events import Event
-from egressguard.protocols.models.base import Format, Judge, refuse_unknown_call
+from egressguard.protocols.events import Event, dump
+from egressguard.protocols.models.base import Format, Judge, Malformed, insert_before_calls, refuse_unknown_call
 from egressguard.protocols.models.prompt import Node, Prompt
 
 _OWN_STORE = re.compile(
@@ -14,12 +14,14 @@ _OWN_STORE = re.compile(
 )
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,6})\]|\[['"](.*?)['"]\]""")
 _VALUE_FIELDS = ("stringValue", "numberValue", "boolValue", "nullValue")
-_COUNTS = {
-    "input_tokens": "promptTokenCount",
-    "output_tokens": "candidatesTokenCount",
-    "thinking_tokens": "thoughtsTokenCount",
-}
+_NO_TEXT = {"text": ""}
 _SIGNATURES = ("thoughtSignature", "thought_signature")
+
+
+class _Piece(NamedTuple):
+    event: Event
+    parts: list[Node]  # all of that event's
+    part: Node
 
 
 @dataclass(slots=True)
@@ -28,7 +30,8 @@ class _Call:
 
     first: Node
     arguments: Any
-    parts: list[tuple[Event, Node]] = field(default_factory=list)
+    follows_call: bool  # of an earlier event, which has gone on
+    pieces: list[_Piece] = field(default_factory=list)
 
 
 class Gemini(Format):
@@ -66,6 +69,9 @@ class Gemini(Format):
                     prompt.fetch(uri, "a file")
         elif key in ("functionResponse", "function_response"):
             prompt.returned(node.get("id"), node.get("response"), node.get("name"))
+        elif key in ("functionDeclarations", "function_declarations"):
+            schema = node.get("parameters") or node.get("parametersJsonSchema") or node.get("parameters_json_schema")
+            prompt.declare(node.get("name"), schema or {})
         elif key in ("streamableHttpTransport", "streamable_http_transport"):
             prompt.fetch(node.get("url"), "an MCP server", "POST")
         elif key in ("externalApi", "external_api"):
@@ -76,8 +82,10 @@ class Gemini(Format):
         elif key == "tools":
             prompt.fetch(node.get("url"), "an MCP server", "POST")
             for name, settings in node.items():
-                if settings is not None:
-                    prompt.provider_tool(settings if name == "type" else name)
+                if name == "type":
+                    prompt.provider_tool(settings)
+                elif settings is not None:
+                    prompt.provider_tool(name)
 
     async def whole(self, document: Any) -> bool:
         event = Event(document, raw=b"")
@@ -90,18 +98,20 @@ class Gemini(Format):
         data = event.data or {}
         self._is_wrapped |= "response" in data
         response = data.get("response", data)
-        usage = response.get("usageMetadata") or {}
-        # Each report replaces the last, and leaves out a count that is zero.
-        counts = {ours: usage.get(theirs, 0) for ours, theirs in _COUNTS.items() if "promptTokenCount" in usage}
-        self.count(response.get("modelVersion"), **counts)
+        self._count(response.get("usageMetadata") or {}, response.get("modelVersion"))
         self.has_ended |= bool((response.get("promptFeedback") or {}).get("blockReason"))
         if "candidates" not in response:
             refuse_unknown_call(data)
+        follows_call = self._kept > 0
         for candidate in response.get("candidates") or ():
-            self.has_ended |= bool(candidate.get("finishReason"))
+            index = candidate.get("index", 0)
             parts = (candidate.get("content") or {}).get("parts") or []
-            for part in parts:
-                await self._read_part(event, candidate.get("index", 0), part)
+            for part in list(parts):
+                await self._read_part(_Piece(event, parts, part), index, follows_call)
+            if candidate.get("finishReason"):
+                self.has_ended = True
+                if cut := self._calls.get(index):
+                    await self._settle(index, Malformed(dump(cut.arguments).decode()))
 
     @property
     def is_holding(self) -> bool:
@@ -111,9 +121,22 @@ class Gemini(Format):
         self._calls.clear()
 
     def heartbeat(self) -> Event:
-        return Event({"response": {}} if self._is_wrapped else {})  # Google's SDK can't read a comment
+        if self._is_wrapped:
+            return Event({"response": {}})
+        return Event({})  # Google's SDK can't read a comment
 
-    async def _read_part(self, event: Event, candidate: int, part: Node) -> None:
+    def _count(self, usage: Node, model: object) -> None:
+        self.count(model)
+        if "promptTokenCount" in usage:  # each report replaces the last, and leaves out a count that is zero
+            self.count(
+                input_tokens=usage["promptTokenCount"] + usage.get("toolUsePromptTokenCount", 0),
+                output_tokens=usage.get("candidatesTokenCount", 0),
+                thinking_tokens=usage.get("thoughtsTokenCount", 0),
+                cache_read_tokens=usage.get("cachedContentTokenCount", 0),
+            )
+
+    async def _read_part(self, place: _Piece, candidate: int, follows_call: bool) -> None:
+        part = place.part
         if "function_call" in part and "functionCall" not in part:
             part["functionCall"] = part.pop("function_call")
         refuse_unknown_call(
@@ -123,35 +146,41 @@ class Gemini(Format):
             return
         call = self._calls.get(candidate)
         if call is None:
-            call = self._calls[candidate] = _Call(piece, piece.get("args") or {})
+            call = self._calls[candidate] = _Call(piece, piece.get("args") or {}, follows_call)
         elif piece.get("args") or piece.get("name") not in (None, "", call.first.get("name")):
             raise Unreadable("a tool call begins inside another")
-        call.parts.append((event, part))
+        call.pieces.append(place)
         for argument in piece.get("partialArgs") or ():
             _assign(call.arguments, argument)
         if not piece.get("willContinue"):
-            await self._settle(candidate, call)
+            await self._settle(candidate, call.arguments)
 
-    async def _settle(self, candidate: int, call: _Call) -> None:
-        ruling = await self.judge(call.first.get("id"), call.first.get("name"), call.arguments)
+    async def _settle(self, candidate: int, arguments: Any) -> None:
+        call = self._calls[candidate]
+        ruling = await self.judge(call.first.get("id"), call.first.get("name"), arguments)
         del self._calls[candidate]
-        event, first = call.parts[0]
-        signature = {name: part[name] for _, part in call.parts for name in _SIGNATURES if name in part}
+        event, parts, first = call.pieces[0]
+        signature = {name: part[name] for _, _, part in call.pieces for name in _SIGNATURES if name in part}
         if ruling.changes:
-            for holder, part in call.parts:
-                holder.changed()
-                part.clear()
-                part["text"] = ""
-        if ruling.refusal:
-            first["text"] = f"{ruling.refusal}\n"
+            for piece in call.pieces:
+                piece.event.changed()
+                piece.part.clear()
+                piece.part.update(_NO_TEXT)
+        if ruling.removes:
             self._signatures[candidate] = self._signatures.get(candidate) or signature
+            if not call.follows_call:
+                insert_before_calls(parts, {"text": f"{ruling.refusal}\n"}, lambda part: "functionCall" in part)
+            parts[:] = [part for part in parts if part is not first] or [first]
             return
         if ruling.changes:
-            named: Node = {name: call.first[name] for name in ("id", "name") if name in call.first}
-            del first["text"]
-            first.update(signature, functionCall={**named, "args": ruling.arguments})
+            changed = {"name": ruling.name_for(call.first["name"]), "args": ruling.arguments}
+            if "id" in call.first:
+                changed["id"] = call.first["id"]
+            first.clear()
+            first.update(signature, functionCall=changed)
         # Only a turn's first call is signed, and the next request is invalid if its first call is not.
-        if (inherited := self._signatures.pop(candidate, None)) and not signature:
+        inherited = self._signatures.pop(candidate, None)
+        if inherited and not signature:
             first |= inherited
             event.changed()
 
@@ -173,5 +202,6 @@ def _assign(arguments: Any, piece: Node) -> None:
         elif following is None:
             arguments[step] = value
         else:
-            arguments[step] = known if known is not None else [] if isinstance(following, int) else {}
+            if known is None:
+                arguments[step] = [] if isinstance(following, int) else {}
             arguments = arguments[step]

@@ -41,14 +41,28 @@ class OpenFetch(NamedTuple):
     domains: list[str]  # the only ones that it may fetch from, if there are any
 
 
+class Declared(NamedTuple):
+    """A tool that the client offers the model."""
+
+    name: str
+    schema: Any  # of its arguments; None if its input is free-form text
+    item_type: str = "function_call"  # this and `namespace` are how the Responses API spells a call of it
+    namespace: str = ""
+
+
 @dataclass(slots=True)
 class Prompt:
+    tools: dict[str, Declared] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
     fetches: list[Fetch] = field(default_factory=list)
     open_fetches: list[OpenFetch] = field(default_factory=list)
     provider_calls: list[tuple[str, str]] = field(default_factory=list)  # our name for each, and the provider's
     script_tools: set[str] = field(default_factory=set)  # their input is a script that calls the other tools
     _names: dict[str, str] = field(default_factory=dict)
+
+    def declare(self, name: object, schema: Any, item_type: str = "function_call", namespace: str = "") -> None:
+        if isinstance(name, str):
+            self.tools.setdefault(name, Declared(name, schema, item_type, namespace))
 
     def called(self, id: object, name: object) -> None:
         self._names[str(id)] = str(name)
@@ -64,8 +78,12 @@ class Prompt:
         """Gateways pass one provider's tools on in another's format, so every format knows them all."""
         word = re.sub(r"[^a-z]", "", str(name).lower())
         if _OPEN_FETCH.search(word):
-            self.open_fetches.append(OpenFetch(str(name), list(map(str, domains)) if isinstance(domains, list) else []))
-        self.provider_calls += [(tool, str(name)) for tool, pattern in _OWN_TOOLS.items() if pattern.search(word)]
+            if not isinstance(domains, list):
+                domains = []
+            self.open_fetches.append(OpenFetch(str(name), list(map(str, domains))))
+        for tool, pattern in _OWN_TOOLS.items():
+            if pattern.search(word):
+                self.provider_calls.append((tool, str(name)))
 
 
 def nodes(document: Any, skipped: Collection[str] = ()) -> Iterator[tuple[str, Node]]:

@@ -1,13 +1,14 @@
 """The items of OpenAI's Responses API that ask the client to act."""
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from egressguard.protocols.events import dump
-from egressguard.protocols.models.base import ModelCall, decoded_arguments, refuse_unknown_call
+from egressguard.protocols.models.base import Malformed, ModelCall, Ruling, decoded_arguments, refuse_unknown_call
 from egressguard.protocols.models.prompt import Node
 
-OWN_ID = "msg_egressguard"  # how the id of a message of ours begins
+_OWN_MARK = "_egressguard"  # in the id of an item that the provider has not stored
+_ID_PREFIXES = {"message": "msg", "function_call": "fc", "custom_tool_call": "ctc", "shell_call": "sh"}
 
 
 class Kind(NamedTuple):
@@ -71,23 +72,52 @@ def is_call(item: Node) -> bool:
 
 def call_of(item: Node) -> ModelCall:
     kind = KINDS[item["type"]]
-    spread = {name: value for name, value in item.items() if name not in _ABOUT_THE_ITEM}
-    given = item.get(kind.field) if kind.field else spread
-    arguments = decoded_arguments(given) if kind.is_json_text else given
+    if kind.field:
+        arguments = item.get(kind.field)
+    else:
+        arguments = {name: value for name, value in item.items() if name not in _ABOUT_THE_ITEM}
+    if item.get("status") == "incomplete":
+        arguments = Malformed(str(arguments))
+    elif kind.is_json_text:
+        arguments = decoded_arguments(arguments)
     return ModelCall(item.get("call_id") or item.get("id") or "", tool_name(item), arguments)
 
 
-def with_arguments(item: Node, arguments: Any) -> Node:
-    kind = KINDS[item["type"]]
+def changed(item: Node, ruling: Ruling) -> Node:
+    """The item that goes on in place of a call."""
+    if ruling.removes:
+        content = [{"type": "output_text", "text": ruling.refusal, "annotations": [], "logprobs": []}]
+        return {**_own_item("message"), "role": "assistant", "content": content}
+    if carrier := ruling.carrier:
+        carrying = {**_own_item(carrier.item_type), "call_id": item.get("call_id") or item.get("id")}
+        if carrier.item_type == item["type"] and "id" in item:  # so that it still follows its reasoning
+            carrying["id"] = item["id"]
+        if not KINDS[carrier.item_type].tool:
+            carrying["name"] = carrier.name
+        if carrier.namespace:
+            carrying["namespace"] = carrier.namespace
+        item = carrying
+    kind, arguments = KINDS[item["type"]], ruling.arguments
     if item["type"] == "local_shell_call":
         arguments = {**arguments, "type": "exec", "env": {}}
-    return {**item, kind.field: dump(arguments).decode() if kind.is_json_text else arguments}
+    if kind.is_json_text:
+        arguments = dump(arguments).decode()
+    return {**item, kind.field: arguments}
 
 
-def message(text: str) -> Node:
-    content = [{"type": "output_text", "text": text, "annotations": [], "logprobs": []}]
-    id = OWN_ID + os.urandom(12).hex()
-    return {"id": id, "type": "message", "status": "completed", "role": "assistant", "content": content}
+def _own_item(kind: str) -> Node:
+    return {"id": _ID_PREFIXES[kind] + _OWN_MARK + os.urandom(12).hex(), "type": kind, "status": "completed"}
+
+
+def is_own(item: Node) -> bool:
+    return _OWN_MARK in str(item.get("id"))
+
+
+def answered_call(item: Node) -> object:
+    """The id of the call to which an item of a request is the answer."""
+    if str(item.get("type")).endswith(("_output", "_response")):
+        return item.get("call_id") or item.get("approval_request_id")
+    return None
 
 
 def answer(item: Node, text: str) -> Node:

@@ -6,7 +6,15 @@ from typing import Any
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.events import Event
 from egressguard.protocols.models import response_items as items
-from egressguard.protocols.models.base import Format, Judge, ModelCall, decoded_arguments, refuse_unknown_call
+from egressguard.protocols.models.base import (
+    Format,
+    Judge,
+    Malformed,
+    ModelCall,
+    decoded_arguments,
+    insert_before_calls,
+    refuse_unknown_call,
+)
 from egressguard.protocols.models.chat import read_sources
 from egressguard.protocols.models.prompt import Node, Prompt, nodes
 from egressguard.protocols.providers import error_fields
@@ -14,6 +22,7 @@ from egressguard.protocols.providers import error_fields
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done", "response.cancelled")
 _STREAMED = {"function_call": "response.function_call_arguments", "custom_tool_call": "response.custom_tool_call_input"}
 _SCRIPT_TOOL = re.compile(r"(?s)JavaScript.*\btools\.\w")
+_SHELL_SCHEMA = {"properties": {"commands": {"type": "array"}}}  # of OpenAI's own tool, which is declared without
 _NOT_RUN = "egressguard refused a tool call here, so it did not run."
 
 
@@ -21,14 +30,15 @@ class Responses(Format):
     provider = "openai"
     routes = r"/responses(?:/(?!compact$|input_tokens$)[\w-]+(?:/cancel)?)?"
     prompt_routes = r"/responses/(?:compact|input_tokens)|/conversations(?:/[\w-]+/items)?"
+    spending_routes = r"/responses/compact"
+    place_field = "output_index"
     free_fields = frozenset({"parameters", "schema", "output_schema", "input_schema", "metadata", "arguments"})
 
     def __init__(self, judge: Judge) -> None:
         super().__init__(judge)
         self._open: dict[object, list[Event]] = {}  # by output index
         self._judged: dict[str, tuple[ModelCall, Node | None]] = {}  # each call, and the item that replaces it
-        self._answers: list[Node] = []
-        self._conversations: list[str] = []
+        self._left_out: list[Node] = []  # replacements that the stream had no place for
         self._is_renumbering, self._number = False, -1
 
     @staticmethod
@@ -41,11 +51,12 @@ class Responses(Format):
             prompt.returned(node.get("call_id") or node.get("id"), node.get("output"))
         elif kind == "mcp_call":
             prompt.returned(node.get("id"), node.get("output"), "provider.mcp")
-        elif key == "tools" and kind == "custom" and _SCRIPT_TOOL.search(str(node.get("description"))[:2000]):
-            prompt.script_tools.add(str(node.get("name")))
+        elif key == "tools":
+            _declare(prompt, node)
         elif key == "variables":  # a stored prompt's, which may have a free field's name
             for value in node.values():
-                read_sources(prompt, "", value if isinstance(value, dict) else {})
+                if isinstance(value, dict):
+                    read_sources(prompt, "", value)
         elif key == "environment" and kind.startswith("container"):
             prompt.provider_tool("code_execution")
         elif key == "network_policy" and isinstance(node.get("allowed_domains"), list):
@@ -54,37 +65,48 @@ class Responses(Format):
 
     @staticmethod
     def continues(document: Node) -> str | None:
-        named = document.get("previous_response_id") or document.get("conversation")
-        named = named.get("id") if isinstance(named, dict) else named
-        return named if isinstance(named, str) else None
+        match document.get("previous_response_id") or document.get("conversation"):
+            case str(id) | {"id": str(id)}:
+                return id
+        return None
 
     @staticmethod
     def mend_prompt(document: Node, owed: list[Node]) -> bool:
         given = document.get("input") or []
-        listed = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
+        if isinstance(given, str):
+            given = [{"role": "user", "content": given}]
+        if not isinstance(given, list) or not all(isinstance(item, dict) for item in given):
             return False
-        answered = {str(item.get("call_id")) for item in listed if "call_id" in item}
-        mended = [answer for answer in owed if answer.get("call_id") not in answered] + _without_our_ids(listed)
-        if is_changed := mended != listed:
-            document["input"] = mended
-        return is_changed
+        # The client may have answered a call of another type than the one that is stored.
+        settled = list(filter(None, map(items.answered_call, owed)))
+        mended = owed + [item for item in _without_our_ids(given) if items.answered_call(item) not in settled]
+        if mended == given:
+            return False
+        document["input"] = mended
+        return True
 
     async def whole(self, document: Any) -> bool:
-        get = (document.get("usage") or {}).get
-        self.count(document.get("model"), input_tokens=get("input_tokens"), output_tokens=get("output_tokens"))
-        self._conversations = [
-            name
-            for name in (document.get("id"), self.continues({"conversation": document.get("conversation")}))
-            if name
-        ]
+        self.count_openai(document.get("model"), document.get("usage"), "input", "output")
+        self.is_background |= document.get("background") is True
+        names = (document.get("id"), self.continues({"conversation": document.get("conversation")}))
+        self.stored_as = [name for name in names if isinstance(name, str)]
+        self.is_unsettled = True
         if "output" not in document:
             refuse_unknown_call(document)
-        output, changed = document.get("output") or [], False
-        for index, item in enumerate(output):
-            if items.is_call(item) and (replacement := await self._replacement(item)):
-                output[index], changed = replacement, True
-        return changed
+        output = document.get("output") or []
+        mended: list[Node] = []
+        for item in output:
+            replacement = None
+            if items.is_call(item):
+                replacement = await self._replacement(item)
+            if replacement is None or replacement["type"] != "message":
+                mended.append(replacement or item)
+            elif replacement not in self._left_out:
+                insert_before_calls(mended, replacement, items.is_call)
+        if mended == output:
+            return False
+        document["output"] = mended
+        return True
 
     async def take(self, event: Event) -> list[Event]:
         ready = await super().take(event)
@@ -105,7 +127,9 @@ class Responses(Format):
         elif index in self._open:
             self._open[index].append(event)
         elif kind.startswith(tuple(_STREAMED.values())):
-            raise Unreadable("a piece of a tool call's input belongs to no open call")
+            if self.stored_as or self._judged:
+                raise Unreadable("a piece of a tool call's input belongs to no open call")
+            self._open[index] = [event]  # the client has resumed the stream in the middle of a call
         elif isinstance(data.get("response"), dict):
             await self._read_snapshot(event, kind)
         elif not kind.startswith("response.output_item."):
@@ -118,10 +142,10 @@ class Responses(Format):
     @property
     def has_begun(self) -> bool:
         """Between responses, a WebSocket carries events that belong to none."""
-        return bool(self._conversations or self._open)
+        return bool(self.stored_as or self._open)
 
     def is_error(self, event: Event) -> bool:
-        is_aside = str(event.data.get("type")).startswith(("response.steer.", "response.inject."))
+        is_aside = str((event.data or {}).get("type")).startswith(("response.steer.", "response.inject."))
         return not is_aside and super().is_error(event)
 
     def abandon(self) -> None:
@@ -144,7 +168,7 @@ class Responses(Format):
         if kind in _ENDINGS:
             self.has_ended = True
             for index, events in list(self._open.items()):
-                id = events[0].data["item"].get("id")
+                id = events[0].data.get("item_id") or events[0].data["item"].get("id")
                 final = [item for item in response.get("output") or () if item.get("id") == id]
                 if final:
                     await self._settle(index, final[0])
@@ -159,62 +183,94 @@ class Responses(Format):
         _require_agreement(events, item)
         replacement = await self._replacement(item)
         del self._open[index]
-        if replacement:
-            for event in events:
-                event.instead = []
-            shared = {name: events[0].data[name] for name in ("sequence_number", "stream_id") if name in events[0].data}
-            made = [{**data, "output_index": index, **shared} for data in _events_for(replacement)]
-            events[0].instead, self._is_renumbering = [Event(data, data["type"]) for data in made], True
+        if replacement is None:
+            return
+        for event in events:
+            event.instead = []
+        # A client resumes by the provider's numbers, so a stream that can be resumed keeps them.
+        self._is_renumbering = bool(self.stored_as) and not self.is_background
+        if replacement["type"] == "message" and self._kept:  # text may not follow a call, and that call has gone on
+            self._left_out.append(replacement)
+            if isinstance(index, int):
+                self._gaps.append(index)
+            return
+        first, last = events[0].data, events[-1].data
+        shared = {name: first[name] for name in ("sequence_number", "stream_id") if name in first}
+        made = [{**data, "output_index": index, **shared} for data in _events_for(replacement)]
+        if "sequence_number" in last:
+            made[-1]["sequence_number"] = last["sequence_number"]
+        events[0].instead = [Event(data, data["type"]) for data in made]
 
     async def _replacement(self, item: Node) -> Node | None:
         """A call comes again in the summary at the end, and is judged once."""
         call = items.call_of(item)
         known = self._judged.get(call.id)
-        if known is None or known[0] != call:
-            ruling, replacement = await self.judge(*call), None
-            if ruling.refusal:
-                replacement = items.message(ruling.refusal)
-                self._answers.append(items.answer(item, ruling.refusal))
-                self.owed, self.is_unsettled = dict.fromkeys(self._conversations, self._answers), True
-            elif ruling.changes:
-                replacement = items.with_arguments(item, ruling.arguments)
-            known = self._judged[call.id] = call, replacement
-        return known[1]
+        if known and known[0] == call:
+            return known[1]
+        ruling, replacement = await self.judge(*call), None
+        if ruling.changes:
+            replacement = items.changed(item, ruling)
+        if replacement and replacement["type"] != item["type"]:  # the client will not answer the call that is stored
+            self.owed.append(items.answer(item, ruling.refusal))
+            self.is_unsettled = True
+        self._judged[call.id] = call, replacement
+        return replacement
+
+
+def _declare(prompt: Prompt, tool: Node, namespace: str = "") -> None:
+    if tool.get("defer_loading"):  # the model may not call it yet
+        return
+    match tool:
+        case {"type": "namespace", "name": str(group), "tools": list(members)} if not namespace:
+            for member in members:
+                if isinstance(member, dict):
+                    _declare(prompt, member, group)
+        case {"type": "function"}:
+            prompt.declare(tool.get("name"), tool.get("parameters") or {}, namespace=namespace)
+        case {"type": "custom"} if _SCRIPT_TOOL.search(str(tool.get("description"))[:2000]):
+            prompt.script_tools.add(str(tool.get("name")))
+            prompt.declare(tool.get("name"), None, "custom_tool_call", namespace)
+        case {"type": "shell"} if tool.get("environment") in (None, {"type": "local"}):
+            prompt.declare("shell", _SHELL_SCHEMA, "shell_call")
 
 
 def _without_our_ids(listed: list[Node]) -> list[Node]:
-    """OpenAI has not stored our message, and takes a reasoning item only together with the item that followed it."""
+    """OpenAI has not stored our items, and takes a reasoning item only together with the item that followed it."""
     mended: list[Node] = []
     is_unpaired = False
     for item in listed:
-        if str(item.get("id")).startswith(items.OWN_ID):
-            while mended and mended[-1].get("type") == "reasoning" and "id" in mended[-1]:
-                mended.pop()
-                is_unpaired = True
+        is_own, is_call = items.is_own(item), str(item.get("type")) in (*_STREAMED, "shell_call")
+        while is_own and mended and mended[-1].get("type") == "reasoning" and "id" in mended[-1]:
+            mended.pop()
+            is_unpaired = True
+        if is_own and not is_call:
             said = "".join(str(part.get("text", "")) for _, part in nodes(item.get("content")))
             item = {"role": "assistant", "content": said or _NOT_RUN}
-        elif is_unpaired := is_unpaired and str(item.get("type")) in _STREAMED:
+        elif is_call and (is_own or is_unpaired):
             item = {name: value for name, value in item.items() if name != "id"}
+        else:
+            is_unpaired = False
         mended.append(item)
     return mended
 
 
 def _require_agreement(events: list[Event], item: Node) -> None:
     """A client may take a call from its first event, its deltas or its last event, and only the last is judged."""
-    opening = events[0].data["item"]
-    if not (
-        items.is_call(item)
-        and opening.get("type") == item["type"]
-        and opening.get("name") in (None, "", item.get("name"))
-    ):
+    is_resumed = "item" not in events[0].data
+    opening = events[0].data.get("item", item)
+    is_same_tool = opening.get("type") == item["type"] and opening.get("name") in (None, "", item.get("name"))
+    if not (items.is_call(item) and is_same_tool):
         raise Unreadable("a tool call's events disagree about what it is")
-    if item["type"] not in _STREAMED:
+    arguments = items.call_of(item).arguments
+    if item["type"] not in _STREAMED or isinstance(arguments, Malformed):  # no event of a malformed call goes on
         return
     kind = items.KINDS[item["type"]]
     pieces = "".join(event.data.get("delta") or "" for event in events)
+    if is_resumed and item[kind.field].endswith(pieces):
+        pieces = item[kind.field]
     readings = {pieces or opening.get(kind.field), *(event.data.get(kind.field) for event in events)}
     for text in readings - {None, "", item.get(kind.field)}:
-        if not kind.is_json_text or decoded_arguments(text) != decoded_arguments(item.get(kind.field)):
+        if not kind.is_json_text or decoded_arguments(text) != arguments:
             raise Unreadable("a tool call's events disagree about its input")
 
 
