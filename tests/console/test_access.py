@@ -12,7 +12,7 @@ from egressguard.console.access import AccessControl
 from egressguard.console.monitoring import Monitoring
 from egressguard.core.errors import UsageError
 from egressguard.proxy.settings import Settings
-from egressguard.sessions.reviewers import issue_reviewer_token, reviewer_key
+from egressguard.sessions.tokens import issue_reviewer_token, reviewer_key
 from egressguard.state.folder import Keys
 from tests.support.commands import egressguard
 from tests.support.origin import eventually

@@ -18,7 +18,7 @@ from egressguard.contentguard import (
     permissive_policy,
     strict_policy,
 )
-from egressguard.contentguard.events import MAX_EVENTS
+from egressguard.contentguard.engine import MAX_EVENTS
 from egressguard.core.decision import Action, Decision, Severity
 from tests.support.tokens import fake
 

@@ -201,3 +201,21 @@ def test_the_commands_deny_several_list_answers_and_withdraw(approvals, store_ur
     assert re.search(r"approved for 1:00:00 by cli:\S+ at \S+; in force, [01]:", run("list", "--answered").out)
     assert f"as part of {ids[2]}" in run("show", ids[3]).out
     assert [run("withdraw", ids[2]).code for _ in range(2)] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("rules", "state", "covered", "action"),
+    [
+        (["risky_command"], "approved", None, "allow"),
+        (["risky_command"], "denied", None, "block"),
+        (["risky_command"], "pending", None, "review"),
+        (["risky_command"], "used", None, "review"),
+        (["risky_command", "egress_not_allowed"], "approved", None, "block"),
+        (["risky_command", "egress_raw_ip"], "approved", 1, "warn"),
+        (["risky_command", "risky_command"], "approved", 1, "review"),
+    ],
+)
+def test_what_an_answer_makes_of_a_decision(rules, state, covered, action):
+    findings = [finding(rule, str(number)) for number, rule in enumerate(rules)]
+    decision = decide(findings).answered(state, "ab12", covered and findings[:covered])
+    assert (decision.action, decision.approval) == (action, "ab12")

@@ -1,5 +1,9 @@
-"""Records as lines for a terminal."""
+"""Records as lines: for a terminal, and as CSV or JSON to hand on."""
 
+import csv
+import io
+import json
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,10 +14,18 @@ from egressguard.core.log import printable
 
 TIMELINE_WINDOW = 10_000  # records held back so that a request can join its tool call
 
-
 _MAX_DEPTH = 6  # an agent's labels could chain requests without end
 _TOKENS = {"input_tokens": "tokens in", "cache_tokens": "cached", "output_tokens": "out", "thinking_tokens": "thinking"}
 _NOT_DETAILS = frozenset({"v", "ts", "event", "node", "chain", "seq", "prev", "keyed", "mac"})
+COLUMNS = (
+    *("ts", "event", "id", "source", "session", "agent", "client", "identity", "tool", "resource", "host"),
+    *("action", "would_be", "rule", "reason", "approval", "answer", "by", "tool_call", "part_of", "inferred"),
+    *("status", "error", "bytes_sent", "bytes_received", "duration_ms", "model", "input_tokens", "output_tokens"),
+    *("cache_tokens", "thinking_tokens"),
+)
+CSV_HEADER = ",".join(COLUMNS)
+
+_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[ "]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
 
 
 def format_decision(record: Mapping[str, Any], indent: str = "") -> str:
@@ -103,3 +115,22 @@ def _cause(record: Mapping[str, Any]) -> str | None:
     if record.get("resource") == RESULT:  # it is part of the next turn's request, and is about its call
         causes.reverse()
     return next((str(cause) for cause in causes if cause and cause != record.get("id")), None)
+
+
+def json_lines(records: Iterable[dict[str, Any]]) -> Iterator[str]:
+    return (json.dumps(record, separators=(",", ":")) for record in records)
+
+
+def csv_lines(records: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """One line a record. Every cell is quoted, since a spreadsheet may take another character to part cells."""
+    merged = (done | record if isinstance(done := record.get("completed"), dict) else record for record in records)
+    for fields in merged:
+        line = io.StringIO()
+        csv.writer(line, quoting=csv.QUOTE_ALL, lineterminator="").writerow(_cell(fields.get(name)) for name in COLUMNS)
+        yield line.getvalue()
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet runs a cell that starts as a formula does, and where ; parts cells, one starts after each."""
+    text = printable("" if value is None else str(value))
+    return _FORMULA.sub("'", text)

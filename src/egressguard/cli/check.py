@@ -1,4 +1,4 @@
-"""`check` and `explain`: what a policy says about one call, with nothing run and nothing sent."""
+"""`check`, `explain` and `test`: what a policy says about calls, with nothing run and nothing sent."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from egressguard.analysis import cases as analysis
 from egressguard.analysis.trial import Trial
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir
 from egressguard.core.decision import Decision
@@ -91,3 +92,25 @@ def _finish(decision: Decision, steps: list[str] | None, as_json: bool) -> None:
         lines += [f"  also: {item.rule} ({item.action}): {item.message}" for item in others]
         print("\n".join(map(printable, lines)))
     raise Exit(0 if decision.allowed else 1)
+
+
+def test(
+    policy: Annotated[Path, Argument(metavar="POLICY", help="The policy file.")],
+    cases: Annotated[Path, Argument(metavar="CASES", help="A YAML list of {tool, resource, expect}.")],
+    root: Root = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results there, as JUnit XML.")] = None,
+) -> None:
+    """Check that a policy decides each case as expected. Exits 1 if it misses any."""
+    results = analysis.run_cases(trial_of(policy, root), cases)
+    misses = [result for result in results if result.miss]
+    for result in misses:
+        print(f"{result.place}: {result.title}\n  {result.miss}")
+        print("".join(f"    {step}\n" for step in result.steps if not step.endswith(": other tool")))
+    print(f"{len(results) - len(misses)} passed, {len(misses)} missed")
+    if junit:
+        try:
+            junit.parent.mkdir(parents=True, exist_ok=True)
+            junit.write_bytes(analysis.junit(results, str(policy)))
+        except OSError as error:
+            raise UsageError(f"--junit {junit}: {error.strerror}") from None
+    raise Exit(1 if misses else 0)

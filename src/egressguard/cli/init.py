@@ -1,4 +1,4 @@
-"""`egressguard init`."""
+"""`init` and `schema`: the files with which a policy starts."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from egressguard.analysis.yaml_text import quoted
-from egressguard.cli.output import OutputFile, write_new
+from egressguard.cli.options import OutputFile, write_new
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.policy.json_schema import schema_text
@@ -42,3 +42,8 @@ def init(
         print(f"wrote {output.with_name(_SCHEMA_FILE)}, with which an editor checks and completes it")
     if cases:
         write_new((TEMPLATES / "cases" / f"{template}.yaml").read_text(encoding="utf-8"), cases)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a policy file, for an editor or a linter."""
+    print(schema_text(), end="")

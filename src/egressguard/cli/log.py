@@ -11,8 +11,7 @@ from typing import Annotated
 
 from typer import Option
 
-from egressguard.audit.display import format_record, timeline
-from egressguard.audit.export import CSV_HEADER, csv_lines
+from egressguard.audit.display import CSV_HEADER, csv_lines, format_record, timeline
 from egressguard.audit.read.cursor import Log, log_files, newest_rotation, oldest_first
 from egressguard.audit.read.join import Join
 from egressguard.audit.read.query import Query

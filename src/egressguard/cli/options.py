@@ -24,6 +24,7 @@ Logs = Annotated[
     Argument(metavar="[LOG...]", help="Default: the proxy's log with its rotated files. - is standard input."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+OutputFile = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="A new file. Default: print it.")]
 
 _MAX_SECONDS = 10 * 366 * 86400
 
@@ -114,3 +115,17 @@ def operator() -> str:
         return f"cli:{getpass.getuser()}"
     except (OSError, KeyError):  # a container's user may have no name
         return f"cli:{os.getuid()}"
+
+
+def write_new(text: str, output: Path | None) -> None:
+    if output is None or str(output) == "-":
+        print(text, end="")
+        return
+    try:
+        if output.is_file() and output.stat().st_size:
+            raise UsageError(f"{output} exists already; choose another name, or remove it first")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"{output} can't be written: {error.strerror}") from None
+    print(f"wrote {output}")

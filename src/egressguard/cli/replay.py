@@ -1,4 +1,4 @@
-"""`egressguard replay`."""
+"""`learn` and `replay`: from recorded traffic to a policy, and back."""
 
 import json
 import sys
@@ -7,11 +7,17 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
+from egressguard.analysis.learn import draft_policy
 from egressguard.analysis.replay import Replay
 from egressguard.audit.read.records import read_records
-from egressguard.cli.options import AsJson, Logs, State, StateDir
+from egressguard.cli.options import AsJson, Logs, OutputFile, State, StateDir, write_new
 from egressguard.core.log import printable
 from egressguard.policy import Policy
+
+
+def learn(logs: Logs = None, output: OutputFile = None, state_dir: StateDir = None) -> None:
+    """Draft the narrowest policy that allows recorded traffic. What had a finding is commented out."""
+    write_new(draft_policy(read_records(State(state_dir).logs(logs))), output)
 
 
 def replay(

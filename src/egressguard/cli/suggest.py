@@ -12,8 +12,7 @@ from egressguard.analysis import suggest as analysis
 from egressguard.audit.read.cursor import Log
 from egressguard.audit.read.query import Query
 from egressguard.audit.read.search import decision_named, search_all
-from egressguard.cli.options import AsJson, State, StateDir
-from egressguard.cli.output import write_new
+from egressguard.cli.options import AsJson, State, StateDir, write_new
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy

@@ -10,8 +10,7 @@ from typer import Argument, Option
 from egressguard.cli.options import KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
-from egressguard.sessions.reviewers import issue_reviewer_token, reviewer_key
-from egressguard.sessions.tokens import issue_token
+from egressguard.sessions.tokens import issue_reviewer_token, issue_token, reviewer_key
 from egressguard.state.folder import Keys
 from egressguard.state.store import REVOCATION_CACHE_SECONDS
 

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from egressguard.sessions.reviewers import Reviewer, read_reviewer_token
+from egressguard.sessions.tokens import Reviewer, read_reviewer_token
 
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _HEADERS = {

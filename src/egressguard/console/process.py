@@ -12,7 +12,7 @@ from egressguard.console.api import application
 from egressguard.console.delivery import Courier, Endpoint
 from egressguard.console.sources import Sources
 from egressguard.console.webhook import Announcer, SharedPosition
-from egressguard.sessions.reviewers import reviewer_key
+from egressguard.sessions.tokens import reviewer_key
 
 MAX_CONNECTIONS = 256
 

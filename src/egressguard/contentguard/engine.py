@@ -1,5 +1,6 @@
 """ContentGuard: runs detectors over a value, and asks a policy what to do about their results."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -15,7 +16,6 @@ from egressguard.contentguard.errors import (
     RedactionError,
     Uninspectable,
 )
-from egressguard.contentguard.events import EventLog
 from egressguard.contentguard.records import (
     DetectionResult,
     EventType,
@@ -26,11 +26,44 @@ from egressguard.contentguard.records import (
     SourceClass,
 )
 from egressguard.contentguard.severity_policy import ContentPolicy, SeverityPolicy, default_policy
-from egressguard.core.decision import Action, Decision, Severity, finding
+from egressguard.core.decision import Action, Decision, Severity, finding, new_id
 from egressguard.core.locks import ForkSafeLock
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 _Callback = Callable[[SecurityEvent], object]
+
+
+MAX_EVENTS = 10_000
+
+
+class EventLog:
+    def __init__(self) -> None:
+        self.events: list[SecurityEvent] = []
+        self._callbacks: list[Callable[[SecurityEvent], object]] = []
+        self._lock = ForkSafeLock()
+
+    def subscribe(self, callback: Callable[[SecurityEvent], object]) -> None:
+        if not callable(callback):
+            raise TypeError(f"an event callback must be callable, not {type(callback).__name__}")
+        if inspect.iscoroutinefunction(callback):
+            raise TypeError("an event callback can't be async: nothing would await it")
+        self._callbacks.append(callback)
+
+    def emit(self, event: SecurityEvent) -> None:
+        self._keep(event)
+        for callback in tuple(self._callbacks):
+            try:
+                callback(event)
+            except Exception as error:
+                # Kept but not delivered, since the same callback would fail on it again.
+                message = f"Callback '{getattr(callback, '__name__', type(callback).__name__)}' failed: {error}"
+                failure = replace(event, event_type=EventType.CALLBACK_FAILURE, severity=Severity.MEDIUM)
+                self._keep(replace(failure, message=message, id=new_id()))
+
+    def _keep(self, event: SecurityEvent) -> None:
+        with self._lock:
+            self.events.append(event)
+            del self.events[:-MAX_EVENTS]
 
 
 class ContentGuard:

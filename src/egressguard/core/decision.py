@@ -1,7 +1,7 @@
 """The vocabulary that every layer shares: findings, and the decision that they come to."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
@@ -122,6 +122,21 @@ class Decision:
     @classmethod
     def from_verdict(cls, verdict: "Decision") -> "Decision":
         return verdict
+
+    def answered(self, state: str, approval: str | None, covered: Collection[Finding] | None = None) -> "Decision":
+        """What a reviewer's answer makes of it. Any state but approved and denied changes nothing, nor does a block.
+
+        `covered` are the findings that were approved, where more can have come since. By default that is all.
+        """
+        decision = replace(self, approval=approval)
+        if self.is_blocked or state not in ("approved", "denied"):
+            return decision
+        if state == "denied":
+            return replace(decision, action=Action.BLOCK, reason=f"a reviewer denied it: {self.reason}")
+        rest = decide(item for item in self.findings if covered is not None and item not in covered)
+        if rest.denied:
+            return replace(decision, action=rest.action, reason=rest.reason)
+        return replace(decision, action=rest.action, reason=f"approved: {self.reason}")
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,4 @@
-"""Shows a request to a reviewer, and applies the answer to its findings."""
-
-from dataclasses import replace
+"""Shows a request to a reviewer, and keeps the answer with its call."""
 
 from egressguard.core.decision import Action, Decision
 from egressguard.gate.calls import Call
@@ -24,9 +22,6 @@ async def ask_a_person(reviews: Reviews, scans: Scans, call: Call, body: bytes, 
     approval = await reviews.request(call, verdict, destination=f"{judging.host}:{request.url.port}", **shown)
     call.approval = approval.id
     state = (await reviews.wait(call, approval)).state
-    asked = {seen: item for seen in judging.seen for item in judging.weighed(seen) if item.action is Action.REVIEW}
+    call.is_denied = state == "denied"
     if state == "approved":
-        call.approved |= frozenset(asked.values())
-    elif state == "denied":
-        for seen, item in asked.items():
-            judging.outcomes[seen] = replace(item, action=Action.BLOCK, message=f"a reviewer denied it: {item.message}")
+        call.approved |= {item for item in verdict.findings if item.action is Action.REVIEW}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from egressguard.core.decision import Action, Decision, Finding, decide, new_id
+from egressguard.core.decision import Decision, Finding, new_id
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.live_policy import Enforced
 from egressguard.sessions.identity import Identity
@@ -51,6 +51,7 @@ class Call:
     part_of: str | None = None  # for a message or a later verdict, the id of the request that it belongs to
     approval: str | None = None
     approved: frozenset[Finding] = frozenset()
+    is_denied: bool = False  # by a reviewer
     is_on_record: bool = False
     is_inferred: bool = False  # its tool call was worked out, and not told by the client
     addresses: tuple[str, ...] | None = None  # set once it has passed, for a new policy to judge again
@@ -81,12 +82,10 @@ class Call:
     def verdict(self) -> Decision:
         """What the findings so far come to."""
         decision = self.judging.decision(self.id)
+        if decision.needs_review and self.is_denied:
+            return decision.answered("denied", self.approval)
         if decision.needs_review and self.approved:
-            rest = decide([item for item in decision.findings if item not in self.approved])
-            action = rest.action if rest.findings else Action.ALLOW
-            decision = replace(
-                decision, action=action, reason=rest.reason if rest.denied else f"approved: {decision.reason}"
-            )
+            return decision.answered("approved", self.approval, self.approved)
         return replace(decision, approval=self.approval) if self.approval else decision
 
 

@@ -1,9 +1,32 @@
-"""The queue of decisions that wait for a person."""
+"""The queue of decisions that wait for a person. `Decision.answered` applies the answer.
+
+An approval's states:
+
+    request         answer            claim
+    ------> pending ------> approved ------> used
+               |               |
+               +----> denied   +-- with a scope longer than once, it is a standing approval, and is not used up
+
+`withdraw` takes an answer to used, and a standing approval does that to the pending ones that it covers. Each state
+also has a lifetime, after which the store forgets the approval and a caller that waits for it sees expired.
+
+The rules:
+
+1. An approval is stored in a slot named after its `subject`, a digest of the very call. So retries share one approval,
+   and an answer given once covers no other call. A used slot is free for the next request.
+2. A standing approval is stored under its `grant`, a digest of the caller, the destination and the findings. It covers
+   every call with that grant, except one that was itself denied.
+3. Every change is a compare-and-swap on one slot, since many workers and nodes share the store. So of all who claim a
+   single approval, exactly one sees it approved.
+4. An answer counts only once it is in the audit log. `answer` marks the slot as `answering`, records, and then decides.
+5. A denial also answers retries for a while, so that an agent can't wear a reviewer down.
+"""
 
 import hashlib
 import json
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +36,6 @@ from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded
 from egressguard.core.decision import Action, Decision
 from egressguard.core.errors import UsageError
 from egressguard.sessions.approval import Approval, Scope
-from egressguard.sessions.history import History, as_past
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import Store, StoreError, TooManyApprovals
 
@@ -23,12 +45,14 @@ PENDING_SECONDS = 3600
 ONCE_SECONDS = 900  # how long a single approval waits for its retry
 DENIED_SECONDS = 300  # how long a denial also answers retries
 SESSION_SECONDS = 24 * 3600  # what "the session" means where no token ends it
+KEPT_SECONDS = 30 * 24 * 3600  # how long the history keeps an answer that has ended
 MAX_PAST_ANSWERS = 100  # in one list
 
 _SLOT_LENGTH = 12
 _POLL_NOTE_SECONDS = 1  # how often a held call's polling is written down
 _GONE_SECONDS = 3  # a call that stops polling has left, or its worker has died
 _ANSWERS = "answers"
+_ANSWERED = "answered"
 _MAX_ANSWERS_LISTED = 100
 
 
@@ -150,13 +174,13 @@ class Approvals:
         """Every answer in force, and then the latest past ones, each newest first."""
         in_force = {item.id: item for item in self._all() if item.is_in_force}
         latest = self._history.latest(MAX_PAST_ANSWERS + len(in_force))
-        past = [as_past(item) for item in latest if item.id not in in_force][:MAX_PAST_ANSWERS]
+        past = [_as_past(item) for item in latest if item.id not in in_force][:MAX_PAST_ANSWERS]
         return sorted(in_force.values(), key=lambda item: item.answered or item.created, reverse=True) + past
 
     def find(self, id: str) -> Approval:
         """Raises UsageError."""
         current = [*self.pending(), *(item for item in self._all() if item.is_in_force)]
-        for item in [*current, *map(as_past, self._history.find([id]))]:
+        for item in [*current, *map(_as_past, self._history.find([id]))]:
             if item.id == id:
                 return item
         raise _unknown(id)
@@ -184,11 +208,9 @@ class Approvals:
             if known is None or known.id != id or known.state != "pending" or known.answering:
                 for earlier in self._history.find([id]):
                     raise UsageError(f"the approval {id} has been answered already: {earlier.state} by {earlier.by}")
-                raise (
-                    UsageError(f"the approval {id} has been answered already")
-                    if known and known.id == id
-                    else _unknown(id)
-                )
+                if known and known.id == id:
+                    raise UsageError(f"the approval {id} has been answered already")
+                raise _unknown(id)
             # Taken first and decided last, so that an answer counts only once it is on record.
             taken = replace(known, answering=True, expires=time.time() + 60)
             if self._swap(slot, stored, taken):
@@ -265,6 +287,37 @@ class Approvals:
 
     def _swap(self, slot: str, stored: str | None, new: Approval) -> bool:
         return self._store.swap_approval(slot, stored, new.document, new.owner, new.expires)
+
+
+class History:
+    """Past answers, so that every proxy that shares the store can tell what became of an approval."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def add(self, answered: Approval) -> None:
+        self.update(answered)
+        self._store.set_notes({f"{_ANSWERED}#{self._store.add(_ANSWERED, 1)}": answered.id}, _lifetime(answered))
+
+    def update(self, answered: Approval) -> None:
+        self._store.set_notes({f"{_ANSWERED}:{answered.id}": answered.document}, _lifetime(answered))
+
+    def find(self, ids: Iterable[str]) -> list[Approval]:
+        keys = [f"{_ANSWERED}:{id}" for id in ids if id.isascii() and id.isalnum()]
+        return [Approval.read(document) for document in self._store.notes(keys) if document]
+
+    def latest(self, count: int) -> list[Approval]:
+        newest = int(self._store.note(_ANSWERED) or 0)
+        keys = [f"{_ANSWERED}#{number}" for number in range(newest, max(0, newest - count), -1)]
+        return self.find(filter(None, self._store.notes(keys)))
+
+
+def _as_past(answered: Approval) -> Approval:
+    return replace(answered, ended=answered.ended or "expired")
+
+
+def _lifetime(answered: Approval) -> float:
+    return max(0, answered.expires - time.time()) + KEPT_SECONDS
 
 
 def _unknown(id: str) -> UsageError:

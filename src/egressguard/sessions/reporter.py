@@ -5,13 +5,12 @@ import json
 import os
 import time
 from contextlib import closing
-from dataclasses import replace
 from hashlib import sha256
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from egressguard.core.decision import Action, Decision
+from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
 from egressguard.sessions.endpoint import DECISIONS_PATH, MAX_REPORT_BYTES, REPORT_HOST, REVIEWS_PATH
 
@@ -71,12 +70,8 @@ class Reporter:
         while True:
             left = max(0, deadline - time.monotonic())
             answer = self._post(REVIEWS_PATH, decision, agent, hold_seconds=left, **call)
-            decision = replace(decision, approval=answer.get("approval"))
-            if answer.get("state") == "approved":
-                return replace(decision, action=Action.ALLOW, reason=f"approved: {decision.reason}")
-            if answer.get("state") == "denied":
-                return replace(decision, action=Action.BLOCK, reason=f"a reviewer denied it: {decision.reason}")
-            if not left:
+            decision = decision.answered(str(answer.get("state")), answer.get("approval"))
+            if not (decision.needs_review and left):
                 return decision
             time.sleep(min(left, _POLL_SECONDS))
 

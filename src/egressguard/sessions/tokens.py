@@ -1,4 +1,4 @@
-"""Signed, expiring session tokens."""
+"""Signed, expiring tokens: a session's for the proxy, and a reviewer's for the console."""
 
 import base64
 import hmac
@@ -9,11 +9,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from egressguard.core.errors import UsageError
+from egressguard.state.folder import Keys
 
 MAX_LABEL_LENGTH = 256
+MAX_NAME_LENGTH = 64
 DEFAULT_TTL_SECONDS = 12 * 3600
 
 _PREFIX = "eg1"
+_READ_ONLY = "read-only"
 _MAX_TOKEN_LENGTH = 8192
 
 
@@ -34,6 +37,30 @@ def read_token(key: bytes, token: str) -> Claims | None:
     """The claims, if this key signed them. They may have expired."""
     is_shaped = token.startswith(_PREFIX) and len(token) <= _MAX_TOKEN_LENGTH and token.isascii()
     return _verify(key, token) if is_shaped else None
+
+
+class Reviewer(NamedTuple):
+    name: str | None = None  # None for the admin token
+    read_only: bool = False
+    expires: int | None = None
+
+
+def reviewer_key(keys: Keys) -> bytes:
+    """Of its own, so that neither an agent's token nor the admin token can stand for a name."""
+    return hmac.digest(keys.token, b"reviewer", "sha256")
+
+
+def issue_reviewer_token(key: bytes, name: str, ttl: float, *, read_only: bool = False) -> str:
+    name = name.strip()
+    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        raise UsageError(f"a reviewer's name has 1 to {MAX_NAME_LENGTH} printable characters")
+    return issue_token(key, name, _READ_ONLY if read_only else None, ttl)
+
+
+def read_reviewer_token(key: bytes, token: str) -> Reviewer | None:
+    """The reviewer, if this key signed the token. It may have expired."""
+    claims = read_token(key, token)
+    return Reviewer(claims.session, claims.agent == _READ_ONLY, claims.expires) if claims else None
 
 
 @lru_cache(maxsize=1024)

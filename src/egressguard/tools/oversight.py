@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from egressguard.core.decision import Action, Decision, failed
+from egressguard.core.decision import Decision, failed
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.tools.call import ToolCall
@@ -116,24 +116,22 @@ class Oversight:
         return self.settle(decision, shown, decision.id, answer, by="on_review")
 
     def settle(self, decision: Decision, shown: Shown, approval: str, answer: bool, *, by: str) -> Decision:
-        decision = replace(decision, approval=approval)
+        state = "approved" if answer else "denied"
         try:
             if self._log:
                 self._log.event(
                     "approval",
                     id=decision.id,
                     approval=approval,
-                    answer="approved" if answer else "denied",
+                    answer=state,
                     by=by,
                     session=self._masked(decision).session,
                     tool=shown.tool,
                     rule=decision.rule_id,
                 )
         except OSError as error:
-            return failed(decision, str(error))
-        if answer:
-            return replace(decision, action=Action.ALLOW, reason=f"approved: {decision.reason}")
-        return replace(decision, action=Action.BLOCK, reason=f"a reviewer denied it: {decision.reason}")
+            return failed(replace(decision, approval=approval), str(error))
+        return decision.answered(state, approval)
 
     def _masked(self, decision: Decision) -> Decision:
         return replace(decision, session=decision.session and self._engine.secrets.label(decision.session))

@@ -14,7 +14,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from egressguard.analysis.suggest import RECENT_DECISIONS, Suggestion, explanation, is_refusal, suggest
-from egressguard.audit.export import CSV_HEADER, csv_lines, json_lines
+from egressguard.audit.display import CSV_HEADER, csv_lines, json_lines
 from egressguard.audit.read.cursor import Log, Position
 from egressguard.audit.read.join import Completions, Join
 from egressguard.audit.read.query import Query
@@ -27,7 +27,7 @@ from egressguard.console.summary import MAX_WINDOW_SECONDS, TrafficSummary
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
 from egressguard.proxy.network import Resolver
-from egressguard.sessions.history import History
+from egressguard.sessions.approvals import History
 from egressguard.sessions.taints import Taints
 
 MAX_PAGE = 500
