@@ -85,6 +85,21 @@ def test_a_sessions_story_is_told_and_it_is_cleared_and_stopped(page, console, t
 
 
 @slow
+def test_a_client_with_no_name_is_stopped_by_its_address(page, console, origin):
+    with console.client() as client:
+        client.get(origin.url())
+        page.open("sessions?session=127.0.0.1")
+        page.shows("#session-head", "Requests from this address")
+        page.click("#session-head .danger")
+        page.shows("#confirm", "egressguard revoke --undo 127.0.0.1")
+        page.click("#go-on")
+        page.shows("#session-name", "stopped")
+        assert client.get(origin.url()).headers["X-Egressguard-Rule"] == "identity_invalid"
+    assert console.cli("revoke", "--undo", "127.0.0.1").returncode == 0
+    page.shows(".aside", "Let back in by")
+
+
+@slow
 def test_a_models_call_is_held_answered_and_found_by_its_source(page, turn, session):
     with ThreadPoolExecutor() as pool:
         asked = pool.submit(turn, {"messages": []}, Call("Read", {"file_path": ".env"}))

@@ -50,6 +50,16 @@ class TestOnRedis:
         assert statuses_under_load(proxies, plain_origin.url()) == {200: LIMIT, 403: 9 * LIMIT}
         assert len(plain_origin.requests) == LIMIT + 1
 
+    def test_a_stopped_address_stays_stopped_when_the_store_is_lost(self, start_proxy, plain_origin, redis):
+        proxy = start_proxy(options=["--store", redis.url])
+        assert proxy.cli("revoke", "127.0.0.1").returncode == 0
+        assert proxy.rule_against(plain_origin.url()) == "identity_invalid"
+        redis.stop()
+        assert proxy.rule_against(plain_origin.url()) == "identity_invalid"
+        redis.start()
+        assert proxy.cli("revoke", "--undo", "127.0.0.1").returncode == 0
+        assert proxy.rule_against(plain_origin.url()) is None
+
     def test_a_lost_store_refuses_what_needs_it_until_it_is_back(self, start_proxy, plain_origin, redis):
         proxy = start_proxy({"limits": {"max_requests": 2}}, options=["--store", redis.url])
         with proxy.client() as client:

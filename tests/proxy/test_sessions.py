@@ -173,3 +173,30 @@ def test_a_retry_with_a_new_multipart_boundary_is_the_same_request(proxy, origin
         proxy.cli("approvals", "approve", held.headers["X-Egressguard-Approval"])
         statuses = [client.post(origin.url(), files={"file": content}).status_code for content in (b"other", b"report")]
     assert statuses == [403, 200]
+
+
+@pytest.mark.parametrize(
+    ("policy", "typed"),
+    [({}, "127.0.0.1"), ({"agents": {"ci": {"sources": ["127.0.0.1"]}}}, "[::ffff:127.0.0.1]")],
+    ids=["anonymous", "listed"],
+)
+def test_a_revoked_address_stays_stopped_under_any_label_until_it_is_let_back_in(start_proxy, origin, policy, typed):
+    def status(userinfo):
+        with proxy.client(userinfo) as client:
+            return client.get(origin.url()).status_code
+
+    proxy = start_proxy(policy)
+    origin.routes["/events"] = lambda handler: handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n")
+    with proxy.client() as client, client.stream("GET", origin.url("/events")) as stream:
+        assert proxy.cli("revoke", typed).stdout.startswith("revoked 127.0.0.1\n")
+        assert [status(userinfo) for userinfo in ("", "a-label:", proxy.sign_in())] == [403, 403, 200]
+        with pytest.raises(httpx.RemoteProtocolError):
+            stream.read()
+    assert proxy.cli("revoke", "--undo", typed).returncode == 0
+    assert status("") == 200
+    assert proxy.records("revocation_undone", session="127.0.0.1")
+
+
+def test_only_an_address_can_be_let_back_in(proxy):
+    refused = proxy.cli("revoke", "--undo", "a-session")
+    assert (refused.returncode, "--undo takes an address" in refused.stderr) == (2, True)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from egressguard.cli.options import KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
+from egressguard.sessions.identity import as_address
 from egressguard.sessions.tokens import issue_reviewer_token, issue_token, reviewer_key
 from egressguard.state.folder import Keys
 from egressguard.state.store import REVOCATION_CACHE_SECONDS
@@ -55,17 +56,36 @@ def _print_link(state: State, name: str, lifetime: int, read_only: bool) -> None
 
 
 def revoke(
-    session: Annotated[str, Argument(help="The session's name.")],
+    session: Annotated[str, Argument(help="A session's name, or the address of a client with no token.")],
+    undo: Annotated[bool, Option("--undo", help="Let an address back in.")] = False,
     state_dir: StateDir = None,
     keys_dir: KeysDir = None,
     store: StoreUrl = None,
 ) -> None:
-    """Refuse a session's name for good, open connections included. An agent with no token can take another name."""
-    state = State(state_dir, keys_dir, store)
+    """Refuse a session's name for good, or every client with no token at an address, open connections included."""
+    state, address = State(state_dir, keys_dir, store), as_address(session)
+    if undo:
+        _undo_revocation(state, address)
+        return
+    name = address or session
     with closing(state.open_store()) as shared:
-        shared.revoke(session)  # first, because a log that is full must not keep a session alive
+        shared.revoke(name)  # first, because a log that is full must not keep a session alive
     time.sleep(REVOCATION_CACHE_SECONDS)  # so that it holds for every worker once this command has returned
-    print(f"revoked {printable(session)}")
-    print("Its tokens are dead. If the name is only a label, the agent can go on under another, or under none.")
+    print(f"revoked {printable(name)}")
+    if address:
+        print(f"Every request from there that has no token is refused, until `egressguard revoke --undo {address}`.")
+    else:
+        print("Its tokens are dead. If the name is only a label, the agent can go on as another: revoke its address.")
     with closing(state.open_audit_log()) as audit:
-        audit.event("session_revoked", session=session, by=operator())
+        audit.event("session_revoked", session=name, by=operator())
+
+
+def _undo_revocation(state: State, address: str | None) -> None:
+    if address is None:
+        raise UsageError("--undo takes an address; a session's name stays revoked, so use a new one")
+    with closing(state.open_store()) as shared, closing(state.open_audit_log()) as audit:
+        if not shared.is_revoked(address):
+            raise UsageError(f"{address} is not revoked")
+        audit.event("revocation_undone", session=address, by=operator())
+        shared.unrevoke(address)
+    print(f"{address} is let back in")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from egressguard.core.recent import Recent
+from egressguard.sessions.identity import Identity
 from egressguard.sessions.ledger import Ledger
 from egressguard.state.store import REVOCATION_CACHE_SECONDS, Store, StoreError
 
@@ -28,6 +29,8 @@ class AsyncStore:
         self.store = store
         self._threads = ThreadPoolExecutor(16, "store")
         self._unrevoked_at: dict[str, float] = {}
+        self._revoked: set[str] = set()
+        self._spared_until = float("-inf")
         self._open_calls: Recent[str, _OpenCall] = Recent(_MAX_CACHED)
 
     async def ask(self, function: Callable[..., _T], *arguments: Any) -> _T:
@@ -50,10 +53,20 @@ class AsyncStore:
         finally:
             self._open_calls.pop(ledger.session, None)
 
-    async def is_revoked(self, session: str) -> bool:
-        if time.monotonic() - self._unrevoked_at.get(session, float("-inf")) < REVOCATION_CACHE_SECONDS:
+    async def is_revoked(self, identity: Identity) -> bool:
+        """If the store is lost, a token raises StoreError, and any other client goes by what was last heard."""
+        names, asked = identity.revocable_names, time.monotonic()
+        if all(asked - self._unrevoked_at.get(name, float("-inf")) < REVOCATION_CACHE_SECONDS for name in names):
             return False
-        return bool(await self.revoked_among([session]))
+        if identity.kind == "token":
+            return bool(await self.revoked_among(names))
+        if asked >= self._spared_until:
+            try:
+                await self.revoked_among(names)
+            except StoreError:  # one that hangs is left alone for as long again, or it would hold up every request
+                waited = time.monotonic() - asked
+                self._spared_until = time.monotonic() + waited
+        return not self._revoked.isdisjoint(names)
 
     async def revoked_among(self, sessions: Collection[str]) -> set[str]:
         asked = time.monotonic()
@@ -61,4 +74,6 @@ class AsyncStore:
         if len(self._unrevoked_at) > _MAX_CACHED:
             self._unrevoked_at.clear()
         self._unrevoked_at.update((session, float("-inf") if session in revoked else asked) for session in sessions)
+        self._revoked.difference_update(sessions)
+        self._revoked.update(revoked)
         return revoked

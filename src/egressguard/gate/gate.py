@@ -26,7 +26,7 @@ from egressguard.state.store import StoreError, TooManyApprovals
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 
-REVOKED = finding("identity_invalid", "this session was revoked")
+REVOKED = finding("identity_invalid", "this session or its address was revoked")
 _ABANDONED = finding("request_unreadable", "the connection ended before the request was complete and checked")
 
 
@@ -236,13 +236,8 @@ class Gate:
         return findings
 
     async def _check_revocation(self, call: Call) -> None:
-        try:
-            if call.identity.session and await self.shared.is_revoked(call.identity.session):
-                call.judging.seen.insert(0, REVOKED)
-        except StoreError:
-            # An agent could drop a mere label anyway, so only a token's session depends on the store.
-            if call.identity.kind == "token":
-                raise
+        if await self.shared.is_revoked(call.identity):
+            call.judging.seen.insert(0, REVOKED)
 
     async def _check_content(self, call: Call, body: bytes, trailers: Fields) -> bytes:
         cleared = body

@@ -1,12 +1,14 @@
 """Who is asking. A header is only a label; a role needs a token or a listed address."""
 
 import base64
+import ipaddress
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from egressguard.core.decision import finding
+from egressguard.destinations import normalize_host
 from egressguard.policy import Policy
 from egressguard.sessions.tokens import MAX_LABEL_LENGTH, read_token
 
@@ -21,6 +23,14 @@ class Identity:
     client: str
     key: str  # what limits and approvals are keyed on
     expires: float | None = None
+
+    @property
+    def revocable_names(self) -> list[str]:
+        """Revoking any of these stops it. A client with no token can change its label, but not its address."""
+        names = [self.session] if self.session else []
+        if self.kind != "token":
+            names.append(self.client)
+        return names
 
 
 class NotIdentified(Exception):
@@ -53,6 +63,14 @@ def identify(client: str, headers: Mapping[str, str], policy: Policy, token_key:
         raise NotIdentified("identity_required", "the policy requires a session token or a listed source address")
     kind = "address" if role else "label" if session or agent or tool_call else "none"
     return Identity(kind, session, role or agent, role, tool_call, client, f"address:{client}")
+
+
+def as_address(name: str) -> str | None:
+    """The name as the proxy would write it, if it is a client's address."""
+    try:
+        return normalize_host(str(ipaddress.ip_address(name.strip("[]").partition("%")[0])))
+    except ValueError:
+        return None
 
 
 def _credentials(header: str | None) -> tuple[str, str]:

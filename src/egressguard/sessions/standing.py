@@ -14,9 +14,12 @@ def standing(session: str, store: Store, totals: Totals | None, policy: Policy |
     latest = (totals and totals.latest) or {}
     has_token = latest.get("identity") == "token"
     key = f"session:{session}" if has_token else f"address:{latest.get('client')}"
+    names = [session]
+    if latest.get("client") and not has_token:
+        names.append(latest["client"])
     return {
         "session": session,
-        "revoked": store.is_revoked(session),
+        "revoked": bool(store.revoked_among(names)),
         "tainted_by": Taints(store).causes([session]).get(session),
         "identity": latest.get("identity"),
         "is_address": bool(latest) and not latest.get("session"),

@@ -171,6 +171,10 @@ class RedisStore(Store):
         with self._redis() as client:
             client.sadd(_REVOKED, session)
 
+    def _unrevoke(self, session: bytes) -> None:
+        with self._redis() as client:
+            client.srem(_REVOKED, session)
+
     def _are_revoked(self, sessions: list[bytes]) -> list[bool]:
         with self._redis() as client:
             return [bool(answer) for answer in client.smismember(_REVOKED, sessions)]

@@ -140,6 +140,10 @@ class SqliteStore(Store):
         with self._transaction() as database:
             database.execute("REPLACE INTO revoked VALUES (?)", [session])
 
+    def _unrevoke(self, session: bytes) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM revoked WHERE session = ?", [session])
+
     def _are_revoked(self, sessions: list[bytes]) -> list[bool]:
         with self._database() as database:
             return [bool(database.execute("SELECT 1 FROM revoked WHERE session = ?", [s]).fetchall()) for s in sessions]

@@ -39,6 +39,9 @@ class Store(ABC):
     def revoke(self, session: str) -> None:
         self._revoke(_encoded(session))
 
+    def unrevoke(self, session: str) -> None:
+        self._unrevoke(_encoded(session))
+
     def is_revoked(self, session: str) -> bool:
         return self._are_revoked([_encoded(session)])[0]
 
@@ -95,6 +98,9 @@ class Store(ABC):
 
     @abstractmethod
     def _revoke(self, session: bytes) -> None: ...
+
+    @abstractmethod
+    def _unrevoke(self, session: bytes) -> None: ...
 
     @abstractmethod
     def _are_revoked(self, sessions: list[bytes]) -> list[bool]: ...

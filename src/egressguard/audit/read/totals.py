@@ -14,7 +14,7 @@ from egressguard.core.decision import RESULT
 _SEARCHES_PER_CALL = 4
 _MAX_EVENTS = 100
 _MAX_UNFINISHED = 2000
-_EVENTS = ("decision", "session_revoked", "taint_cleared", "run_started", "run_ended")
+_EVENTS = ("decision", "session_revoked", "revocation_undone", "taint_cleared", "run_started", "run_ended")
 _SUMMED = ("bytes_sent", "bytes_received", "input_tokens", "output_tokens", "cache_tokens", "thinking_tokens")
 _COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
 

@@ -16,6 +16,7 @@ from egressguard.audit.read.totals import Totals
 from egressguard.console.routes.web import Json, Posted, actor, body_of, refuse_unknown
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
+from egressguard.sessions.identity import as_address
 from egressguard.sessions.standing import standing
 from egressguard.sessions.taints import Taints
 from egressguard.sessions.tokens import MAX_LABEL_LENGTH
@@ -50,6 +51,7 @@ class SessionRoutes:
 
     async def revoke(self, request: Request) -> Response:
         name = (await body_of(request, _Named, _EXPECTED)).session
+        name = as_address(name) or name
 
         def stop() -> Response:
             self._sources.store.revoke(name)  # first, because a log that is full must not keep a session alive

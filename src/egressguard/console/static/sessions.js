@@ -49,9 +49,10 @@ async function drawList() {
   fill(byId("sessions-coverage"), report.sessions.length > 0 && `The latest sessions among ${coverage(report)}`);
 }
 
-function reachOfStopping({ identity }) {
+function reachOfStopping({ identity, session: name, is_address: isAddress }) {
+  if (isAddress) return ["Every request from this address that has no token is refused, until ", code(`egressguard revoke --undo ${name}`), "."];
   if (identity === "token") return "Every token for this name is refused.";
-  return "This name is only a label. Requests that carry it are refused, but the agent can go on under another name, or under none. To be sure, end its process, or have the policy require tokens.";
+  return "This name is only a label. Requests that carry it are refused, but the agent can go on under another name, or under none. To be sure, revoke its address, end its process, or have the policy require tokens.";
 }
 
 async function act(path, name, title, body, label) {
@@ -59,7 +60,8 @@ async function act(path, name, title, body, label) {
 }
 
 function stop(report) {
-  const body = [h("p", code(report.session), " is refused for good, and its open connections are ended. This can't be undone."), h("p", reachOfStopping(report))];
+  const effect = report.is_address ? " has its open connections ended." : " is refused for good, and its open connections are ended. This can't be undone.";
+  const body = [h("p", code(report.session), effect), h("p", reachOfStopping(report))];
   act("revoke", report.session, "Stop this session?", body, "Stop it");
 }
 
@@ -70,8 +72,8 @@ function clearTaint({ session: name }) {
 
 function heading(report) {
   const { revoked, tainted_by: taint, identity, agent, client, is_address: isAddress } = report;
-  const known = isAddress ? "Requests from this address that name no session. With no name, they can't be stopped here." : joined(agent, IDENTITIES[identity], client && `from ${client}`);
-  const buttons = [taint && h("button", { onclick: () => clearTaint(report) }, "Clear taint"), !revoked && !isAddress && h("button.danger", { onclick: () => stop(report) }, "Stop session")];
+  const known = isAddress ? "Requests from this address that name no session." : joined(agent, IDENTITIES[identity], client && `from ${client}`);
+  const buttons = [taint && h("button", { onclick: () => clearTaint(report) }, "Clear taint"), !revoked && h("button.danger", { onclick: () => stop(report) }, "Stop session")];
   return [
     h("div.bar", h("h2", { id: "session-name" }, marks(report), code(report.session)), h("div.buttons.acts", buttons)),
     h("p.muted", known),

@@ -8,6 +8,7 @@ import { clock, personName, shortened } from "./format.js";
 const MAX_DEPTH = 6; // an agent's labels could chain requests without end
 const EVENTS = {
   session_revoked: ({ by }) => `Stopped by ${personName(by)}`,
+  revocation_undone: ({ by }) => `Let back in by ${personName(by)}`,
   taint_cleared: ({ by }) => `Taint cleared by ${personName(by)}`,
   run_started: ({ command }) => ["Started ", code(shortened([command].flat().join(" ")))],
   run_ended: ({ status }) => `Ended with status ${status}`,

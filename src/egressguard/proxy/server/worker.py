@@ -219,13 +219,13 @@ class Worker:
         self._recorder.report_repeats()
 
     async def _watch_sessions(self) -> None:
-        sessions = {call.identity.session for _, call in self._calls() if call.identity.session}
+        sessions = {name for _, call in self._calls() for name in call.identity.revocable_names}
         revoked: set[str] = set()
         if sessions:
             with suppress(StoreError):  # what is under way goes on; new requests are refused
                 revoked = await self._gate.shared.revoked_among(sessions)
         for task, call in self._calls():
-            has_expired = call.identity.expires is not None and call.identity.expires < time.time()
-            if call.identity.session in revoked or has_expired:
-                cause = REVOKED if call.identity.session in revoked else _EXPIRED
-                task.interrupt(Refused(self._gate.record_refusal(call, cause)))
+            if revoked.intersection(call.identity.revocable_names):
+                task.interrupt(Refused(self._gate.record_refusal(call, REVOKED)))
+            elif call.identity.expires is not None and call.identity.expires < time.time():
+                task.interrupt(Refused(self._gate.record_refusal(call, _EXPIRED)))
