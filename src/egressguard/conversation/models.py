@@ -1,4 +1,4 @@
-"""A request to a model's host, and the calls in its reply."""
+"""A request to a model, and the calls in its reply."""
 
 from egressguard.conversation.request import Conversation, unread_route
 from egressguard.conversation.turn import Turn
@@ -9,18 +9,22 @@ from egressguard.gate.inspector import Filter, Inspector
 from egressguard.protocols.http import Body, Fields, ResponseHead
 from egressguard.protocols.models import Route, route_at
 from egressguard.protocols.models.responses import Responses
+from egressguard.protocols.prompts import is_model_route, is_surely_model_route
 from egressguard.protocols.providers import provider_at
+from egressguard.traffic.body import Content
+from egressguard.traffic.pipeline import RequestCheck
 
 
 def inspect(gate: Gate, call: Call) -> Inspector | None:
     url, method = call.request.url, call.request.method.upper()
     if method in ("CONNECT", "OPTIONS", "HEAD", "DELETE"):
         return None
-    if not (provider_at(url.host) or call.judging.ruleset.is_model_host(url.host, url.port)):
-        return None
     route = route_at(url.path)
-    if call.request.is_websocket and route.format is Responses:
+    is_named = provider_at(url.host) or call.judging.ruleset.is_model_host(url.host, url.port)
+    if call.request.is_websocket and route.format is Responses and (is_named or url.path.endswith("/responses")):
         return ModelSocket(gate, call, route)
+    if not (is_named or is_surely_model_route(url.path)):
+        return _Possible(gate, call, route) if is_model_route(url.path) else None
     if call.request.is_websocket and route.has_calls:
         route = Route(is_unread=True)
     if route.is_unread:
@@ -47,6 +51,20 @@ class _Request(Conversation):
     def finished(self, error: str | None) -> None:
         if self._turn and self._turn.reading:
             self._turn.break_off()
+
+
+class _Possible(_Request):
+    """On a host that is not known as a model's, it counts only if its body is a prompt."""
+
+    def __init__(self, gate: Gate, call: Call, route: Route) -> None:
+        super().__init__(gate, call, route)
+        # With no format to read the reply, it is refused only if it declares tools.
+        self._route, self._if_a_prompt = Route(), route._replace(is_unread=False)
+
+    def check(self, judging: RequestCheck, content: Content) -> None:
+        if content.is_prompt:
+            self._route = self._if_a_prompt
+            super().check(judging, content)
 
 
 class _Charging(Filter):
