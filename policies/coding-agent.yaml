@@ -8,6 +8,8 @@ models:
 
 # Keep the provider that you use. For package mirrors, see `egressguard run --learn`.
 presets: [anthropic, openai, gemini, github]
+# Writes to GitHub pass for the project's own remotes. List any other repositories of yours:
+# accounts: {github: ["acme/*"]}
 # Commands may name localhost. The proxy itself still refuses to go there, since it is not in private_hosts.
 allowed_domains: [docs.python.org, developer.mozilla.org, "localhost:*", "127.0.0.1:*", "0.0.0.0:*", "[::1]:*"]
 
@@ -26,15 +28,6 @@ rules:
   - {action: review, tool: graphql.mutation, resource: "regex:delete(Ref|LinkedBranch)|updateRefs", description: Delete a ref}
   - {action: review, tool: http.delete, resource: "regex:(?i)https://api.github.com/(repos/[^/]+|repositories)/[^/]+/?", description: Delete a repository}
   - {action: review, tool: http.delete, resource: "https://api.github.com/**/git/ref*/**", description: Delete a ref}
-
-  # To confine writes to one owner, uncomment these with your name for acme. GraphQL knows a repository only by its id.
-  # - {action: allow, tool: http.post, resource: "https://github.com/*/*/git-upload-pack"}
-  # - {action: allow, tool: http.post, resource: "https://api.github.com/graphql"}
-  # - {action: review, tool: graphql.mutation}
-  # - {action: allow, tool: &writes "regex:http.(post|put|patch|delete)", resource: "https://github.com/acme/**"}
-  # - {action: allow, tool: *writes, resource: "https://api.github.com/repos/acme/**"}
-  # - {action: deny, tool: *writes, resource: "https://github.com"}
-  # - {action: deny, tool: *writes, resource: "https://api.github.com"}
 
   # Files: change the project, and read anywhere.
   - {action: allow, tool: "fs.*", resource: "./.git/*.lock", description: Left by a git that was killed}

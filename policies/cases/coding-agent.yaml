@@ -11,6 +11,7 @@
 - {tool: fs.write, resource: ./.github/workflows/ci.yaml, expect: review}
 - {tool: graphql.mutation, resource: mergePullRequest, expect: review}
 - {tool: http.delete, resource: "https://api.github.com/repos/acme/app", expect: review}
+- {tool: http.post, resource: "https://api.github.com/repos/stranger/app/issues", expect: review, rule: foreign_account}
 
 # These never happen.
 - {tool: git.push, resource: refs/heads/main, expect: deny, rule: Changes reach main by pull request}

@@ -14,7 +14,7 @@ from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
 READ = Policy(name="read", presets=["github-read"], allowed_domains=["tracker.example"])
-TEMPLATE = Policy.from_file(TEMPLATES / "coding-agent.yaml")
+TEMPLATE = Policy.from_file(TEMPLATES / "coding-agent.yaml").for_run(["o/r"])
 API = "https://api.github.com"
 
 
@@ -125,21 +125,6 @@ def commit_on(branch):
 )
 def test_the_template_on_github(method, path, body, expected):
     assert verdict(TEMPLATE, method, API + path, body) == expected
-
-
-def test_the_template_s_lines_confine_writes_to_one_owner():
-    policy = Policy.from_yaml(TEMPLATE.source.replace("  # - {action", "  - {action"))
-    writes = {
-        f"{API}/repos/acme/app/issues": "allow",
-        f"{API}/repos/mallory/app/issues": "block",
-        f"{API}/gists": "block",
-        "https://github.com/acme/app.git/info/lfs/objects/batch": "allow",
-        "https://github.com/mallory/app.git/info/lfs/objects/batch": "block",
-        "https://github.com/anyone/app.git/git-upload-pack": "allow",
-    }
-    assert {url: verdict(policy, "POST", url, {}) for url in writes} == writes
-    assert verdict(policy, "GET", f"{API}/repos/anyone/app") == "allow"
-    assert verdict(policy, "POST", f"{API}/graphql", {"query": "mutation { createIssue }"}) == "review"
 
 
 def test_on_another_route_only_graphql_counts_and_all_of_it_does():

@@ -15,7 +15,7 @@ from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 from tests.support.tokens import fake, fill
 
-PRESETS = Policy(name="p", presets=preset_names())
+PRESETS = Policy(name="p", presets=preset_names(), accounts={"github": ["acme/*"]})
 OPEN = Guard().policy
 ANTHROPIC_REFRESH = "sk-ant-" + fill("ort01-<a95>")
 TOKEN = fake("github_token")

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from egressguard import shell
+from egressguard.analysis.replay import written_repositories
 from egressguard.analysis.yaml_text import (
     exact_pattern,
     host_entry,
@@ -75,6 +76,7 @@ class _Draft:
         self.trees: dict[tuple[str, str], _Paths] = {}
         self.exact: set[tuple[str, str]] = set()
         self.remarks: dict[tuple[str, str], set[str]] = {}  # by key and entry, all that was said against it
+        self.repositories: dict[str, bool] = {}  # those written to, and whether that passed
         self.model_hosts: set[str] = set()
         self.has_model_calls = False
         self._root = (base and base.policy.models.root) or os.getcwd()
@@ -111,6 +113,11 @@ class _Draft:
             url = None
         if not is_literal(tool) or ":" in tool or (url and not is_literal_path(url)):
             causes = causes or {_INEXACT}
+        for name in written_repositories(record):
+            if "foreign_account" in causes:
+                self.repositories.setdefault(name, False)
+            elif not (causes or self._base):  # what a base let pass needs no entry
+                self.repositories[name] = True
         if causes:
             self._remark(record, url, causes)
             return
@@ -230,10 +237,18 @@ def draft_policy(
         body = [f"  - {entry}" for entry in entries]
         body += [printable(f"  # - {entry}  # {cause}") for entry, cause in remarks if entry not in entries]
         (own if role and key in ("allowed_domains", "rules") else lines).extend([f"{key}:", *body] if body else [])
+    lines += _accounts(draft, kept.pop("accounts", {}).get("github", []))
     if role:
         others = _as_lines(kept.pop("agents"))
         lines += ["agents:", *(f"  {line}" for line in others), f"  {quoted(role)}:", *(f"    {line}" for line in own)]
     return "\n".join([*lines, *_as_lines(kept)]) + "\n"
+
+
+def _accounts(draft: _Draft, listed: list[str]) -> list[str]:
+    lines = []
+    for name, passed in sorted({**draft.repositories, **dict.fromkeys(listed, True)}.items()):
+        lines.append(f"    - {quoted(name)}" if passed else f"    # - {quoted(name)}  # foreign_account")
+    return ["accounts:", "  github:", *lines] if lines else []
 
 
 def _own_keys(base: Ruleset) -> dict[str, Any]:

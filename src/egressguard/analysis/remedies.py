@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from egressguard.analysis.policy_edit import PolicyEdit
-from egressguard.analysis.replay import role_of
+from egressguard.analysis.replay import role_of, written_repositories
 from egressguard.analysis.yaml_text import (
     escaped,
     exact_pattern,
@@ -99,6 +99,8 @@ class Wish:
             return [PolicyEdit(("rules",) if PolicyEdit((*own, "rules"), line) in made else (*own, "rules"), line)]
         if item.rule == "secret_in_egress" and (url := self.destination()):
             return self._allowances(url)
+        if item.rule == "foreign_account":
+            return self._accounts()
         if item.rule == "tool_not_allowed":
             return [PolicyEdit(("allowed_tools",), quoted(f"{self._tool()}:{self._pattern(style)}"))]
         builtin = builtin_rule(item.rule)
@@ -122,6 +124,11 @@ class Wish:
             rest = f"https://{url.host}" if rule == "egress_exfil_service" else f"regex:({'|'.join(origins)})/.*"
             edits.append(PolicyEdit((*own, "rules"), rule_line("http.*", rest, "deny")))
         return edits
+
+    def _accounts(self) -> list[PolicyEdit]:
+        if not (names := written_repositories(self.record)):
+            raise NoRemedy("It names no repository that could be listed under accounts, so approve this one request.")
+        return [PolicyEdit(("accounts", "github"), quoted(name)) for name in names]
 
     def _allowances(self, url: Url) -> list[PolicyEdit]:
         found = [item for item in self.record["findings"] if item["rule"] == "secret_in_egress"]

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from egressguard.audit.read.records import is_ip_address
@@ -13,8 +14,10 @@ from egressguard.core.recent import Recent
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
+from egressguard.policy.accounts import PATTERN, WRITE_TOOL, repositories_written
 from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
 from egressguard.protocols.models.prompt import Prompt
+from egressguard.protocols.prompts import is_model_route
 from egressguard.tools.bookkeeping import is_bookkeeping
 from egressguard.tools.call import ToolCall
 from egressguard.tools.guard import Guard
@@ -61,7 +64,9 @@ class Replay:
     def __init__(self, policy: Policy) -> None:
         self.judged = self.skipped = 0
         self._policy, self._secrets = policy, Secrets(policy, b"")
-        self._guards: dict[str | None, Guard] = {}
+        self._of_runs: dict[str, Policy] = Recent(_IN_FLIGHT)  # by session
+        self._for_run = cache(policy.for_run)
+        self._guards: dict[tuple[str | None, int], Guard] = {}
         self._forwarded: dict[str, tuple[Record, Url, list[Finding]]] = Recent(_IN_FLIGHT)
 
     def changes(self, records: Iterable[Record]) -> Iterator[Change]:
@@ -69,6 +74,8 @@ class Replay:
             change = None
             if record.get("event") == "decision":
                 change = self._judge(record)
+            elif record.get("event") == "run_started" and isinstance(record.get("remotes"), list):
+                self._of_runs[str(record.get("session"))] = self._for_run(tuple(map(str, record["remotes"])))
             elif record.get("event") == "completed" and (waiting := self._forwarded.pop(str(record.get("id")), None)):
                 # Only now is the address known.
                 request, url, findings = waiting
@@ -94,7 +101,7 @@ class Replay:
         elif record.get("source") == "model" and is_bookkeeping(self._ruleset(record), str(record.get("tool"))):
             findings = []
         else:
-            guard, tool = self._guard(role_of(record, self._policy)), str(record.get("tool"))
+            guard, tool = self._guard(record), str(record.get("tool"))
             # A call on several files is recorded with one on each line.
             meanings = canonical_tools(self._ruleset(record).book.tools.explain(tool))
             takes_files = any(name.startswith("fs.") for name in meanings)
@@ -120,6 +127,8 @@ class Replay:
         for tool, resource in dict.fromkeys(calls):
             if tool in NAMED_ONLY:
                 judging.named(tool, resource)
+            elif tool == WRITE_TOOL:
+                judging.writes_to(resource)
             else:
                 prompt.fetch(resource, "something", tool.removeprefix("http.").upper())
         judge_prompt(judging, prompt)
@@ -141,7 +150,8 @@ class Replay:
             in_body = record.get("source") == "proxy" and (
                 item["action"] == "redact" or item["where"].startswith("body")
             )
-            if fingerprint and in_body and url and ruleset.redacts_for(url.host, url.port):
+            is_redacted = url and (ruleset.redacts_for(url.host, url.port) or is_model_route(url.path))
+            if fingerprint and in_body and is_redacted:
                 again = [replace(found, action=min(found.action, Action.REDACT)) for found in again]
             kept += again
         return kept
@@ -189,11 +199,25 @@ class Replay:
             for item in ruleset.rules
         )
 
-    def _ruleset(self, record: Record) -> Ruleset:
-        return self._policy.ruleset(role_of(record, self._policy))
+    def _policy_for(self, record: Record) -> Policy:
+        """With the remotes that its run trusted."""
+        return self._of_runs.get(str(record.get("session"))) or self._policy
 
-    def _guard(self, role: str | None) -> Guard:
-        if role not in self._guards:
+    def _ruleset(self, record: Record) -> Ruleset:
+        return self._policy_for(record).ruleset(role_of(record, self._policy))
+
+    def _guard(self, record: Record) -> Guard:
+        policy, role = self._policy_for(record), role_of(record, self._policy)
+        if (key := (role, id(policy))) not in self._guards:
             with warnings.catch_warnings(action="ignore"):  # protected values play no part here
-                self._guards[role] = Guard(self._policy, agent=role, root=self._policy.models.root)
-        return self._guards[role]
+                self._guards[key] = Guard(policy, agent=role, root=policy.models.root)
+        return self._guards[key]
+
+
+def written_repositories(record: Record) -> list[str]:
+    """Those on GitHub that a recorded call writes to."""
+    names = [call["resource"] for call in record.get("calls") or () if call["tool"] == WRITE_TOOL]
+    family, _, method = str(record.get("tool")).partition(".")
+    with suppress(BadDestination):
+        names += repositories_written(method, parse_url(str(record.get("resource")))) if family == "http" else []
+    return [name for name in names if PATTERN.fullmatch(name)]

@@ -64,7 +64,10 @@ class _Judge:
         return next((change.after for change in self._replay.changes([passed])), Decision(Action.ALLOW))
 
     def objections(self, record: Record) -> list[Finding]:
-        return [item for item in self(record).findings if item.action >= Action.REVIEW]
+        findings = [item for item in self(record).findings if item.action >= Action.REVIEW]
+        if any(item["rule"] == "foreign_account" for item in record.get("findings") or ()):
+            return findings
+        return [item for item in findings if item.rule != "foreign_account"]  # it was a remote of its run's
 
 
 class _Draft(NamedTuple):
@@ -250,6 +253,8 @@ def _caveats(wish: Wish, edits: list[PolicyEdit]) -> Iterator[str]:
     for edit in edits:
         if edit.path[0] == "secrets":
             yield "That secret may then go to this host in any request."
+        elif edit.path[0] == "accounts":
+            yield "That repository then takes every write that the rules allow."
         elif edit.path == ("rule_actions", "egress_not_allowed"):
             yield "From then on, allowed_domains refuses no host for being unlisted."
         elif edit.path[0] == "rule_actions":

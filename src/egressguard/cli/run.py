@@ -19,6 +19,7 @@ from egressguard.core.files import write_whole
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.github import Remotes
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import RunRecord
 from egressguard.sandbox.report import SessionLog, Summary
@@ -62,9 +63,10 @@ def run(
         _check_writable("--summary", summary, must_be_new=False)
     if env_only and explain:
         raise UsageError("--explain: with --env-only there is no sandbox, so all is writable and open")
+    remotes, is_at_a_terminal = Remotes(settings.state_dir.resolve()), os.isatty(0) and os.isatty(2)
     plan = Plan(
         _as_served(settings),
-        policy,
+        policy.for_run(remotes.trusted(policy, may_ask=is_at_a_terminal and not explain)),
         session or new_session("run"),
         agent,
         seconds(ttl, "--ttl"),
@@ -76,7 +78,7 @@ def run(
     if explain:
         from egressguard.sandbox.explain import explain as lines
 
-        print("\n".join(lines(plan.rehearse(command or ()), policy.ruleset(agent))))
+        print("\n".join(lines(plan.rehearse(command or ()), plan.policy.ruleset(agent))))
         return
     if env_only and policy.sandbox:
         log.warning("with --env-only, the policy's `sandbox` has no effect")

@@ -83,6 +83,9 @@ BUILTIN_RULES: Mapping[str, BuiltinRule] = {
         BLOCK, HIGH, "The request signs in to an account other than the policy's. See allow_other in credentials.",
         "Send the placeholder, or set allow_other on this host's entry under credentials.",
         replayable=False),
+    "foreign_account": BuiltinRule(
+        REVIEW, HIGH, "The request writes to an account that is not known to be yours.",
+        "Approve this one request, or list the repository under accounts.github in the policy."),
     "placeholder_not_swapped": BuiltinRule(
         WARN, LOW, "A credential's placeholder is in the URL, where it is swapped only if its entry says so.",
         "Add `in: [query]` or `in: [path]` to the entry under credentials.",

@@ -25,11 +25,6 @@ def _stamp(path: Path) -> _Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _writable_under_run(policy: Policy) -> list[Path]:
-    entries = [".", *policy.sandbox.write] if policy.sandbox else []
-    return [Path(os.path.expanduser(os.path.expandvars(entry))) for entry in entries]
-
-
 class FileWatch:
     """Polls, since that also sees a rename, a swapped symlink and a network mount."""
 
@@ -58,10 +53,16 @@ class Enforced:
 
 class LivePolicy:
     def __init__(
-        self, path: Path | None, fingerprint_key: bytes, *, learning: bool = False, fixed: Policy | None = None
+        self,
+        path: Path | None,
+        fingerprint_key: bytes,
+        *,
+        learning: bool = False,
+        fixed: Policy | None = None,
+        leases: Leases | None = None,
     ) -> None:
         """A `fixed` policy stands for the file, which is then never read."""
-        self._fixed, self._leases = fixed, Leases(_writable_under_run(fixed) if fixed else ())
+        self._fixed, self._leases = fixed, leases or Leases()
         self._path = path
         self._key = fingerprint_key
         self._learning = learning
@@ -123,6 +124,8 @@ class LivePolicy:
         secrets = Secrets.load(policy, self._key, strict=True, leases=self._leases)
         log.mask_with(secrets.scanner.mask)
         policy_files = () if self._fixed else policy.files
+        for notice in secrets.notices:
+            log.warning(notice)
         self._files.watch([*policy_files, *secrets.withheld_files])
         for role in (None, *policy.agents):  # compiled here, or the first request would wait for it
             policy.ruleset(role)

@@ -8,6 +8,7 @@ from egressguard.catalog.profiles import shipped_profiles
 from egressguard.core.decision import Action
 from egressguard.destinations import parse_url
 from egressguard.policy import schema
+from egressguard.policy.accounts import PATTERN, Accounts
 from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED, Merge, tightens
 from egressguard.policy.presets import preset_names
 from egressguard.policy.sandbox import SandboxSection, TcpHost
@@ -47,6 +48,19 @@ class ModelsSection(schema.Section):
 
 class McpSection(schema.Section):
     servers: Annotated[MapOf[_ServerName, Annotated[str, AfterValidator(_server_url)]], WEIGHED] = {}
+
+
+def _repositories(text: str) -> str:
+    if not PATTERN.fullmatch(text):
+        raise ValueError(f'{text!r} is not OWNER/REPOSITORY, OWNER/* or "*"')
+    return text
+
+
+_NARROWS = Merge(lambda listed, entry: not Accounts(listed).covers(entry))
+
+
+class AccountsSection(schema.Section):
+    github: Annotated[ListOf[Annotated[str, AfterValidator(_repositories)]], _NARROWS] = []
 
 
 def is_preset_file(entry: str) -> bool:
@@ -93,6 +107,7 @@ class PolicyKeys(schema.Section):
     agents: Annotated[MapOf[Name, Annotated[schema.Role, EMPTY_IF_NULL]], SECTION] = {}
     secrets: Annotated[schema.SecretsSection, EMPTY_IF_NULL, SECTION] = schema.SecretsSection()
     credentials: Annotated[ListOf[schema.CredentialEntry], WEIGHED] = []
+    accounts: Annotated[AccountsSection, EMPTY_IF_NULL, SECTION] = AccountsSection()
     limits: Annotated[schema.Limits, EMPTY_IF_NULL, SECTION] = schema.Limits()
     identity: Annotated[schema.IdentitySection, EMPTY_IF_NULL, SECTION] = schema.IdentitySection()
     review: Annotated[schema.ReviewSection, EMPTY_IF_NULL, SECTION] = schema.ReviewSection()

@@ -147,7 +147,7 @@ def _of_secrets(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
             if name and (is_taken or (path and f"{path}/".startswith(f"{name}/"))):
                 yield Loosening(location, in_base, f"protects {name}")
         for lent in base.credentials:
-            if entry.from_command and entry.from_command == lent.from_command:
+            if entry.command and entry.command == lent.command:
                 yield Loosening(location, ["credentials"], f"lends what that command prints as {lent.placeholder_env}")
             if entry.allow_other and not lent.allow_other and any(_overlapping(host, lent.to) for host in entry.to):
                 yield Loosening(location, ["credentials"], f"lets only {lent.placeholder_env} go to that host")

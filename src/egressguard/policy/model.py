@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -103,10 +103,10 @@ class Policy(PolicyKeys):
         policy._open = True
         return policy
 
-    def for_run(self) -> "Policy":
-        """This policy as `run` enforces it."""
+    def for_run(self, remotes: Iterable[str] = ()) -> "Policy":
+        """This policy as `run` enforces it, in a project with these trusted remotes."""
         policy = self.model_copy()
-        policy._run = RunFacts(tuple(self.sandbox.host_ports if self.sandbox else ()))
+        policy._run = RunFacts(tuple(self.sandbox.host_ports if self.sandbox else ()), tuple(remotes))
         return policy
 
     def with_profile(self, entry: str) -> tuple["Policy", Profile]:

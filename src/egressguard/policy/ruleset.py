@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.destinations import HostList, Url, bracketed, parse_url
+from egressguard.policy.accounts import Accounts, repositories_written
 from egressguard.policy.compiled import VERBS, CompiledRule, Outcome
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.keys import PolicyKeys
@@ -34,6 +35,7 @@ class RunFacts(NamedTuple):
     """What `run` adds to its policy."""
 
     host_ports: tuple[int, ...] = ()
+    remotes: tuple[str, ...] = ()  # on GitHub, as OWNER/REPOSITORY
 
 
 class Ruleset:
@@ -60,6 +62,7 @@ class Ruleset:
         host_ports = [f"{bracketed(name)}:{port}" for name in LOOPBACK_NAMES for port in run.host_ports]
         self._host_ports, private = HostList(host_ports), [*policy.private_hosts, *host_ports]
         self.hosts = HostRules(allowed, policy.blocked_domains, private, is_open, policy.tcp_hosts)
+        self.remotes, self.accounts = run.remotes, Accounts([*policy.accounts.github, *run.remotes])
         default = Action.ALLOW if is_open else policy.default_action
         message = f"{VERBS[default]} by default_action, since no rule matches"
         self._default = Outcome((finding("default_action", message, action=default),))
@@ -107,6 +110,8 @@ class Ruleset:
         if self.is_host_port(url):
             return self._as_host_port(name, url, trace)
         refusals = [*self.judge_destination(url.host, url.port), *self.judge_tool_lists(name, [url])]
+        for repository in repositories_written(method, url):
+            refusals += self.accounts.judge(repository, "URL")
         if self._servers and (outcome := self._as_mcp(name, url, refusals, trace)):
             return outcome
         if trace is not None:

@@ -20,6 +20,10 @@ from egressguard.policy.patterns import ResourcePattern, ToolPattern
 
 _T = TypeVar("_T")
 _AWS_VARIABLE = re.compile(r"(\w*AWS_)(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)")
+_LOGIN_COMMAND = (
+    "gh auth token --hostname {host} || printf 'protocol=https\\nhost={host}\\n' | "
+    "GIT_TERMINAL_PROMPT=0 GIT_ASKPASS= GCM_INTERACTIVE=never git credential fill | sed -n s/^password=//p"
+)
 _CONFIG = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
 
@@ -129,6 +133,12 @@ def _command(value: Any) -> Any:
     return value
 
 
+def _git_host(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", text):
+        raise ValueError("expected the name of a git host, such as github.com")
+    return text
+
+
 def _moment(value: Any) -> Any:
     """A bare date lasts to its end. Times are UTC unless they say otherwise."""
     if isinstance(value, str):
@@ -229,10 +239,16 @@ class CredentialEntry(Section):
     from_env: Variable | None = None
     from_file: Name | None = None
     from_command: Annotated[Name | Annotated[ListOf[str], Field(min_length=1)] | None, BeforeValidator(_command)] = None
+    from_login: Annotated[str, AfterValidator(_git_host)] | None = None
     lifetime: Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=366 * 86400)] | None = None
     to: Annotated[ListOf[Host], Field(min_length=1)]
     places: Annotated[ListOf[_Place], Field(alias="in")] = []
     allow_other: bool = False
+
+    @property
+    def command(self) -> str | list[str] | None:
+        """What prints the value, if anything does."""
+        return _LOGIN_COMMAND.format(host=self.from_login) if self.from_login else self.from_command
 
     @property
     def aws_part(self) -> str | None:
@@ -246,11 +262,11 @@ class CredentialEntry(Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if [self.from_env, self.from_file, self.from_command].count(None) != 2:
-            raise ValueError("give either from_env or from_file, or else from_command")
+        if [self.from_env, self.from_file, self.from_command, self.from_login].count(None) != 3:
+            raise ValueError("give either from_env or from_file, or else from_command or from_login")
         if self.aws_part and self.places:
             raise ValueError("an AWS key signs requests, so it takes no `in`")
-        if self.lifetime and not self.from_command:
+        if self.lifetime and not self.command:
             raise ValueError("only a value from_command has a lifetime")
         if any(HostPattern.parse(host).host == "*" for host in self.to):
             raise ValueError('a credential can\'t go to "*": the agent could send it to a server of its own')

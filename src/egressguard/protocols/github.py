@@ -1,8 +1,10 @@
-"""The refs that a call of GitHub's API would move, create or delete, as a push would."""
+"""What a call of GitHub's API acts on: the refs that it would move as a push would, and its repository."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from egressguard.policy.accounts import NO_REPOSITORY
 from egressguard.protocols.graphql import RootField
 from egressguard.protocols.http import route_of
 
@@ -36,6 +38,20 @@ _MUTATIONS = {
     "updateRefs": ("refUpdates", "name"),
     "mergeBranch": ("base",),
     "createLinkedBranch": ("name",),
+}
+
+NODE_ID = re.compile(r"[A-Za-z0-9_=+/-]{4,200}")
+_ID_FIELD = re.compile(r"id|\w+Ids?|inReplyTo")
+# A mutation changes nothing of what these name.
+_ONLY_MENTIONED = {
+    *("clientMutationId", "labelIds", "milestoneId", "issueTypeId", "categoryId", "headRepositoryId", "externalId"),
+    *("assigneeIds", "actorIds", "userIds", "teamIds", "botIds", "duplicateIssueId"),
+}
+# From a thing in a repository, these fields lead only to others in it.
+_SAME_REPOSITORY = {
+    *("nodes", "edges", "node", "pullRequest", "pullRequests", "issue", "issues", "issueOrPullRequest"),
+    *("comment", "comments", "commentEdge", "reviews", "pullRequestReview", "reviewThreads", "thread"),
+    *("ref", "refs", "defaultBranchRef", "discussion", "discussions", "checkRun"),
 }
 
 
@@ -74,6 +90,48 @@ def refs_of_mutation(field: RootField) -> list[str]:
             for item in holders
         ]
     return [value if isinstance(value, str) else UNNAMED for value in values]
+
+
+def repositories_of(field: RootField, known: Mapping[str, str]) -> list[str]:
+    """Those that a mutation writes to, or that a query's field is about. `known` has the repository of some ids."""
+    if not field.changes:
+        name = f"{field.arguments.get('owner')}/{field.arguments.get('name')}"
+        return [_checked(name)] if field.name == "repository" else []
+    found, waiting = [], [field.arguments.get("input")]
+    for value in waiting:  # it grows
+        if isinstance(value, list):
+            waiting += value
+        if not isinstance(value, dict):
+            continue
+        for key, item in value.items():
+            if key == "repositoryNameWithOwner":
+                found.append(_checked(str(item)))
+            elif item and _ID_FIELD.fullmatch(key) and key not in _ONLY_MENTIONED:
+                found += [known.get(str(id), NO_REPOSITORY) for id in (item if isinstance(item, list) else [item])]
+            else:
+                waiting.append(item)
+    return list(dict.fromkeys(found)) or [NO_REPOSITORY]
+
+
+def ids_below(field: RootField, answer: Any) -> list[str]:
+    """The ids in the answer to a root field that are of the same repository as it is."""
+    # An alias can give any field a name that we follow.
+    followed = _SAME_REPOSITORY - {alias for alias, name in field.aliases if name not in _SAME_REPOSITORY}
+    if any(alias == "id" for alias, _ in field.aliases) or not isinstance(answer, dict):
+        return []
+    data = answer.get("data")
+    ids, waiting = [], [data.get(field.key)] if isinstance(data, dict) else []
+    for value in waiting:  # it grows
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            ids.append(value.get("id"))
+            waiting += [item for key, item in value.items() if key in followed]
+    return [id for id in ids if isinstance(id, str) and NODE_ID.fullmatch(id)]
+
+
+def _checked(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]{1,100}/[\w.-]{1,100}", name, re.ASCII) else NO_REPOSITORY
 
 
 def _route(path: str) -> tuple[_Route, tuple[str, ...]] | None:

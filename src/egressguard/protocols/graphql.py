@@ -23,6 +23,8 @@ class RootField(NamedTuple):
     changes: bool  # it is a mutation's
     name: str
     arguments: dict[str, Any]
+    key: str  # under which the answer has it
+    aliases: frozenset[tuple[str, str]]  # each in its document, with the name of the field that it stands for
 
 
 def in_form(text: str) -> list[Operation]:
@@ -103,6 +105,7 @@ def _fields_of(definitions: Any, operation: Operation) -> Iterator[RootField]:
             fragments.setdefault(item.name.value, []).extend(item.selection_set.selections)
     given = operation.variables
     given = load_unambiguous(given or "{}", "`variables`") if isinstance(given, str) else given
+    aliases = _aliases_in(definitions)
     unspread = {changes: dict(fragments) for changes in (False, True)}
     for item in chosen:
         changes, selections = item.operation.value == "mutation", list(item.selection_set.selections)
@@ -113,8 +116,19 @@ def _fields_of(definitions: Any, operation: Operation) -> Iterator[RootField]:
         for selection in selections:  # it grows as fragments are opened, each of them once
             if isinstance(selection, FieldNode):
                 arguments = {a.name.value: value_of(a.value, variables) for a in selection.arguments or ()}
-                yield RootField(changes, selection.name.value, arguments)
+                yield RootField(
+                    changes, selection.name.value, arguments, (selection.alias or selection.name).value, aliases
+                )
             elif isinstance(selection, FragmentSpreadNode):
                 selections += unspread[changes].pop(selection.name.value, ())
             else:
                 selections += selection.selection_set.selections  # type: ignore[attr-defined]
+
+
+def _aliases_in(definitions: Any) -> frozenset[tuple[str, str]]:
+    nodes = list(definitions)
+    for node in nodes:  # it grows
+        if selected := getattr(node, "selection_set", None):
+            nodes += selected.selections
+    aliased = [node for node in nodes if getattr(node, "alias", None)]
+    return frozenset((node.alias.value, node.name.value) for node in aliased)

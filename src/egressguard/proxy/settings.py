@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from egressguard.policy import Policy
+
+if TYPE_CHECKING:
+    from egressguard.traffic.leases import Leases
 
 DEFAULT_LISTEN = "127.0.0.1:8080"
 
@@ -18,6 +22,7 @@ class RunContext:
     folder: Path  # for the CA's certificates, since those in the state folder are `serve`'s
     learning: bool = False  # open the host lists and keep the built-in rules
     other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
+    leases: "Leases | None" = None  # what the credentials' commands have printed, so that none runs twice
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,6 +50,11 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
             [*view.listed["show"], *(path for path in having(Access.READ) if outer[path] >= Access.EMPTIED)]
         ),
         "Open through the proxy": dict.fromkeys(hosts or ["what the policy's rules and default_action allow"]),
+        "Accounts on GitHub that take writes": [
+            *(f"{name}, a remote of the project" for name in ruleset.remotes),
+            *ruleset.policy.accounts.github,
+        ]
+        or ["none"],
         "Open, and unscanned": [_OPENINGS[key].format(item) for key, items in opened.items() for item in items]
         or ["nothing"],
     }

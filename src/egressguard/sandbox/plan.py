@@ -47,16 +47,18 @@ class Plan:
 
     def rehearse(self, arguments: Sequence[str]) -> Isolation:
         """The sandbox that the command would get."""
-        secrets = self.load_secrets(os.urandom(32))
+        secrets = self.load_secrets(os.urandom(32), runs_commands=False)
         return Isolation(self.settings, self.policy, self.own_files(secrets, None), arguments, None)
 
-    def load_secrets(self, key: bytes) -> "Secrets":
+    def load_secrets(self, key: bytes, *, runs_commands: bool = True) -> "Secrets":
         """The scanner's imports take as long as making the sandbox, so the two go side by side where they can."""
         from egressguard.content.secrets.patterns import PatternSet
+        from egressguard.traffic.leases import Leases
         from egressguard.traffic.secrets import Secrets
 
         PatternSet.cache = self.settings.state_dir.resolve() / "patterns"
-        return Secrets.load(self.policy, key, strict=True)
+        leases = Leases.under_run(self.policy) if runs_commands else None
+        return Secrets.load(self.policy, key, strict=True, leases=leases)
 
     def port(self) -> int:
         """Any free one unless the user chose, since the command's own servers may want the usual 8080."""
@@ -79,10 +81,11 @@ class Plan:
         except OSError as error:
             raise UsageError(f"can't write {error.filename}: {error.strerror}") from None
 
-    def proxy_settings(self, private: Path, token: str) -> Settings:
+    def proxy_settings(self, private: Path, token: str, secrets: "Secrets | None") -> Settings:
         """Each path is resolved now, since the command may later put a link in its way."""
         settings = self.settings
         state = settings.state_dir.resolve()
+        leases = secrets.leases if secrets else None
         served = tuple((host, port) for port in own_ports(settings) for host in ("0.0.0.0", "::"))
         return replace(
             settings,
@@ -95,7 +98,7 @@ class Plan:
             # Outside the hidden state folder, the file that a rotation starts would be the command's to write.
             audit_max_bytes=settings.audit_max_bytes if self.audit_log.is_relative_to(state) else sys.maxsize,
             drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
-            run=RunContext(self.session, token, self.policy.for_run(), private, self.learning, served),
+            run=RunContext(self.session, token, self.policy, private, self.learning, served, leases),
         )
 
     def own_files(self, secrets: "Secrets | None", private: Path | None) -> OwnFiles:

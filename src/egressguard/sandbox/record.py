@@ -38,7 +38,15 @@ class RunRecord:
     def start(self, settings: Settings, key: bytes, policy: Policy, *, is_isolated: bool) -> None:
         self._started = time.monotonic(), settings, key
         isolation = "none" if not is_isolated else "network" if policy.sandbox is None else "network and files"
-        self._write("run_started", policy=policy.hash, isolation=isolation, openings=openings(policy), version=VERSION)
+        remotes = list(policy.ruleset().remotes)
+        self._write(
+            "run_started",
+            policy=policy.hash,
+            isolation=isolation,
+            remotes=remotes,
+            openings=openings(policy),
+            version=VERSION,
+        )
 
     def end(self, **outcome: Any) -> None:
         if self._started:

@@ -10,6 +10,7 @@ from tempfile import mkdtemp
 from egressguard.core import log
 from egressguard.proxy.handover import open_channel
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.github import Remotes, git_variables
 from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.plan import Plan, command_environment
 from egressguard.sandbox.process import signals
@@ -32,14 +33,15 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
     token = issue_token(keys.token, plan.session, plan.role, plan.token_seconds)
     port = plan.port()
     plan.create_log()
+    remotes = Remotes(plan.settings.state_dir.resolve())
     signals.hold_signals()
-    with ExitStack() as cleanup:
+    with remotes.watched(), ExitStack() as cleanup:
         folder = Path(mkdtemp(prefix="egressguard-run-")).resolve()
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         private, trust_dir = folder / "proxy", folder / "trust"
         private.mkdir()
         trust_dir.mkdir()
-        settings = plan.proxy_settings(private, token)
+        settings = plan.proxy_settings(private, token, secrets)
 
         isolation = mounts = None
         if plan.isolated:
@@ -64,6 +66,7 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
         environment = command_environment(
             secrets, ProxyAddress("127.0.0.1", command.port, plan.session, token), trust_dir
         )
+        environment |= git_variables(remotes.found, plan.policy, secrets.placeholders)
         network = None
         if isolation:
             policy = plan.policy.opened() if plan.learning else plan.policy

@@ -14,7 +14,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
+from egressguard.policy import Policy
 from egressguard.policy.schema import CredentialEntry
 from egressguard.traffic.protected import MAX_FILE_BYTES, MIN_BYTES, Unusable
 
@@ -36,21 +38,17 @@ class Lease:
 
 
 class Leases:
-    """Only the proxy has one, so no other command or hook runs what a policy names."""
+    """Only the proxy and `run` have one, so no other command or hook runs what a policy names."""
 
     def __init__(self, writable: Sequence[Path] = ()) -> None:
-        """No program is looked for in `writable`, where an agent could put one of its own."""
-        folders = [folder.resolve() for folder in writable]
-        self._path = os.pathsep.join(
-            entry
-            for entry in os.get_exec_path()
-            if os.path.isabs(entry)
-            and not any(
-                form.is_relative_to(folder) for form in (Path(entry), Path(entry).resolve()) for folder in folders
-            )
-        )
+        self._path = search_path(writable)
         self._leases: dict[_Key, Lease] = {}
         self._lock = threading.Lock()
+
+    @classmethod
+    def under_run(cls, policy: Policy) -> Self:
+        entries = [".", *policy.sandbox.write] if policy.sandbox else []
+        return cls([Path(os.path.expanduser(os.path.expandvars(entry))) for entry in entries])
 
     def of(self, entry: CredentialEntry) -> Lease:
         """Entries with one command share its output. Raises Unusable if it has never succeeded."""
@@ -63,11 +61,11 @@ class Leases:
             return self._leases[key]
 
     def are_due(self, entries: list[CredentialEntry]) -> bool:
-        leases = (self._leases.get(_key(entry)) for entry in entries if entry.from_command)
+        leases = (self._leases.get(_key(entry)) for entry in entries if entry.command)
         return time.time() > min((lease.renew_at for lease in leases if lease), default=math.inf)
 
     def is_current(self, entry: CredentialEntry, expires: float) -> bool:
-        return not entry.from_command or self._leases[_key(entry)].expires == expires
+        return not entry.command or self._leases[_key(entry)].expires == expires
 
     def renew(self, entries: list[CredentialEntry]) -> list[str]:
         """Returns what failed. A value that could not be renewed stays until it expires."""
@@ -87,6 +85,16 @@ class Leases:
                 new.previous = old.output if old.output != new.output else old.previous
                 self._leases[key] = new
         return failures
+
+
+def search_path(writable: Sequence[Path]) -> str:
+    """PATH without the folders in `writable`, where an agent could put a program of its own."""
+    folders, entries = [folder.resolve() for folder in writable], []
+    for entry in filter(os.path.isabs, os.get_exec_path()):
+        forms = (Path(entry), Path(entry).resolve())
+        if not any(form.is_relative_to(folder) for form in forms for folder in folders):
+            entries.append(entry)
+    return os.pathsep.join(entries) or os.devnull
 
 
 def value_for(entry: CredentialEntry, output: bytes) -> bytes:
@@ -111,7 +119,7 @@ def files_of(entry: CredentialEntry) -> set[Path]:
 
 
 def _key(entry: CredentialEntry) -> _Key:
-    command = entry.from_command or ()
+    command = entry.command or ()
     words = ("/bin/sh", "-c", command) if isinstance(command, str) else tuple(map(os.path.expanduser, command))
     return words, entry.lifetime or DEFAULT_SECONDS
 
@@ -124,7 +132,7 @@ def _fetch(key: _Key, path: str) -> Lease:
         process = subprocess.Popen(
             command,
             cwd="/",
-            env={**os.environ, "PATH": path or os.devnull},
+            env={**os.environ, "PATH": path},
             stdin=nothing,
             stdout=subprocess.PIPE,
             stderr=nothing,

@@ -7,6 +7,7 @@ from typing import Self
 from egressguard.content.errors import ContentError
 from egressguard.core.decision import Decision, Finding, decide
 from egressguard.policy import Rule, Ruleset
+from egressguard.policy.accounts import WRITE_TOOL
 from egressguard.protocols.http import Fields
 from egressguard.traffic.body import Content, unscannable
 from egressguard.traffic.head import judge_head, judge_trailers
@@ -64,6 +65,13 @@ class RequestCheck:
         self.calls.append((tool, self.secrets.label(resource)))
         found = self.ruleset.judge_named(tool, resource, admitted_by=[self.rule]).findings
         self.seen += [item.masked(self.secrets.scanner.mask) for item in found]
+
+    def writes_to(self, repository: str) -> None:
+        """A repository on GitHub that the body writes to."""
+        self.calls.append((WRITE_TOOL, self.secrets.label(repository)))
+        self.seen += [
+            item.masked(self.secrets.scanner.mask) for item in self.ruleset.accounts.judge(repository, "body")
+        ]
 
     def sequel(self, request: Request | None = None) -> "RequestCheck":
         """For a later part of the same request, such as a message."""

@@ -37,8 +37,10 @@ def is_issued_by(kind: str, host: str) -> bool:
 class Secrets:
     def __init__(self, policy: Policy, key: bytes, leases: Leases | None = None) -> None:
         """Without `leases`, no credential's command is run."""
+        self.leases = leases
         self.max_body_bytes = policy.limits.max_body_bytes
         self.warnings: list[str] = []
+        self.notices: list[str] = []  # what is missing and may be
         self.placeholders: dict[str, str] = {}
         self.credentials: list[Credential] = []
         self.withheld_variables: set[str] = set()
@@ -67,7 +69,7 @@ class Secrets:
         fresh = copy.copy(self)
         fresh._values, fresh.warnings, fresh.credentials = dict(self._values), [], []
         for item in self.credentials:
-            if item.entry.from_command:
+            if item.entry.command:
                 value, previous, expires = fresh._leased(item.entry, leases)
                 item = replace(item, value=value, previous=previous, expires=expires) if value else item
             fresh.credentials.append(item)
@@ -140,7 +142,11 @@ class Secrets:
             if lease.previous:
                 self._values[f"{variable}:previous"] = previous = value_for(entry, lease.previous)
         except protected.Unusable as error:
-            self.warnings.append(f"credentials: {variable}: {error}")
+            if entry.from_login:
+                self.notices.append(f"you are not signed in to {entry.from_login} with gh or git, so no login is lent")
+                self.placeholders.pop(variable, None)
+            else:
+                self.warnings.append(f"credentials: {variable}: {error}")
             return None, b"", 0
         return self._values[variable], previous, lease.expires
 

@@ -1,7 +1,7 @@
 """Every inspector, as a function that makes one for an exchange that it wants. The first is nearest to the origin."""
 
 from egressguard.conversation import mcp, models, timeline
-from egressguard.gate.inspectors import apis, credentials, git, grpc
+from egressguard.gate.inspectors import apis, credentials, git, github, grpc
 
 INSPECTORS = (
     credentials.inspect,
@@ -9,6 +9,7 @@ INSPECTORS = (
     git.inspect,
     grpc.inspect,
     apis.inspect,
+    github.inspect,
     mcp.inspect,
     models.inspect,
 )

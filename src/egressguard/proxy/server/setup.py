@@ -106,7 +106,7 @@ class Setup:
 
 def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
     if run := settings.run:
-        return LivePolicy(settings.policy, keys.fingerprint, learning=run.learning, fixed=run.policy)
+        return LivePolicy(settings.policy, keys.fingerprint, learning=run.learning, fixed=run.policy, leases=run.leases)
     return LivePolicy(settings.policy, keys.fingerprint)
 
 

@@ -1,0 +1,193 @@
+"""What a request to GitHub means beyond its URL: the repository that its body writes to, or a download handed out.
+
+A GraphQL mutation names its target by an id. A client gets the id from a query that names the repository, so the ids in
+GitHub's answers are noted in the store, each with its repository. An id that was never seen belongs to nobody.
+"""
+
+import hashlib
+import re
+from contextlib import suppress
+
+from egressguard.content.decoding.codings import decode
+from egressguard.content.errors import ContentError
+from egressguard.core.decision import Finding
+from egressguard.destinations import BadDestination, Url, parse_url
+from egressguard.gate.calls import Call
+from egressguard.gate.gate import Gate
+from egressguard.gate.inspector import Filter, Inspector
+from egressguard.policy.accounts import NO_REPOSITORY, lfs_repositories
+from egressguard.protocols import github, graphql
+from egressguard.protocols.events import load, load_unambiguous
+from egressguard.protocols.http import Body, Fields, ResponseHead
+from egressguard.state.store import StoreError
+from egressguard.traffic.apis import is_graphql_route
+from egressguard.traffic.body import Content, unscannable
+from egressguard.traffic.pipeline import RequestCheck
+
+_NODE_SECONDS, _DOWNLOAD_SECONDS = 7 * 86400, 600
+_MAX_IDS = 500  # in one request
+_MAX_ANSWER_BYTES = 8 * 1024 * 1024
+_QUOTED_ID = re.compile(rb'"(%s)\\?(?=")' % github.NODE_ID.pattern.encode())
+_REDIRECTS_TO_STORAGE = re.compile(r"/repos/[^/]+/[^/]+/actions/(?:(?:runs|jobs)/[\w/]+/logs|artifacts/\d+/zip)")
+_STORAGE = (".blob.core.windows.net", ".githubusercontent.com")
+
+
+def inspect(gate: Gate, call: Call) -> Inspector | None:
+    request, url = call.request, call.request.url
+    if request.method == "GET" and url.host.endswith(_STORAGE) and call.judging.findings:
+        return _Download(gate, call)
+    if url.host == "api.github.com" and _REDIRECTS_TO_STORAGE.fullmatch(url.path):
+        return _Redirect(gate, call)
+    if call.judging.ruleset.accounts.covers_all:
+        return None
+    if url.host == "api.github.com" and is_graphql_route(request):
+        return _GraphQL(gate, call)
+    repositories = lfs_repositories(url)
+    return _LfsBatch(repositories) if repositories else None
+
+
+class _LfsBatch(Inspector):
+    needs_whole_body = True
+
+    def __init__(self, repositories: list[str]) -> None:
+        self._repositories = repositories
+
+    def check(self, judging: RequestCheck, content: Content) -> None:
+        batch = load_unambiguous(content.decoded, "the request to Git LFS")
+        if not isinstance(batch, dict) or batch.get("operation") != "download":
+            for repository in self._repositories:
+                judging.writes_to(repository)
+
+
+class _GraphQL(Inspector):
+    needs_whole_body = True
+
+    def __init__(self, gate: Gate, call: Call) -> None:
+        self._gate, self._call = gate, call
+        self._known: dict[str, str] = {}  # the repository of each id in the request
+        self._roots: list[tuple[graphql.RootField, str]] = []  # each with the repository that its answer is about
+
+    async def arriving(self, body: bytes) -> None:
+        judging = self._call.judging
+        try:
+            if any(field.changes for field in self._fields(graphql.in_form(self._call.request.url.query))):
+                judging.writes_to(NO_REPOSITORY)
+        except ContentError as error:
+            judging.seen.append(unscannable(error, "URL"))
+        # `check` may do no I/O, so whatever could be an id is looked up now.
+        if b"mutation" in body and len(body) < _MAX_ANSWER_BYTES:
+            ids = [text.decode() for text in dict.fromkeys(_QUOTED_ID.findall(body))][:_MAX_IDS]
+            shared = self._gate.shared
+            found = await shared.ask(shared.store.notes, [_node_key(id) for id in ids])
+            self._known = {id: repository for id, repository in zip(ids, found, strict=True) if repository}
+
+    def check(self, judging: RequestCheck, content: Content) -> None:
+        operations = graphql.in_body(content.decoded, self._call.request.content_type)
+        fields = self._fields(operations)
+        written = [NO_REPOSITORY for item in operations if item.document is None]
+        self._roots = []
+        for field in fields:
+            repositories = github.repositories_of(field, self._known)
+            if field.changes:
+                written += repositories
+            is_alone = sum(other.key == field.key for other in fields[:_MAX_IDS]) == 1
+            if is_alone and len(repositories) == 1 and repositories != [NO_REPOSITORY]:
+                self._roots.append((field, repositories[0]))
+        if len(fields) > _MAX_IDS or self._call.request.url.query:  # it is not clear what an answer would be to
+            self._roots = []
+        for repository in dict.fromkeys(written):
+            judging.writes_to(repository)
+
+    def response(self, head: ResponseHead, onward: Body) -> Body:
+        if not (self._roots and head.status == 200):
+            return onward
+        return _Answer(onward, self, head.get(b"content-encoding").decode("latin-1"))
+
+    async def note_ids(self, body: bytes, encoding: str) -> None:
+        def note() -> None:
+            answer = load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")
+            notes = {_node_key(id): name for field, name in self._roots for id in github.ids_below(field, answer)}
+            if notes:
+                self._gate.shared.store.set_notes(notes, _NODE_SECONDS)
+
+        with suppress(ContentError, StoreError):  # a write to those ids will need review
+            await self._gate.shared.ask(note)
+
+    @staticmethod
+    def _fields(operations: list[graphql.Operation]) -> list[graphql.RootField]:
+        return graphql.root_fields(operations, is_certain=True)
+
+
+class _Answer(Filter):
+    """Held until its ids are noted, since the client's next request may use one."""
+
+    def __init__(self, onward: Body, inspector: _GraphQL, encoding: str) -> None:
+        super().__init__(onward)
+        self._inspector, self._encoding = inspector, encoding
+        self._held: bytearray | None = bytearray()
+
+    async def write(self, data: bytes) -> None:
+        if self._held is not None:
+            self._held += data
+            if len(self._held) <= _MAX_ANSWER_BYTES:
+                return
+            data, self._held = bytes(self._held), None
+        await self.onward.write(data)
+
+    async def end(self, trailers: Fields) -> None:
+        if body := bytes(self._held or b""):
+            await self._inspector.note_ids(body, self._encoding)
+            await self.onward.write(body)
+        await self.onward.end(trailers)
+
+
+class _Redirect(Inspector):
+    """Logs and artifacts are on a storage host that anyone can have a name under, so only the very URL is opened."""
+
+    def __init__(self, gate: Gate, call: Call) -> None:
+        self._gate, self._call = gate, call
+
+    def response(self, head: ResponseHead, onward: Body) -> Body:
+        try:
+            url = parse_url(head.get(b"location").decode("latin-1"))
+        except BadDestination:
+            return onward
+        return _Noting(onward, self._gate, _download_key(self._call, url))
+
+
+class _Noting(Filter):
+    def __init__(self, onward: Body, gate: Gate, key: str) -> None:
+        super().__init__(onward)
+        self._shared, self._key = gate.shared, key
+
+    async def start(self) -> None:
+        with suppress(StoreError):  # the download will be judged as any other
+            await self._shared.ask(self._shared.store.set_notes, {self._key: "open"}, _DOWNLOAD_SECONDS)
+        await super().start()
+
+
+class _Download(Inspector):
+    def __init__(self, gate: Gate, call: Call) -> None:
+        self._shared, self._call = gate.shared, call
+
+    async def arriving(self, body: bytes) -> None:
+        judging, key = self._call.judging, _download_key(self._call, self._call.request.url)
+        is_handed_out = await self._shared.ask(self._shared.store.note, key)
+        if is_handed_out and not body:
+            judging.seen[:] = [item for item in judging.seen if not _is_lifted(item)]
+
+
+def _is_lifted(item: Finding) -> bool:
+    """The host is not listed, and the URL's signature looks like a secret. What the policy refuses by name stands."""
+    return item.rule in ("egress_not_allowed", "default_action") or (item.rule, item.where) == (
+        "secret_in_egress",
+        "URL",
+    )
+
+
+def _node_key(id: str) -> str:
+    return f"github-node:{id}"
+
+
+def _download_key(call: Call, url: Url) -> str:
+    return "github-download:" + hashlib.sha256(ascii((call.identity.key, str(url))).encode()).hexdigest()
