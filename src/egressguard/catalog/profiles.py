@@ -32,8 +32,10 @@ _SPELLINGS: dict[str, Callable[[Path], str]] = {
 
 
 def _word(text: str) -> str:
-    if not text or not text.isascii() or not text.isprintable():
-        raise ValueError(f"{text!a} is empty, or has a curly quote or another character that is not plain ASCII")
+    if not text:
+        raise ValueError("it can't be empty")
+    if odd := next((sign for sign in text if sign in "\u2018\u2019\u201c\u201d" or not sign.isprintable()), None):
+        raise ValueError(f"it has a curly quote or an invisible character, U+{ord(odd):04X}")
     for name in _PLACEHOLDER.findall(text):
         if name not in _SPELLINGS:
             raise ValueError(f"{{{name}}} is no placeholder; expected one of {', '.join(_SPELLINGS)}")
@@ -112,7 +114,7 @@ class _Section(BaseModel):
 
 
 class AgentTool(_Section):
-    means: Meaning
+    means: Annotated[Meaning, BeforeValidator(lambda word: str(word).lower())]
     arguments: _Map[_Word, Role] = {}  # any other argument is understood by its name
 
     @model_validator(mode="before")
