@@ -2,7 +2,9 @@ name: aider
 title: Aider
 commands: [aider]
 packages: [aider-chat]
-notice: Aider's edits and commands are plain text in the model's reply, so they are not judged. The sandbox and the network rules still hold.
+notice: >-
+  Aider's edits and commands are plain text, so they are not judged, and a redacted secret is not put back into an
+  edit. The sandbox and the rules for requests still hold.
 
 folders: [~/.aider]
 login:
