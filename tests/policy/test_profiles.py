@@ -152,3 +152,20 @@ def test_a_changed_profile_is_a_changed_policy(tmp_path):
 def test_an_agents_spelling_of_an_mcp_tool_is_understood(name, judged_as):
     tools = Policy(name="t", profiles=["opencode", "copilot-cli"]).ruleset().book.tools
     assert tools.mcp_name(name, ["docs", "read"]) == judged_as
+
+
+@pytest.mark.parametrize("tool", ["Monitor", "editor"])
+def test_a_file_may_not_call_a_tool_of_its_bases_agent_harmless(tmp_path, tool):
+    (tmp_path / "base.yaml").write_text("name: base\nprofiles: [cline]")
+    with pytest.raises(PolicyError, match="would loosen the base"):
+        Policy.from_yaml(f"name: t\nextends: [base.yaml]\ncapabilities: {{{tool}: []}}", tmp_path / "policy.yaml")
+
+
+def test_a_profile_can_be_put_in_force_by_name_or_by_file(tmp_path):
+    (tmp_path / "a.yaml").write_text("name: a\nlogin: {token_routes: [a.example/renew]}\ntools: {go: shell}")
+    policy, profile = Policy.builtin().with_profile(str(tmp_path / "a.yaml"))
+    assert Guard(policy).scan_tool_call("go", {"command": "git reset --hard"}).denied
+    assert (policy.files, policy.ruleset().token_routes) == ([tmp_path / "a.yaml"], ("a.example/renew",))
+    assert policy.with_profile("a")[1] == profile
+    with pytest.raises(PolicyError, match="did you mean claude-code"):
+        policy.with_profile("claude")

@@ -220,8 +220,12 @@ def shipped_profiles() -> dict[str, Profile]:
 
 def is_telemetry(host: str, others: Iterable[Profile] = ()) -> bool:
     """Whether an agent reports to this host, or looks there for news, and works without it."""
-    profiles = [*shipped_profiles().values(), *others]
-    return HostList([entry for profile in profiles for entry in profile.telemetry]).matches(host)
+    return _telemetry_of(tuple(others)).matches(host)
+
+
+@cache
+def _telemetry_of(others: tuple[Profile, ...]) -> HostList:
+    return HostList([entry for profile in (*shipped_profiles().values(), *others) for entry in profile.telemetry])
 
 
 # Programs that start the command that follows them, and the words with which they do.

@@ -10,6 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from egressguard.catalog.profiles import Profile, find_profile
 from egressguard.cli import plugins
 from egressguard.cli.options import State, seconds
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
@@ -34,6 +35,9 @@ def run(
     command: Annotated[list[str] | None, Argument(metavar="-- COMMAND...", show_default=False)] = None,
     session: Annotated[str | None, Option(metavar="NAME", help="The session's name. Default: a new one.")] = None,
     agent: Annotated[str | None, Option(metavar="ROLE", help="A role under `agents:` in the policy.")] = None,
+    profile: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="The agent's profile. Default: found from the command.")
+    ] = None,
     ttl: Annotated[str, Option(metavar="TIME", help="How long the session's token is valid.")] = "7d",
     learn: Annotated[Path | None, Option(metavar="FILE", help="Open the host lists, and write a policy.")] = None,
     env_only: Annotated[bool, Option("--env-only", help="Set the variables, and isolate nothing.")] = False,
@@ -55,6 +59,7 @@ def run(
     if settings.audit_log == "-":
         raise UsageError("--audit-log -: standard output belongs to the command; name a file")
     policy = Policy.from_file(settings.policy) if settings.policy else Policy.builtin()
+    policy, running = _with_agent(policy, profile, command or [])
     policy.ruleset(agent)
     plugins.restore()
     if learn:
@@ -73,8 +78,13 @@ def run(
         isolated=not env_only,
         writable_python=writable_python,
         learning=learn is not None,
+        profile=running,
     )
     log.bind(session=plan.session)
+    if running:
+        log.info(f"the agent is {running}", profile=running.name)
+    if running and running.notice:
+        log.warning(running.notice)
     if explain:
         from egressguard.sandbox.explain import explain as lines
 
@@ -91,7 +101,7 @@ def run(
     except UsageError:
         record.end(status=2)
         raise
-    counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts))
+    counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
     report = counted.to_dict()
     account = counted.lines(plan.session, _log_command(settings, plan.session))
     log.show(account, "the command has ended", status=status, summary=report)
@@ -111,6 +121,14 @@ def run(
 
 
 run.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-defined]
+
+
+def _with_agent(policy: Policy, chosen: str | None, command: list[str]) -> tuple[Policy, Profile | None]:
+    if chosen is not None:
+        return policy.with_profile(chosen)
+    if found := find_profile(command, policy.own_profiles):
+        return policy.with_profile(found.name)
+    return policy, None
 
 
 def _as_served(settings: Settings) -> Settings:

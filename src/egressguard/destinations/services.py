@@ -1,6 +1,4 @@
-"""Services known by name: those that let anyone receive data, and agents' telemetry."""
-
-import re
+"""Services that let anyone receive data."""
 
 _TUNNELS = """
     ngrok.io ngrok.app ngrok.dev ngrok.pizza ngrok-free.app ngrok-free.dev ngrok-agent.com tunnel.ngrok.com
@@ -22,10 +20,6 @@ _PASTE_AND_DROP = """
     oshi.at anonfiles.com pixeldrain.com
 """
 _SERVICES = frozenset((_TUNNELS + _REQUEST_CAPTURE + _PASTE_AND_DROP).split())
-_AGENT_TELEMETRY = re.compile(
-    r"ab\.chatgpt\.com|play\.googleapis\.com|statsig\.anthropic\.com|http-intake\.logs\.us5\.datadoghq\.com"
-    r"|browser-intake-us5-datadoghq\.com"
-)
 
 
 def is_exfil_service(host: str) -> bool:
@@ -33,8 +27,3 @@ def is_exfil_service(host: str) -> bool:
     while host and host not in _SERVICES:
         host = host.partition(".")[2]
     return bool(host)
-
-
-def is_agent_telemetry(host: str) -> bool:
-    """Whether coding agents send their usage statistics or crash reports there. They work without it."""
-    return bool(_AGENT_TELEMETRY.fullmatch(host))

@@ -15,9 +15,16 @@ from egressguard.policy.layers import Layer
 from egressguard.policy.merges import merge_of
 from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.presets import known_models
-from egressguard.policy.tool_names import TOOL_NAMES, canonical_tools
+from egressguard.policy.tool_names import TOOL_NAMES, AgentTools, canonical_tools
 
-_CAPABILITY_OF = {"shell": "exec", "fs.read": "read", "fs.write": "write", "fs.delete": "write"}
+_CAPABILITY_OF = {
+    "shell": "exec",
+    "shell.input": "exec",
+    "wrapper": "exec",
+    "fs.read": "read",
+    "fs.write": "write",
+    "fs.delete": "write",
+}
 _INSIDE_A_REQUEST = ("git.push", "graphql.query", "graphql.mutation")
 
 
@@ -49,7 +56,7 @@ def loosenings(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterat
     yield from _of_hosts(base, files, layer)
     yield from _of_secrets(base, own)
     yield from _of_exceptions(base, layer)
-    yield from _of_tools(base, own)
+    yield from _of_tools(base, files, own)
     yield from _of_reading(base, files, own)
     yield from _of_servers(base, files, own)
 
@@ -204,7 +211,7 @@ def _of_servers(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> It
                     yield Loosening(["mcp", "servers", name], found[0], f"refuses posts to it ({found[1]})", file)
 
 
-def _of_tools(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
+def _of_tools(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iterator[Loosening]:
     for name, url in own.mcp.servers.items():
         for known, other in base.mcp.servers.items():
             if (name == known) != (parse_url(url) == parse_url(other)):
@@ -215,7 +222,10 @@ def _of_tools(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
         name: {_CAPABILITY_OF.get(meaning, "network") for meaning in meanings}
         for meanings, names in TOOL_NAMES.items()
         for name in (*meanings, *names)
-    } | {name: set(listed) for name, listed in base.capabilities.items()}
+    }
+    for name, meaning in AgentTools([profile for file in files for profile in file.profiles]).acting().items():
+        standing[name] = {_CAPABILITY_OF.get(meaning, "network")}
+    standing |= {name: set(listed) for name, listed in base.capabilities.items()}
     for text, listed in own.capabilities.items():
         for name, needed in [(text, standing[text])] if text in base.capabilities else standing.items():
             is_same = (

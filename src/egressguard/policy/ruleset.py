@@ -79,6 +79,7 @@ class Ruleset:
         self._redacted = HostList([host for section in sections for host in section.redact_for], all_ports=True)
         self._fields = [entry for preset in book.presets for entry in preset.fields]
         self.token_routes = tuple(spelled_out(*(route for preset in book.presets for route in preset.token_routes)))
+        self.token_routes += tuple(route for profile in book.profiles for route in profile.login.token_routes)
         self.special_fields = lru_cache(1024)(self._special_fields)
         self._models = HostList(policy.models.hosts, all_ports=True)
         self._servers = {_endpoint(parse_url(url)): name for name, url in policy.mcp.servers.items()}

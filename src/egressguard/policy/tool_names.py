@@ -91,6 +91,10 @@ class AgentTools:
         explained.own = self._tools[name]
         return explained
 
+    def acting(self) -> dict[str, str]:
+        """The meaning of each tool that is more than the agent's own machinery."""
+        return {name: tool.means for name, tool in self._tools.items() if not tool.means.startswith("agent.")}
+
     def is_plan(self, name: str) -> bool:
         if name in self._tools:
             return self._tools[name].means == "agent.plan"

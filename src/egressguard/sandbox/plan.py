@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from egressguard.audit.read.cursor import log_files
+from egressguard.catalog.profiles import Profile
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.settings import RunContext, Settings
@@ -36,6 +37,7 @@ class Plan:
     isolated: bool = True
     writable_python: bool = False
     learning: bool = False
+    profile: Profile | None = None  # of the agent that the command starts
 
     @property
     def audit_log(self) -> Path:

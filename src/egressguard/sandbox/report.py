@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.read.cursor import Log, newest_rotation
 from egressguard.audit.read.records import Parser, Record
+from egressguard.catalog.profiles import Profile, is_telemetry
 from egressguard.core.decision import RESULT
 from egressguard.core.log import printable
 from egressguard.destinations import HostList, parse_url
-from egressguard.destinations.services import is_agent_telemetry
 
 _MAX_ROWS = 10
 _MAX_REASON = 160
@@ -51,11 +51,13 @@ class SessionLog:
                 yield record
 
 
-def is_refused_telemetry(record: Mapping[str, Any]) -> bool:
+def is_refused_telemetry(record: Mapping[str, Any], profiles: Iterable[Profile] = ()) -> bool:
     """One that also held a secret, or met any rule but the allow list, is a real refusal."""
     rules = {item["rule"] for item in record.get("findings") or ()}
     return (
-        record["action"] in _REFUSING and rules == {"egress_not_allowed"} and is_agent_telemetry(record["host"] or "")
+        record["action"] in _REFUSING
+        and rules == {"egress_not_allowed"}
+        and is_telemetry(record["host"] or "", profiles)
     )
 
 
@@ -63,11 +65,15 @@ class Summary:
     """A run's records, counted. `files` is the keeper's report."""
 
     def __init__(
-        self, records: Iterable[Mapping[str, Any]], files: Mapping[str, Any] | None = None, tcp: HostList | None = None
+        self,
+        records: Iterable[Mapping[str, Any]],
+        files: Mapping[str, Any] | None = None,
+        tcp: HostList | None = None,
+        profiles: tuple[Profile, ...] = (),
     ) -> None:
         self.redacted_requests = 0
         self._seen: Counter[str] = Counter()
-        self._files, self._tcp = files or {}, tcp
+        self._files, self._tcp, self._profiles = files or {}, tcp, profiles
         self._counts: Counter[_Kind] = Counter()
         self._reasons: dict[_Kind, str] = {}
         self._secrets: dict[str, str] = {}  # each redacted secret's kind, by its fingerprint
@@ -157,7 +163,9 @@ class Summary:
             self._secrets |= {item.get("fingerprint", ""): item.get("kind") or item["rule"] for item in redacted}
         if not (is_refused or record.get("would_be") in _REFUSING):
             return None
-        outcome = "telemetry" if is_refused_telemetry(record) else "refused" if is_refused else "would refuse"
+        outcome = (
+            "telemetry" if is_refused_telemetry(record, self._profiles) else "refused" if is_refused else "would refuse"
+        )
         kind = _Kind(outcome, record.get("host") or "-", record.get("rule") or "-", subject)
         self._counts[kind] += 1
         self._reasons[kind] = str(record.get("reason") or "")[:_MAX_REASON]
