@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.secrets import values
-from egressguard.content.secrets.catalog import NAMED, PREFIXED, Named
+from egressguard.content.secrets.catalog import GENERIC, NAMED, PREFIXED, Named
 from egressguard.content.secrets.checks import is_placeholder
-from egressguard.content.secrets.kinds import GENERIC
 from egressguard.content.secrets.listings import FILLER, LINE_BREAK, MARK, PREFIX, WORD
 from egressguard.core.decision import Severity
 

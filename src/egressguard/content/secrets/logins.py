@@ -9,8 +9,8 @@ from typing import NamedTuple
 from egressguard.content.decoding.escapes import unescape
 from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.secrets import values
+from egressguard.content.secrets.catalog import GENERIC
 from egressguard.content.secrets.checks import is_placeholder
-from egressguard.content.secrets.kinds import GENERIC
 from egressguard.content.secrets.listings import LINE_BREAK, PREFIX
 from egressguard.core.decision import Severity
 
