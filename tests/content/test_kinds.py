@@ -13,11 +13,12 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from egressguard.content.secrets.catalog import KINDS, home_hosts
+from egressguard.content.secrets.catalog import HOMES, home_hosts
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.destinations import HostList
 from tests.support.tokens import FAKED_KINDS, TEMPLATES, fake, fill
 
+KINDS = sorted(HOMES)
 SCANNER = Scanner(b"key")
 CONTEXTS = [
     "{}",
