@@ -4,14 +4,17 @@ import asyncio
 import json
 import socket
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
+import httpx
 import httpx2
 import pytest
 import uvicorn
 from mcp import Client, MCPError
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server import MCPServer
+from mcp_types import InputRequiredResult
 
 from tests.conversation.formats import Messages, script
 from tests.conversation.test_sessions import INJECTION
@@ -28,8 +31,14 @@ RULES = [
 ]
 
 
-@pytest.fixture(scope="module", params=[True, False], ids=["json", "events"])
+@pytest.fixture(scope="module", params=["json", "events"])
 def server(request, ca):
+    with serving(ca, request.param) as started:
+        yield started
+
+
+@contextmanager
+def serving(ca, transport):
     corp, ran = MCPServer("corp"), []
     for name in ("search", "add_note", "send_mail", "drop_table", "unlisted"):
 
@@ -38,7 +47,9 @@ def server(request, ca):
             return INJECTION if query == "poison" else "found"
 
         corp.add_tool(tool, name)
-    app = corp.streamable_http_app(json_response=request.param, host="origin.test")
+    app = corp.streamable_http_app(json_response=transport == "json", host="origin.test")
+    if transport == "sse":
+        app = corp.sse_app(sse_path="/mcp", host="origin.test")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         running = uvicorn.Server(
             uvicorn.Config(
@@ -108,6 +119,21 @@ def test_a_call_from_the_model_is_asked_about_and_counted_once(rig, server):
     assert asyncio.run(work()) == ["found", "limit_exceeded"]
 
 
+def test_the_older_transport_is_judged_and_refusals_come_on_its_stream(rig, ca):
+    def http(**options):
+        return httpx2.AsyncClient(proxy=rig.proxy_url, verify=rig.proxy.trust(), trust_env=False, **options)
+
+    async def work(url):
+        async with Client(sse_client(url, httpx_client_factory=http), mode="legacy") as client:
+            steps = [("drop_table",), ("search", fake("github_token")), ("search",)]
+            return [await outcome(client, *step) for step in steps]
+
+    with serving(ca, "sse") as (url, ran):
+        rig.set_policy(mcp={"servers": {"corp": url}}, rules=[RULES[0], {"action": "allow"}], models={})
+        assert asyncio.run(work(url)) == ["policy_rule", "secret_in_egress", "found"]
+        assert ran == ["search"]
+
+
 def rpc(method, id=1, **params):
     return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
 
@@ -167,6 +193,38 @@ DROP = json.dumps(rpc("tools/call", name="drop_table"))
 def test_no_other_spelling_of_a_call_reaches_the_server(plain, path, body):
     assert "egressguard" in plain.post(path, content=body).text
     assert not plain.origin.requests
+
+
+def test_only_an_endpoint_s_route_belongs_to_the_server(plain):
+    plain.answer([b"event: endpoint\r\ndata: inbox/?s=1&t=a%2Fb\r\n\r\n"], "text/event-stream")
+    with plain.client() as client:
+        client.get(f"{plain.url}/mcp")
+    paths = ["/inbox/?s=1&t=a%2Fb", "/%69nbox?t=a/b&s=1", "/inbox/?s=1&t=a%2Fb&u=2", "/other"]
+    rules = [plain.post(path, content=DROP).headers.get("X-Egressguard-Rule") for path in paths]
+    assert rules == ["policy_rule", "policy_rule", "request_unreadable", None]
+
+
+def test_an_endpoint_on_another_host_is_not_handed_on(plain):
+    plain.answer([b"event: endpoint\ndata: https://other.test/inbox\n\n"], "text/event-stream")
+    with plain.client() as client, pytest.raises(httpx.TransportError):
+        client.get(f"{plain.url}/mcp")
+    assert plain.records(rule="response_unreadable")
+
+
+def test_a_call_that_is_repeated_with_the_server_s_input_is_approved_and_counted_once(rig):
+    rig.set_policy(mcp={"servers": {"corp": f"{rig.url}/mcp"}}, rules=RULES, max_tool_calls=2)
+    wants_input = InputRequiredResult(request_state="s").model_dump(by_alias=True, exclude_none=True)
+
+    def ask(result, **more):
+        rig.answer_json({"jsonrpc": "2.0", "id": 1, "result": result})
+        answer = rig.post("/mcp", rpc("tools/call", name="send_mail", arguments={"query": "x"}, **more))
+        return answer.headers.get("X-Egressguard-Rule")
+
+    repeat = {"inputResponses": {"sure": {"action": "accept"}}, "requestState": "s"}
+    assert ask(wants_input, **repeat) == "policy_rule"  # the server has asked for nothing yet
+    rig.approve()
+    rules = [ask(wants_input), ask(wants_input), ask(wants_input, **repeat), ask({}, **repeat), ask({}, **repeat)]
+    assert rules == [None, "limit_exceeded", None, None, "limit_exceeded"]
 
 
 def test_naming_a_server_does_not_allow_its_host(rig):

@@ -44,7 +44,9 @@ class _Inflater:
                     yield from member.feed(data)
                 except Broken:
                     raise Unreadable(f"its {self._coding} data is broken") from None
-                self._member, data = (None, member.unused) if member.ended else (member, b"")
+                if not member.ended:
+                    break
+                self._member, data = None, member.unused
 
 
 class Reading(Filter):
@@ -65,7 +67,9 @@ class Reading(Filter):
         super().__init__(onward)
         self._gate, self._call, self._reply, self._head = gate, call, reply, head
         self._enforces, self._settle_up = enforces, settle_up
-        self._framing: Framing | None = None if head else Framing()
+        self._framing: Framing | None = None
+        if head is None:
+            self._framing = Framing()
         self._has_started = head is None
         self._is_reading = True
         self._inflaters: list[_Inflater] = []
@@ -86,8 +90,7 @@ class Reading(Filter):
             await self._start()
 
     async def write(self, data: bytes) -> None:
-        was_started = self._has_started
-        if not was_started:
+        if not self._has_started:
             self._raw += data
         try:
             if self._is_reading:
@@ -95,8 +98,10 @@ class Reading(Filter):
         except _FAULTS as error:
             self._give_up(error)
         if not self._enforces and (self._framing or not self._is_reading):
-            await self._start()
-            await self.onward.write(data if was_started else bytes(self._raw))
+            if not self._has_started:
+                data = bytes(self._raw)
+                await self._start()
+            await self.onward.write(data)
 
     async def end(self, trailers: Fields) -> None:
         try:
@@ -124,15 +129,23 @@ class Reading(Filter):
                 with suppress(asyncio.CancelledError):
                     await judging
 
+    async def interject(self, event: Event) -> None:
+        """Send an event of our own between the server's."""
+        if self._framing:
+            self._ready.append(self._framing.encode(event))
+            await self._send()
+
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
-        event = self._reply.error(status, code, message) if self._enforces else None
-        return (self._framing.last_words(event), ()) if event and self._framing else None
+        if self._enforces and self._framing and (event := self._reply.error(status, code, message)):
+            return self._framing.last_words(event), ()
+        return None
 
     def _give_up(self, error: Exception) -> None:
         if isinstance(error, StoreError) and self._enforces:
             raise error
-        is_ours = isinstance(error, ContentError | StoreError)
-        cause = str(error) if is_ours else "a field is missing or of the wrong type"
+        cause = "a field is missing or of the wrong type"
+        if isinstance(error, ContentError | StoreError):
+            cause = str(error)
         found = finding("response_unreadable", f"the reply can't be checked: {cause}", "response")
         found = found.masked(self._call.enforced.secrets.scanner.mask)
         if self._enforces:
@@ -171,9 +184,10 @@ class Reading(Filter):
             if self._framing is None:
                 self._document += piece
                 self._framing = _framing_of(self._document, self._reply)
-                piece = bytes(self._document) if self._framing else b""
-            if self._framing:
-                await self._pass_on(self._framing, self._framing.feed(piece))
+                if self._framing is None:
+                    continue
+                piece = bytes(self._document)
+            await self._pass_on(self._framing, self._framing.feed(piece))
 
     async def _finish(self) -> None:
         if self._framing:
@@ -194,7 +208,7 @@ class Reading(Filter):
         try:
             for event in events:
                 for item in await self._reply.take(event):
-                    self._ready.append(framing.encode(item) if item.raw is None else item.raw)
+                    self._ready.append(item.raw or framing.encode(item))
         except ContentError:
             await self._send()
             raise
@@ -211,7 +225,9 @@ class Reading(Filter):
         if ready and self._enforces:
             if not self._has_started:
                 await self._start()
-            for message in [b"".join(ready)] if self._head else ready:
+            if self._head:  # unlike a WebSocket's messages, these can go as one
+                ready = [b"".join(ready)]
+            for message in ready:
                 await self.onward.write(message)
             self._sent_at = time.monotonic()
 
@@ -232,4 +248,6 @@ def _framing_of(start: bytearray, reply: Reply) -> Framing | None:
         return None
     if first == b"\0":
         return aws_events.AwsEvents(wraps=reply.wraps_aws_events)
-    return JsonArray() if first == b"[" else ServerSentEvents()
+    if first == b"[":
+        return JsonArray()
+    return ServerSentEvents()

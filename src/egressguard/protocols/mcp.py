@@ -1,7 +1,7 @@
-"""The Model Context Protocol's JSON-RPC messages, as streamable HTTP carries them."""
+"""The Model Context Protocol's JSON-RPC messages, as streamable HTTP and the older SSE transport carry them."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from egressguard.content.errors import TooLarge, Unreadable
 from egressguard.protocols.events import Event, load_unambiguous
@@ -10,12 +10,14 @@ from egressguard.protocols.replies import Reply
 
 MAX_MESSAGES = 100  # in a batch
 REFUSED = -32010  # in the range that JSON-RPC leaves to servers, and taken by no SDK
+_JUDGED_FIELDS = ("method", "params", "name", "arguments")
 
 
 class RpcMessage(NamedTuple):
     id: Any  # None for a notification or a response
     tool: str | None = None
     arguments: Any = None
+    is_repeat: bool = False  # of a call for which the server wanted more input
 
 
 class Batch(NamedTuple):
@@ -26,58 +28,93 @@ class Batch(NamedTuple):
         """The answer to every request in it. None if it has none that is owed an answer."""
         error = {"code": REFUSED, "message": message, "data": data}
         answers = [{"jsonrpc": "2.0", "id": item.id, "error": error} for item in self.requests if item.id is not None]
-        return answers if self.is_list and answers else next(iter(answers), None)
+        if not answers:
+            return None
+        if self.is_list:
+            return answers
+        return answers[0]
 
 
 def read_batch(body: bytes) -> Batch:
     document = load_unambiguous(body, "the MCP message")
-    messages = document if isinstance(document, list) else [document]
+    messages = _listed(document)
     if len(messages) > MAX_MESSAGES:
         raise TooLarge(f"the MCP batch has more than {MAX_MESSAGES} messages")
     return Batch(list(map(_request, messages)), isinstance(document, list))
 
 
+def _listed(document: Any) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    return [document]
+
+
 def _request(message: Any) -> RpcMessage:
-    params = message.get("params") if isinstance(message, dict) else None
-    names = [*message, *(params if isinstance(params, dict) else ())] if isinstance(message, dict) else None
-    # Go's JSON takes a field's name in any case.
-    if names is None or any(name != name.casefold() in ("method", "params", "name", "arguments") for name in names):
+    if not isinstance(message, dict):
         raise Unreadable("the MCP message is not JSON-RPC")
-    id = message.get("id") if "method" in message else None
+    params = message.get("params")
+    if not isinstance(params, dict):
+        params = {}
+    for name in [*message, *params]:
+        if name.casefold() in _JUDGED_FIELDS and name not in _JUDGED_FIELDS:  # Go's JSON takes a name in any case
+            raise Unreadable("the MCP message is not JSON-RPC")
+    if "method" not in message:
+        return RpcMessage(None)
+    id = message.get("id")
     if str(message.get("method")).strip().lower() != "tools/call":
         return RpcMessage(id)
-    if not isinstance(params, dict) or not isinstance(params.get("name"), str):
+    if not isinstance(params.get("name"), str):
         raise Unreadable("a tools/call names no tool")
-    return RpcMessage(id, params["name"], params.get("arguments") or {})
+    is_repeat = "inputResponses" in params or "requestState" in params
+    return RpcMessage(id, params["name"], params.get("arguments") or {}, is_repeat)
+
+
+class Listener(Protocol):
+    """What needs to know of a server's messages before the client has them."""
+
+    def is_listed(self, tool: str) -> bool: ...
+    async def read(self, results: Sequence[Result]) -> None: ...
+
+    async def expect_repeat(self, call: RpcMessage) -> None:
+        """The server wants more input, and the client will make this call again with it."""
+
+    async def open_endpoint(self, reference: str) -> None:
+        """On the SSE transport, the client will post its messages to this URL, and get the answers here."""
 
 
 class ServerMessages(Reply):
     """All that a server says reaches the model, so all of it is read as a tool's result."""
 
-    def __init__(
-        self, asked: Batch, is_listed: Callable[[str], bool], read: Callable[[Sequence[Result]], Awaitable[None]]
-    ) -> None:
-        self._asked, self._is_listed, self._read = asked, is_listed, read
+    def __init__(self, asked: Batch, listener: Listener) -> None:
+        self._asked, self._listener = asked, listener
 
     async def whole(self, document: Any) -> bool:
-        changes = [await self._message(item) for item in (document if isinstance(document, list) else [document])]
+        changes = [await self._message(item) for item in _listed(document)]
         return any(changes)
 
     async def take(self, event: Event) -> list[Event]:
-        return [event.changed() if event.data is not None and await self.whole(event.data) else event]
+        if event.name == "endpoint" and event.raw:
+            lines = [line.removeprefix(b"data:") for line in event.raw.splitlines() if line.startswith(b"data:")]
+            await self._listener.open_endpoint(b"".join(lines).strip().decode())
+        elif event.data is not None and await self.whole(event.data):
+            event.changed()
+        return [event]
 
     def error(self, status: int, code: str, message: str) -> Event | None:
-        answer = self._asked.refusal(message)
-        return Event(answer, "message") if answer else None
+        if answer := self._asked.refusal(message):
+            return Event(answer, "message")
+        return None
 
     async def _message(self, message: Any) -> bool:
         result, is_changed = message.get("result"), False
+        request = next((item for item in self._asked.requests if item.id == message.get("id")), RpcMessage(None))
         if isinstance(result, dict) and isinstance(tools := result.get("tools"), list):
-            result["tools"] = [tool for tool in tools if self._is_listed(tool["name"])]
-            await self._read([Result("", tool["name"], tool) for tool in result["tools"]])
-            result, is_changed = {**result, "tools": None}, len(result["tools"]) < len(tools)
-        said = result or message.get("error") or ("id" in message and message.get("params"))
-        if said:
-            tool = next((item.tool for item in self._asked.requests if item.id == message.get("id")), None)
-            await self._read([Result("", tool or "(server)", said)])
+            result["tools"] = [tool for tool in tools if self._listener.is_listed(tool["name"])]
+            await self._listener.read([Result("", tool["name"], tool) for tool in result["tools"]])
+            is_changed = len(result["tools"]) < len(tools)
+            result = {**result, "tools": None}
+        if request.tool and isinstance(result, dict) and result.get("resultType") == "input_required":
+            await self._listener.expect_repeat(request)
+        if said := result or message.get("error") or ("id" in message and message.get("params")):
+            await self._listener.read([Result("", request.tool or "(server)", said)])
         return is_changed

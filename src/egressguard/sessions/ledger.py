@@ -96,6 +96,20 @@ class Ledger:
     def carrier(self, conversation: str) -> list[Any]:
         return list(json.loads(self._store.note(note_key("carrier", conversation)) or "[]"))
 
+    def name_endpoints(self, endpoints: Collection[str], server: str) -> None:
+        """Where an MCP server on the SSE transport takes messages. That holds for whichever session posts there."""
+        self._store.set_notes({note_key("endpoint", item): server for item in endpoints}, _HISTORY_SECONDS)
+
+    def servers_at(self, endpoints: Sequence[str]) -> list[str | None]:
+        return self._notes([note_key("endpoint", item) for item in endpoints])
+
+    def leave_answer(self, endpoint: str, answer: Any) -> None:
+        """For the worker that has the endpoint's stream."""
+        self._change(note_key("answers", endpoint), [], lambda answers: [*answers, answer][-_MAX_OPEN_CALLS:])
+
+    def take_answers(self, endpoint: str) -> list[Any]:
+        return list(self._change(note_key("answers", endpoint), [], lambda _: []))
+
     def hand_over(self, checkpoint: str, tool: str, spellings: Collection[str], approval: str) -> None:
         """A call that passed in the model's reply may meet us again, in a hook and at an MCP server."""
         note = f"{approval} {os.urandom(8).hex()}"
