@@ -9,6 +9,7 @@ from egressguard.content.errors import Unreadable
 from egressguard.conversation.reply_filter import Reading
 from egressguard.conversation.tool_calls import Proposed, ToolCalls, digest_of, ledger_of, marker_in
 from egressguard.conversation.tool_results import read_results
+from egressguard.conversation.turn import in_background
 from egressguard.core.decision import Action, Decision, finding
 from egressguard.core.rules import builtin_rule
 from egressguard.destinations import Url, parse_url
@@ -104,7 +105,7 @@ class _Server(Inspector):
         head, body = usual.head, dump(answer)
         head.status, head.reason = 200, b"OK"  # clients read no body of a failure
         if self._endpoint:  # and on the SSE transport, they read answers only from the stream
-            self._gate.shared.tell(self._ledger.leave_answer, self._endpoint, answer)
+            in_background(self._gate.shared.ask(self._ledger.leave_answer, self._endpoint, answer))
         head.set(b"Content-Type", b"application/json")
         head.set(b"Content-Length", b"%d" % len(body))
         return Answer(head, body)

@@ -14,9 +14,8 @@ from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter
 from egressguard.gate.recorder import fields_of
 from egressguard.protocols import aws_events
-from egressguard.protocols.events import Event, Framing, JsonArray, ServerSentEvents, dump, load
+from egressguard.protocols.events import MISSHAPEN, Event, Framing, JsonArray, Reply, ServerSentEvents, dump, load
 from egressguard.protocols.http import Body, Fields, ResponseHead
-from egressguard.protocols.replies import MISSHAPEN, Reply
 from egressguard.state.store import StoreError
 
 _T = TypeVar("_T")

@@ -16,42 +16,47 @@ from egressguard.sessions.ledger import OpenCall
 from egressguard.tools.oversight import Shown
 
 
-async def read_results(desk: ToolCalls, results: Sequence[Result], size: int, scripts: Collection[str] = ()) -> None:
+async def read_results(
+    tool_calls: ToolCalls, results: Sequence[Result], size: int, scripts: Collection[str] = ()
+) -> None:
     """Each is reported once for a session, however often its history is sent."""
     if not results:
         return
-    gate, ledger = desk.gate, ledger_of(desk.gate, desk.call)
-    keyed = desk.call.enforced.secrets.scanner.keyed
+    gate, ledger = tool_calls.gate, ledger_of(tool_calls.gate, tool_calls.call)
+    keyed = tool_calls.call.enforced.secrets.scanner.keyed
     by_digest = {keyed(digest_of(result.content) + ascii(result[:2])): result for result in results}
 
-    def look_up() -> tuple[dict[str, tuple[Result, OpenCall | None]], tuple[bool, set[str]]]:
+    def look_up() -> tuple[dict[str, tuple[Result, OpenCall | None]], set[str]]:
         were_read, calls = ledger.have_been_read(list(by_digest)), ledger.open_calls()
-        unread = {
-            digest: (result, _answered(calls, result))
-            for (digest, result), was_read in zip(by_digest.items(), were_read, strict=True)
-            if not was_read
-        }
-        latest = _answered(calls, results[-1])  # it may equal an older one, where calls have no ids
-        if desk.source == "model" and (
-            turns := {call.turn for call in (latest, *(call for _, call in unread.values())) if call}
-        ):
-            ledger.close_turns(turns)
-        return unread, ledger.knowledge() if unread else (False, set())
+        unread = {}
+        for (digest, result), was_read in zip(by_digest.items(), were_read, strict=True):
+            if not was_read:
+                unread[digest] = result, _answered(calls, result)
+        answered = [call for _, call in unread.values()]
+        answered.append(_answered(calls, results[-1]))  # it may equal an older one, where calls have no ids
+        if tool_calls.source == "model" and any(answered):
+            ledger.close_turns({call.turn for call in answered if call})
+        if not unread:
+            return {}, set()
+        _, known = ledger.knowledge()
+        return unread, known
 
-    unread, (_, known) = await gate.shared.change_open_calls(ledger, look_up)
+    unread, known = await gate.shared.change_open_calls(ledger, look_up)
     if not unread:
         return
     knowledge, tainted_by = Knowledge(keyed, False, known), None
 
     def check() -> list[tuple[Decision, Shown, OpenCall | None, bool]]:
-        engine, found = copy.copy(desk.engine), []
+        engine, found = copy.copy(tool_calls.engine), []
         engine.memory = knowledge
         for result, call in unread.values():
             knowledge.is_tainted = False
-            name = desk.own_name(result.name) or (call.name if call else "")
+            name = tool_calls.own_name(result.name)
+            if call and not name:
+                name = call.name
             if name == WAITING_TOOL:
                 name = next(iter(scripts), name)
-            checked = desk.checker.result(engine, ledger.session, name, _decoded(result.content))
+            checked = tool_calls.checker.result(engine, ledger.session, name, _decoded(result.content))
             if findings := checked.decision().findings:
                 decision = decide([replace(item, action=Action.WARN) for item in findings])
                 found.append((decision, checked.shown(decision), call, knowledge.is_tainted))
@@ -61,9 +66,11 @@ async def read_results(desk: ToolCalls, results: Sequence[Result], size: int, sc
         ledger.learn(knowledge.learned, tainted_by)
         ledger.mark_read(unread)
 
-    for decision, shown, call, taints in await gate.scans.run(desk.call, size, check):
-        desk.record(decision, shown, call and call.id, {"taints": True} if taints else {})
-        tainted_by = decision.id if taints else tainted_by
+    for decision, shown, call, taints in await gate.scans.run(tool_calls.call, size, check):
+        extra = {}
+        if taints:
+            extra["taints"], tainted_by = True, decision.id
+        tool_calls.record(decision, shown, call and call.id, extra)
     await gate.shared.ask(remember)
 
 

@@ -1,7 +1,7 @@
 """One turn of a conversation with a model: its reply's tool calls, and its tokens."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -28,7 +28,19 @@ MAX_CALLS = 1000  # in one reply
 _QUOTED_CHARACTERS = 2000  # of a refused call
 _BYTES_A_TOKEN = 4  # for a reply that gives no counts
 _RECORDED = "recorded_tokens"
-_CHARGING: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
+_BACKGROUND: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
+
+
+def in_background(step: Awaitable[None]) -> None:
+    """For a write to the store by a caller that can't wait, and could do nothing about a failure."""
+
+    async def run() -> None:
+        with suppress(StoreError):
+            await step
+
+    task = asyncio.create_task(run())
+    _BACKGROUND.add(task)
+    task.add_done_callback(_BACKGROUND.discard)
 
 
 def enforces(call: Call) -> bool:
@@ -94,14 +106,8 @@ class Turn:
 
     def break_off(self) -> None:
         """OpenAI's counts come last, so a client that always left before them would never be charged."""
-
-        async def charge() -> None:
-            with suppress(StoreError):
-                await self.charge_by_size()
-
         if self._asked.text_bytes and not self._charged:
-            _CHARGING.add(task := asyncio.create_task(charge()))
-            task.add_done_callback(_CHARGING.discard)
+            in_background(self.charge_by_size())
 
     async def _settle_up(self) -> None:
         """Done before the client has the bytes, since its next request may reach another worker at once."""

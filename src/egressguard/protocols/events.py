@@ -11,6 +11,8 @@ from pydantic_core import from_json
 from egressguard.content.decoding.json_text import MAX_JSON_VALUES, limit_values, parse_json
 from egressguard.content.errors import Unreadable
 
+MISSHAPEN = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
+
 _END_OF_EVENT = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
 _USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (\{[^\r\n]*)\n\n")
 _BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
@@ -55,6 +57,39 @@ class Event:
     def changed(self) -> "Event":
         self.raw = None
         return self
+
+
+class Reply:
+    """Reads a reply on its way to the client, whole or event by event.
+
+    Its methods raise Unreadable, or any of MISSHAPEN where a field is not what its format says.
+    """
+
+    wraps_aws_events = False
+    is_unsettled = False  # it has said something that must be on record before the client has it
+
+    async def whole(self, document: Any) -> bool:
+        """Change a whole reply as needed, and say whether it was changed."""
+        raise NotImplementedError
+
+    async def take(self, event: Event) -> list[Event]:
+        """The events that may go on now."""
+        raise NotImplementedError
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether a call has begun that is not yet judged."""
+        return False
+
+    def finish(self) -> None:
+        """The stream has ended."""
+
+    def heartbeat(self) -> Event:
+        return Event()
+
+    def error(self, status: int, code: str, message: str) -> Event | None:
+        """What ends a stream that can't go on, in the format's own words."""
+        return None
 
 
 class Framing:

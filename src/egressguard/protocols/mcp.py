@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from egressguard.content.errors import TooLarge, Unreadable
-from egressguard.protocols.events import Event, load_unambiguous
+from egressguard.protocols.events import Event, Reply, load_unambiguous
 from egressguard.protocols.models.prompt import Result
-from egressguard.protocols.replies import Reply
 
 MAX_MESSAGES = 100  # in a batch
 REFUSED = -32010  # in the range that JSON-RPC leaves to servers, and taken by no SDK

@@ -7,10 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.aws_events import EXCEPTION
-from egressguard.protocols.events import Event, load
+from egressguard.protocols.events import Event, Reply, load
 from egressguard.protocols.models.prompt import Declared, Node, Prompt, nodes
 from egressguard.protocols.providers import Provider, error_fields
-from egressguard.protocols.replies import Reply
 
 _CALL_TYPE = re.compile(r"(?:tool_use|_call)$")
 _CALL_FIELD = re.compile(r"(?i)(?:tool|function)_?(?:use|calls?)$")
