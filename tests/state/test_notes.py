@@ -5,10 +5,10 @@ from egressguard.state.stores import open_store
 from tests.support.redis_server import RedisServer
 
 
-def test_notes_are_set_listed_added_to_and_removed(store):
+def test_notes_are_set_added_to_and_removed(store):
     store.set_notes({"a:1": "one", "a:2": "two", "b:1": "other"}, 60)
     store.set_notes({"a:2": None}, 60)
-    assert (store.notes(["a:1", "a:2"]), store.notes_under("a:")) == (["one", None], {"a:1": "one"})
+    assert store.notes(["a:1", "a:2"]) == ["one", None]
     assert [store.add("n", 2), store.add("n", 3), store.note("n")] == [2, 5, "5"]
 
 

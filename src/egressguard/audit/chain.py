@@ -113,4 +113,5 @@ class EndNote:
         self._descriptor = -1
 
     def _seal(self, link: ChainLink) -> str:
-        return mac_of(self._key, "end", f"{link.chain} {link.seq} {link.mac}".encode())
+        text = f"{link.chain} {link.seq} {link.mac}".encode()
+        return hashlib.blake2b(text, key=self._key, digest_size=16).hexdigest()  # it is made for every record

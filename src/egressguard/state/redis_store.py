@@ -123,11 +123,6 @@ class RedisStore(Store):
         with self._redis() as client:
             return list(client.mget([_NOTE + key for key in keys])) if keys else []
 
-    def notes_under(self, prefix: str) -> dict[str, str]:
-        with self._redis() as client:
-            keys = [key.removeprefix(_NOTE) for key in client.scan_iter(f"{_NOTE}{prefix}*", count=5000)]
-        return {key: value for key, value in zip(keys, self.notes(keys), strict=True) if value is not None}
-
     def set_notes(self, notes: Mapping[str, str | None], seconds: float) -> None:
         with self._redis() as client, client.pipeline(transaction=False) as batch:
             for key, value in notes.items():

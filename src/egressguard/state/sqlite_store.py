@@ -76,11 +76,6 @@ class SqliteStore(Store):
             found = [database.execute(query, [key, time.time()]).fetchall() for key in keys]
         return [rows[0][0] if rows else None for rows in found]
 
-    def notes_under(self, prefix: str) -> dict[str, str]:
-        query = "SELECT key, value FROM notes WHERE key >= ? AND key < ? AND expires > ?"
-        with self._database() as database:
-            return dict(database.execute(query, [prefix, f"{prefix}\x7f", time.time()]))
-
     def set_notes(self, notes: Mapping[str, str | None], seconds: float) -> None:
         now = time.time()
         rows = [(key, 0 if value is None else now + seconds, value or "") for key, value in notes.items()]

@@ -57,9 +57,6 @@ class Store(ABC):
         """Small facts that expire, such as a session's taint. Keys are ASCII."""
 
     @abstractmethod
-    def notes_under(self, prefix: str) -> dict[str, str]: ...
-
-    @abstractmethod
     def set_notes(self, notes: Mapping[str, str | None], seconds: float) -> None:
         """None removes a note."""
 

@@ -18,7 +18,8 @@ from egressguard.core.errors import UsageError
 
 MAX_LINE_BYTES = 4 * 1024 * 1024
 
-_BLOCK_BYTES = 128 * 1024
+_BLOCK_BYTES = 128 * 1024  # for a reader that may stop early
+_BATCH_BYTES = 1024 * 1024  # for one that reads it all
 _FOLLOW_SECONDS = 0.2
 _ROTATED = re.compile(r"\.[0-9]{6,}")
 _RENAMED = re.compile(r"[.-][0-9-]+")  # by us or by logrotate
@@ -81,16 +82,16 @@ class LogFile:
     def holds(self, position: Position) -> bool:
         return self.name == position.file and position.offset <= self.size
 
-    def pieces(self) -> Iterator[bytes]:
-        """As soon as they come, also from a pipe. Each ends a line, unless that is the last or is too long."""
+    def batches(self, size: int = _BATCH_BYTES) -> Iterator[list[bytes]]:
+        """Lines with their ends as soon as they come, also from a pipe. Only the last, or one too long, has no end."""
         try:
-            while data := self.stream.read1(_BLOCK_BYTES):
-                rest = b""
+            while data := self.stream.read1(size):
+                lines = BytesIO(data).readlines()
                 if not data.endswith(b"\n"):
-                    rest = self.stream.readline(MAX_LINE_BYTES)
-                data += rest
-                yield data
-                if not data.endswith(b"\n") and len(rest) < MAX_LINE_BYTES:
+                    lines[-1] += self.stream.readline(MAX_LINE_BYTES)
+                is_last = _is_unfinished(lines[-1])
+                yield lines
+                if is_last:
                     return
         except OSError as error:
             raise _unreadable(self.path, error) from None
@@ -100,11 +101,10 @@ class LogFile:
         if not self.name:
             return
         self.stream.seek(offset)
-        for data in self.pieces():
-            whole = data.rfind(b"\n") + 1
-            if len(data) - whole < MAX_LINE_BYTES:
-                data = data[:whole]
-            if data:
+        for lines in self.batches(_BLOCK_BYTES):
+            if _is_unfinished(lines[-1]):
+                lines.pop()
+            if data := b"".join(lines):
                 yield Block(Position(self.name, offset), data)
             offset += len(data)
 
@@ -275,6 +275,10 @@ def oldest_first(paths: Sequence[Path]) -> list[Path]:
         else:
             logs.setdefault(path, []).append((inf, path))
     return [path for files in logs.values() for _, path in sorted(files)]
+
+
+def _is_unfinished(line: bytes) -> bool:
+    return not line.endswith(b"\n") and len(line) <= MAX_LINE_BYTES
 
 
 def _beside(path: Path, suffix: re.Pattern[str]) -> list[Path]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from io import BytesIO
 from ipaddress import ip_address
 from typing import Any
 
@@ -34,8 +33,7 @@ def read_batches(logs: Logs, on_progress: Callable[[int], None] | None = None) -
 def read_file(file: LogFile) -> Iterator[list[bytes]]:
     """Lines with their ends. Raises UsageError for a file that is no log, which must not pass for an empty one."""
     has_records = has_others = False
-    for data in file.pieces():
-        lines = BytesIO(data).readlines()
+    for lines in file.batches():
         if len(lines[-1]) > MAX_LINE_BYTES:
             raise UsageError(f"the log {file.path} has a line of over {MAX_LINE_BYTES} bytes, which no record is")
         if not has_records:
