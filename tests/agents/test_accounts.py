@@ -59,14 +59,6 @@ def github(rig):
     (rig.home / ".config/gh").mkdir(parents=True)
     (rig.home / ".config/gh/hosts.yml").write_text(f"github.com:\n  user: tester\n  oauth_token: {TOKEN}\n")
     written = yaml.safe_load(egressguard("init", "coder", "--template", "coding-agent").out)
-    written["credentials"] = [
-        {
-            "placeholder_env": "GH_TOKEN",
-            "from_login": "github.com",
-            "to": ["github.com", "*.github.com"],
-            "allow_other": True,
-        }
-    ]
     rig.set_policy(**written, private_hosts=HOSTS)
     return server
 

@@ -1,10 +1,12 @@
 """`init` and `schema`: the files with which a policy starts."""
 
+import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, confirm
 
 from egressguard.analysis.yaml_text import quoted
 from egressguard.cli.options import OutputFile, write_new
@@ -16,6 +18,13 @@ from egressguard.policy.schema import nearest
 
 _SCHEMA_FILE = "egressguard.schema.json"
 _NAMES = sorted(path.stem for path in TEMPLATES.glob("*.yaml"))
+_LOGIN = """
+credentials: # git and gh get a placeholder, and the proxy puts your token in its place
+  - placeholder_env: GH_TOKEN
+    from_login: github.com
+    to: [github.com, "*.github.com", "*.githubcopilot.com"]
+    allow_other: true # Git LFS and Copilot have tokens of their own
+"""
 
 
 def init(
@@ -29,7 +38,9 @@ def init(
         raise UsageError(f"there is no template {template!r}; {nearest(template, _NAMES)}")
     text = (TEMPLATES / f"{template}.yaml").read_text(encoding="utf-8")
     text = re.sub(r"^name: .*$", lambda _: f"name: {quoted(name)}", text, count=1, flags=re.MULTILINE)
-    Policy.from_yaml(text)
+    lends = "github" in Policy.from_yaml(text).presets and _may_lend()
+    if lends:
+        text += _LOGIN
     is_printed = output is None or str(output) == "-"
     if cases and is_printed:
         raise UsageError("--cases needs --output, which is where the policy goes")
@@ -40,8 +51,16 @@ def init(
     if output and output.is_file() and not is_printed:
         output.with_name(_SCHEMA_FILE).write_text(schema_text(), encoding="utf-8")
         print(f"wrote {output.with_name(_SCHEMA_FILE)}, with which an editor checks and completes it")
+    if lends:
+        print("it lends your GitHub login to git and gh; to lend nothing, delete `credentials`", file=sys.stderr)
     if cases:
         write_new((TEMPLATES / "cases" / f"{template}.yaml").read_text(encoding="utf-8"), cases)
+
+
+def _may_lend() -> bool:
+    if not (os.isatty(0) and os.isatty(2)):
+        return True
+    return confirm("Let the agent use your GitHub login? It never sees the token.", default=True, err=True)
 
 
 def schema() -> None:
