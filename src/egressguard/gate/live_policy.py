@@ -62,7 +62,7 @@ class LivePolicy:
         leases: Leases | None = None,
     ) -> None:
         """A `fixed` policy stands for the file, which is then never read."""
-        self._fixed, self._leases = fixed, leases or Leases()
+        self._fixed, self._leases = fixed, leases or (Leases.under_run(fixed) if fixed else Leases())
         self._path = path
         self._key = fingerprint_key
         self._learning = learning
