@@ -39,6 +39,6 @@ def test_reading_works_and_no_write_reaches_a_protected_branch(github):
     assert json.loads(gh("pr", "list", "-R", "acme/app", "--json", "number")) == [{"number": 7}]
     assert "allows no mutation" in gh("api", "graphql", "-f", "query=mutation { addStar(input: {}) { x } }")
     rules = [{"action": "deny", "tool": "git.push", "resource": "refs/heads/main"}]
-    proxy.set_policy(POLICY | {"presets": ["github"], "rules": rules})
+    proxy.set_policy(POLICY | {"presets": ["github"], "rules": rules, "accounts": {"github": ["acme/app"]}})
     written = [gh("api", "-XPUT", "repos/acme/app/contents/x", "-f", f"branch={name}") for name in ("main", "topic")]
-    assert ["git.push" in said for said in written] == [True, False]
+    assert "git.push" in written[0] and "egressguard" not in written[1]
