@@ -1,5 +1,6 @@
 """Shipping records to a collector that is a process of its own, and decodes with the official protocol package."""
 
+import hashlib
 import json
 import signal
 import socket
@@ -204,6 +205,20 @@ def test_a_record_that_is_refused_is_a_loss_and_holds_up_no_other(tmp_path, monk
     [loss] = log.losses()
     assert (words_in(collector), loss["count"], cause in loss["cause"]) == (list("abcd"), 1, True)
     assert len(collector.received("egressguard.records_lost")) == 1
+
+
+def test_the_first_releases_bookmark_is_taken_up(tmp_path, monkeypatch):
+    collector = Collector(tmp_path)
+    log = Shipped(tmp_path, collector, monkeypatch)
+    log.write("shipped")
+    line, endpoint = log.path.read_bytes(), collector.environment["OTEL_EXPORTER_OTLP_ENDPOINT"]
+    bookmark = tmp_path / "shipped" / hashlib.sha256(f"{log.path.resolve()} {endpoint}".encode()).hexdigest()[:16]
+    bookmark.parent.mkdir()
+    bookmark.write_text(f"{hashlib.blake2b(line, digest_size=8).hexdigest()}-{len(line)}".ljust(64))
+    log.write("new")
+    with collector.running():
+        log.ship()
+    assert (words_in(collector), log.losses()) == (["new"], [])
 
 
 def test_an_endpoint_that_refuses_everything_costs_no_record(tmp_path, monkeypatch, capsys):
