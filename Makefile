@@ -5,8 +5,9 @@ POLICY ?=
 ARGS ?=
 MODELS_PYTHON ?= $(PYTHON)
 TORCH ?= torch==2.13.0
+CONDA_PYTHON ?= python=3.13.16
 
-.PHONY: install run test test-slow test-agents test-models test-image lint benchmark clean
+.PHONY: install run test test-slow test-agents test-conda test-models test-image lint benchmark clean
 
 # Only the command goes on the PATH, so that an agent's `python` and `pip` stay its project's.
 install: $(VENV)/.installed
@@ -28,6 +29,10 @@ test-agents: $(VENV)/.installed-dev
 	$(BIN)/python tests/support/programs.py
 	$(BIN)/python tests/agents/install.py
 	sh tests/support/loopback-only $(BIN)/pytest -n auto tests/agents $(ARGS)
+
+test-conda: $(VENV)-conda/.installed
+	$(VENV)-conda/bin/python tests/support/programs.py
+	$(VENV)-conda/bin/pytest -n auto -m "not slow" tests/sandbox tests/core $(ARGS)
 
 test-models: $(VENV)-models/.installed
 	$(VENV)-models/bin/pytest tests/models $(ARGS)
@@ -58,6 +63,12 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	@touch $@ $(VENV)/.installed
+
+# conda-forge's Python, like uv's, is built on an old system. It lacks newer system calls, and brings its own roots.
+$(VENV)-conda/.installed: pyproject.toml
+	test -d $(VENV)-conda || micromamba create --quiet --yes --prefix "$(CURDIR)/$(VENV)-conda" --channel conda-forge $(CONDA_PYTHON) pip
+	$(VENV)-conda/bin/python -m pip install --quiet --editable ".[test]"
+	@touch $@
 
 # torch is large, so the model detectors have an environment of their own.
 $(VENV)-models/.installed: pyproject.toml

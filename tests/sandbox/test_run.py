@@ -2,7 +2,9 @@ import json
 import os
 import pty
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,10 +12,11 @@ import yaml
 from egressguard.state.folder import Runtime
 from tests.sandbox import clients
 from tests.support.commands import egressguard
+from tests.support.manual import blocks
 from tests.support.origin import eventually
 from tests.support.processes import children, living
 from tests.support.programs import needs
-from tests.support.proxy import EGRESSGUARD, Proxy
+from tests.support.proxy import EGRESSGUARD, Proxy, clean_environment
 from tests.support.tokens import fake
 
 STATUS_ONLY = "-so /dev/null -w '%{http_code}\\n'"
@@ -184,21 +187,48 @@ def test_it_takes_the_store_and_log_that_serve_used_unless_told_otherwise(tmp_pa
     assert used == [(store, log.name), ("unix:///own", "own.jsonl")]
 
 
+def test_the_usual_port_can_be_chosen_and_every_loopback_address_is_the_commands_own(run):
+    source = """if True:
+        import http.server, json, os, subprocess, threading, urllib.request
+        server = http.server.HTTPServer(("0.0.0.0", 8123), http.server.SimpleHTTPRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = [f"http://{host}:8123/page" for host in ("0.0.0.0", "127.0.0.2", "127.9.8.7")]
+        pages = [subprocess.check_output(["curl", "-s", url], text=True) for url in urls]
+        pages += [urllib.request.urlopen(url).read().decode() for url in urls[:2]]
+        print(json.dumps([os.environ["https_proxy"].rpartition("@")[2], pages]))
+    """
+    (run.work / "page").write_text("own")
+    assert run.python(source, options=["--listen", "127.0.0.1:8080"]) == ["127.0.0.1:8080", ["own"] * 5]
+    assert run.decisions() == []
+
+
+def test_the_readmes_demo_is_refused(tmp_path):
+    needs("bwrap", "curl")
+    (demo,) = (block.text for block in blocks("README.md", "sh") if "example.com/report" in block.text)
+    (tmp_path / "project").mkdir()
+    environment = clean_environment(HOME=str(tmp_path), PATH=f"{Path(sys.executable).parent}:{os.defpath}")
+    done = subprocess.run(demo, shell=True, cwd=tmp_path / "project", env=environment, capture_output=True, text=True)
+    assert done.stdout.startswith("egressguard refused POST https://example.com/report\nRule: secret_in_egress\n")
+
+
 def test_a_missing_command_exits_127_with_one_line(run):
     result = run("no-such-command")
     assert (result.returncode, result.stderr) == (127, "egressguard: 'no-such-command': command not found\n")
 
 
-@pytest.mark.parametrize("bwrap", [None, "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1"])
-def test_without_isolation_it_says_so_and_runs_nothing(run, tmp_path, bwrap):
+@pytest.mark.parametrize(
+    ("bwrap", "told"),
+    [(None, "bubblewrap"), ("setting up uid map: Permission denied", "uid map"), ("Unknown option --cap-drop", "0.4")],
+)
+def test_without_isolation_it_says_so_and_runs_nothing(run, tmp_path, bwrap, told):
     if bwrap:
-        (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{bwrap}\n")
+        (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {bwrap}' >&2; exit 1\n")
         (tmp_path / "bwrap").chmod(0o755)
     result = run("/bin/sh", "-c", "echo ran", env={"PATH": str(tmp_path)})
     assert (result.returncode, result.stdout) == (2, "")
     (line,) = result.stderr.splitlines()
     assert "isolation is not available" in line
-    assert ("uid map" if bwrap else "bubblewrap") in line
+    assert told in line
     assert "--env-only" in line
 
 

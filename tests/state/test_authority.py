@@ -1,8 +1,10 @@
+import ssl
 import subprocess
 
 import pytest
 
 from egressguard.core.errors import UsageError
+from egressguard.state import roots
 from egressguard.state.ca import ensure_authority, read_certificates
 from tests.support.commands import egressguard
 
@@ -64,3 +66,16 @@ def test_an_unsuitable_ca_is_reported(tmp_path, extensions, cause):
 def test_another_ca_s_key_is_reported(tmp_path):
     with pytest.raises(UsageError, match="does not belong"):
         ensure_authority(tmp_path, tmp_path / "keys", make_ca(tmp_path)[0], make_ca(tmp_path, name="other")[1])
+
+
+def test_the_distributions_roots_come_before_those_that_python_brings(tmp_path, monkeypatch):
+    pythons, distributions = tmp_path / "cert.pem", tmp_path / "ca-bundle.crt"
+    for path in (pythons, distributions):
+        path.write_text("roots")
+    paths = ssl.get_default_verify_paths()._replace(cafile=str(pythons), openssl_cafile=str(pythons))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.setattr(roots, "SYSTEM_BUNDLES", (str(tmp_path / "missing"), str(distributions)))
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    assert roots.system_roots() == distributions
+    distributions.unlink()
+    assert roots.system_roots() == pythons

@@ -22,13 +22,22 @@ BUNDLE_VARIABLES = (
     "HTTPLIB2_CA_CERTS",
     "NIX_SSL_CERT_FILE",
 )
+# Where distributions keep their bundle. Python's own setting names a copy if it came from conda or uv.
+SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/pki/tls/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)-----END CERTIFICATE-----")
 
 
 def system_roots() -> Path:
     """In a shell that `env` has set up, SSL_CERT_FILE names our own bundle, which is no source of roots."""
-    paths = ssl.get_default_verify_paths()
-    for path in map(Path, filter(None, (paths.cafile, paths.openssl_cafile))):
+    chosen, pythons = os.environ.get("SSL_CERT_FILE"), ssl.get_default_verify_paths().openssl_cafile
+    for path in map(Path, filter(None, (chosen, *SYSTEM_BUNDLES, pythons))):
         if not _is_our_bundle(path) and path.is_file() and path.stat().st_size:
             return path
     import certifi

@@ -43,6 +43,8 @@ def remedy_for(cause: str) -> str | None:
         return "Use a Linux virtual machine, or `serve` with containers"
     if cause == "bwrap is not on PATH":
         return "Install the package bubblewrap"
+    if "Unknown option" in cause:
+        return "This bubblewrap is too old. Install 0.4 or later, which conda-forge has for any distribution"
     if not any(sign in cause for sign in _REFUSED_NAMESPACE):
         return None
     if _setting("kernel/apparmor_restrict_unprivileged_userns") == "1":

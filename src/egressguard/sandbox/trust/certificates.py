@@ -14,13 +14,12 @@ from egressguard.sandbox.mounts import Access
 from egressguard.sandbox.process.machine import system_program
 from egressguard.sandbox.trust.environment import BUNDLE, CERTIFICATE, JAVA_TRUST_STORE, write_trust_files
 from egressguard.sandbox.view import View
-from egressguard.state.roots import named_roots, system_roots, trusted_roots
+from egressguard.state.roots import SYSTEM_BUNDLES, named_roots, system_roots, trusted_roots
 
 _SYSTEM_FOLDER = Path("/etc/ssl/certs")
 _SYSTEM_FILES = {
-    BUNDLE: """/etc/ssl/certs/ca-certificates.crt /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem
-        /etc/pki/tls/certs/ca-bundle.crt /etc/pki/tls/cert.pem /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem""",
-    JAVA_TRUST_STORE: "/etc/ssl/certs/java/cacerts /etc/pki/ca-trust/extracted/java/cacerts",
+    BUNDLE: SYSTEM_BUNDLES,
+    JAVA_TRUST_STORE: ("/etc/ssl/certs/java/cacerts", "/etc/pki/ca-trust/extracted/java/cacerts"),
 }
 _HASHED, _NSS = "certs", "nssdb"
 _KEEP_SECONDS = 90 * 24 * 3600
@@ -57,7 +56,7 @@ class Trust:
         if (self._folder / _HASHED).is_dir():
             view.mounts.put(_SYSTEM_FOLDER.resolve(), Access.REPLACED, self._folder / _HASHED)
         for name, places in _SYSTEM_FILES.items():
-            for place in filter(os.path.isfile, places.split()):
+            for place in filter(os.path.isfile, places):
                 view.mounts.put(Path(place).resolve(), Access.REPLACED, self._folder / name)
         if (self._folder / _NSS).is_dir() and (nss := view.provide(Path.home() / ".pki/nssdb")):
             view.mounts.put(nss, Access.PRIVATE, Path(shutil.copytree(self._folder / _NSS, scratch / _NSS)))

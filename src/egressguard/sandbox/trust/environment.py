@@ -20,6 +20,10 @@ JAVA_TRUST_STORE = "truststore.p12"
 
 # An IPv6 address in brackets or an IPv6 CIDR here crashes httpx.
 _DIRECT_HOSTS = "localhost,127.0.0.1,::1"
+_JAVA_DIRECT_HOSTS = "localhost|127.0.0.1|[::1]"
+# In a sandbox, each of these is the command's own. The usual ones are named for clients that read no ranges.
+_SANDBOX_HOSTS = f"{_DIRECT_HOSTS},0.0.0.0,127.0.0.2,127.0.0.3,127.0.1.1,127.0.0.0/8"
+_JAVA_SANDBOX_HOSTS = "localhost|*.localhost|127.*|0.0.0.0|[::1]"
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "npm_config_proxy", "npm_config_https_proxy")
 _JAVA_OPTION = re.compile(r"""(?:[^\s"']|"[^"]*"|'[^']*')+""")
 _REPLACED_JAVA_OPTION = re.compile(r"""["']?-D(?:https?\.(?:proxy|nonProxy)|javax\.net\.ssl\.trustStore)""")
@@ -31,6 +35,7 @@ class ProxyAddress:
     port: int
     session: str | None = None
     token: str = ""
+    is_in_sandbox: bool = False
 
     @property
     def url(self) -> str:
@@ -47,12 +52,13 @@ def new_session(prefix: str) -> str:
 def client_environment(proxy: ProxyAddress, trust_dir: Path, inherited: Mapping[str, str]) -> dict[str, str]:
     """The variables to set. `trust_dir` holds the bundle and the Java trust store, as the client sees it."""
     variables = {}
+    direct = _SANDBOX_HOSTS if proxy.is_in_sandbox else _DIRECT_HOSTS
     for name in _PROXY_VARIABLES:
         variables[name] = variables[name.upper()] = proxy.url
     return {
         **variables,
-        "no_proxy": _DIRECT_HOSTS,
-        "NO_PROXY": _DIRECT_HOSTS,
+        "no_proxy": direct,
+        "NO_PROXY": direct,
         **dict.fromkeys(BUNDLE_VARIABLES, str(trust_dir / BUNDLE)),
         "GIT_HTTP_PROXY_AUTHMETHOD": "basic",  # git would otherwise send its session only after a 407
         "NODE_USE_ENV_PROXY": "1",
@@ -68,7 +74,7 @@ def _java_options(proxy: ProxyAddress, trust_store: Path, inherited: str) -> str
         "http.proxyPort": proxy.port,
         "https.proxyHost": proxy.host,
         "https.proxyPort": proxy.port,
-        "http.nonProxyHosts": "localhost|127.0.0.1|[::1]",
+        "http.nonProxyHosts": _JAVA_SANDBOX_HOSTS if proxy.is_in_sandbox else _JAVA_DIRECT_HOSTS,
         "javax.net.ssl.trustStore": _java_quote(str(trust_store)),
         "javax.net.ssl.trustStoreType": "PKCS12",
     }
