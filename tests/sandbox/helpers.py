@@ -28,6 +28,20 @@ def contents(folder):
     }
 
 
+def exactly(folder):
+    """Each path's kind, mode and content or target, apart from git's."""
+    found = {".": folder.stat().st_mode}
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder)
+        if ".git" in name.parts:
+            continue
+        if path.is_symlink():
+            found[str(name)] = os.readlink(path)
+        else:
+            found[str(name)] = (oct(path.stat().st_mode), path.is_file() and path.read_bytes())
+    return found
+
+
 def git(folder, *arguments):
     own = ["-c", "user.name=Tester", "-c", "user.email=tester@origin.test"]
     # The folder may be another user's, and git believes this setting only in a file.

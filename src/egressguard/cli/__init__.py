@@ -19,6 +19,8 @@ COMMANDS = {
     "serve": ("serve", "Run the proxy."),
     "env": ("env", "Print shell exports for a client of the running proxy."),
     "run": ("run", "Run a command whose only way out is a private proxy."),
+    "changes": ("changes", "List what a run changed, under each tool call."),
+    "undo": ("changes", "Take back what a run changed."),
     "doctor": ("doctor", "Check that `run` works on this machine, and say what to do."),
     "init": ("init", "Write a policy file from a template."),
     "check": ("check", "Judge one tool call or request."),

@@ -18,6 +18,7 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import Url
 from egressguard.proxy.parent import Parent
+from egressguard.state.roots import system_roots
 
 MAX_QUEUED_MESSAGES = 100
 TIMEOUT_SECONDS = 5
@@ -51,15 +52,21 @@ class Endpoint:
                 return cls(secure, url.hostname, url.port or (443 if secure else 80), target)
         raise UsageError("--webhook: expected an http:// or https:// URL, in ASCII and without spaces")
 
+    def _connection(self, host: str, port: int) -> http.client.HTTPConnection:
+        if not self.secure:
+            return http.client.HTTPConnection(host, port, timeout=TIMEOUT_SECONDS)
+        trust = ssl.create_default_context()
+        trust.load_verify_locations(system_roots())
+        return http.client.HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=trust)
+
     def post(self, body: bytes) -> tuple[int, str, float]:
         """The status, Slack's word for an error, and the wait that it asks for.
 
         http.client follows neither redirects nor proxy variables.
         """
-        kind = http.client.HTTPSConnection if self.secure else http.client.HTTPConnection
         peer, target = self.parent or self, self.target
         headers = {"Content-Type": "application/json", "User-Agent": "egressguard"}
-        with closing(kind(peer.host, peer.port, timeout=TIMEOUT_SECONDS)) as connection:
+        with closing(self._connection(peer.host, peer.port)) as connection:
             if self.parent and self.secure:
                 connection.set_tunnel(self.host, self.port, self.parent.headers)
             elif self.parent:

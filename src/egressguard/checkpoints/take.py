@@ -1,0 +1,253 @@
+"""Takes a checkpoint. git finds what differs from the last one, and only those paths are looked at here."""
+
+import os
+import stat
+import time
+from bisect import bisect_left
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from egressguard.checkpoints import repository
+from egressguard.checkpoints.store import Checkpoint, CheckpointError, Facts, Project, Store, joined, parent_of, split
+
+MB = 1024 * 1024
+MAX_FILE_BYTES = 50 * MB
+MAX_IGNORED_BYTES, MAX_IGNORED_FILES = 10 * MB, 1000  # of one ignored file or folder
+LARGE_BYTES, MAX_LARGE_BYTES = MB, 500 * MB  # the second is for all large files together
+MAX_NEW_BYTES, MAX_NEW_FILES = 2048 * MB, 300_000  # past these, no checkpoint is taken
+MAX_STORE_BYTES = 5120 * MB
+
+REBUILT = "a tool can make it again"
+_UNREADABLE = "it can't be read"
+_REBUILT_NAMES = frozenset(["node_modules", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"])
+_REBUILT_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg", "conda-meta")
+_RECENT_NS = 2_000_000_000
+_MANY_FILES = 200
+_ATTEMPTS = 3
+
+
+def take(store: Store, project: Project) -> Checkpoint:
+    """The store must be locked."""
+    if os.path.realpath(project.top) != project.top:
+        raise CheckpointError(f"{project.top} has become a link")
+    last = store.latest_facts() or Facts(_umask())
+    with ThreadPoolExecutor() as pool:
+        noted = pool.submit(repository.noted, store, project, last)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            survey = _Survey(store, project, last)
+            survey.look(pool)
+            facts = replace(survey.facts, **noted.result()).encode()
+            if facts != last.encode():
+                store.keep_as_latest(facts)  # first, so that after a crash the index still has the files to look at
+            try:
+                survey.update_index()
+                break
+            except CheckpointError:  # git gives up if a file changes while it reads
+                if not attempts_left:
+                    raise
+        facts_id = pool.submit(store.put, facts)
+        tree = store.git("write-tree").decode().strip()
+        return Checkpoint(tree, facts_id.result(), noted.result()["index"])
+
+
+class _Survey:
+    """Decides, for each path that is new or changed, whether it is held, and notes what git would not."""
+
+    def __init__(self, store: Store, project: Project, last: Facts) -> None:
+        self._store, self._project, self._last = store, project, last
+        self.facts = Facts(last.umask, modes=dict(last.modes), large=dict(last.large))
+        self._started = time.time_ns()
+        self._changed: set[str] = set()  # of those that our index has
+        self._suspect: set[str] = set()  # changed, though git may not see it
+        self._held: dict[str, os.stat_result] = {}
+
+    def look(self, pool: ThreadPoolExecutor) -> None:
+        changed = pool.submit(self._git, "diff-files", "-z", "--name-only")
+        new = pool.submit(self._git, "ls-files", "-z", "--others", "--directory")
+        self._check_folders()
+        self._check_recent_files()
+        self._changed = {*split(changed.result()), *self._suspect}
+        for path in self._changed:
+            self.facts.modes.pop(path, None)
+            self.facts.large.pop(path, None)
+        paths = self._changed | {path.removesuffix("/") for path in split(new.result())}
+        level = [path for path in paths if parent_of(path) in self.facts.folders]
+        while level:
+            level = self._sort_out(level)
+        self._hold_large_files_that_fit()
+        if sum(status.st_size for status in self._held.values()) > MAX_NEW_BYTES:
+            raise CheckpointError(f"{self._project.top} holds more than {MAX_NEW_BYTES // MB} MB of new files")
+        self._note_held_files()
+
+    def update_index(self) -> None:
+        if gone := (self._changed - self._held.keys()) | self._suspect:
+            self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+        if self._held:
+            # One pack is written far more quickly than an object for each file.
+            packed = ["-c", "core.bigFileThreshold=0"] if len(self._held) > _MANY_FILES else []
+            options = ["-z", "--add", "--remove", "--replace", "--stdin"]
+            self._git(*packed, "update-index", *options, input=joined(sorted(self._held)))
+
+    def _check_folders(self) -> None:
+        """A folder is listed only if its parent is, so no link is on the way to any."""
+        folders = self.facts.folders
+        folders[""] = stat.S_IMODE(os.stat(self._project.top).st_mode)
+        for path in self._last.folders:  # a parent comes before what it holds
+            if path and parent_of(path) in folders and (status := self._status(path)) and stat.S_ISDIR(status.st_mode):
+                folders[path] = stat.S_IMODE(status.st_mode)
+
+    def _check_recent_files(self) -> None:
+        """git compares times by the second, so it misses a chmod in the second in which it read the file."""
+        for path, ctime in self._last.recent.items():
+            status = self._status(path)
+            if status is None or status.st_ctime_ns != ctime:
+                self._suspect.add(path)
+            elif ctime > self._started - _RECENT_NS:
+                self.facts.recent[path] = ctime
+
+    def _sort_out(self, paths: Iterable[str]) -> list[str]:
+        """Returns the paths to look at next, which are one level deeper."""
+        doubtful = {}
+        for path in paths:
+            status = self._status(path)
+            if status is None or self._is_off_limits(path):
+                continue
+            if stat.S_ISDIR(status.st_mode) or status.st_size > MAX_IGNORED_BYTES:
+                doubtful[path] = status
+            else:
+                self._hold(path, status)
+        rebuilt = {path for path in doubtful if self._is_rebuilt(path)}
+        ignored = self._ignored(doubtful.keys() - rebuilt)
+        deeper = []
+        for path, status in doubtful.items():
+            if path in rebuilt and not self._is_tracked(path):
+                self._leave_out(path, status, REBUILT)
+            elif path in ignored and self._is_too_much(path, status) and not self._is_tracked(path):
+                self._leave_out(path, status, "it is ignored, and not small")
+            elif stat.S_ISDIR(status.st_mode):
+                deeper += self._enter(path, status)
+            else:
+                self._hold(path, status)
+        if len(self._held) + len(deeper) > MAX_NEW_FILES:
+            raise CheckpointError(f"{self._project.top} holds more than {MAX_NEW_FILES:,} new files")
+        return deeper
+
+    def _enter(self, path: str, status: os.stat_result) -> list[str]:
+        try:
+            names = os.listdir(self._place(path))
+        except OSError:
+            self._leave_out(path, status, _UNREADABLE)
+            return []
+        self.facts.folders[path] = stat.S_IMODE(status.st_mode)
+        return [f"{path}/{name}" for name in names]
+
+    def _hold(self, path: str, status: os.stat_result) -> None:
+        if stat.S_ISLNK(status.st_mode):
+            self._held[path] = status
+        elif not stat.S_ISREG(status.st_mode):
+            return
+        elif status.st_size > MAX_FILE_BYTES:
+            self._leave_out(path, status, f"it is larger than {MAX_FILE_BYTES // MB} MB")
+        elif not os.access(self._place(path), os.R_OK):
+            self._leave_out(path, status, _UNREADABLE)
+        else:
+            self._held[path] = status
+
+    def _leave_out(self, path: str, status: os.stat_result, why: str) -> None:
+        stamp = ""
+        if not stat.S_ISDIR(status.st_mode):
+            stamp = f"{status.st_size} {status.st_mtime_ns}"
+        self.facts.left_out[path] = [why, stamp]
+        if self.facts.folders.pop(path, None) is not None:  # it held no file at the last checkpoint
+            for inner in [inner for inner in self.facts.folders if inner.startswith(f"{path}/")]:
+                del self.facts.folders[inner]
+
+    def _hold_large_files_that_fit(self) -> None:
+        large = sorted((status.st_size, path) for path, status in self._held.items() if status.st_size > LARGE_BYTES)
+        if not large:
+            return
+        room = min(MAX_LARGE_BYTES - sum(self.facts.large.values()), MAX_STORE_BYTES - self._store.size())
+        for size, path in large:
+            room -= size
+            if room >= 0:
+                self.facts.large[path] = size
+            else:
+                self._leave_out(path, self._held.pop(path), "there is no room for more large files")
+
+    def _note_held_files(self) -> None:
+        for path, status in self._held.items():
+            mode = stat.S_IMODE(status.st_mode)
+            if stat.S_ISREG(status.st_mode) and mode != self.facts.usual_mode(bool(mode & stat.S_IXUSR)):
+                self.facts.modes[path] = mode
+            if status.st_ctime_ns > self._started - _RECENT_NS:
+                self.facts.recent[path] = status.st_ctime_ns
+
+    def _is_off_limits(self, path: str) -> bool:
+        return path.rpartition("/")[2].lower() == ".git" or self._place(path) in self._project.own_files
+
+    def _is_rebuilt(self, path: str) -> bool:
+        if not _REBUILT_NAMES.isdisjoint(path.split("/")):
+            return True
+        return any(os.path.lexists(f"{self._place(path)}/{mark}") for mark in _REBUILT_MARKS)
+
+    def _ignored(self, paths: Iterable[str]) -> set[str]:
+        asked = joined(f"./{path}" for path in paths)  # a leading colon would mean something to git
+        if not asked:
+            return set()
+        excludes = f"{self._project.common_dir}/info/exclude"
+        options = ["-c", f"core.excludesFile={excludes}"] if os.path.isfile(excludes) else []
+        found = self._git(*options, "check-ignore", "-z", "--no-index", "--stdin", input=asked, passes=(0, 1))
+        return {path.removeprefix("./") for path in split(found)}
+
+    def _is_too_much(self, path: str, status: os.stat_result) -> bool:
+        if not stat.S_ISDIR(status.st_mode):
+            return status.st_size > MAX_IGNORED_BYTES
+        files = size = 0
+        folders = [self._place(path)]
+        while folders:
+            with suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    files += 1
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    else:
+                        size += entry.stat(follow_symlinks=False).st_size
+                    if files > MAX_IGNORED_FILES or size > MAX_IGNORED_BYTES:
+                        return True
+        return False
+
+    def _is_tracked(self, path: str) -> bool:
+        """Whether the project's repository has this file, or one in this folder."""
+        name = os.fsencode(path)
+        if self._tracked_from(name) == name:
+            return True
+        return self._tracked_from(name + b"/").startswith(name + b"/")
+
+    def _tracked_from(self, start: bytes) -> bytes:
+        position = bisect_left(self._tracked, start)
+        return b"".join(self._tracked[position : position + 1])
+
+    @cached_property
+    def _tracked(self) -> list[bytes]:
+        return repository.tracked(self._store, self._project)
+
+    def _place(self, path: str) -> str:
+        return f"{self._project.top}/{path}"
+
+    def _status(self, path: str) -> os.stat_result | None:
+        try:
+            return os.lstat(self._place(path))
+        except OSError:
+            return None
+
+    def _git(self, *arguments: str, input: bytes = b"", passes: Iterable[int] = (0,)) -> bytes:
+        return self._store.git_in(self._project.top, *arguments, input=input, passes=passes)
+
+
+def _umask() -> int:
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
