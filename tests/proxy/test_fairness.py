@@ -4,6 +4,7 @@ import fcntl
 import gzip
 import json
 import os
+import re
 import resource
 import sqlite3
 import subprocess
@@ -104,7 +105,7 @@ def test_silent_connections_neither_use_up_descriptors_nor_stop_a_reload(start_p
         assert psutil.Process(proxy.process.pid).num_fds() < 512
         proxy.set_policy({"blocked_domains": ["origin.test"]})
         assert not others_are_served(proxy, plain_origin)
-    assert "Traceback" not in proxy.stderr
+    assert not re.search(r"Traceback|\w+Error\b", proxy.stderr)
 
 
 def test_a_policy_that_a_passing_fault_rejected_is_tried_again(start_proxy, plain_origin):
