@@ -28,6 +28,7 @@ REFERENCE = {
     ),
     "docs/audit.md": ([POLICY, TRAFFIC], []),
     "docs/benchmarks.md": ([], []),
+    "docs/checkpoints.md": ([], []),
     "docs/clients.md": (["echo 'name: x\ndefault_action: allow' > policy.yaml", SERVE], []),
     "docs/console.md": ([POLICY, TRAFFIC, GIST, "export EGRESSGUARD_POLICY=policy.yaml"], []),
     "docs/containers.md": ([], []),

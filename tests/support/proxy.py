@@ -34,7 +34,7 @@ def clean_environment(**extra):
     kept = {
         name: value for name, value in os.environ.items() if not re.search("_proxy$|^EGRESSGUARD_|^OTEL_", name, re.I)
     }
-    return {**kept, **extra}
+    return {**kept, "EGRESSGUARD_NO_CHECKPOINTS": "1", **extra}  # they add a line to what a run prints
 
 
 class Proxy:

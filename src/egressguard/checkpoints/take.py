@@ -12,6 +12,7 @@ from functools import cached_property
 
 from egressguard.checkpoints import repository
 from egressguard.checkpoints.store import Checkpoint, CheckpointError, Facts, Project, Store, joined, parent_of, split
+from egressguard.core import log
 
 MB = 1024 * 1024
 MAX_FILE_BYTES = 50 * MB
@@ -25,7 +26,7 @@ _UNREADABLE = "it can't be read"
 _REBUILT_NAMES = frozenset(["node_modules", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"])
 _REBUILT_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg", "conda-meta")
 _RECENT_NS = 2_000_000_000
-_MANY_FILES = 200
+_MANY_FILES, _SLOW_FILES = 200, 20_000
 _ATTEMPTS = 3
 
 
@@ -85,6 +86,8 @@ class _Survey:
     def update_index(self) -> None:
         if gone := (self._changed - self._held.keys()) | self._suspect:
             self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+        if len(self._held) > _SLOW_FILES and not self._last.folders:
+            log.info(f"reading {len(self._held):,} files for this project's first checkpoint; later ones are quick")
         if self._held:
             # One pack is written far more quickly than an object for each file.
             packed = ["-c", "core.bigFileThreshold=0"] if len(self._held) > _MANY_FILES else []

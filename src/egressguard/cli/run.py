@@ -20,6 +20,7 @@ from egressguard.core.files import write_whole
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.checkpointing import Changed, start_checkpoints
 from egressguard.sandbox.github import Remotes
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import RunRecord
@@ -43,6 +44,9 @@ def run(
     env_only: Annotated[bool, Option("--env-only", help="Set the variables, and isolate nothing.")] = False,
     writable_python: Annotated[
         bool, Option("--writable-python", help="Let the command change the Python packages that the proxy runs on.")
+    ] = False,
+    no_checkpoints: Annotated[
+        bool, Option("--no-checkpoints", help="Keep no copy of the project for `changes` and `undo`.")
     ] = False,
     explain: Annotated[
         bool, Option("--explain", help="Print what is writable, hidden and open, and run nothing.")
@@ -96,20 +100,24 @@ def run(
     summary, learn = (path and path.absolute().parent.resolve() / path.name for path in (summary, learn))
     trail = SessionLog(plan.audit_log, plan.session)
     record = RunRecord()
+    if not no_checkpoints:
+        plan = replace(plan, checkpoints=start_checkpoints(plan))
     try:
         status = execute(plan, command or (), start, record)
     except UsageError:
         record.end(status=2)
+        if plan.checkpoints:
+            plan.checkpoints.discard()
         raise
+    in_project = Changed(plan.checkpoints, settings.state_dir)
     counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
     report = counted.to_dict()
-    account = counted.lines(plan.session, _log_command(settings, plan.session))
+    report["files_changed"] = in_project.files
+    account = counted.lines(plan.session, _log_command(settings, plan.session)) + in_project.lines()
     log.show(account, "the command has ended", status=status, summary=report)
     code = 1 if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)) else status
-    totals = {
-        name: report[name]
-        for name in ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "stopped")
-    }
+    counts = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed", "stopped")
+    totals = {name: report[name] for name in counts}
     changed = list(dict.fromkeys(item["path"] for item in report["undone"]))
     record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
     if summary:

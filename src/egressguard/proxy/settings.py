@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from egressguard.checkpoints.runs import Journal
 from egressguard.policy import Policy
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class RunContext:
     learning: bool = False  # open the host lists and keep the built-in rules
     other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
     leases: "Leases | None" = None  # what the credentials' commands have printed, so that none runs twice
+    checkpoints: Journal | None = None
 
 
 @dataclass(frozen=True, slots=True)

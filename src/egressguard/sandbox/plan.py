@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from egressguard.audit.read.cursor import log_files
 from egressguard.catalog.profiles import Profile
+from egressguard.checkpoints.runs import Journal
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.settings import RunContext, Settings
@@ -38,6 +39,7 @@ class Plan:
     writable_python: bool = False
     learning: bool = False
     profile: Profile | None = None  # of the agent that the command starts
+    checkpoints: Journal | None = None
 
     @property
     def audit_log(self) -> Path:
@@ -100,7 +102,7 @@ class Plan:
             # Outside the hidden state folder, the file that a rotation starts would be the command's to write.
             audit_max_bytes=settings.audit_max_bytes if self.audit_log.is_relative_to(state) else sys.maxsize,
             drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
-            run=RunContext(self.session, token, self.policy, private, self.learning, served, leases),
+            run=RunContext(self.session, token, self.policy, private, self.learning, served, leases, self.checkpoints),
         )
 
     def own_files(self, secrets: "Secrets | None", private: Path | None) -> OwnFiles:

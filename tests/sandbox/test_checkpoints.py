@@ -1,0 +1,37 @@
+import json
+import subprocess
+
+from tests.sandbox.conftest import as_nobody
+from tests.sandbox.helpers import commit, exactly, write
+from tests.support.proxy import EGRESSGUARD, clean_environment
+
+TAKEN = {"EGRESSGUARD_NO_CHECKPOINTS": "0"}
+
+
+def cli(run, *arguments):
+    command = [*(as_nobody(run.work.parent) if run.drops_root else ()), *EGRESSGUARD, *arguments]
+    environment = clean_environment(HOME=str(run.home), EGRESSGUARD_STATE_DIR=str(run.state))
+    return subprocess.run(command, cwd=run.work, env=environment, capture_output=True, text=True)
+
+
+def test_a_user_undoes_a_run_that_closed_its_folders_and_never_the_audit_log(user):
+    commit(user.work, {"app.py": "one\n", "src/lib.py": "lib\n", "frozen/file": "ice\n"})
+    write(user.work, {"NOTES.md": "An hour of work\n"})
+    (user.work / "frozen").chmod(0o555)
+    before, log, summary = exactly(user.work), user.work / "audit.jsonl", user.work.parent / "summary.json"
+    script = "rm NOTES.md; echo x | tee src/lib.py frozen/file; mkdir new; touch new/file; chmod 500 new src"
+    done = user("sh", "-ec", script, env=TAKEN, options=["--audit-log", log, "--summary", summary])
+    assert "egressguard: 5 files changed; see `egressguard changes --state-dir" in done.stderr
+    assert json.loads(summary.read_text())["files_changed"] == 5
+    assert user("true", env=TAKEN, options=["--resolve", "nonsense"]).returncode == 2  # which is not the last run
+    recorded = log.read_bytes()
+    undone = cli(user, "undo", "--yes")
+    assert (undone.returncode, log.read_bytes()) == (0, recorded), undone
+    log.unlink()
+    assert exactly(user.work) == before
+
+
+def test_with_no_checkpoints_nothing_is_copied(run):
+    assert run("touch", "file", env=TAKEN, options=["--no-checkpoints"]).stderr == ""
+    assert "whole home folder" in run("true", env=TAKEN, options=["--env-only"], cwd=run.home).stderr
+    assert not (run.state / "checkpoints").exists()
