@@ -52,6 +52,7 @@ autorun:
   - .agents/skills
   - .agents/plugins
   - ~/.codex/packages
+ca_variables: [CODEX_CA_CERTIFICATE]
 telemetry: [ab.chatgpt.com]
 
 tools:
