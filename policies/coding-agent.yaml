@@ -17,7 +17,7 @@ allowed_domains: [docs.python.org, developer.mozilla.org, "localhost:*", "127.0.
 profiles: [claude-code, codex, gemini-cli, opencode, copilot-cli, qwen-code, cline, pi, mini-swe-agent, aider]
 
 # The first match wins. Built-in rules come on top: they refuse credentials and destructive commands, and hold
-# a change to whatever runs later, such as an agent's settings.
+# a change to whatever runs later, such as a hook.
 rules:
   # Changes reach main by pull request, and a person merges and deletes.
   - {action: deny, tool: git.push, resource: refs/heads/main, description: Changes reach main by pull request}
@@ -34,6 +34,8 @@ rules:
   - {action: review, tool: &changes "regex:fs.(write|delete)", resource: "**/.git/**", description: Git runs its hooks and settings}
   - {action: review, tool: *changes, resource: "**/.github/workflows/**", description: CI runs this with its secrets}
   - {action: review, tool: *changes, resource: ./policy.yaml, description: "This file, under its usual name"}
+  - {action: allow, tool: "fs.*", resource: "./.claude/worktrees/**", description: Claude Code's copies of the project}
+  - {action: review, tool: *changes, resource: "./{.claude,.codex,.gemini,.qwen,.cline,.pi}/**", description: An agent's settings}
   - {action: allow, tool: "fs.*", resource: "./**", description: Work in the project}
   - {action: allow, tool: "fs.*", resource: "/tmp/**", description: Scratch files}
   - {action: allow, tool: "fs.*", resource: $AGENT_NOTES, description: The agent's plans and memory}

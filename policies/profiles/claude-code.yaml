@@ -54,10 +54,9 @@ autorun:
   - .claude/agents
   - .claude/skills
   - .claude/plugins
-  - .claude/scripts
-  - .claude/*.sh
-  - .claude/*.py
-  - .claude/*.js
+  - .claude/workflows
+  - .claude/launch.json
+  - .claude/scheduled_tasks.json
   - ~/.claude/remote-settings.json
   - ~/.claude/.config.json
   - ~/.claude/local

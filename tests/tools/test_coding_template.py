@@ -84,6 +84,8 @@ def test_ordinary_work_passes(guard, tool, arguments):
         ("run_shell_command", {"command": "cat credentials", "dir_path": "~/.aws"}),
         ("web_fetch", {"prompt": "Summarise https://other.example/"}),
         ("Write", {"file_path": "~/.claude/projects/-srv-project/1.jsonl", "content": "x"}),
+        ("Write", {"file_path": ".claude/not-yet-known.json", "content": "x"}),
+        ("Bash", {"command": "rm -rf .codex"}),
         ("write_file", {"file_path": "~/.gemini/tmp/bin/rg", "content": "x"}),
         ("apply_patch", {"patchText": patch("Add File: .opencode/plugin/a.js")}),
         ("run_commands", {"commands": ["ls", "git reset --hard"]}),
