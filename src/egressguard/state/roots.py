@@ -6,6 +6,8 @@ import ssl
 from contextlib import suppress
 from pathlib import Path
 
+from egressguard.catalog.profiles import shipped_profiles
+
 BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
@@ -17,10 +19,10 @@ BUNDLE_VARIABLES = (
     "NPM_CONFIG_CAFILE",
     "npm_config_cafile",
     "CARGO_HTTP_CAINFO",
-    "CODEX_CA_CERTIFICATE",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "HTTPLIB2_CA_CERTS",
     "NIX_SSL_CERT_FILE",
+    *(name for profile in shipped_profiles().values() for name in profile.ca_variables),
 )
 # Where distributions keep their bundle. Python's own setting names a copy if it came from conda or uv.
 SYSTEM_BUNDLES = (
