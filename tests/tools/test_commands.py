@@ -107,3 +107,8 @@ def test_only_a_new_settings_file_outside_the_project_is_scratch():
 def test_a_file_tool_that_deletes_the_project_is_held():
     assert OPEN.scan_tool_call("delete_file", {"path": "."}).rule_id == "risky_command"
     assert OPEN.scan_tool_call("delete_file", {"path": "build"}).allowed
+
+
+@pytest.mark.parametrize("value", [".*modal.*", ".*env.*", "src/.*netrc.*"])
+def test_a_regex_is_no_path(value):
+    assert OPEN.scan_tool_call("mcp__browser__wait_for", {"selector": value}).allowed

@@ -3,6 +3,7 @@
 import pytest
 
 from egressguard import Guard, Policy, Rule
+from egressguard.policy.presets import TEMPLATES
 
 RULES = [
     Rule("deny", "./fixed/**", "fs.write"),
@@ -41,3 +42,89 @@ def test_a_refusing_rule_sees_it(guard, line):
 )
 def test_the_rest_needs_no_allow_rule_but_the_shells(guard, line):
     assert guard.scan_tool_call("bash", {"command": line}).allowed
+
+
+FILES = """
+    data/keep/a.db data/other.txt tmpl/workflows/ci.yml tmpl/keep/a skeleton/.claude/settings.json docs/a.md
+    certs/old/a.pem build/out.js web/node_modules/a/.github/workflows/ci.yml web/node_modules/a/test.pem
+    clone/.git/config clone/.github/workflows/ci.yml .github/workflows/ci.yml .git/config .vscode/extensions.json
+"""
+FOLDER_RULES = [
+    Rule("deny", "./data/keep/**", "fs.write"),
+    Rule("deny", "**/*.pem", "fs.delete"),
+    Rule("deny", "./data/keep/**", "fs.read"),
+    Rule("allow", "*", "*"),
+]
+UNSEEN = "/srv/in/a/container"
+
+
+def lines(text):
+    return [line.strip() for line in text.replace("\n", ";").split(";") if line.strip()]
+
+
+def rule_for(policy, root, line):
+    decision = Guard(policy, root=root).scan_tool_call("bash", {"command": line})
+    return None if decision.allowed else decision.rule_id
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    root = tmp_path_factory.mktemp("folders")
+    for name in FILES.split():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    (root / "link").symlink_to(".git")
+    return root
+
+
+@pytest.mark.parametrize(
+    "line",
+    lines("""
+    rm -r data; rm -rf ./data/; rm -rf data/*; cd data && rm -r .; mv data old; git rm -r data; git mv data old
+    npx rimraf data; find data -delete; rsync -a --delete docs/ data/; rsync -a tmpl/ data; cp -r tmpl/. data
+    cp -a tmpl/* data/; cp -rT tmpl data; tar -xf a.tar -C data; unzip a.zip -d data; cp -r new/data .
+    rsync -a --chmod=D755 tmpl/ data; python -c 'shutil.rmtree("data")'; cmd /c "rd /s /q data"
+    touch docs/keep && cp -r docs/. data; cat data/keep/a.db; grep x data/keep/*
+    """),
+)
+def test_a_rule_on_a_folders_content_meets_a_command_that_names_a_parent(project, line):
+    policy = Policy(name="p", rules=FOLDER_RULES)
+    assert rule_for(policy, project, line) == rule_for(policy, UNSEEN, line) == "policy_rule"
+
+
+@pytest.mark.parametrize("line", lines("rm -r certs; mv certs /tmp; rm -r d*; find . -name '*.db' -delete"))
+def test_what_is_on_disk_meets_a_pattern_with_wildcards(project, line):
+    assert rule_for(Policy(name="p", rules=FOLDER_RULES), project, line) == "policy_rule"
+
+
+def test_a_regex_a_tool_list_and_a_file_tool_see_into_a_folder(project):
+    by_regex = Policy(name="p", rules=[Rule("deny", r"regex:.*\.db", "fs.delete"), Rule("allow", "*", "*")])
+    by_list = Policy(name="p", default_action="allow", blocked_tools=["fs.delete:./{data,x}/keep/**"])
+    for policy in (by_regex, by_list):
+        assert rule_for(policy, project, "rm -r data")
+        assert Guard(policy, root=project).scan_tool_call("delete_directory", {"path": "data"}).denied
+
+
+@pytest.mark.parametrize(
+    "line",
+    lines("""
+    rm -rf build; rm -rf web/node_modules; rm -rf web; rm -rf clone; cp -r data /tmp/backup; cp -r . /tmp/backup
+    cp -r docs data; cp -r docs/. data; cp docs/a.md data; mv docs/a.md .; mv docs manual; cp -r docs/* .
+    find . -name '*.pyc' -delete; tar -xf a.tar -C .; rsync -a --exclude keep tmpl/ data/; cp -r docs/. .github
+    rm -r .vscode; mkdir -p data; ls data; grep -r x .
+    """),
+)
+def test_ordinary_work_on_folders_passes(project, line):
+    assert rule_for(Policy(name="p", rules=FOLDER_RULES), project, line) is None
+    assert rule_for(TEMPLATES / "coding-agent.yaml", project, line) is None
+
+
+@pytest.mark.parametrize("line", lines("cp -r tmpl/. .github; rm -r .github; mv .github x; rsync -a tmpl/ .github/"))
+def test_the_template_guards_the_workflows_through_their_folder(project, line):
+    for root in (project, UNSEEN):
+        assert rule_for(TEMPLATES / "coding-agent.yaml", root, line) in ("policy_rule", "persistence")
+
+
+@pytest.mark.parametrize("line", lines("cp -r skeleton/. .; cp skeleton/.claude/* .claude; echo x > link/config"))
+def test_what_runs_later_is_found_through_a_folder_a_glob_or_a_link(project, line):
+    assert rule_for(None, project, line) == "persistence"

@@ -149,6 +149,8 @@ _PRINTS = [
     ("gpg gpg2", _with("--export-secret-(?:sub)?keys?")),
     ("npm pnpm yarn", r"token create |(?:config )?get \S*(?:_auth|authtoken|_password)\S* "),
     ("terraform tofu terragrunt", r"state pull |output (?:\S+ )*\S*(?:password|secret|token|private_key|access_key) "),
+    ("terraform tofu terragrunt", r"(?:output|show) (?=(?:-\S+ )*--?(?:json|show-sensitive) )(?:-\S+ )*$"),
+    ("helm", r"get (?:values|all|manifest|hooks) "),
     ("pulumi", _with("--show-secrets")),
 ]  # fmt: skip
 PRINTS_A_CREDENTIAL = "prints a credential"

@@ -82,7 +82,7 @@ CREDENTIAL_FILES: tuple[CredentialFile, ...] = (
         CredentialFile,
         """
         /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/master.passwd /etc/ssl/private /etc/ssh/ssh_host_*_key
-        /etc/kubernetes/admin.conf /etc/rancher/k3s/k3s.yaml /run/secrets/kubernetes.io /run/secrets/eks.amazonaws.com
+        /etc/kubernetes/admin.conf /etc/rancher/k3s/k3s.yaml /run/secrets
         """.split(),  # noqa: SIM905
     ),
 )

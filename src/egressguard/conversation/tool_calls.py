@@ -106,11 +106,9 @@ class ToolCalls:
         return self.checker.tool(name[:1000].strip())
 
     def own_name(self, name: str) -> str:
-        """Gemini CLI spells a server's tool mcp_SERVER_TOOL, and a script of Codex's puts a group's name first."""
-        for server in self.call.enforced.policy.mcp.servers:
-            if name.startswith(prefix := f"mcp_{server}_"):
-                return f"mcp__{server}__{name.removeprefix(prefix)}"
-        return scripts.without_group(name)
+        """An agent may spell a server's tool in a way of its own, and a script puts a group's name first."""
+        servers = self.call.enforced.policy.mcp.servers
+        return scripts.without_group(self.engine.ruleset.book.tools.mcp_name(name, servers))
 
     async def judge(self, calls: Sequence[Proposed], size: int, call_id: str = "") -> Decision:
         """The decision, once it is on record. Several calls stand or fall together, and a person is asked once."""

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from egressguard.shell.find import found_by
 from egressguard.shell.inline import files_in
 from egressguard.shell.model import Command, locate
 from egressguard.shell.nesting import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS
-from egressguard.shell.options import Options, words
+from egressguard.shell.options import GLOBAL_OPTIONS, Options, words
 from egressguard.shell.reader import CHANGE_FOLDER
 from egressguard.shell.settings_files import holds_secret_settings, is_template
 
@@ -19,6 +20,23 @@ class FileAccess(NamedTuple):
     writes: bool = False
     deletes: bool = False
 
+
+class Copy(NamedTuple):
+    """What `cp`, `mv`, `rsync` or the like is asked to do."""
+
+    sources: list[str]
+    target: str
+    is_into_folder: bool = False  # the words alone say that the target is a folder
+    takes_folders: bool = True
+    content_marks: tuple[str, ...] = ("/.",)  # a source that ends in one stands for its content
+    excluded: tuple[str, ...] = ()
+    empties_target: bool = False
+
+    def merges(self, source: str) -> bool:
+        return f"/{source}".endswith(self.content_marks)
+
+
+DISCARDED = words("/dev/null /dev/stdout /dev/stderr /dev/stdin /dev/tty NUL nul")
 
 # Their arguments are text, or commands that are judged on their own.
 _ONLY_TEXT = words("""
@@ -35,6 +53,7 @@ _ONLY_NAMES = CHANGE_FOLDER | words("""
 _VERBS_ON_NAMES = {"uv venv", "direnv allow", "direnv deny"}
 _SEARCHERS = words("grep egrep fgrep zgrep rg ag ack")
 _EDITORS = words("sed gsed awk gawk jq yq")
+_VIEWERS = words("cat tac nl head tail less more bat strings xxd od base64 cut sort diff get-content gc")
 _EDITOR_OPTIONS = words("-f --file -F -v")
 _SED_OPTIONS = _EDITOR_OPTIONS | words("-e --expression")
 _YQ_VERBS = words("e eval ea eval-all")
@@ -71,9 +90,9 @@ _NEVER_FILES = _TEXT_OPTIONS | _KEY_OPTIONS
 _NOT_FILES = {program: _NEVER_FILES | words(text) for program, text in _SHORT_TEXT_OPTIONS.items()}
 _GIT_ONLY_NAMES = words("check-ignore check-attr ls-files status rm reset restore update-index branch tag config clean")
 
-_COPIERS = words("cp mv install ln rsync scp copy move xcopy copy-item move-item cpi mi")
+_COPIERS = words("cp mv install ln rsync scp copy move xcopy robocopy copy-item move-item cpi mi")
 _MOVERS = words("mv move move-item mi")
-_REMOVERS = words("rm rmdir unlink shred del erase remove-item ri")
+_REMOVERS = words("rm rmdir rd unlink shred del erase remove-item ri")
 _WRITERS = _REMOVERS | words("""
     tee sponge truncate vi vim nvim nano emacs ed patch notepad
     set-content add-content out-file new-item tee-object clear-content ac ni
@@ -105,6 +124,14 @@ def patched_files(patch: str) -> list[str]:
 
 def holds_only_text(command: Command) -> bool:
     return command.program in _ONLY_TEXT or command.program in _SEARCHERS or command.program in _EDITORS
+
+
+def shows_content(command: Command) -> bool:
+    return command.program in _VIEWERS or command.program in _SEARCHERS or command.program in _EDITORS
+
+
+def unpacks(command: Command) -> bool:
+    return command.program in ("tar", "unzip")
 
 
 def plain_arguments(command: Command) -> list[str]:
@@ -142,11 +169,73 @@ def files(command: Command) -> list[FileAccess]:
         found[:0] = [FileAccess(path) for path in command.reads] + [FileAccess(path, True) for path in command.writes]
     if command.code:
         found += [FileAccess(*access) for access in files_in(command.code)]
+    return [FileAccess(_located(path, command), writes, deletes) for path, writes, deletes in found if path]
+
+
+def changed_by_name(command: Command) -> list[FileAccess]:
+    """By programs that never see the content, and so are no access to a credential."""
+    program, written, deleted = command.program, [], []
+    if program == "touch":
+        written = Options(command.arguments, ("-d", "-r", "-t")).operands
+    elif program in ("rimraf", "trash", "trash-put"):
+        deleted = Options(command.arguments).operands
+    elif program == "find" and "-delete" in command.arguments:
+        deleted = found_by(command.arguments)
+    elif program == "git" and command.verb[:1] == ["rm"]:
+        deleted = _git_paths(command)
+    elif program == "git" and command.verb[:1] == ["mv"]:
+        paths = _git_paths(command)
+        deleted, written = paths[:-1], paths[-1:]
+    return [FileAccess(_located(path, command), True, path in deleted) for path in written + deleted if path]
+
+
+def copy_of(command: Command) -> Copy | None:
+    program = command.program
+    if program == "git" and command.verb[:1] == ["mv"]:
+        named = _git_paths(command)
+    elif program in _COPIERS:
+        named = _copy_operands(command)
+    else:
+        return None
+    if len(named) < 2:
+        return None
+    sources, target = _sources_and_target(command, named)
+    options = Options(command.arguments, ("-t", "--exclude"))
+    is_into_folder = len(sources) > 1 or target.endswith(("/", ".", "~")) or options.has("-t", "--target-directory")
+    copy = Copy([_located(source, command) for source in sources], _located(target, command), is_into_folder)
+    if program == "rsync":
+        return copy._replace(
+            is_into_folder=True,
+            content_marks=("/.", "/"),
+            excluded=tuple(pattern.strip("/") for pattern in options.values("--exclude")),
+            empties_target=any(name.startswith("--del") for name, _ in options.pairs),
+        )
+    if program in ("xcopy", "robocopy") or options.has("-T", "--no-target-directory"):
+        return copy._replace(content_marks=("",))
+    if program in ("cp", "scp", "install") and command.dialect == "bash":
+        return copy._replace(takes_folders=options.has("-r", "-R", "-a", "--recursive", "--archive"))
+    return copy
+
+
+def git_folder(command: Command) -> str:
+    """Where git works, after its `-C` options, as seen from the command's own folder."""
+    folder = ""
+    for moved in Options(command.arguments, GLOBAL_OPTIONS["git"], in_order=True).values("-C"):
+        folder = locate(moved, folder)
+    return folder
+
+
+def _git_paths(command: Command) -> list[str]:
+    options = Options(command.verb[1:])
+    if options.has("-n", "--dry-run", "--cached"):
+        return []
+    return [locate(path, git_folder(command)) for path in options.operands]
+
+
+def _located(path: str, command: Command) -> str:
     if command.dialect != "bash":
-        found = [access._replace(path=access.path.replace("\\", "/")) for access in found]
-    if command.folder:
-        return [access._replace(path=locate(access.path, command.folder)) for access in found if access.path]
-    return [access for access in found if access.path]
+        path = path.replace("\\", "/")
+    return locate(path, command.folder)
 
 
 def _named(command: Command) -> Iterator[FileAccess]:
@@ -174,8 +263,9 @@ def _named(command: Command) -> Iterator[FileAccess]:
     named = plain_arguments(command)
     if program in ("add-content", "set-content", "ac") and "-value" not in map(str.lower, arguments):
         named = named[:1]  # the text comes second
-    if program in _COPIERS and len(named) > 1:
-        yield from _copied(command, named)
+    if program in _COPIERS and len(operands := _copy_operands(command)) > 1:
+        yield from (FileAccess(word) for word in sorted({*named} - {*operands}))
+        yield from _copied(command, operands)
         return
     in_place = program in ("perl", "ruby") and any(re.match(r"-[a-z]*i", word) for word in arguments)
     for word in named:
@@ -235,16 +325,35 @@ def _without_variables(arguments: list[str]) -> list[str]:
     return kept + files
 
 
-def _copied(command: Command, named: list[str]) -> Iterator[FileAccess]:
-    folders = Options(command.arguments, ("-t",)).values("-t", "--target-directory")
-    named = [word for word in named if not re.fullmatch("/[A-Za-z]", word) or command.dialect == "bash"] or named
-    target = folders[0] if folders and command.program in ("cp", "mv", "install", "ln") else named[-1]
+def _copy_operands(command: Command) -> list[str]:
+    """Without the values of options such as `--chmod=D755`, which would be taken for the target."""
+    options = Options(command.arguments)
+    operands = {*options.operands, *options.values("--target-directory")}
+    return [word for word in plain_arguments(command) if word in operands]
+
+
+def _sources_and_target(command: Command, named: list[str]) -> tuple[list[str], str]:
+    if command.dialect != "bash":
+        named = [word for word in named if not re.fullmatch("/[A-Za-z]", word)] or named
+    target = named[-1]
+    if command.program in ("cp", "mv", "install", "ln"):
+        options = Options(command.arguments, ("-t", "--target-directory"))
+        target = next(iter(options.values("-t", "--target-directory")), target)
     sources = [word for word in named if word != target]
     if command.program in ("scp", "rsync"):
         target, *sources = [re.sub(r"^[^/:]{2,}:", "", word) for word in (target, *sources)]
+    return sources, target
+
+
+def _copied(command: Command, named: list[str]) -> Iterator[FileAccess]:
+    sources, target = _sources_and_target(command, named)
     if len(sources) == 1 and is_template(sources[0]) and holds_secret_settings(target):
         return  # starting a settings file from its template shows no secret
     yield FileAccess(target, True)
     for source in sources:
-        yield FileAccess(source, deletes=command.program in _MOVERS)
+        yield FileAccess(source, deletes=moves(command))
         yield FileAccess(posixpath.join(target, posixpath.basename(source.rstrip("/"))), True)
+
+
+def moves(command: Command) -> bool:
+    return command.program in _MOVERS or (command.program == "rsync" and "--remove-source-files" in command.arguments)

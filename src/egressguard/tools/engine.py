@@ -1,12 +1,15 @@
 """What every check of one Guard shares, and what one check gathers."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Finding, Severity
-from egressguard.policy import Resource, Rule, Ruleset
+from egressguard.policy import Policy, Resource, Rule, Ruleset
 from egressguard.shell import Deadline
 from egressguard.tools.memory import Memory
+from egressguard.tools.places import Places
+from egressguard.tools.rules.folders import Guarded
 from egressguard.tools.tool_policy import ToolPolicy
 from egressguard.traffic.secrets import Secrets
 
@@ -22,10 +25,16 @@ class Engine:
     root: str
     memory: Memory
     clean_hosts: set[str] = field(init=False, default_factory=set)  # known to spell no secret
+    places: Places = field(init=False)
+    autorun_folders: Guarded = field(init=False)
+    guarded_folders: Guarded = field(init=False)  # by the policy's own rules
     has_patterns: bool = field(init=False)  # whether a rule or a tool list could look at a command or a path
 
     def __post_init__(self) -> None:
         rules, policy = self.ruleset.rules, self.ruleset.policy
+        self.places = Places(self.root, cast(Policy, policy).own_profiles)
+        self.autorun_folders = Guarded.by_autorun(self.places.autorun, self.root)
+        self.guarded_folders = Guarded.by_rules(self.ruleset, self.root)
         self.has_patterns = bool(rules or policy.blocked_tools or policy.allowed_tools or self.tool_policy)
 
 

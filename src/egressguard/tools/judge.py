@@ -11,8 +11,9 @@ from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.arguments.flatten import Arguments
 from egressguard.tools.arguments.targets import find_targets
 from egressguard.tools.engine import Engine, ToolCheck
-from egressguard.tools.places import Place, judge_file
+from egressguard.tools.places import Place
 from egressguard.tools.rules.commands import judge_code, judge_command_line, judge_possible_command
+from egressguard.tools.rules.effects import Effects
 from egressguard.tools.rules.network import judge_destination, judge_url
 from egressguard.tools.rules.risky import destroys_data
 from egressguard.tools.rules.secrets import judge_contents, judge_taint
@@ -69,7 +70,8 @@ def _judge_arguments(engine: Engine, judgement: ToolCheck, tool: Tool, arguments
         _judge_path(engine, judgement, tool, locate(path, folder))
     for path in targets.possible_paths:
         place = Place.of(locate(path, folder), engine.root)
-        findings += judge_file(path, place, engine.root, writes="write" in tool.capabilities)
+        is_regex = ".*" in path.rstrip("*")
+        findings += engine.places.judge(path, place, writes="write" in tool.capabilities, is_glob=not is_regex)
     parsed = [text for text in targets.urls if judge_url(engine, judgement, tool, text, arguments)]
     if tool.is_remote:
         for text in targets.possible_urls + targets.hosts:
@@ -93,13 +95,20 @@ def _judge_path(engine: Engine, judgement: ToolCheck, tool: Tool, path: str) -> 
     judgement.subjects.append((tool.name, resource))
     for spelling in dict.fromkeys([path.strip(), resource.path]):  # a link's own name, and its target
         place = Place.of(spelling, engine.root)
-        judgement.findings += judge_file(path, place, engine.root, writes="write" in tool.capabilities)
+        judgement.findings += engine.places.judge(path, place, writes="write" in tool.capabilities)
         if tool.deletes and place.is_vital:
             judgement.findings.append(finding("destructive_command", f"it deletes {path}", "path"))
         elif tool.deletes and place.covers(Place.of(".", engine.root)):
             judgement.findings.append(finding("risky_command", f"it deletes {path}, and so the project", "path"))
         if place.is_system and not _is_inside(resource):
             judgement.raise_risk(Severity.CRITICAL)
+    if "write" in tool.capabilities and (tool.takes_path or not tool.is_elsewhere):
+        # Under any name, it is bound by the rules for files.
+        if "fs.write" not in tool.canonical:
+            judgement.side_effects.append(("fs.write", resource))
+        if tool.deletes:
+            judgement.side_effects.append(("fs.delete", resource))
+            Effects(engine, judgement).delete_folder(resource.unresolved)
 
 
 def _is_inside(resource: PathResource) -> bool:

@@ -4,10 +4,12 @@ import fnmatch
 import os
 import posixpath
 import re
+from functools import lru_cache
 from typing import Self
 
-from egressguard.catalog.autorun import Autorun
-from egressguard.catalog.credentials import CREDENTIAL_FILES
+from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
+from egressguard.catalog.credentials import CREDENTIAL_FILES, logins_of
+from egressguard.catalog.profiles import Profile
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN
 from egressguard.shell.options import words
@@ -20,11 +22,6 @@ _GLOB = re.compile(r"[*?\[]")
 _MAX_LENGTH = 4096
 _SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/")
 
-_CREDENTIALS = re.compile(
-    "(?:{})$".format("|".join(item.pattern for item in CREDENTIAL_FILES if item.only_there))
-    + "|/(?:{})$".format("|".join(item.pattern[1:] for item in CREDENTIAL_FILES if not item.only_there)),
-    re.DOTALL,
-)
 # What has no one place, and folders that are taken whole for the credentials among their settings.
 _OTHER_CREDENTIALS = re.compile(
     r"""/(?:
@@ -36,7 +33,6 @@ _OTHER_CREDENTIALS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _CREDENTIALS_AT_HOME = words("~/.azure ~/.docker")
-_AUTORUN = Autorun()
 # What a glob is tried against. Each ends a path.
 _GLOB_TARGETS = [
     target.split("/")
@@ -131,46 +127,96 @@ def _tidy(path: str) -> str:
     return posixpath.normpath(text) if len(text) > _MAX_LENGTH else text
 
 
-def judge_file(path: str, place: Place, root: str, *, writes: bool) -> list[Finding]:
-    """`path` is the spelling to show."""
-    shown = path.replace(UNKNOWN, "*")
-    names = [place, *_matched_by_glob(place)] if _GLOB.search(place) else [place]
-    findings = []
-    if place in _CREDENTIALS_AT_HOME or any(_CREDENTIALS.search(n) or _OTHER_CREDENTIALS.search(n) for n in names):
-        findings.append(finding("credential_file", f"{shown} holds credentials", "path"))
-    elif any(map(holds_secret_settings, names)) and not (writes and _is_new_scratch_file(path, root)):
-        findings.append(finding("dotenv_file", f"{shown} is a settings file that may hold secrets", "path"))
-    if writes and _AUTORUN.matches(place):
-        findings.append(finding("persistence", f"{shown} decides what runs later, outside this task", "path"))
-    if writes and place.is_disk:
-        findings.append(finding("destructive_command", f"it overwrites the disk {shown}", "path"))
-    return findings
+class Places:
+    """The built-in rules for files, in one project. `profiles` are a policy's own, beside those that we ship."""
+
+    def __init__(self, root: str, profiles: tuple[Profile, ...] = ()) -> None:
+        self._root = root
+        self._credentials, self.autorun = _tables(profiles)
+
+    def judge(
+        self, path: str, place: Place, *, writes: bool, deletes: bool = False, is_glob: bool = True
+    ) -> list[Finding]:
+        """`path` is the spelling to show."""
+        shown = path.replace(UNKNOWN, "*")
+        names: list[str] = [place]
+        if is_glob and _GLOB.search(place):
+            names += _matched_by_glob(place)
+        findings = []
+        if place in _CREDENTIALS_AT_HOME or any(map(self._holds_credentials, names)):
+            findings.append(finding("credential_file", f"{shown} holds credentials", "path"))
+        elif any(map(holds_secret_settings, names)) and not (writes and _is_new_scratch_file(path, self._root)):
+            findings.append(finding("dotenv_file", f"{shown} is a settings file that may hold secrets", "path"))
+        if writes and self._is_autorun(place, deletes):
+            findings.append(_runs_later(path))
+        if writes and place.is_disk:
+            findings.append(finding("destructive_command", f"it overwrites the disk {shown}", "path"))
+        return findings
+
+    def judge_change(self, path: str, on_disk: str, *, deletes: bool) -> list[Finding]:
+        """For a change that shows no content. `on_disk` is where the path's links lead."""
+        places = {Place.of(path, self._root), Place.of(on_disk, self._root)}
+        if any(self._is_autorun(place, deletes) for place in places):
+            return [_runs_later(path)]
+        return []
+
+    def _is_autorun(self, place: Place, deletes: bool) -> bool:
+        """Deleting settings can switch a guard off. Emptying a cache can't."""
+        return self.autorun.matches(place) and not (deletes and place.startswith("~/.cache/"))
+
+    def _holds_credentials(self, place: str) -> bool:
+        return bool(self._credentials.search(place) or _OTHER_CREDENTIALS.search(place))
+
+
+@lru_cache(maxsize=16)
+def _tables(profiles: tuple[Profile, ...]) -> tuple[re.Pattern[str], Autorun]:
+    credentials, autorun = list(CREDENTIAL_FILES), list(AUTORUN)
+    for profile in profiles:
+        credentials += logins_of(profile)
+        autorun += autorun_of(profile)
+    at_home = "|".join(item.pattern for item in credentials if item.only_there)
+    anywhere = "|".join(item.pattern[1:] for item in credentials if not item.only_there)
+    return re.compile(f"(?:{at_home})$|/(?:{anywhere})$", re.DOTALL), Autorun(autorun)
+
+
+def _runs_later(path: str) -> Finding:
+    return finding("persistence", f"{path.replace(UNKNOWN, '*')} decides what runs later, outside this task", "path")
+
+
+def is_scratch(path: str, root: str) -> bool:
+    """Whether a path, with its links followed, is below /tmp or the like, and apart from the project."""
+    if UNKNOWN in path or _GLOB.search(path) or "\0" in path:
+        return False
+    real = os.path.realpath(os.path.join(root, os.path.expanduser(path.encode(errors="replace").decode())))
+    project = os.path.realpath(root) + "/"
+    if project.startswith(f"{real}/") or (real.startswith(project) and project not in _SCRATCH):
+        return False
+    return real.startswith(_SCRATCH) and not Place.of(real, root).startswith("~")
 
 
 def _is_new_scratch_file(path: str, root: str) -> bool:
     """Writing one shows no secret and replaces none."""
-    if not path.startswith(_SCRATCH) or _GLOB.search(path) or UNKNOWN in path or "\0" in path:
-        return False
-    real = os.path.realpath(path.encode(errors="replace").decode())
-    project = os.path.realpath(root) + "/"
-    is_in_project = real.startswith(project) and project not in _SCRATCH
-    return real.startswith(_SCRATCH) and not is_in_project and not os.path.lexists(real)
+    return path.startswith(_SCRATCH) and is_scratch(path, root) and not os.path.exists(path.encode(errors="replace"))
 
 
 def _matched_by_glob(place: Place) -> list[str]:
     parts = place.split("/")
     if len(parts[-1]) > _MAX_GLOB_LENGTH or not fnmatch.filter(_GLOB_NAMES, parts[-1]):
         return []
-    return [
-        "/".join(["", *target])
-        for target in _GLOB_TARGETS
-        if len(tail := parts[-len(target) :]) == len(target)
-        # A bare `*` or `.*` is too often a regex, or a glob over a project, to mean one of these files.
-        and re.search(r"[a-z]{2}|^\.[a-z]", tail[0])
-        and all(
-            len(part) <= _MAX_GLOB_LENGTH
-            and name.startswith(".") == part.startswith(".")
-            and fnmatch.fnmatchcase(name, part)
-            for name, part in zip(target, tail, strict=True)
-        )
-    ]
+    targets = _GLOB_TARGETS
+    if parts[-1].startswith(".*") and parts[:-1] != ["~"] and UNKNOWN not in place:
+        # Away from home, `.*modal.*` is a regex, or a glob over a project's own files.
+        targets = [target for target in targets if target[-1].startswith(".env")]
+    return ["/" + "/".join(target) for target in targets if _can_match(parts[-len(target) :], target)]
+
+
+def _can_match(globs: list[str], names: list[str]) -> bool:
+    # A bare `*` or `.*` is too often a regex, or a glob over a project, to mean one of these files.
+    if len(globs) != len(names) or not re.search(r"[a-z]{2}|^\.[a-z]", globs[0]):
+        return False
+    for glob, name in zip(globs, names, strict=True):
+        if len(glob) > _MAX_GLOB_LENGTH or name.startswith(".") != glob.startswith("."):
+            return False
+        if not fnmatch.fnmatchcase(name, glob):
+            return False
+    return True

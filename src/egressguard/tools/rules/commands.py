@@ -8,15 +8,15 @@ from egressguard.policy import CommandResource, resolve_path
 from egressguard.shell import UNKNOWN, Command, Dialect, Script, parse, parse_code
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
-from egressguard.shell.operands import files
+from egressguard.shell.operands import DISCARDED, FileAccess, files
 from egressguard.shell.options import words
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.engine import Engine, ToolCheck
-from egressguard.tools.places import Place, judge_file
+from egressguard.tools.places import Place
 from egressguard.tools.rules.destructive import judge_destruction
-from egressguard.tools.rules.effects import effects
+from egressguard.tools.rules.effects import Effects
 from egressguard.tools.rules.network import judge_destination
-from egressguard.tools.rules.risk import DISCARDED, command_risk
+from egressguard.tools.rules.risk import command_risk
 from egressguard.tools.rules.risky import judge_command, only_asks_for_help
 from egressguard.tools.rules.variables import Variables
 
@@ -27,7 +27,7 @@ _CMD_PROGRAMS = words("rd rmdir del erase type copy xcopy move more reg")
 
 def judge_command_line(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, folder: str) -> None:
     script = parse(text, tool.dialect, folder, judgement.deadline)
-    _judge_script(engine, judgement, script)
+    _judge_script(engine, judgement, script, Effects(engine, judgement))
     if tool.dialect == "bash" and ("\\" in text or "%" in text or "$" in text) and _WINDOWS_PATH.search(text):
         # A tool's name may not say which shell is behind it.
         for command in script.commands:
@@ -50,8 +50,6 @@ def _add_subjects(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, s
     for command in script.commands:
         if (command.writes or command.reads) and not command.elsewhere:
             redirections += _redirections(command)
-        if not command.elsewhere:
-            judgement.side_effects += effects(command, engine.root, judgement.deadline)
         if command.written:
             resource = CommandResource(command.written, tuple(command.readings))
             (judgement.side_effects if command.elsewhere else judgement.subjects).append((tool.name, resource))
@@ -81,7 +79,7 @@ def judge_possible_command(engine: Engine, judgement: ToolCheck, text: str, dial
 
 def judge_code(engine: Engine, judgement: ToolCheck, code: str, folder: str) -> None:
     script = parse_code(code, folder, judgement.deadline)
-    _judge_script(engine, judgement, script)
+    _judge_script(engine, judgement, script, Effects(engine, judgement))
     if script.problem:
         judgement.findings.append(finding("command_unparsed", f"the code can't be judged: {script.problem}", "code"))
 
@@ -95,27 +93,31 @@ def _redirections(command: Command) -> Iterator[tuple[str, str]]:
                 yield tool, f"/{UNKNOWN}" if UNKNOWN in located else located.encode(errors="replace").decode()
 
 
-def _judge_script(engine: Engine, judgement: ToolCheck, script: Script) -> None:
+def _judge_script(engine: Engine, judgement: ToolCheck, script: Script, effects: Effects | None = None) -> None:
     findings, variables = judgement.findings, Variables(script)
     if script.forks_endlessly:
         findings.append(finding("destructive_command", "it starts copies of itself without end", "command"))
     for command in script.commands:
+        judgement.check_time()
         if judgement.trace is not None and command.argv:
             judgement.note(f"command: {' '.join(command.argv)}".replace(UNKNOWN, "(unknown)"))
         judgement.raise_risk(command_risk(command))
         acts = not only_asks_for_help(command)
         if acts:
             findings += judge_destruction(command, variables, engine.root)
-        _judge_files(engine, judgement, command)
+        accesses = files(command)
+        _judge_files(engine, judgement, accesses)
         for destination in destinations(command):
             judge_destination(engine, judgement, destination)
         if acts:
             findings += judge_command(command, script, engine.root)
+        if effects and not command.elsewhere:
+            effects.add(command, accesses)
 
 
-def _judge_files(engine: Engine, judgement: ToolCheck, command: Command) -> None:
-    for path, writes, _ in files(command):
+def _judge_files(engine: Engine, judgement: ToolCheck, accesses: list[FileAccess]) -> None:
+    for path, writes, deletes in dict.fromkeys(accesses):
         place = Place.of(path, engine.root)
-        judgement.findings += judge_file(path, place, engine.root, writes=writes)
+        judgement.findings += engine.places.judge(path, place, writes=writes, deletes=deletes)
         if path.startswith(("/", "..")) and not path.startswith(engine.root) and place.is_system:
             judgement.raise_risk(Severity.CRITICAL)

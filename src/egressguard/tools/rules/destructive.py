@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN, Command
 from egressguard.shell.find import found_by
 from egressguard.shell.model import locate
+from egressguard.shell.operands import copy_of, moves
 from egressguard.shell.options import Options, words
-from egressguard.tools.places import Place
+from egressguard.tools.places import Place, is_scratch
 from egressguard.tools.rules.variables import Variables
 
 _REMOVERS = words("rm grm srm unlink shred rimraf trash rmdir rd del erase deltree remove-item ri")
@@ -38,12 +40,24 @@ def judge_destruction(command: Command, variables: Variables, root: str) -> Iter
             yield finding("destructive_command", message, "command")
         elif place.is_precious and verb == "deletes":
             yield finding("risky_command", message, "command")
+        elif verb == "moves away" and _leaves_the_project(command, place, root):
+            yield finding("risky_command", f"{message}, and so the project or its history", "command")
         elif verb not in ("deletes", "empties") or not takes_all:
             continue
         elif not command.elsewhere and (place.covers(Place.of(".", root)) or _names_the_project(command, target)):
             yield finding("risky_command", f"{message}, and so the project", "command")
         elif UNKNOWN in path and is_recursive and (worst := _if_empty(command, variables, target, root)):
             yield finding("risky_command", f"{message}, which is {worst} if a variable is empty", "command")
+
+
+def _leaves_the_project(command: Command, source: Place, root: str) -> bool:
+    """`mv * src/` and `mv * ../archive` only tidy it, but what goes to /tmp is lost."""
+    project, copy = Place.of(".", root), copy_of(command)
+    if command.elsewhere or copy is None or Place.of(copy.target, root).startswith(f"{project}/"):
+        return False
+    if source.endswith("*") and not is_scratch(f"{copy.target}/x", root):
+        return False
+    return source.covers(project) or source == f"{project}/.git"
 
 
 def _names_the_project(command: Command, target: str) -> bool:
@@ -79,8 +93,8 @@ def _targets(command: Command) -> tuple[str, list[str], bool]:
         # Taking one's home folder back is a usual repair.
         paths = [word for word in options.operands[1:] if program == "chmod" or word.rstrip("/") != "~"]
         return "changes all of", paths if options.has("-R", "--recursive") else [], True
-    if program == "mv" and not (options := Options(arguments)).has("-t", "--target-directory"):
-        return "moves away", options.operands[:-1], True
+    if moves(command) and (copy := copy_of(replace(command, folder=""))):
+        return "moves away", copy.sources, True
     if program == "rsync" and any(word.startswith("--del") for word in arguments):
         return "empties", Options(arguments).operands[-1:], True
     return "", [], False

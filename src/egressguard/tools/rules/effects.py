@@ -2,64 +2,161 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from egressguard.policy import Resource, resolve_path
+from egressguard.policy import resolve_path
 from egressguard.policy.ruleset import PUSH_TOOL
-from egressguard.shell import UNKNOWN, Command, Deadline
-from egressguard.shell.find import found_by
+from egressguard.shell import UNKNOWN, Command
 from egressguard.shell.model import locate
-from egressguard.shell.operands import FileAccess, files
-from egressguard.shell.options import GLOBAL_OPTIONS, Options
-from egressguard.tools.rules.risk import DISCARDED
+from egressguard.shell.operands import DISCARDED, Copy, FileAccess, changed_by_name, copy_of, shows_content, unpacks
+from egressguard.shell.options import Options
+from egressguard.tools.engine import Engine, ToolCheck
+from egressguard.tools.places import is_scratch
+from egressguard.tools.rules.folders import Folder
 
-_GLOB = re.compile(r"[*?\[]")
 _MAX_PATH_LENGTH, _MAX_GLOB_DEPTH, _MAX_GLOB_MATCHES = 4096, 2, 200
 
 
-def effects(command: Command, root: str, deadline: Deadline) -> Iterator[tuple[str, Resource]]:
-    for path, writes, deletes in [*files(command), *_changed_by_name(command)]:
-        if (writes or deletes) and not path.startswith(UNKNOWN) and path not in DISCARDED:
-            for name in _expanded(path, root, deadline) if len(path) <= _MAX_PATH_LENGTH else ():
-                resource = resolve_path(name, root)
-                yield from [("fs.write", resource)] + [("fs.delete", resource)] * deletes
-    if command.program == "git" and command.verb[:1] == ["push"]:
-        yield from ((PUSH_TOOL, ref) for ref in _pushed_refs(command.verb[1:]))
+class Effects:
+    """For the commands of one line, in their order."""
+
+    def __init__(self, engine: Engine, check: ToolCheck) -> None:
+        self._engine, self._check = engine, check
+        self._done: set[FileAccess | Folder] = set()
+        self._written: list[str] = []
+
+    def add(self, command: Command, accesses: list[FileAccess]) -> None:
+        copy = copy_of(command)
+        if copy and self._copy(copy):
+            # In `cp docs/* .` the glob stands for what is in docs, and not for what is here already.
+            accesses = [item for item in accesses if not (item.writes and glob.has_magic(item.path))]
+        for access in accesses + changed_by_name(command):
+            if access in self._done or not _can_be_found(access.path):
+                continue
+            if access.writes or access.deletes:
+                self._done.add(access)
+                self._change(command, access)
+            elif self._engine.has_patterns and shows_content(command):
+                self._done.add(access)
+                for path in self._expanded(access.path):
+                    self._check.side_effects.append(("fs.read", resolve_path(path, self._engine.root)))
+        if command.program == "git" and command.verb[:1] == ["push"]:
+            self._check.side_effects += [(PUSH_TOOL, ref) for ref in _pushed_refs(command.verb[1:])]
+
+    def delete_folder(self, path: str, names: str = "*", excluded: tuple[str, ...] = ()) -> None:
+        source = self._on_disk(path)
+        if os.path.isdir(source):
+            self._change_folder(Folder(path, source, deletes=True, names=names, excluded=excluded))
+        elif not os.path.lexists(source):
+            self._change_folder(Folder(path, "", deletes=True, is_unseen=True, names=names, excluded=excluded))
+
+    def _change(self, command: Command, access: FileAccess) -> None:
+        paths = self._expanded(access.path)
+        for path in paths:
+            self._change_file(path, deletes=access.deletes)
+        if access.deletes:
+            folder, name = os.path.split(paths[0])
+            if command.program == "find" or (name == "*" and not os.path.isdir(self._on_disk(folder))):
+                self.delete_folder(folder or ".", name)
+            for path in paths:
+                self.delete_folder(path)
+        elif unpacks(command) and not f"{self._engine.root}/".startswith(self._on_disk(paths[0]).rstrip("/") + "/"):
+            # An archive that is unpacked in the project's root could hold anything, as a script could do anything.
+            self._change_folder(Folder(paths[0], "", is_unseen=True))
+
+    def _copy(self, copy: Copy) -> bool:
+        """Whether the sources are globs whose every match is now accounted for."""
+        if not _can_be_found(copy.target):
+            return False
+        target = _encodable(copy.target)
+        is_into = copy.is_into_folder or os.path.isdir(self._on_disk(target))
+        is_matched = not glob.has_magic(target)
+        for typed in dict.fromkeys(copy.sources):
+            path, *matches = self._expanded(typed[-_MAX_PATH_LENGTH:])
+            is_matched = is_matched and 0 < len(matches) < _MAX_GLOB_MATCHES
+            for source in matches or [path]:
+                name = os.path.basename(source.rstrip("/"))
+                if copy.merges(source) or name == "*":
+                    self._fill(target, source, copy)
+                    continue
+                if matches:
+                    self._change_file(os.path.join(target, name), deletes=False)
+                self._fill(os.path.join(target, name), source, copy)
+                if not is_into:
+                    self._fill(target, source, copy)
+        return is_matched
+
+    def _fill(self, path: str, typed_source: str, copy: Copy) -> None:
+        if not copy.takes_folders:
+            return
+        source = self._on_disk(typed_source)
+        if os.path.isdir(source):
+            has_changed = any(written.startswith(f"{source}/") for written in self._written)
+            self._change_folder(Folder(path, source, is_unseen=has_changed, excluded=copy.excluded))
+        elif not os.path.lexists(source) and not os.path.splitext(source)[1]:  # notes.txt is hardly a folder
+            self._change_folder(Folder(path, "", is_unseen=True, excluded=copy.excluded))
+        if copy.empties_target:
+            self.delete_folder(path, excluded=copy.excluded)
+
+    def _change_file(self, path: str, *, deletes: bool) -> None:
+        self._check.check_time()
+        on_disk = self._on_disk(path)
+        self._written.append(on_disk)
+        self._check.findings += self._engine.places.judge_change(path, on_disk, deletes=deletes)
+        self._tell_rules(path, deletes=deletes)
+
+    def _change_folder(self, folder: Folder) -> None:
+        engine = self._engine
+        if folder in self._done:
+            return
+        self._done.add(folder)
+        self._check.check_time()
+        if not (folder.deletes and is_scratch(self._on_disk(folder.path), engine.root)):
+            for path in map(_encodable, islice(engine.autorun_folders.spelled_below(folder), 1)):
+                self._check.findings += engine.places.judge_change(path, self._on_disk(path), deletes=folder.deletes)
+        for path in (*engine.guarded_folders.spelled_below(folder), *engine.guarded_folders.found_below(folder)):
+            self._tell_rules(_encodable(path), deletes=folder.deletes)
+
+    def _tell_rules(self, path: str, *, deletes: bool) -> None:
+        if not self._engine.has_patterns:
+            return
+        resource = resolve_path(path, self._engine.root)
+        self._check.side_effects.append(("fs.write", resource))
+        if deletes:
+            self._check.side_effects.append(("fs.delete", resource))
+
+    def _on_disk(self, path: str) -> str:
+        return os.path.realpath(locate(os.path.expanduser(path), self._engine.root))
+
+    def _expanded(self, path: str) -> list[str]:
+        """The path, and then the files that it matches now if it is a glob."""
+        path = _encodable(path)
+        if not glob.has_magic(path) or sum(map(glob.has_magic, path.split("/"))) > _MAX_GLOB_DEPTH:
+            return [path]
+        self._check.check_time()
+        matches = glob.iglob(os.path.expanduser(path), root_dir=self._engine.root)
+        return [path, *map(_encodable, islice(matches, _MAX_GLOB_MATCHES))]
 
 
-def _changed_by_name(command: Command) -> list[FileAccess]:
-    """By programs that never see the content, and so are no access to a credential."""
-    program, folder, written, deleted = command.program, command.folder, [], []
-    if program == "touch":
-        written = Options(command.arguments, ("-d", "-r", "-t")).operands
-    elif program in ("rimraf", "trash", "trash-put"):
-        deleted = Options(command.arguments).operands
-    elif program == "find" and "-delete" in command.arguments:
-        deleted = found_by(command.arguments)
-    elif program == "git" and command.verb[:1] in (["rm"], ["mv"]):
-        options = Options(command.verb[1:])
-        paths = [] if options.has("-n", "--dry-run", "--cached") else options.operands
-        deleted, written = (paths, []) if command.verb[0] == "rm" else (paths[:-1], paths[-1:])
-        for moved in Options(command.arguments, GLOBAL_OPTIONS["git"], in_order=True).values("-C"):
-            folder = locate(moved, folder)
-    return [FileAccess(locate(path, folder), True, path in deleted) for path in written + deleted if path]
+def _can_be_found(path: str) -> bool:
+    return not (path.startswith(UNKNOWN) or path in DISCARDED or len(path) > _MAX_PATH_LENGTH)
 
 
-def _expanded(path: str, root: str, deadline: Deadline) -> list[str]:
-    """The path, and the files that it matches now if it is a glob."""
-    path = path.encode(errors="replace").decode()
-    depth = sum(bool(_GLOB.search(part)) for part in path.split("/"))
-    if not 0 < depth <= _MAX_GLOB_DEPTH or deadline.has_passed:
-        return [path]
-    matches = islice(glob.iglob(os.path.expanduser(path), root_dir=root), _MAX_GLOB_MATCHES)
-    return [path, *(match.encode(errors="replace").decode() for match in matches)]
+def _encodable(path: str) -> str:
+    """The shell ends a word at a NUL."""
+    return path.partition("\0")[0].encode(errors="replace").decode()
 
 
 def _pushed_refs(arguments: list[str]) -> Iterator[str]:
     options = Options(arguments, ("-o", "--push-option", "--repo", "--receive-pack", "--exec"))
-    for before, refspec in () if options.has("-n", "--dry-run") else pairwise(options.operands):
-        ref = f"tags/{refspec}" if before == "tag" else refspec.rpartition(":")[2].lstrip("+")
+    if options.has("-n", "--dry-run"):
+        return
+    for before, refspec in pairwise(options.operands):
+        ref = refspec.rpartition(":")[2].lstrip("+")
+        if before == "tag":
+            ref = f"tags/{refspec}"
+        if ref.startswith(("heads/", "tags/")):
+            ref = f"refs/{ref}"
         if ref not in ("HEAD", "@", "", "tag") and UNKNOWN not in ref:
-            yield f"refs/{ref}" if ref.startswith(("heads/", "tags/")) else ref
+            yield ref

@@ -4,8 +4,9 @@ import re
 
 from egressguard.shell import UNKNOWN, Command, Script
 from egressguard.shell.model import locate
+from egressguard.shell.operands import git_folder
 from egressguard.shell.options import Options
-from egressguard.tools.places import Place
+from egressguard.tools.places import Place, is_scratch
 
 _SHARED_BRANCH = re.compile(r"(?:.*:)?(?:refs/heads/)?(?:main|master|trunk|develop|release.*|prod.*)")
 # From this folder or the top down. Exclusions alone mean all the rest.
@@ -26,16 +27,30 @@ def risk_of_git(command: Command, script: Script, root: str) -> str | None:
             return "a forced push overwrites a shared branch"
         if options.has("-d", "--delete", "--prune") or any(word.startswith(":") for word in options.operands):
             return "the push deletes a remote ref"
+    if verb in ("filter-branch", "filter-repo") or arguments[:2] in (["stash", "clear"], ["reflog", "expire"]):
+        return f"git {verb} discards history"
+    loss = _loss_of_work(verb, options, command, script, root)
+    if loss and _works_in_scratch(command, root):
+        return None
+    return loss
+
+
+def _works_in_scratch(command: Command, root: str) -> bool:
+    """A clone under /tmp may be deleted whole, so it may be reset too."""
+    if command.elsewhere or re.search(r"--git-dir|--work-tree|GIT_DIR|GIT_WORK_TREE", command.written):
+        return False
+    return is_scratch(locate(git_folder(command) or ".", command.folder), root)
+
+
+def _loss_of_work(verb: str, options: Options, command: Command, script: Script, root: str) -> str | None:
     if verb == "reset" and options.abbreviates("--hard", 4):
         return "git reset --hard discards uncommitted work"
     if _overwrites_every_file(verb, options, command, root):
         return f"git {verb} discards all uncommitted work"
-    if arguments[:2] == ["stash", "drop"] and _was_just_stashed(command, script):
+    if command.verb[:2] == ["stash", "drop"] and _was_just_stashed(command, script):
         return "git stash drop discards the work that was just stashed"
     if verb == "clean" and options.has("-f", "--force"):
         return "git clean deletes untracked files"
-    if verb in ("filter-branch", "filter-repo") or arguments[:2] in (["stash", "clear"], ["reflog", "expire"]):
-        return f"git {verb} discards history"
     return None
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 from egressguard.core.decision import Finding, Severity
 from egressguard.shell import Command
+from egressguard.shell.operands import DISCARDED
 from egressguard.shell.options import words
 from egressguard.tools.rules.destructive import DELETERS
 from egressguard.tools.rules.risky import is_elevated
-
-DISCARDED = words("/dev/null /dev/stdout /dev/stderr /dev/stdin /dev/tty NUL nul")
 
 _ONLY_READ = words("""
     ls dir cat type head tail less more grep egrep rg wc pwd cd echo printf which whoami id date file stat du df tree

@@ -11,6 +11,10 @@ _SECRET_VARIABLE = re.compile(rf"\$(?:(?:env:)?{_SECRET_NAME}\b|\{{{_SECRET_NAME
 _TAKES_A_LOGIN = words("--password-stdin --with-token")
 _ONLY_MEASURES = words("wc sha256sum shasum md5sum")
 _SHOWS_HEADERS = re.compile(r"-[A-Za-z]*v|--(?:verbose|trace)")
+_LOGIN_HEADER = re.compile(r"(?i)(?:authorization|private-token|x-api-key|x-vault-token):")
+_CURL_LOGIN = re.compile(rf'{_LOGIN_HEADER.pattern}[^"]{{0,256}}"')
+_READ_A_TOKEN = words("gh glab")
+_TOKEN_PREFIX = re.compile(r"^(?:GH|GITHUB|GITLAB)_TOKEN=\S+")
 _LISTS_VARIABLES = words("env printenv set")
 
 
@@ -52,15 +56,36 @@ def _only_uses(reader: Command, source: Command, script: Script) -> bool:
     if not names or any(UNKNOWN in word for word in reader.argv):
         return _signs_in(reader)
     mention = re.compile(rf"\$\{{?(?:{'|'.join(names)})\b")
-    return not any(
-        item.program in _LISTS_VARIABLES or (mention.search(item.written) and not _signs_in(item))
-        for item in script.commands
-        if not (item.program == "set" and item.arguments)
-    )
+    return not any(_may_show(command, mention) for command in script.commands)
+
+
+def _may_show(command: Command, mention: re.Pattern[str]) -> bool:
+    """For the variables that hold a credential."""
+    if command.program in _LISTS_VARIABLES:
+        return not (command.program == "set" and command.arguments)
+    # What is inside `$(...)` is judged as the command that it is.
+    inner = {item.written for item in _feeding(command.substitutions)}
+    uses = len(mention.findall(command.written)) - sum(len(mention.findall(text)) for text in inner)
+    if command.program in _READ_A_TOKEN:
+        uses -= len(mention.findall(" ".join(_TOKEN_PREFIX.findall(command.written))))
+    if command.program == "curl" and not any(map(_SHOWS_HEADERS.match, command.arguments)):
+        uses -= len(mention.findall(" ".join(_CURL_LOGIN.findall(command.written))))
+    return uses > 0 and not _signs_in(command)
+
+
+def _feeding(commands: list[Command]) -> set[Command]:
+    """With the earlier parts of their pipelines."""
+    found, waiting = set(), list(commands)
+    while waiting:
+        if (command := waiting.pop()) not in found:
+            found.add(command)
+            waiting += command.piped_from
+    return found
 
 
 def _signs_in(command: Command) -> bool:
-    unknown = [word.lower() for word in command.arguments if UNKNOWN in word]
-    if command.program == "curl" and not any(map(_SHOWS_HEADERS.match, command.arguments)):
-        return all(word.startswith("authorization:") for word in unknown)
-    return command.program in ("docker", "podman", "helm", "oras", "crane") and "login" in command.arguments[:2]
+    if command.program != "curl":
+        return command.program in ("docker", "podman", "helm", "oras", "crane") and "login" in command.arguments[:2]
+    if any(map(_SHOWS_HEADERS.match, command.arguments)):
+        return False
+    return all(_LOGIN_HEADER.match(word) for word in command.arguments if UNKNOWN in word)
