@@ -1,11 +1,9 @@
-from dataclasses import asdict
-from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egressguard.shell import UNKNOWN, bash, parse
+from egressguard.shell import UNKNOWN, parse
 from egressguard.shell.destinations import destinations
 from egressguard.shell.operands import FileAccess, files
 from egressguard.shell.reader import MAX_CHARACTERS, MAX_COMMANDS, MAX_DEPTH, MAX_WORDS
@@ -160,26 +158,3 @@ def test_any_text_gives_a_script(text, dialect):
     for command in parse(text, dialect).commands:
         assert all(access.path for access in files(command))
         assert all(item.text for item in destinations(command))
-
-
-PROGRAMS = st.sampled_from(["ls", "cd", "echo", "sh", "git", "./x.sh", "sudo", "xargs", "export", "time", "if", "7z"])
-WORDS = st.sampled_from(
-    ["a", "-c", "--x=1", "~/b", "*.py", "'p q'", '"r;s"', "a'|'b", "2", "''", "%h", "@a", "in", "a=b", "^a?"]
-)
-REDIRECTIONS = st.sampled_from(["2>&1", "> f", ">>~/g", "2>/dev/null"])
-COMMANDS = st.builds(
-    lambda program, words, redirections: " ".join([program, *words, *redirections]),
-    PROGRAMS,
-    st.lists(WORDS, max_size=4),
-    st.lists(REDIRECTIONS, max_size=2),
-)
-
-
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(COMMANDS, st.lists(st.tuples(st.sampled_from([" | ", "|", " && ", " || ", "; "]), COMMANDS), max_size=3))
-def test_plain_lines_are_read_as_the_tree_reads_them(first, rest):
-    text = first + "".join(map("".join, rest))
-    with mock.patch.object(bash, "read_plain", return_value=None):
-        by_tree = parse(text)
-    if not by_tree.problem:
-        assert asdict(parse(text)) == asdict(by_tree)

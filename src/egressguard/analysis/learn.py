@@ -32,7 +32,7 @@ from egressguard.policy.schema import written
 from egressguard.policy.tool_names import AgentTools
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
-from egressguard.tools.rules.risk import DISCARDED
+from egressguard.shell.operands import DISCARDED
 
 MAX_SIBLINGS = 20  # paths under one folder, past which the folder is allowed whole
 MAX_REMARKS = 1000

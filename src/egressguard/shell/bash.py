@@ -9,7 +9,6 @@ from egressguard.shell.expansion import Expander
 from egressguard.shell.grammar import NOT_PARSED, parse_as_written, parse_bash
 from egressguard.shell.model import DOCUMENT, HERE_STRING, NUMBER, UNKNOWN, Command
 from egressguard.shell.options import words
-from egressguard.shell.plain import read_plain
 from egressguard.shell.reader import Reader
 
 _SIMPLE = words("command declaration_command unset_command variable_assignment variable_assignments")
@@ -24,8 +23,6 @@ _LIFTED = re.compile(rf"<{DOCUMENT}[0-9]+|<{HERE_STRING}")
 
 
 def read_bash(reader: Reader, text: str) -> list[Command]:
-    if (commands := read_plain(reader, text)) is not None:
-        return commands
     source, root = parse_bash(reader, text)
     return _Tree(reader, source).walk(root, [], ())
 
