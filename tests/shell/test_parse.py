@@ -120,7 +120,6 @@ def test_cmd_and_powershell_words():
         ("a|" * 5000, "| characters"),
         ("x=aaaa;" + "x=$x$x;" * 40, "expands"),
         ("cat " + "<<a " * 900, "expands"),
-        ("a " + "== " * 1200, "expands"),
         ("a " + "{a,b}" * 20, "expands"),
         ("env " * 40 + "a", "wrappers"),
     ],

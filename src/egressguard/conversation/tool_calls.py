@@ -34,7 +34,6 @@ from egressguard.traffic.secrets import Secrets
 
 _MARKED = finding("redaction_marker", "the arguments hold a redaction marker, and not the real value", "arguments")
 _LEADING_CD = re.compile(r"""^cd (?:[\w./~-]+|"[\w./ -]+"|'[^']+') && """)
-_OUTCOMES = {"approved": (Action.ALLOW, "approved: "), "denied": (Action.BLOCK, "a reviewer denied it: ")}
 
 
 class Proposed(NamedTuple):
@@ -183,10 +182,7 @@ class ToolCalls:
             return
         state, approval = ("approved", cases[0].handed) if cases[0].handed else await self._ask_a_person(cases)
         for case in cases:
-            action, reason = _OUTCOMES.get(state, (Action.REVIEW, ""))
-            case.decision = replace(
-                case.decision, action=action, reason=reason + case.decision.reason, approval=approval
-            )
+            case.decision = case.decision.answered(state, approval)
 
     async def _ask_a_person(self, cases: list[_Case]) -> tuple[str, str]:
         shown, asking = [case.shown for case in cases], copy.copy(self.call)
