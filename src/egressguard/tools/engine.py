@@ -7,9 +7,9 @@ from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Finding, Severity
 from egressguard.policy import Policy, Resource, Rule, Ruleset
 from egressguard.shell import Deadline
+from egressguard.tools.folders import Guarded
 from egressguard.tools.memory import Memory
 from egressguard.tools.places import Places
-from egressguard.tools.rules.folders import Guarded
 from egressguard.tools.tool_policy import ToolPolicy
 from egressguard.traffic.secrets import Secrets
 

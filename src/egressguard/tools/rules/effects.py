@@ -12,8 +12,8 @@ from egressguard.shell.model import locate
 from egressguard.shell.operands import DISCARDED, Copy, FileAccess, changed_by_name, copy_of, shows_content, unpacks
 from egressguard.shell.options import Options
 from egressguard.tools.engine import Engine, ToolCheck
+from egressguard.tools.folders import Folder
 from egressguard.tools.places import is_scratch
-from egressguard.tools.rules.folders import Folder
 
 _MAX_PATH_LENGTH, _MAX_GLOB_DEPTH, _MAX_GLOB_MATCHES = 4096, 2, 200
 
