@@ -24,12 +24,16 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
     if call.request.is_websocket and route.format is Responses and (is_named or url.path.endswith("/responses")):
         return ModelSocket(gate, call, route)
     if not (is_named or is_surely_model_route(url.path)):
-        return _Possible(gate, call, route) if is_model_route(url.path) else None
+        if is_model_route(url.path):
+            return _Possible(gate, call, route)
+        return None
     if call.request.is_websocket and route.has_calls:
         route = Route(is_unread=True)
     if route.is_unread:
         call.judging.seen += unread_route(call)
-    return _Request(gate, call, route) if route.format or call.enforced.policy.models.tool_calls != "ignore" else None
+    if route.format or call.enforced.policy.models.tool_calls != "ignore":
+        return _Request(gate, call, route)
+    return None
 
 
 class _Request(Conversation):
@@ -42,11 +46,14 @@ class _Request(Conversation):
     def response(self, head: ResponseHead, onward: Body) -> Body:
         if self._turn is None or not (head.has_body and 200 <= head.status < 300):
             return onward
-        has_budget = self._call.enforced.policy.limits.max_tokens is not None
-        return self._turn.read(_Charging(onward, self._turn) if has_budget else onward, head)
+        if self._call.enforced.policy.limits.max_tokens is not None:
+            onward = _Charging(onward, self._turn)
+        return self._turn.read(onward, head)
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
-        return self._turn.reading.last_words(status, code, message) if self._turn and self._turn.reading else None
+        if self._turn and self._turn.reading:
+            return self._turn.reading.last_words(status, code, message)
+        return None
 
     def finished(self, error: str | None) -> None:
         if self._turn and self._turn.reading:
