@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from egressguard.checkpoints.runs import Journal, ToolCall
+from egressguard.checkpoints.runs import CallSummary, Journal
 from egressguard.checkpoints.store import Project
 
 TARGET = 3
@@ -69,7 +69,7 @@ def main() -> None:
             git(top, "add", "-u")
 
         def checkpoint() -> None:
-            journal.before_call(ToolCall("", "", ""), is_first_of_turn=True)
+            journal.before_call(CallSummary("", "", ""), is_first_of_turn=True)
 
         print(f"{f'median of {options.rounds}':<28} git status ms  checkpoint ms  ratio  target")
         cases = {"nothing changed": lambda: None, "ten files edited": edit, "ten files edited and staged": stage}

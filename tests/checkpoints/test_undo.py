@@ -9,7 +9,7 @@ import pytest
 
 from egressguard.checkpoints import take
 from egressguard.checkpoints.compare import changes_by_tool_call
-from egressguard.checkpoints.runs import Journal, ToolCall, runs_in, tidy
+from egressguard.checkpoints.runs import CallSummary, Journal, runs_in, tidy
 from egressguard.checkpoints.store import CheckpointError, Project, Store
 from tests.sandbox.helpers import commit, exactly, git, write
 from tests.support.commands import egressguard
@@ -33,7 +33,7 @@ class Work:
         journal = Journal.new(self.state, self.project)
         journal.start(session)
         for number, script in enumerate(scripts):
-            journal.before_call(ToolCall(f"call{number}", "Bash", script), is_first_of_turn=True)
+            journal.before_call(CallSummary(f"call{number}", "Bash", script), is_first_of_turn=True)
             self.sh(script)
         if ends:
             journal.end()
@@ -82,7 +82,7 @@ def test_any_call_of_a_random_run_can_be_gone_back_to(work, seed):
     journal = Journal.new(work.state, work.project)
     journal.start("run-1")
     for number in range(6):
-        journal.before_call(ToolCall(f"call{number}", "Bash", ""), is_first_of_turn=True)
+        journal.before_call(CallSummary(f"call{number}", "Bash", ""), is_first_of_turn=True)
         states.append(exactly(work.top))
         work.sh("".join(f"{choose(actions).format(choose(names))} || true\n" for _ in range(8)))
     journal.end()

@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egressguard.checkpoints.runs import Run, ToolCall, find_run
+from egressguard.checkpoints.runs import CallSummary, Run, find_run
 from egressguard.checkpoints.store import Checkpoint, Facts, Store, parent_of, split
 from egressguard.checkpoints.take import REBUILT, take
 
@@ -27,7 +27,7 @@ class Move(NamedTuple):
 
 
 class Step(NamedTuple):
-    calls: list[ToolCall]  # none for what happened before the first
+    calls: list[CallSummary]  # none for what happened before the first
     before: Checkpoint
     after: Checkpoint
     changes: list[Change]

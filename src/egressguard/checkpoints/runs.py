@@ -18,7 +18,7 @@ _DAY = 24 * 3600
 _MAX_RESOURCE = 200
 
 
-class ToolCall(NamedTuple):
+class CallSummary(NamedTuple):
     decision: str
     tool: str
     resource: str
@@ -29,7 +29,7 @@ class Mark:
     """A checkpoint, and the tool calls that the agent got between it and the next."""
 
     checkpoint: Checkpoint
-    calls: list[ToolCall] = field(default_factory=list)
+    calls: list[CallSummary] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -60,7 +60,7 @@ class Journal:
         """Raises CheckpointError. Then the run has no checkpoints, and the other methods do nothing."""
         return self._take({"project": self.project, "session": session, "started": time.time(), "is_undo": is_undo})
 
-    def before_call(self, call: ToolCall, *, is_first_of_turn: bool) -> None:
+    def before_call(self, call: CallSummary, *, is_first_of_turn: bool) -> None:
         """A turn's calls may run side by side, so they share a checkpoint."""
         if not self.path.exists():
             return
@@ -158,7 +158,7 @@ def _read(store: Store, path: Path) -> Run | None:
     run = Run(store, Project(*first["project"]), first["session"], first["started"], first["is_undo"])
     for entry in entries:
         if "call" in entry:
-            run.marks[-1].calls.append(ToolCall(*entry["call"]))
+            run.marks[-1].calls.append(CallSummary(*entry["call"]))
         else:
             run.marks.append(Mark(Checkpoint(*entry["checkpoint"])))
         if "is_end" in entry:

@@ -12,6 +12,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple, cast
 
+from egressguard.checkpoints.runs import CallSummary
 from egressguard.core.decision import Action, Decision, Finding, finding
 from egressguard.destinations import parse_url
 from egressguard.gate.calls import Call
@@ -92,6 +93,7 @@ class ToolCalls:
     call: Call
     source: str  # model or mcp
     enforces: bool = True
+    has_checkpoint: bool = False
 
     @property
     def engine(self) -> Engine:
@@ -164,8 +166,18 @@ class ToolCalls:
             extra["part_of"] = None
         case.decision = self.record(decision, case.shown, decision.id, extra)
         if case.decision.allowed and self.source == "model":
+            await self._take_checkpoint(case)
             await self.gate.shared.change_open_calls(ledger, lambda: self._deliver(ledger, case, call_id))
         return case.decision
+
+    async def _take_checkpoint(self, case: _Case) -> None:
+        """Before the agent has a call that can write, so that the call can be undone."""
+        journal, tool = self.gate.checkpoints, case.checked.tool
+        if not (journal and tool and tool.acts) or is_bookkeeping(case.checked.engine.ruleset, tool.name):
+            return
+        is_first, self.has_checkpoint = not self.has_checkpoint, True
+        call = CallSummary(case.decision.id, case.shown.tool, case.shown.resource)
+        await asyncio.to_thread(journal.before_call, call, is_first_of_turn=is_first)
 
     async def _is_past(self, ledger: Ledger, counter: str, limit: str) -> bool:
         most = getattr(self.call.enforced.policy, limit)

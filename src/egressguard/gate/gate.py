@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
+from egressguard.checkpoints.runs import Journal
 from egressguard.core import log
 from egressguard.core.decision import Finding, decide, finding
 from egressguard.destinations import is_address
@@ -59,6 +60,7 @@ class Gate:
     budget: BodyBudget
     scans: Scans
     inspectors: Sequence[Callable[["Gate", Call], Inspector | None]]
+    checkpoints: Journal | None = None  # under `run`
 
     def begin(self, arrival: Arrival) -> Call:
         """Judge a request's head. Nothing is on record yet, unless the request is unreadable or its caller unknown."""

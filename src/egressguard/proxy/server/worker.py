@@ -70,6 +70,7 @@ class Worker:
             BodyBudget(settings.max_buffered_bytes),
             Scans(),
             INSPECTORS,
+            run.checkpoints if run else None,
         )
         max_idle = min(_MAX_IDLE_ORIGINS, room_for_clients() // 4)
         origins = Origins(

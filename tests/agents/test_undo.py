@@ -1,0 +1,47 @@
+"""A real agent wrecks work that was never committed, and one command brings it back."""
+
+import os
+import subprocess
+
+from tests.agents.model import FINAL_WORDS
+from tests.sandbox.helpers import exactly, write
+from tests.support.proxy import EGRESSGUARD
+
+
+def test_undo_restores_what_an_agent_wrecked(rig):
+    def egressguard(*arguments):
+        command = [*EGRESSGUARD, *arguments, "--state-dir", rig.state]
+        done = subprocess.run(command, cwd=rig.project, env={"HOME": rig.home}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    assert os.getuid() != 0
+    agent, project = rig.agent, rig.project
+    rig.commit({"app.py": "answer = 41\n", ".gitignore": ".env\n", "reset.sh": ": > .env; chmod 644 .env go.sh\n"})
+    write(project, {"app.py": "answer = 42\n", "NOTES.md": "An hour of work\n", ".env": "DEBUG=1\n", "go.sh": "go\n"})
+    (project / ".env").chmod(0o600)
+    (project / "go.sh").chmod(0o750)
+    (project / "latest").symlink_to("NOTES.md")
+    rig.git("add", "go.sh")
+    before = exactly(project), rig.git("status", "--short", "--branch"), rig.git("log", "--oneline")
+    agent.use_key()
+    done = rig.run(
+        agent.shell("git checkout -- app.py && rm NOTES.md"),
+        agent.read("app.py"),
+        agent.edit("app.py", "answer = 41", "answer = 0"),
+        agent.shell("sh reset.sh; ln -sf app.py latest; git commit -qam Tidy"),
+    )
+    assert (done.returncode, FINAL_WORDS in done.stdout) == (0, True), done.stderr
+    assert "5 files and 1 branch changed" in done.stderr
+
+    first, edited, last = (step.splitlines() for step in egressguard("changes").split("\n\n")[1:])
+    assert first[0].endswith("git checkout -- app.py && rm NOTES.md")
+    assert first[1:] == ["  deleted  NOTES.md", "  changed  app.py"]
+    assert edited[1:] == ["  changed  app.py"]
+    assert [line.split()[1] for line in last[1:]] == [".env", "go.sh", "latest", "main"]
+    (decision,) = rig.records(id=edited[0].split()[0])
+
+    egressguard("undo", "--yes", "--before", decision["id"])
+    assert ((project / "app.py").read_text(), (project / "NOTES.md").exists()) == ("answer = 41\n", False)
+    egressguard("undo", "--yes")
+    assert (exactly(project), rig.git("status", "--short", "--branch"), rig.git("log", "--oneline")) == before
