@@ -65,7 +65,7 @@ def verdict(keys, request, role=None):
         ),
         ({"presets": ["github-read"]}, "POST https://github.com/a/b.git/git-upload-pack", "allow"),
         ({"presets": ["github-read"]}, "POST https://github.com/a/b.git/git-receive-pack", "block policy_rule"),
-        ({"presets": ["github"]}, "POST https://github.com/a/b.git/git-receive-pack", "allow"),
+        ({"presets": ["github"]}, "POST https://github.com/a/b.git/git-receive-pack", "review foreign_account"),
         (HUB, "POST https://huggingface.co/datasets/a/b.git/git-upload-pack", "allow"),
         (HUB, "POST https://huggingface.co/api/models/a/b/paths-info/refs%2Fpr%2F1", "allow"),
         (HUB, "POST https://huggingface.co/api/models/a/paths-info/commit/main", "block policy_rule"),

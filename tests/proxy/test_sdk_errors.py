@@ -37,7 +37,8 @@ def ask_gemini(proxy, url):
 
 @pytest.mark.parametrize("ask", [ask_openai, ask_anthropic, ask_gemini])
 def test_the_sdk_shows_the_rule_and_the_reason(proxy, origin, ask):
-    assert ask(proxy, origin.url()).startswith("egressguard secret_in_egress: a secret of the kind github_token")
+    url = origin.url(f"/{fake('github_token')}/")  # in a prompt it would be redacted
+    assert ask(proxy, url).startswith("egressguard secret_in_egress: a secret of the kind github_token")
 
 
 def test_elsewhere_the_error_is_text(proxy, origin):

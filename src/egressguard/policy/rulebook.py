@@ -1,17 +1,17 @@
 """The ordered rules for one role. Each file's are matched apart, and the strictest answer stands."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import dropwhile
 from typing import NamedTuple
 
 from egressguard.core.decision import Action
-from egressguard.destinations import Url
+from egressguard.destinations import HostPattern, Url
 from egressguard.policy.compiled import CompiledRule, compile_rules
 from egressguard.policy.layers import Layer
 from egressguard.policy.presets import Preset
 from egressguard.policy.resources import Resource
-from egressguard.policy.rule_index import RuleIndex
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import AgentTools
 
@@ -83,3 +83,22 @@ class RuleBook:
             if found and (strictest is None or found.rule.action > strictest.rule.action):
                 strictest = found
         return strictest
+
+
+class RuleIndex:
+    """Narrows a long list of rules to those that could match a URL, by its host."""
+
+    def __init__(self, rules: Sequence[CompiledRule], host_of: Callable[[CompiledRule], HostPattern | None]) -> None:
+        """`host_of` gives a pattern outside which a rule matches no URL, if it has one."""
+        self._rules = rules
+        self._by_ending: dict[str, list[int]] = defaultdict(list)
+        for position, pattern in enumerate(map(host_of, rules)):
+            # The labels after the last wildcard, which any host that it covers ends with.
+            ending = "" if pattern is None or pattern.network else pattern.host
+            self._by_ending[ending.rpartition("*")[2].partition(".")[2] if "*" in ending else ending].append(position)
+        self.for_host = lru_cache(1024)(self._for_host)
+
+    def _for_host(self, host: str) -> list[CompiledRule]:
+        labels = host.split(".")
+        endings = {".".join(labels[start:]) for start in range(len(labels) + 1)}
+        return [self._rules[position] for position in sorted(p for e in endings for p in self._by_ending.get(e, ()))]

@@ -16,8 +16,7 @@ from egressguard.policy.layers import Layer
 from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.presets import SpecialFields, known_models, special_fields, spelled_out
 from egressguard.policy.resources import CommandResource, Resource
-from egressguard.policy.rule_index import RuleIndex
-from egressguard.policy.rulebook import RuleBook
+from egressguard.policy.rulebook import RuleBook, RuleIndex
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import canonical_tools
 from egressguard.policy.url_patterns import readings
