@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import sha256
@@ -17,11 +18,14 @@ from egressguard.core.decision import Action, Decision, Finding, finding
 from egressguard.destinations import parse_url
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
+from egressguard.gate.inspector import Inspector
 from egressguard.gate.recorder import fields_of
 from egressguard.policy import Policy, Ruleset
 from egressguard.protocols import scripts
+from egressguard.protocols.models import route_at
 from egressguard.sessions.ledger import EXECUTIONS, TOOL_CALLS, Ledger, OpenCall
 from egressguard.shell import Deadline
+from egressguard.state.store import StoreError
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.arguments.flatten import Arguments
 from egressguard.tools.bookkeeping import is_bookkeeping
@@ -70,7 +74,9 @@ class Knowledge(Memory):
             self.learned.add(self._keyed(f"fact {fact}")[:24])
 
     def has(self, session: str | None, fact: str) -> bool:
-        return self.is_tainted if fact == TAINTED else self._keyed(f"fact {fact}")[:24] in self._known
+        if fact == TAINTED:
+            return self.is_tainted
+        return self._keyed(f"fact {fact}")[:24] in self._known
 
 
 @lru_cache(maxsize=64)
@@ -126,11 +132,12 @@ class ToolCalls:
                 self._limit(case, "max_tool_calls")
         if self.enforces and not any(case.decision.is_blocked for case in cases):
             await self._review([case for case in cases if case.decision.needs_review])
-        for case in cases if all(case.decision.allowed for case in cases) else ():
-            if case.handed is None and case.checked.runs and await self._is_past(ledger, EXECUTIONS, "max_executions"):
-                self._limit(case, "max_executions")
+        if all(case.decision.allowed for case in cases):
+            await self._count_executions(ledger, cases)
         strictest = max(cases, key=lambda case: case.decision.action.rank)
-        for case in [strictest] if self.enforces and strictest.decision.denied else cases:
+        if self.enforces and strictest.decision.denied:
+            cases = [strictest]
+        for case in cases:
             decision = await self._conclude(ledger, case, call_id)
             if self.enforces and decision.denied:
                 break
@@ -161,7 +168,9 @@ class ToolCalls:
         decision = case.decision
         if decision.denied and not self.enforces:
             decision = replace(decision, action=Action.ALLOW, would_be=decision.action)
-        extra: dict[str, Any] = {"call_id": self.call.enforced.secrets.label(call_id[:200])} if call_id else {}
+        extra: dict[str, Any] = {}
+        if call_id:
+            extra["call_id"] = self.call.enforced.secrets.label(call_id[:200])
         if self.source == "mcp" and decision.denied:  # the request is then on record as this alone
             extra["part_of"] = None
         case.decision = self.record(decision, case.shown, decision.id, extra)
@@ -179,6 +188,11 @@ class ToolCalls:
         call = CallSummary(case.decision.id, case.shown.tool, case.shown.resource)
         await asyncio.to_thread(journal.before_call, call, is_first_of_turn=is_first)
 
+    async def _count_executions(self, ledger: Ledger, cases: list[_Case]) -> None:
+        for case in cases:
+            if case.handed is None and case.checked.runs and await self._is_past(ledger, EXECUTIONS, "max_executions"):
+                self._limit(case, "max_executions")
+
     async def _is_past(self, ledger: Ledger, counter: str, limit: str) -> bool:
         most = getattr(self.call.enforced.policy, limit)
         return most is not None and await self.gate.shared.ask(ledger.use, counter) > most
@@ -192,7 +206,9 @@ class ToolCalls:
     async def _review(self, cases: list[_Case]) -> None:
         if not cases:
             return
-        state, approval = ("approved", cases[0].handed) if cases[0].handed else await self._ask_a_person(cases)
+        state, approval = "approved", cases[0].handed
+        if not approval:
+            state, approval = await self._ask_a_person(cases)
         for case in cases:
             case.decision = case.decision.answered(state, approval)
 
@@ -223,21 +239,44 @@ class ToolCalls:
         name, answered_as = case.within or shown.tool, call_id and digest_of(call_id)
         ledger.open(OpenCall(decision.id, self.call.id, name, answered_as, time.time(), does_anything))
         if decision.approval:
-            # Claude Code drops a `cd` to where it is already, and makes a path absolute, before it asks its hook.
-            tidied = (
-                _LEADING_CD.sub("", shown.resource)
-                if checked.runs
-                else os.path.join(checked.engine.root, shown.resource)
-            )
+            # An agent may drop a `cd` to where it is already, or make a path absolute, before it asks its hook.
+            if checked.runs:
+                tidied = _LEADING_CD.sub("", shown.resource)
+            else:
+                tidied = os.path.join(checked.engine.root, shown.resource)
             ledger.hand_over("hook", shown.tool, [shown.resource, tidied], decision.approval)
         if shown.tool.startswith("mcp__"):
             ledger.hand_over("mcp", shown.tool, [case.digest], decision.approval or "")
 
 
+def file_under_open_call(gate: Gate, call: Call) -> Inspector | None:
+    """A request must have been made by the only tool call that is open in its session."""
+    if call.enforced.policy.models.tool_calls == "ignore" or call.identity.tool_call:
+        return None
+    if route_at(call.request.url.path).has_calls:
+        return None
+    return _Inferring(gate, call)
+
+
+class _Inferring(Inspector):
+    def __init__(self, gate: Gate, call: Call) -> None:
+        self._gate, self._call = gate, call
+
+    async def arriving(self, body: bytes) -> None:
+        call = self._call
+        with suppress(StoreError):  # it is only a label
+            if open_call := await self._gate.shared.only_open_call(ledger_of(self._gate, call)):
+                call.identity = replace(call.identity, tool_call=open_call)
+                call.is_inferred = True
+
+
 def marker_in(arguments: Any) -> list[Finding]:
-    return [_MARKED] * holds_marker(arguments)
+    if holds_marker(arguments):
+        return [_MARKED]
+    return []
 
 
 def digest_of(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-    return sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+    if not isinstance(value, str):
+        value = json.dumps(value, sort_keys=True)
+    return sha256(value.encode(errors="surrogatepass")).hexdigest()[:32]
