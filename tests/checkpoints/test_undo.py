@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import subprocess
 import time
 
@@ -198,7 +199,10 @@ def test_the_limits_on_size_hold(work, monkeypatch):
     work.run("true")
     assert work.cli("changes").out.endswith(":\n  second: there is no room for more large files\n")
     monkeypatch.setattr(take, "MAX_NEW_FILES", 2)
-    write(work.top, {f"many/{name}": "" for name in "abc"})
+    work.run("rm app.py; mkdir many; touch many/a many/b many/c")
+    assert "added    many  (left out, since too much is new)" in work.cli("changes").out
+    assert (work.undo().code, (work.top / "app.py").exists(), (work.top / "many/a").exists()) == (1, True, True)
+    shutil.rmtree(work.state)
     with pytest.raises(CheckpointError, match="more than 2 new files"):
         work.run()
 

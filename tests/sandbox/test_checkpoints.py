@@ -1,6 +1,8 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.sandbox.conftest import as_nobody
 from tests.sandbox.helpers import commit, exactly, write
 from tests.support.proxy import EGRESSGUARD, clean_environment
@@ -14,6 +16,7 @@ def cli(run, *arguments):
     return subprocess.run(command, cwd=run.work, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_user_undoes_a_run_that_closed_its_folders_and_never_the_audit_log(user):
     commit(user.work, {"app.py": "one\n", "src/lib.py": "lib\n", "frozen/file": "ice\n"})
     write(user.work, {"NOTES.md": "An hour of work\n"})
@@ -29,6 +32,15 @@ def test_a_user_undoes_a_run_that_closed_its_folders_and_never_the_audit_log(use
     assert (undone.returncode, log.read_bytes()) == (0, recorded), undone
     log.unlink()
     assert exactly(user.work) == before
+
+
+def test_what_was_lost_in_a_folder_that_can_no_longer_be_read_comes_back_by_force(user):
+    write(user.work, {"src/lib.py": "lib\n", "src/deep/file": "deep\n", "secret": "mine\n"})
+    before = exactly(user.work)
+    done = user("sh", "-ec", "rm src/lib.py; chmod 644 src; chmod 0 secret", env=TAKEN)
+    assert "Left out of the checkpoints: src/lib.py (it can't be read)" in done.stderr
+    undone = cli(user, "undo", "--yes", "--force")
+    assert (undone.returncode, exactly(user.work)) == (0, before), undone
 
 
 def test_with_no_checkpoints_nothing_is_copied(run):

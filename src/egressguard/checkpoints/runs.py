@@ -81,8 +81,10 @@ class Journal:
         return _read(self.store, self.path)
 
     def discard(self) -> None:
-        """For a run that never started, which must not pass for the last."""
-        self.path.unlink(missing_ok=True)
+        """For a run that failed to start, which must not pass for the last. One that changed something stays."""
+        run = self.end()
+        if run and run.has_ended and len({mark.checkpoint for mark in run.marks}) == 1:
+            self.path.unlink()
 
     def _take(self, entry: dict[str, Any]) -> Checkpoint:
         try:

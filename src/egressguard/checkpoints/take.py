@@ -18,7 +18,7 @@ MB = 1024 * 1024
 MAX_FILE_BYTES = 50 * MB
 MAX_IGNORED_BYTES, MAX_IGNORED_FILES = 10 * MB, 1000  # of one ignored file or folder
 LARGE_BYTES, MAX_LARGE_BYTES = MB, 500 * MB  # the second is for all large files together
-MAX_NEW_BYTES, MAX_NEW_FILES = 2048 * MB, 300_000  # past these, no checkpoint is taken
+MAX_NEW_BYTES, MAX_NEW_FILES = 2048 * MB, 300_000  # in one checkpoint
 MAX_STORE_BYTES = 5120 * MB
 
 REBUILT = "a tool can make it again"
@@ -38,8 +38,7 @@ def take(store: Store, project: Project) -> Checkpoint:
     with ThreadPoolExecutor() as pool:
         noted = pool.submit(repository.noted, store, project, last)
         for attempts_left in reversed(range(_ATTEMPTS)):
-            survey = _Survey(store, project, last)
-            survey.look(pool)
+            survey = _survey(store, project, last, pool)
             facts = replace(survey.facts, **noted.result()).encode()
             if facts != last.encode():
                 store.keep_as_latest(facts)  # first, so that after a crash the index still has the files to look at
@@ -54,6 +53,23 @@ def take(store: Store, project: Project) -> Checkpoint:
         return Checkpoint(tree, facts_id.result(), noted.result()["index"])
 
 
+def _survey(store: Store, project: Project, last: Facts, pool: ThreadPoolExecutor) -> "_Survey":
+    survey = _Survey(store, project, last)
+    try:
+        survey.look(pool)
+    except _TooMuch:
+        if not last.folders:
+            raise
+        # A flood of new files must not keep the old ones from being restored.
+        survey = _Survey(store, project, last)
+        survey.look(pool, holds_new=False)
+    return survey
+
+
+class _TooMuch(CheckpointError):
+    pass
+
+
 class _Survey:
     """Decides, for each path that is new or changed, whether it is held, and notes what git would not."""
 
@@ -65,22 +81,29 @@ class _Survey:
         self._suspect: set[str] = set()  # changed, though git may not see it
         self._held: dict[str, os.stat_result] = {}
 
-    def look(self, pool: ThreadPoolExecutor) -> None:
+    def look(self, pool: ThreadPoolExecutor, *, holds_new: bool = True) -> None:
         changed = pool.submit(self._git, "diff-files", "-z", "--name-only")
-        new = pool.submit(self._git, "ls-files", "-z", "--others", "--directory")
-        self._check_folders()
+        others = pool.submit(self._git, "ls-files", "-z", "--others", "--directory")
+        closed = self._check_folders()
         self._check_recent_files()
         self._changed = {*split(changed.result()), *self._suspect}
-        for path in self._changed:
+        if closed:  # git takes a file that it can't see for unchanged
+            self._changed.update(split(self._git("--literal-pathspecs", "ls-files", "-z", "--", *closed)))
+        new = {path.removesuffix("/") for path in split(others.result())} - self._changed
+        for path in self._changed | new:
             self.facts.modes.pop(path, None)
             self.facts.large.pop(path, None)
-        paths = self._changed | {path.removesuffix("/") for path in split(new.result())}
-        level = [path for path in paths if parent_of(path) in self.facts.folders]
+        if not holds_new:
+            for path in sorted(new):
+                if (status := self._status(path)) and not self._is_off_limits(path):
+                    self._leave_out(path, status, "too much is new")
+            new.clear()
+        level = [path for path in sorted({*self._changed, *new, *closed}) if parent_of(path) in self.facts.folders]
         while level:
             level = self._sort_out(level)
         self._hold_large_files_that_fit()
         if sum(status.st_size for status in self._held.values()) > MAX_NEW_BYTES:
-            raise CheckpointError(f"{self._project.top} holds more than {MAX_NEW_BYTES // MB} MB of new files")
+            raise _TooMuch(f"{self._project.top} holds more than {MAX_NEW_BYTES // MB} MB of new files")
         self._note_held_files()
 
     def update_index(self) -> None:
@@ -94,13 +117,22 @@ class _Survey:
             options = ["-z", "--add", "--remove", "--replace", "--stdin"]
             self._git(*packed, "update-index", *options, input=joined(sorted(self._held)))
 
-    def _check_folders(self) -> None:
-        """A folder is listed only if its parent is, so no link is on the way to any."""
-        folders = self.facts.folders
+    def _check_folders(self) -> list[str]:
+        """Returns those that can no longer be read. Each other is listed if its parent is, so no link leads to any."""
+        folders, closed = self.facts.folders, []
         folders[""] = stat.S_IMODE(os.stat(self._project.top).st_mode)
         for path in self._last.folders:  # a parent comes before what it holds
-            if path and parent_of(path) in folders and (status := self._status(path)) and stat.S_ISDIR(status.st_mode):
+            status = self._status(path) if path and parent_of(path) in folders else None
+            if status is None or not stat.S_ISDIR(status.st_mode):
+                continue
+            if self._is_open(path, status):
                 folders[path] = stat.S_IMODE(status.st_mode)
+            else:
+                closed.append(path)
+        return closed
+
+    def _is_open(self, path: str, status: os.stat_result) -> bool:
+        return status.st_mode & 0o555 == 0o555 or os.access(self._place(path), os.R_OK | os.X_OK)
 
     def _check_recent_files(self) -> None:
         """git compares times by the second, so it misses a chmod in the second in which it read the file."""
@@ -135,17 +167,17 @@ class _Survey:
             else:
                 self._hold(path, status)
         if len(self._held) + len(deeper) > MAX_NEW_FILES:
-            raise CheckpointError(f"{self._project.top} holds more than {MAX_NEW_FILES:,} new files")
+            raise _TooMuch(f"{self._project.top} holds more than {MAX_NEW_FILES:,} new files")
         return deeper
 
     def _enter(self, path: str, status: os.stat_result) -> list[str]:
-        try:
+        with suppress(OSError):
             names = os.listdir(self._place(path))
-        except OSError:
-            self._leave_out(path, status, _UNREADABLE)
-            return []
-        self.facts.folders[path] = stat.S_IMODE(status.st_mode)
-        return [f"{path}/{name}" for name in names]
+            if self._is_open(path, status):
+                self.facts.folders[path] = stat.S_IMODE(status.st_mode)
+                return [f"{path}/{name}" for name in names]
+        self._leave_out(path, status, _UNREADABLE)
+        return []
 
     def _hold(self, path: str, status: os.stat_result) -> None:
         if stat.S_ISLNK(status.st_mode):
