@@ -37,7 +37,7 @@ def _parse(text: str, folder: str, until: Deadline | None, read: Callable[[Reade
         if "\0" in text:
             reader.doubt("it has a NUL character")
             text = text.replace("\0", "")
-        read(reader, text if text.isascii() else _OUR_MARKS.sub(UNKNOWN, text.removeprefix("\ufeff")))
+        read(reader, _OUR_MARKS.sub(UNKNOWN, text.removeprefix("\ufeff")))
     except TooComplex as limit:
         reader.script.problem, reader.script.is_past_a_limit = str(limit), True
     except RecursionError:

@@ -11,7 +11,7 @@ from egressguard.shell.model import DOCUMENT, HERE_STRING, NUMBER, UNKNOWN, Comm
 from egressguard.shell.options import words
 from egressguard.shell.reader import Reader
 
-_SIMPLE = words("command declaration_command unset_command variable_assignment variable_assignments")
+_SIMPLE = words("command declaration_command unset_command variable_assignments")
 _REDIRECTS = words("file_redirect heredoc_redirect herestring_redirect")
 _SUBSTITUTIONS = words("command_substitution process_substitution arithmetic_expansion")
 _WORDS = _SUBSTITUTIONS | words("word string concatenation expansion translated_string regex extglob_pattern")
@@ -35,8 +35,10 @@ class _Tree:
     def walk(self, node: Node, feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
         """Add a node's commands. `feeders` write its input; the result is the commands that write its output."""
         kind = node.type
+        if kind == "variable_assignment":
+            return self._command([node], feeders, redirects)
         if kind in _SIMPLE:
-            return self._command(node.children if kind != "variable_assignment" else [node], feeders, redirects)
+            return self._command(node.children, feeders, redirects)
         if kind == "redirected_statement":
             if node.child_by_field_name("body") is None:
                 return self._command(node.children, feeders, redirects)
@@ -72,12 +74,15 @@ class _Tree:
         outputs: list[Command] = []
         written = feeders
         for index, (part, own) in enumerate(parts):
-            is_fed = index - 1 in piped
-            saved = self._reader.save() if is_fed or index in piped else None
-            written = self.walk(part, written if is_fed else feeders, own)
-            if saved:
-                self._reader.restore(saved)
-            outputs += [] if index in piped else written
+            if index - 1 not in piped:
+                written = feeders
+            if index - 1 in piped or index in piped:
+                with self._reader.subshell():
+                    written = self.walk(part, written, own)
+            else:
+                written = self.walk(part, written, own)
+            if index not in piped:
+                outputs += written
         return outputs
 
     def _compound(self, node: Node, feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
@@ -109,8 +114,10 @@ class _Tree:
             reader.add(Command(f"{name}={' '.join(typed)}", []))
         distinct, outputs = list(dict.fromkeys(values)), []
         for body in node.children_by_field_name("body"):
-            repeats = reader.may_repeat((len(distinct) - 1) * (body.end_byte - body.start_byte))
-            for turn in [[value] for value in distinct] if repeats else [distinct]:
+            turns = [distinct]
+            if reader.may_repeat((len(distinct) - 1) * (body.end_byte - body.start_byte)):
+                turns = [[value] for value in distinct]
+            for turn in turns:
                 reader.variables[name] = turn
                 outputs += self.walk(body, feeders, ())
         return outputs
@@ -162,8 +169,12 @@ class _Tree:
                 command.stdin = body if is_literal else expander.document(body)
             elif word.startswith(HERE_STRING):
                 command.stdin = " ".join(expander.values(word[1:]))
-            elif not (operator.endswith("&") and _DESCRIPTOR.fullmatch(word)):
-                (command.writes if ">" in operator else command.reads).extend(expander.paths(word))
+            elif operator.endswith("&") and _DESCRIPTOR.fullmatch(word):
+                continue
+            elif ">" in operator:
+                command.writes += expander.paths(word)
+            else:
+                command.reads += expander.paths(word)
         return parts[length:]
 
     def _words(self, nodes: Sequence[Node]) -> list[str]:

@@ -53,26 +53,17 @@ _GIT = words("""
 _DATABASES = words("psql pg_dump pg_restore mysql mysqldump mariadb redis-cli mongo mongosh clickhouse-client")
 _WEB_CMDLETS = words("invoke-webrequest invoke-restmethod iwr irm start-bitstransfer test-netconnection tnc")
 FETCHERS = _WEB_CMDLETS | words("curl wget wget2 fetch aria2c axel http https xh lynx w3m nc ncat netcat socat telnet")
-_CLIENTS = (
-    FETCHERS
-    | _DATABASES
-    | words("""
-    grpcurl websocat ftp tftp lftp ssh mosh autossh sftp ssh-copy-id ssh-keyscan scp rsync openssl docker podman
-    ping ping6 traceroute tracert mtr dig nslookup host whois nmap
-""")
-)
-_GIT_CONNECTS = words("clone fetch pull push ls-remote remote submodule")
 
 
 def destinations(command: Command) -> list[Destination]:
-    found = _around(command) if command.reads or command.writes or command.code or command.assignments else []
+    found = _around(command)
     if command.dialect == "powershell" and _POWERSHELL_CALL.search(command.written):
         texts = [inner.stdin for inner in command.substitutions if inner.stdin]
         found += [Destination(text) for text in texts[:1] if _URL.match(text)]
-    if not (_connects(command) or "://" in "".join(command.arguments)) or holds_only_text(command):
+    if holds_only_text(command):
         return found
     named = list(_by_program(command))
-    if not named and command.program not in ("curl", "ssh"):
+    if not named and "://" in "".join(command.arguments) and command.program not in ("curl", "ssh"):
         urls = [match[1] for word in plain_arguments(command) if (match := _URL.match(word))]
         named = [Destination(url, is_certain=False) for url in urls]
     return found + [item for item in named if item.text and not _NO_HOST.match(item.text)]
@@ -87,12 +78,6 @@ def _around(command: Command) -> list[Destination]:
         proxies = [value for name, value in command.assignments.items() if re.fullmatch(r"(?i)(?!no)\w+_proxy", name)]
         found += [Destination(value, "http") for value in proxies if value]
     return found
-
-
-def _connects(command: Command) -> bool:
-    if command.program == "git":
-        return bool(command.verb) and command.verb[0] in _GIT_CONNECTS
-    return command.program in _CLIENTS
 
 
 def _by_program(command: Command) -> Iterator[Destination]:
@@ -183,11 +168,15 @@ def _remotes(operands: list[str]) -> Iterator[Destination]:
 
 def _scp_host(word: str) -> str | None:
     match = _SCP_FORM.match(word)
-    return match[1] if match and "://" not in word and word.count(":") < 3 + 8 * ("[" in word) else None
+    most_colons = 10 if "[" in word else 2  # an IPv6 address has its own
+    if not match or "://" in word or word.count(":") > most_colons:
+        return None
+    return match[1]
 
 
 def _with_port(host: str, port: str) -> str:
     if "://" in host:
         return host
-    host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
+    if host.count(":") > 1 and "[" not in host:
+        host = f"[{host}]"
     return f"{host}:{port}" if port.isdecimal() else host

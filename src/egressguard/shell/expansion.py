@@ -46,10 +46,13 @@ class Expander:
         """`number` is what stands for a count or a date."""
         if _PLAIN_WORD.fullmatch(word):
             return [word]
-        texts = [text.replace(NUMBER, number) for text in self._expand(word)]
-        return [
-            part for text in texts for part in (filter(None, text.split(WORD_BREAK)) if WORD_BREAK in text else [text])
-        ]
+        found: list[str] = []
+        for text in self._expand(word):
+            parts = text.replace(NUMBER, number).split(WORD_BREAK)
+            if len(parts) > 1:
+                parts = [part for part in parts if part]
+            found += parts
+        return found
 
     def values(self, word: str, number: str = UNKNOWN) -> list[str]:
         """For an assignment, where nothing is split."""
@@ -79,7 +82,7 @@ class Expander:
             if kind == "quote" and not is_document:
                 quoted = not quoted
             elif kind == "escaped":
-                parts.append(["" if text == "\n" else text if not quoted or text in '$`"\\' else match[0]])
+                parts.append([_unescaped(text, quoted)])
             elif kind == "ansi":
                 parts.append([_ANSI_ESCAPE.sub(lambda escape: codecs.decode(escape[0], "unicode_escape"), text)])
             elif kind == "choices":
@@ -114,8 +117,12 @@ class Expander:
         self.substitutions += commands
         if not is_known or len(commands) != 1:
             return UNKNOWN
-        text = NUMBER if _PRINTS_A_NUMBER.fullmatch(" ".join(commands[0].argv)) else output_of(commands[0])
-        return UNKNOWN if text is None else text.rstrip("\n")
+        if _PRINTS_A_NUMBER.fullmatch(" ".join(commands[0].argv)):
+            return NUMBER
+        text = output_of(commands[0])
+        if text is None:
+            return UNKNOWN
+        return text.rstrip("\n")
 
     def _variable(self, name: str, fallback: list[str] | None = None) -> list[str]:
         usual = [self._reader.folder or "."] if name == "PWD" else _USUAL_VALUES.get(name)
@@ -128,10 +135,19 @@ class Expander:
                 self._expand(expression, is_document=True)  # for the commands in it
                 return [UNKNOWN]
             name, operator, operand = match.groups()
-            # Inside double quotes, single quotes hide nothing.
-            fallback = (
-                ([self.document(operand).replace('"', "")] if quoted else self.values(operand)) if operand else []
-            )
+            fallback = []
+            if operand and quoted:  # inside double quotes, single quotes hide nothing
+                fallback = [self.document(operand).replace('"', "")]
+            elif operand:
+                fallback = self.values(operand)
         if operator in ("+", ":+"):
             return fallback or [""]
         return self._variable(name, fallback if operator in ("-", ":-", "=", ":=") else None)
+
+
+def _unescaped(character: str, quoted: bool) -> str:
+    if character == "\n":
+        return ""
+    if quoted and character not in '$`"\\':
+        return f"\\{character}"
+    return character

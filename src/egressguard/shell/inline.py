@@ -35,21 +35,30 @@ def _values(literals: str) -> list[str]:
 
 def commands_in(code: str) -> list[str | list[str]]:
     """Command lines and argument lists. Removing a tree counts as `rm -r`."""
-    found: list[str | list[str]] = [
-        _value(match["line"]) if match["line"] else _values(match["words"]) for match in _RUNS.finditer(code)
-    ]
-    trees = [match["path"] or ("'.'" if match["here"] else "'~'") for match in _DELETES.finditer(code)]
-    return found + [["rm", "-r", _value(tree)] for tree in trees]
+    found: list[str | list[str]] = []
+    for match in _RUNS.finditer(code):
+        if match["line"]:
+            found.append(_value(match["line"]))
+        else:
+            found.append(_values(match["words"]))
+    for match in _DELETES.finditer(code):
+        if match["path"]:
+            found.append(["rm", "-r", _value(match["path"])])
+        else:
+            found.append(["rm", "-r", "." if match["here"] else "~"])
+    return found
 
 
 def files_in(code: str) -> list[tuple[str, bool]]:
     """Each path, and whether it is written."""
-    return [
-        ("/".join(["~", *_values(match["below"])]), False)
-        if match["below"]
-        else (_value(match["path"]), bool(match["writes"]) or "write" in match["call"] or "append" in match["call"])
-        for match in _OPENS.finditer(code)
-    ]
+    found = []
+    for match in _OPENS.finditer(code):
+        if match["below"]:
+            found.append(("/".join(["~", *_values(match["below"])]), False))
+        else:
+            writes = bool(match["writes"]) or "write" in match["call"] or "append" in match["call"]
+            found.append((_value(match["path"]), writes))
+    return found
 
 
 def destinations_in(code: str) -> list[str]:

@@ -3,10 +3,8 @@
 import base64
 import re
 import shlex
-from functools import lru_cache
 from typing import NamedTuple
 
-from egressguard.shell.find import found_by
 from egressguard.shell.inline import commands_in
 from egressguard.shell.model import UNKNOWN, Command, Dialect
 from egressguard.shell.options import GLOBAL_OPTIONS, Options, subcommand, words
@@ -20,14 +18,8 @@ CONTAINER_OPTIONS = words("""
     --platform -l --label -m --memory --cpus --gpus --add-host --restart -h --hostname --cap-add --cap-drop --device
     --shm-size --pull --security-opt --tmpfs --ulimit --pid --ipc --dns --log-driver --log-opt --volumes-from
 """)
-
-_NESTING = (
-    SHELLS
-    | POWERSHELLS
-    | words("""
-    cmd eval iex invoke-expression source . su runuser script sg watch parallel trap alias find ssh docker podman
-    nerdctl docker-compose kubectl oc git start-process saps start
-""")
+_FIND_FILTER = re.compile(
+    r" -(?:i?(?:l?name|path|regex|wholename)|[acm](?:time|min)|newer\w*|size|empty|user|perm|xtype|type [lps]) "
 )
 
 
@@ -39,16 +31,9 @@ class Nested(NamedTuple):
     elsewhere: bool = False
 
 
-@lru_cache(maxsize=256)
-def _may_nest(program: str) -> bool:
-    return program in _NESTING or UNKNOWN in program or bool(INTERPRETER.fullmatch(program))
-
-
 def nested(command: Command) -> list[Nested]:
     """What a shell, `eval`, `find -exec`, `ssh` and the like go on to run. Also sets `code` and `runs_output_of`."""
     program, arguments = command.program, command.arguments
-    if not _may_nest(program):
-        return []
     if UNKNOWN in program:
         command.runs_output_of = command.substitutions
     elif program in SHELLS:
@@ -64,9 +49,10 @@ def nested(command: Command) -> list[Nested]:
         command.runs_output_of = command.substitutions + command.piped_from
         text = " ".join(word for word in arguments if word.lower() != "-command") or command.stdin or ""
         return [Nested(text, "bash" if program == "eval" else "powershell")]
-    elif program in ("source", "."):
-        command.runs_output_of = command.substitutions if arguments[:1] == [UNKNOWN] else []
-        return _from_input(command, "bash") if arguments[:1] == ["/dev/stdin"] else []
+    elif program in ("source", ".") and arguments[:1] == [UNKNOWN]:
+        command.runs_output_of = command.substitutions
+    elif program in ("source", ".") and arguments[:1] == ["/dev/stdin"]:
+        return _from_input(command, "bash")
     elif program in ("su", "runuser", "script", "sg"):
         return [Nested(text) for text in Options(arguments, ("-c", "--command")).values("-c", "--command")]
     elif program in ("watch", "parallel"):
@@ -85,7 +71,7 @@ def nested(command: Command) -> list[Nested]:
     elif program in ("docker", "podman", "nerdctl", "docker-compose", "kubectl", "oc"):
         return _in_container(program, arguments)
     elif program == "git":
-        return _git(arguments) if arguments and arguments[0].startswith(("-", "rebase", "submodule", "bisect")) else []
+        return _git(arguments)
     elif program in ("start-process", "saps", "start") and command.dialect != "bash":
         rest = [word for word in arguments if word and not re.fullmatch(r"/\w+|-[A-Z]\w{3,}", word)]
         return [Nested(" ".join(rest), "cmd")]
@@ -123,10 +109,11 @@ def _shell(command: Command) -> list[Nested]:
 def _powershell(command: Command) -> list[Nested]:
     rest = iter(command.arguments)
     for argument in rest:
-        name = argument[1:].lower() if argument[:1] in ("-", "/") else None
-        if name is None or (name and "command".startswith(name)):
-            text = " ".join([*([argument] if name is None else []), *rest])
-            return _from_input(command, "powershell") if text == "-" else [Nested(text, "powershell")]
+        if not argument.startswith(("-", "/")):
+            return _powershell_text(command, [argument, *rest])
+        name = argument[1:].lower()
+        if name and "command".startswith(name):
+            return _powershell_text(command, list(rest))
         if name and (name == "ec" or "encodedcommand".startswith(name)):
             try:
                 return [Nested(base64.b64decode(next(rest, "")).decode("utf-16-le"), "powershell")]
@@ -139,9 +126,18 @@ def _powershell(command: Command) -> list[Nested]:
     return _from_input(command, "powershell")
 
 
+def _powershell_text(command: Command, parts: list[str]) -> list[Nested]:
+    if parts == ["-"]:
+        return _from_input(command, "powershell")
+    return [Nested(" ".join(parts), "powershell")]
+
+
 def _interpreter(command: Command) -> None:
-    inline = ("-c",) if command.program.startswith("py") else ("-e", "-E", "--eval", "-p", "--print")
-    inline = ("-r",) if command.program.startswith("php") else inline
+    inline: tuple[str, ...] = ("-e", "-E", "--eval", "-p", "--print")
+    if command.program.startswith("py"):
+        inline = ("-c",)
+    elif command.program.startswith("php"):
+        inline = ("-r",)
     arguments = ["-e" if word in ("-pe", "eval") else word for word in command.arguments]
     options = Options(arguments, (*inline, "-W", "-X", "-m"), in_order=True)
     if texts := options.values(*inline):
@@ -159,7 +155,8 @@ def _find(arguments: list[str]) -> list[Nested]:
     current: list[str] | None = None
     for argument in [*arguments, ";"]:
         if current is None:
-            current = [] if argument in ("-exec", "-execdir", "-ok", "-okdir") else None
+            if argument in ("-exec", "-execdir", "-ok", "-okdir"):
+                current = []
         elif argument in (";", "+"):
             found.append(Nested(filled(current, "{}", found_by(arguments))))
             current = None
@@ -168,10 +165,34 @@ def _find(arguments: list[str]) -> list[Nested]:
     return found
 
 
+def found_by(arguments: list[str]) -> list[str]:
+    """Globs for what a `find` with these arguments would list."""
+    names = []
+    for index, word in enumerate(arguments[:-1]):
+        is_negated = index > 0 and arguments[index - 1] in ("-not", "!")
+        if word in ("-name", "-iname") and not is_negated and arguments[index + 2 : index + 3] != ["-prune"]:
+            names.append(arguments[index + 1])
+    if not names and _FIND_FILTER.search(" ".join(["", *arguments, ""])):
+        names = [f"?{UNKNOWN}"]  # some name, which is not empty
+    return [f"{root.rstrip('/')}/{name}" for root in _roots(arguments)[:8] for name in names[:8] or ["*"]]
+
+
+def _roots(arguments: list[str]) -> list[str]:
+    roots = []
+    for argument in arguments:
+        if argument in ("-H", "-L", "-P"):
+            continue
+        if argument.startswith(("-", "(", "!")):
+            break
+        roots.append(argument)
+    return roots or ["."]
+
+
 def _in_container(program: str, arguments: list[str]) -> list[Nested]:
     if program in ("kubectl", "oc"):
-        runs = "--" in arguments and subcommand(program, arguments)[:1] in (["exec"], ["run"])
-        return [Nested(arguments[arguments.index("--") + 1 :], elsewhere=True)] if runs else []
+        if "--" not in arguments or subcommand(program, arguments)[:1] not in (["exec"], ["run"]):
+            return []
+        return [Nested(arguments[arguments.index("--") + 1 :], elsewhere=True)]
     rest = subcommand(program, arguments)
     if rest[:1] in (["compose"], ["container"]):
         rest = Options(rest[1:], ("-f", "--file", "-p", "--profile", "--env-file"), in_order=True).operands

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from egressguard.shell.find import found_by
 from egressguard.shell.inline import files_in
 from egressguard.shell.model import Command, locate
-from egressguard.shell.nesting import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS
+from egressguard.shell.nesting import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS, found_by
 from egressguard.shell.options import GLOBAL_OPTIONS, Options, words
 from egressguard.shell.reader import CHANGE_FOLDER
 from egressguard.shell.settings_files import holds_secret_settings, is_template
@@ -154,19 +153,21 @@ def plain_arguments(command: Command) -> list[str]:
     operands = options.operands
     if program == "git" and operands[:1] == ["grep"] and not options.has("-e"):
         operands = operands[2:]
-    elif program in ("ssh", "select-string", "sls", "findstr"):
+    elif program == "ssh":
+        operands = []
+    elif program in ("select-string", "sls", "findstr"):
         operands = [word for word in operands if not re.fullmatch("/[A-Za-z]", word)]
         is_named = any(word.lower() in ("-pattern", "-path") for word in command.arguments)
-        operands = [] if program == "ssh" else operands if is_named else operands[1:]
+        if not is_named:
+            operands = operands[1:]
     attached = [word[2:] for word in arguments if word.startswith(_ATTACHED_FILE)]
     values = [value for name, value in options.pairs if value and name not in skipped]
     return [word for word in operands + values + attached if word != command.code]
 
 
 def files(command: Command) -> list[FileAccess]:
-    found = list(_named(command))
-    if command.reads or command.writes:
-        found[:0] = [FileAccess(path) for path in command.reads] + [FileAccess(path, True) for path in command.writes]
+    found = [FileAccess(path) for path in command.reads] + [FileAccess(path, True) for path in command.writes]
+    found += _named(command)
     if command.code:
         found += [FileAccess(*access) for access in files_in(command.code)]
     return [FileAccess(_located(path, command), writes, deletes) for path, writes, deletes in found if path]
@@ -270,12 +271,14 @@ def _named(command: Command) -> Iterator[FileAccess]:
     in_place = program in ("perl", "ruby") and any(re.match(r"-[a-z]*i", word) for word in arguments)
     for word in named:
         writes = program in _WRITERS or in_place
-        match = None if writes else _SENDS_A_FILE.match(word)
-        if not match and _WEB_ADDRESS.match(word):
+        if not writes and (match := _SENDS_A_FILE.match(word)):
+            if program == "curl" and word[match.start(1) - 1] == "=":
+                continue  # a form's value; curl reads a file only after @ or <
+            yield FileAccess(match[1], word.startswith("of="))
+        elif _WEB_ADDRESS.match(word):
             continue
-        if match and program == "curl" and word[match.start(1) - 1] == "=":
-            continue  # a form's value; curl reads a file only after @ or <
-        yield FileAccess(match[1], word.startswith("of=")) if match else FileAccess(word, writes, program in _REMOVERS)
+        else:
+            yield FileAccess(word, writes, program in _REMOVERS)
         if program in ("git", "docker", "kubectl") and ":" in word and "://" not in word:
             yield FileAccess(word.partition(":")[2])  # HEAD:.env, or a container's file
     for path in _outputs(program, arguments):
@@ -297,10 +300,10 @@ def _after_a_pattern(program: str, arguments: list[str]) -> Iterator[FileAccess]
         chosen = [glob for glob in options.values("--include", "-g", "--glob") if not glob.startswith("!")]
         yield from map(FileAccess, chosen)
     else:
+        if program == "yq" and arguments and arguments[0] in _YQ_VERBS:
+            arguments = arguments[1:]
         if program in ("jq", "yq"):
-            arguments = _without_variables(
-                arguments[1:] if program == "yq" and _YQ_VERBS & {*arguments[:1]} else arguments
-            )
+            arguments = _without_variables(arguments)
         options = Options(arguments, _SED_OPTIONS if "sed" in program else _EDITOR_OPTIONS)
     has_its_pattern = False
     for name, value in options.pairs:
@@ -309,9 +312,10 @@ def _after_a_pattern(program: str, arguments: list[str]) -> Iterator[FileAccess]
             if name in ("-f", "--file"):
                 yield FileAccess(value)
     operands = [word for word in options.operands if word or program in _SEARCHERS]  # BSD's `sed -i ''`
-    if files := operands[0 if has_its_pattern else 1 :]:
-        in_place = program in _EDITORS and options.has("-i", "--in-place", "--inplace")
-        yield from (FileAccess(word, in_place) for word in files)
+    if not has_its_pattern:
+        operands = operands[1:]
+    in_place = program in _EDITORS and options.has("-i", "--in-place", "--inplace")
+    yield from (FileAccess(word, in_place) for word in operands)
 
 
 def _without_variables(arguments: list[str]) -> list[str]:
@@ -319,7 +323,9 @@ def _without_variables(arguments: list[str]) -> list[str]:
     kept, files, rest = [], [], iter(arguments)
     for word in rest:
         if word in ("--arg", "--argjson", "--rawfile", "--slurpfile"):
-            files += [*islice(rest, 2)][1:] * word.endswith("file")
+            name_and_value = list(islice(rest, 2))
+            if word.endswith("file"):
+                files += name_and_value[1:]
         else:
             kept.append(word)
     return kept + files

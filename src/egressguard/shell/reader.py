@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Self
 
 from egressguard.core.stopwatch import Stopwatch
-from egressguard.shell.find import found_by
 from egressguard.shell.model import UNKNOWN, Command, Dialect, Script, TooComplex, locate
-from egressguard.shell.nesting import nested
+from egressguard.shell.nesting import found_by, nested
 from egressguard.shell.options import Options, words
 from egressguard.shell.wrappers import unwrap
 
@@ -20,7 +18,6 @@ MAX_CPU_SECONDS = 1
 # Characters read or produced. Nesting, variables and here-documents multiply them, so they are tied to the text's size.
 _BASE_WORK, _WORK_A_CHARACTER, _MAX_WORK = 64 * 1024, 32, 16 * MAX_CHARACTERS
 _MAX_REPEATED = 8192  # characters of loop bodies that are read again
-_State = tuple[str, dict[str, list[str]], bool]
 CHANGE_FOLDER = words("cd chdir pushd set-location sl push-location")
 
 
@@ -73,30 +70,20 @@ class Reader:
     def doubt(self, problem: str) -> None:
         self.script.problem = self.script.problem or problem
 
-    def deeper(self) -> Self:
-        """Use it in a `with` statement around one level of nesting."""
+    @contextmanager
+    def deeper(self) -> Iterator[None]:
+        """Around one level of nesting."""
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise TooComplex(f"it nests more than {MAX_DEPTH} levels deep")
-        return self
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
+        yield
         self._depth -= 1
-
-    def save(self) -> _State:
-        return self.folder, self.variables.copy(), self._elsewhere
-
-    def restore(self, state: _State) -> None:
-        self.folder, self.variables, self._elsewhere = state
 
     @contextmanager
     def subshell(self) -> Iterator[None]:
-        saved = self.save()
+        saved = self.folder, self.variables.copy(), self._elsewhere
         yield
-        self.restore(saved)
+        self.folder, self.variables, self._elsewhere = saved
 
     def add(self, command: Command) -> Command:
         commands = self.script.commands
@@ -144,7 +131,8 @@ class Reader:
         if not operands and command.dialect == "cmd":
             return
         target = operands[0] if operands else "~"
-        target = target if command.dialect == "bash" else target.replace("\\", "/")
+        if command.dialect != "bash":
+            target = target.replace("\\", "/")
         moved = self._previous_folder if target == "-" else locate(target, self.folder)
         self._previous_folder, self.folder = self.folder, moved
 
@@ -163,8 +151,9 @@ def output_of(command: Command) -> str | None:
         return command.stdin
     if program == "mktemp":
         options = Options(arguments, ("-p", "--suffix"))
-        in_folder = options.has("-p", "-t", "--tmpdir") or not options.operands
-        folder = next(iter(options.values("-p", "--tmpdir")), "/tmp") if in_folder else command.folder
+        folder = command.folder
+        if options.has("-p", "-t", "--tmpdir") or not options.operands:
+            folder = next(iter(options.values("-p", "--tmpdir")), "/tmp")
         return locate(next(iter(options.operands), "tmp.XXXXXXXXXX"), folder)
     if program == "pwd":
         return command.folder or "."

@@ -63,9 +63,12 @@ class _Pending:
 
     def end_word(self) -> None:
         if self.word:
+            meant = "".join(meant for _, meant in self.word)
             if self.target is None:
                 self.typed.append("".join(typed for typed, _ in self.word))
-            (self.argv if self.target is None else self.target).append("".join(meant for _, meant in self.word))
+                self.argv.append(meant)
+            else:
+                self.target.append(meant)
             self.word, self.target = [], None
 
 
@@ -160,8 +163,13 @@ class _Text:
         if name.lower() == "set" and rest and "=" in rest[0]:
             variable, _, value = " ".join(rest).partition("=")
             self._reader.variables[variable.lower()] = [value]
-        rest = [part for word in rest for part in (re.findall("/[^/]+", word) if _SWITCHES.fullmatch(word) else [word])]
-        return [name.lstrip("@"), *rest]
+        found = [name.lstrip("@")]
+        for word in rest:
+            if _SWITCHES.fullmatch(word):
+                found += re.findall("/[^/]+", word)
+            else:
+                found.append(word)
+        return found
 
 
 def read_cmd(reader: Reader, text: str) -> list[Command]:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from functools import lru_cache
 
 from egressguard.shell.model import UNKNOWN, Command, locate, program_name
 from egressguard.shell.options import GLOBAL_OPTIONS, Options, subcommand, words
@@ -53,7 +52,7 @@ def unwrap(command: Command) -> bool:
         command.readings.append(" ".join(command.argv))
         if program != command.argv[0]:
             command.readings.append(" ".join([program, *arguments]))
-        inner = _wrapped(command, program, arguments) if arguments and _may_wrap(program) else None
+        inner = _wrapped(command, program, arguments)
         if not inner:
             if program in GLOBAL_OPTIONS and arguments and arguments[0][:1] in ("-", "+"):
                 command.verb = subcommand(program, arguments)
@@ -64,12 +63,9 @@ def unwrap(command: Command) -> bool:
     return False
 
 
-@lru_cache(maxsize=256)
-def _may_wrap(program: str) -> bool:
-    return program in _WRAPPERS or program.startswith("py") or any(name.startswith(f"{program}:") for name in _RUNNERS)
-
-
 def _wrapped(command: Command, program: str, arguments: list[str]) -> list[str]:
+    if not arguments:
+        return []
     if f"{program}:{arguments[0]}" in _RUNNERS:
         return _without_version(Options(arguments[1:], _RUNNER_OPTIONS, in_order=True).operands)
     if arguments[0] == "-m" and program.startswith("py") and INTERPRETER.fullmatch(program):
@@ -120,8 +116,10 @@ def filled(argv: list[str], placeholder: str | None, items: list[str]) -> list[s
     if not placeholder:
         return argv + items
     items = items[:16] or [UNKNOWN]
-    return [
-        text
-        for word in argv
-        for text in ([word.replace(placeholder, item[:1024], 4) for item in items] if placeholder in word else [word])
-    ]
+    result = []
+    for word in argv:
+        if placeholder in word:
+            result += [word.replace(placeholder, item[:1024], 4) for item in items]
+        else:
+            result.append(word)
+    return result

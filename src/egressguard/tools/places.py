@@ -4,8 +4,8 @@ import fnmatch
 import os
 import posixpath
 import re
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Self
 
 from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
 from egressguard.catalog.credentials import CREDENTIAL_FILES, logins_of
@@ -20,6 +20,7 @@ _DRIVE = re.compile(r"^(?:/mnt|/cygdrive)?/([a-z])(?=/|$)")
 _ABSOLUTE = re.compile(rf"/|[a-z]:|{UNKNOWN}")
 _GLOB = re.compile(r"[*?\[]")
 _MAX_LENGTH = 4096
+_REMEMBERED = 512  # paths, since the same few words come up in most commands
 _SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/")
 
 # What has no one place, and folders that are taken whole for the credentials among their settings.
@@ -70,20 +71,9 @@ class Place(str):
 
     __slots__ = ()
 
-    @classmethod
-    def of(cls, path: str, root: str) -> Self:
-        text = _tidy(path)[-_MAX_LENGTH:]
-        if text.startswith(("~", "$", "%")):
-            text = _HOME.sub("/home/user", text)  # so that `~/..` leads somewhere
-        elif not _ABSOLUTE.match(text):
-            text = f"{_tidy(root)}/{text}"
-        text = posixpath.normpath("/" + text.lstrip("/") if text[:1] == "/" else text)
-        own_home = os.environ.get("HOME", "").lower().rstrip("/")
-        if own_home and f"{text}/".startswith(f"{own_home}/"):
-            text = "~" + text[len(own_home) :]
-        if drive := _DRIVE.match(text):
-            text = f"{drive[1]}:{text[drive.end() :]}"
-        return cls(_HOME.sub("~", text))
+    @staticmethod
+    def of(path: str, root: str) -> "Place":
+        return _place(_tidy(path)[-_MAX_LENGTH:], root, os.environ.get("HOME", ""))
 
     @property
     def whole(self) -> str:
@@ -122,6 +112,21 @@ class Place(str):
         return bool(_DISK.match(self))
 
 
+@lru_cache(maxsize=_REMEMBERED)
+def _place(text: str, root: str, home: str) -> Place:
+    if text.startswith(("~", "$", "%")):
+        text = _HOME.sub("/home/user", text)  # so that `~/..` leads somewhere
+    elif not _ABSOLUTE.match(text):
+        text = f"{_tidy(root)}/{text}"
+    text = posixpath.normpath(re.sub("^/+", "/", text))
+    home = home.lower().rstrip("/")
+    if home and f"{text}/".startswith(f"{home}/"):
+        text = "~" + text[len(home) :]
+    if drive := _DRIVE.match(text):
+        text = f"{drive[1]}:{text[drive.end() :]}"
+    return Place(_HOME.sub("~", text))
+
+
 def _tidy(path: str) -> str:
     text = path.lower().replace("\\", "/").removeprefix("//?/").removesuffix("::$data")
     return posixpath.normpath(text) if len(text) > _MAX_LENGTH else text
@@ -139,13 +144,11 @@ class Places:
     ) -> list[Finding]:
         """`path` is the spelling to show."""
         shown = path.replace(UNKNOWN, "*")
-        names: list[str] = [place]
-        if is_glob and _GLOB.search(place):
-            names += _matched_by_glob(place)
         findings = []
-        if place in _CREDENTIALS_AT_HOME or any(map(self._holds_credentials, names)):
+        secrets = _secrets_in(place, is_glob, self._credentials)
+        if secrets == "credentials":
             findings.append(finding("credential_file", f"{shown} holds credentials", "path"))
-        elif any(map(holds_secret_settings, names)) and not (writes and _is_new_scratch_file(path, self._root)):
+        elif secrets == "settings" and not (writes and _is_new_scratch_file(path, self._root)):
             findings.append(finding("dotenv_file", f"{shown} is a settings file that may hold secrets", "path"))
         if writes and self._is_autorun(place, deletes):
             findings.append(_runs_later(path))
@@ -164,19 +167,28 @@ class Places:
         """Deleting settings can switch a guard off. Emptying a cache can't."""
         return self.autorun.matches(place) and not (deletes and place.startswith("~/.cache/"))
 
-    def _holds_credentials(self, place: str) -> bool:
-        return bool(self._credentials.search(place) or _OTHER_CREDENTIALS.search(place))
+
+@lru_cache(maxsize=_REMEMBERED)
+def _secrets_in(place: Place, is_glob: bool, credentials: Callable[[str], object]) -> str | None:
+    names: list[str] = [place]
+    if is_glob and _GLOB.search(place):
+        names += _matched_by_glob(place)
+    if place in _CREDENTIALS_AT_HOME or any(credentials(name) or _OTHER_CREDENTIALS.search(name) for name in names):
+        return "credentials"
+    if any(map(holds_secret_settings, names)):
+        return "settings"
+    return None
 
 
 @lru_cache(maxsize=16)
-def _tables(profiles: tuple[Profile, ...]) -> tuple[re.Pattern[str], Autorun]:
+def _tables(profiles: tuple[Profile, ...]) -> tuple[Callable[[str], object], Autorun]:
     credentials, autorun = list(CREDENTIAL_FILES), list(AUTORUN)
     for profile in profiles:
         credentials += logins_of(profile)
         autorun += autorun_of(profile)
     at_home = "|".join(item.pattern for item in credentials if item.only_there)
     anywhere = "|".join(item.pattern[1:] for item in credentials if not item.only_there)
-    return re.compile(f"(?:{at_home})$|/(?:{anywhere})$", re.DOTALL), Autorun(autorun)
+    return re.compile(f"(?:{at_home})$|/(?:{anywhere})$", re.DOTALL).search, Autorun(autorun)
 
 
 def _runs_later(path: str) -> Finding:

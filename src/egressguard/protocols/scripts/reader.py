@@ -68,7 +68,8 @@ class ScriptReader:
         if isinstance(value, Function):  # anything may call it from here on
             self._run(value, [])
             return UNKNOWN
-        self._spend(len(value) // _BYTES_A_STEP if isinstance(value, str) else 0)
+        if isinstance(value, str):
+            self._spend(len(value) // _BYTES_A_STEP)
         return value
 
     def _value_or_function(self, node: Node, scope: Scope) -> Any:
@@ -152,7 +153,9 @@ class ScriptReader:
     def _loop(self, node: Node, scope: Scope) -> Any:
         listed = self._value(field(node, "right"), scope)
         self._note_change(node, scope)
-        for item in listed if isinstance(listed, list) and field(node, "operator").type == "of" else [UNKNOWN]:
+        if not isinstance(listed, list) or field(node, "operator").type != "of":
+            listed = [UNKNOWN]
+        for item in listed:
             self._bind(field(node, "left"), item, inner := scope.new_child())
             self._value(field(node, "body"), inner)
         return UNKNOWN
@@ -175,7 +178,8 @@ class ScriptReader:
             is_spread = part.type == "spread_element"
             more = self._value(parts(part)[0], scope) if is_spread else [self._value(part, scope)]
             is_known &= isinstance(more, list)
-            items += more if is_known else []
+            if is_known:
+                items += more
         self._spend(len(items))
         return items if is_known else UNKNOWN
 
@@ -236,18 +240,12 @@ class ScriptReader:
             return self._call_tool(method, given, scope)
         if method in _LOOPING and isinstance(holder, list) and len(parts(given)) == 1:
             function = self._value_or_function(parts(given)[0], scope)
-            results = (
-                [self._run(function, [item, at]) for at, item in enumerate(holder)]
-                if isinstance(function, Function)
-                else UNKNOWN
-            )
+            if not isinstance(function, Function):
+                return UNKNOWN
+            results = [self._run(function, [item, at]) for at, item in enumerate(holder)]
             return results if method == "map" else UNKNOWN
-        self.changes_containers |= (method in _CHANGING and holder is not _EMPTY) or method in (
-            "assign",
-            "call",
-            "apply",
-            "bind",
-        )
+        if (method in _CHANGING and holder is not _EMPTY) or method in ("assign", "call", "apply", "bind"):
+            self.changes_containers = True
         return self._computed(owner if self._is_global(owner, scope) else "", holder, method, self._array(given, scope))
 
     def _is_global(self, name: str, scope: Scope) -> bool:

@@ -80,7 +80,8 @@ def descendants(node: Node) -> Iterator[Node]:
     stack = [node]
     while stack:
         yield (node := stack.pop())
-        stack += () if node.type == "string" else node.named_children
+        if node.type != "string":
+            stack += node.named_children
 
 
 def written(node: Node, source: bytes) -> str:
@@ -115,16 +116,22 @@ def unsteady_names(root: Node, source: bytes) -> set[str]:
             targets.append(node.child_by_field_name("name"))
         elif node.type == "for_in_statement":
             kind = node.child_by_field_name("kind")
-            targets += [] if kind and kind.type != "var" else [field(node, "left")]
-        for child in () if node.type in BLOCKS else node.named_children:
-            if child.type == "lexical_declaration":
-                targets += [field(declarator, "name") for declarator in parts(child)]
-            elif child.type == "function_declaration":
-                targets.append(field(child, "name"))
+            if kind is None or kind.type == "var":
+                targets.append(field(node, "left"))
+        if node.type not in BLOCKS:
+            targets += _declared_in(node)
         if node.type == "variable_declaration":
             targets += [field(declarator, "name") for declarator in parts(node)]
         names.update(name for target in targets if target for name in names_in(target, source))
     return names
+
+
+def _declared_in(node: Node) -> Iterator[Node]:
+    for child in node.named_children:
+        if child.type == "lexical_declaration":
+            yield from (field(declarator, "name") for declarator in parts(child))
+        elif child.type == "function_declaration":
+            yield field(child, "name")
 
 
 def has_holes(node: Node) -> bool:
@@ -152,7 +159,9 @@ def joined(values: list[Any], separator: Any = "") -> Any:
 def member(holder: Any, key: Any) -> Any:
     if isinstance(holder, dict) and type(key) in (str, int):
         return holder.get(str(key), UNKNOWN)
-    return holder[key] if isinstance(holder, list) and type(key) is int and 0 <= key < len(holder) else UNKNOWN
+    if isinstance(holder, list) and type(key) is int and 0 <= key < len(holder):
+        return holder[key]
+    return UNKNOWN
 
 
 def literal(text: str) -> Any:

@@ -13,12 +13,11 @@ from egressguard.shell.options import words
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.engine import Engine, ToolCheck
 from egressguard.tools.places import Place
-from egressguard.tools.rules.destructive import judge_destruction
+from egressguard.tools.rules.destructive import Variables, judge_destruction
 from egressguard.tools.rules.effects import Effects
 from egressguard.tools.rules.network import judge_destination
 from egressguard.tools.rules.risk import command_risk
 from egressguard.tools.rules.risky import judge_command, only_asks_for_help
-from egressguard.tools.rules.variables import Variables
 
 _WINDOWS_PATH = re.compile(r"\\|%\w+%|\$(?i:env:|profile)")
 _CMDLET = re.compile(r"(?:get|set|add|new|remove|copy|move|out)-\w+")
@@ -28,7 +27,7 @@ _CMD_PROGRAMS = words("rd rmdir del erase type copy xcopy move more reg")
 def judge_command_line(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, folder: str) -> None:
     script = parse(text, tool.dialect, folder, judgement.deadline)
     _judge_script(engine, judgement, script, Effects(engine, judgement))
-    if tool.dialect == "bash" and ("\\" in text or "%" in text or "$" in text) and _WINDOWS_PATH.search(text):
+    if tool.dialect == "bash" and _WINDOWS_PATH.search(text):
         # A tool's name may not say which shell is behind it.
         for command in script.commands:
             if command.dialect == "bash" and (dialect := _windows_dialect(command)):
@@ -48,11 +47,14 @@ def _add_subjects(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, s
     known = len(judgement.subjects)
     redirections: list[tuple[str, str]] = []
     for command in script.commands:
-        if (command.writes or command.reads) and not command.elsewhere:
+        if not command.elsewhere:
             redirections += _redirections(command)
         if command.written:
             resource = CommandResource(command.written, tuple(command.readings))
-            (judgement.side_effects if command.elsewhere else judgement.subjects).append((tool.name, resource))
+            if command.elsewhere:
+                judgement.side_effects.append((tool.name, resource))
+            else:
+                judgement.subjects.append((tool.name, resource))
             if "shell" not in tool.canonical:  # under any name, it is bound by what the rules deny to a shell
                 judgement.side_effects.append(("shell", resource))
     if len(judgement.subjects) == known:

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from egressguard.core.decision import Finding, finding
-from egressguard.shell import UNKNOWN, Command
-from egressguard.shell.find import found_by
+from egressguard.shell import UNKNOWN, Command, Script
 from egressguard.shell.model import locate
+from egressguard.shell.nesting import found_by
 from egressguard.shell.operands import copy_of, moves
 from egressguard.shell.options import Options, words
+from egressguard.shell.reader import CHANGE_FOLDER
 from egressguard.tools.places import Place, is_scratch
-from egressguard.tools.rules.variables import Variables
 
 _REMOVERS = words("rm grm srm unlink shred rimraf trash rmdir rd del erase deltree remove-item ri")
 DELETERS = _REMOVERS | words("dd truncate")
@@ -21,20 +22,61 @@ _FORMATTERS = re.compile(
 _ON_A_DISK = words("shred blkdiscard mkswap badblocks wipe")
 _PROJECT = re.compile(r"--show-toplevel|\$\{?(?:(?:CLAUDE|GEMINI|CI)_PROJECT_DIR|GITHUB_WORKSPACE)\b")
 _LISTS_A_FOLDER = words("get-childitem gci dir ls get-item")
+_ALWAYS_SET = words("HOME PWD USER LOGNAME HOSTNAME RANDOM UID $")
+_USED = re.compile(r"\$\{?(\w{1,256}|[$@*])")
+_CHECKED = re.compile(
+    r"""(?:\$\{(?=\w{1,256}:(?:\?|[=-][^}]))|-[nzde]\ {1,4}"?\$\{?|\b(?:for|read(?:\ -r)?)\ {1,4})(\w{1,256})""",
+    re.VERBOSE,
+)
+_ASSIGNED = re.compile(r"""\b(\w{1,256})=["']?(\$\(mktemp|[\w./~-])?""")
+_NO_UNSET = re.compile(r"\bset +(?:-\w+ +){0,4}(?:-[a-z]{0,8}u|-o nounset)")
+
+
+class Variables:
+    """Whether a line makes sure that the variables in a path are not empty. It is read once, and only if asked."""
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._verdicts: dict[Command, bool] = {}
+
+    def are_never_empty(self, command: Command) -> bool:
+        if command not in self._verdicts:
+            names = set(_USED.findall(command.written))
+            if UNKNOWN in command.folder:
+                names |= self._in_folders
+            self._verdicts[command] = bool(names) and all(self._known.get(name, self._stops_if_unset) for name in names)
+        return self._verdicts[command]
+
+    @cached_property
+    def _in_folders(self) -> set[str]:
+        moves = [item.written for item in self._script.commands if item.program in CHANGE_FOLDER]
+        return set(_USED.findall(" ".join(moves)))
+
+    @cached_property
+    def _known(self) -> dict[str, bool]:
+        known: dict[str, bool] = {}
+        for name, start in _ASSIGNED.findall(self._script.text):
+            known[name] = known.get(name, True) and bool(start)
+        return known | dict.fromkeys([*_ALWAYS_SET, *_CHECKED.findall(self._script.text)], True)
+
+    @cached_property
+    def _stops_if_unset(self) -> bool:
+        return bool(_NO_UNSET.search(self._script.text))
 
 
 def judge_destruction(command: Command, variables: Variables, root: str) -> Iterator[Finding]:
     if what := _wipes_a_disk(command, root):
         yield finding("destructive_command", f"{command.program} {what}", "command")
     verb, targets, is_recursive = _targets(command)
-    root = "/" + UNKNOWN if command.elsewhere else root
+    if command.elsewhere:
+        root = f"/{UNKNOWN}"
+    if command.dialect != "bash":
+        targets = [target.replace("\\", "/") for target in targets]
+    program = "a command" if UNKNOWN in command.program else command.program
     for target in targets:
-        target = target if command.dialect == "bash" else target.replace("\\", "/")
         path = locate(target, command.folder)
         place = Place.of(path, root)
-        message = f"{'a command' if UNKNOWN in command.program else command.program} {verb} {path}".replace(
-            UNKNOWN, "*"
-        )
+        message = f"{program} {verb} {path}".replace(UNKNOWN, "*")
         takes_all = is_recursive or place.endswith("*")
         if place.is_vital and takes_all:
             yield finding("destructive_command", message, "command")
@@ -72,7 +114,9 @@ def _if_empty(command: Command, variables: Variables, target: str, root: str) ->
     place = Place.of(path, root)
     is_vital = place.is_vital and not re.fullmatch("/+[A-Za-z]/*", path)  # here /x is hardly a drive
     is_project = not command.elsewhere and place.whole != "/tmp" and place.covers(Place.of(".", root))
-    return path if (is_vital or is_project) and not variables.are_never_empty(command) else None
+    if (is_vital or is_project) and not variables.are_never_empty(command):
+        return path
+    return None
 
 
 def _targets(command: Command) -> tuple[str, list[str], bool]:
@@ -88,11 +132,10 @@ def _targets(command: Command) -> tuple[str, list[str], bool]:
         return "deletes", [word for word in options.operands if word], is_recursive
     if program == "find" and "-delete" in arguments:
         return "deletes", found_by(arguments), True
-    if program in ("chmod", "chown", "chgrp"):
-        options = Options(arguments)
+    if program in ("chmod", "chown", "chgrp") and (options := Options(arguments)).has("-R", "--recursive"):
         # Taking one's home folder back is a usual repair.
         paths = [word for word in options.operands[1:] if program == "chmod" or word.rstrip("/") != "~"]
-        return "changes all of", paths if options.has("-R", "--recursive") else [], True
+        return "changes all of", paths, True
     if moves(command) and (copy := copy_of(replace(command, folder=""))):
         return "moves away", copy.sources, True
     if program == "rsync" and any(word.startswith("--del") for word in arguments):
@@ -133,4 +176,6 @@ def _wipes_a_disk(command: Command, root: str) -> str | None:
         or (program == "sgdisk" and Options(lowered).has("-z", "--zap", "--zap-all", "-o", "--clear"))
         or (program in ("parted", "cryptsetup", "nvme") and not words("mklabel luksformat format").isdisjoint(lowered))
     )
-    return "erases a disk" if erases and any(Place.of(word, root).is_disk for word in lowered) else None
+    if erases and any(Place.of(word, root).is_disk for word in lowered):
+        return "erases a disk"
+    return None

@@ -62,7 +62,8 @@ def _overwrites_every_file(verb: str, options: Options, command: Command, root: 
         only_unstages = options.has("-S", "--staged") and not options.has("-W", "--worktree")
         return not only_unstages and _names_every_file(options.operands, command, root)
     if verb == "checkout":
-        names_files = "--" in command.verb[:-1] or len(options.operands) > 1 + options.has("-b", "-B")
+        most_refs = 2 if options.has("-b", "-B") else 1
+        names_files = "--" in command.verb[:-1] or len(options.operands) > most_refs
         return (is_forced and not names_files) or _names_every_file(options.operands, command, root)
     if verb == "rm":
         return is_forced and _names_every_file(options.operands, command, root)

@@ -103,8 +103,9 @@ def judge_url(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, argum
         return None
     methods = [method.upper() for method in arguments.named({"method", "http_method"}) if method.isalpha()][:4]
     if tool.http_method:
-        spells_its_method = tool.name.lower().startswith("http.") or not methods
-        for method in dict.fromkeys([tool.http_method] * spells_its_method + methods):
+        if tool.name.lower().startswith("http.") or not methods:
+            methods.insert(0, tool.http_method)
+        for method in dict.fromkeys(methods):
             _judge_request(engine, judgement, tool, _request(method, url, text, arguments))
         judgement.urls.append(url)
         return url

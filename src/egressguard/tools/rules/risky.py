@@ -64,8 +64,10 @@ def destroys_data(sql: str) -> bool:
 
 def _is_risky(command: Command) -> str | None:
     program, arguments = command.program, command.arguments
-    statements = [" ".join(command.argv)] if program in ("drop", "delete") or command.argv[:1] == ["TRUNCATE"] else []
-    if program in _DATABASES:
+    statements = []
+    if program in ("drop", "delete") or command.argv[:1] == ["TRUNCATE"]:
+        statements = [" ".join(command.argv)]
+    elif program in _DATABASES:
         statements = [*(re.sub(r"^-[ce]", "", word) for word in arguments), command.stdin or ""]
     if any(map(destroys_data, statements + _EXECUTED_SQL.findall(command.code or ""))):
         return "the SQL destroys data"
@@ -97,18 +99,21 @@ def _unseen_code(command: Command) -> str | None:
         if source not in seen:
             seen.add(source)
             waiting += source.piped_from + source.substitutions
+    if command.program not in SHELLS:
+        return None
     piped = [source.program for source in command.runs_output_of if source in command.piped_from]
-    return next((name for name in piped if name != "cat"), None) if command.program in SHELLS else None
+    return next((name for name in piped if name != "cat"), None)
 
 
 def _lasts(command: Command) -> str | None:
     program = command.program
-    if program == "crontab":
-        options = Options(command.arguments, ("-u",))
-        return None if options.has("-l", "-T", "-V", "-h") else "changes scheduled jobs"
+    if program == "crontab" and not Options(command.arguments, ("-u",)).has("-l", "-T", "-V", "-h"):
+        return "changes scheduled jobs"
     if "systemd-run" in command.wrappers and any(re.search(r"systemd-run .*--on-", text) for text in command.readings):
         return "is scheduled by systemd-run"
     if program == "schtasks" and any(word[1:].lower() in ("create", "change") for word in command.arguments):
         return "schedules a job"
     sets_a_key = program in _SETS_A_KEY or (program == "reg" and "add" in map(str.lower, command.arguments[:1]))
-    return "sets a program to run at login" if sets_a_key and _RUN_KEY.search(" ".join(command.arguments)) else None
+    if sets_a_key and _RUN_KEY.search(" ".join(command.arguments)):
+        return "sets a program to run at login"
+    return None
