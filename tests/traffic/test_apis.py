@@ -20,15 +20,15 @@ API = "https://api.github.com"
 
 def verdict(policy, method, url, body=b"", content_type="application/json"):
     request = Request(method, parse_url(url), [(b"content-type", content_type.encode())])
-    judging = RequestCheck(request, policy.ruleset(), Secrets(policy, b"key")).head()
+    check = RequestCheck(request, policy.ruleset(), Secrets(policy, b"key")).head()
     checks = []
-    if binds_refs(judging):
-        checks = [lambda judging, content: judge_ref_route(judging, content.decoded)]
-    elif binds_graphql(judging):
-        judge_graphql(judging, None)
-        checks = [lambda judging, content: judge_graphql(judging, content.decoded)] if body else []
-    judging.body(body if isinstance(body, bytes) else json.dumps(body).encode(), checks)
-    return judging.decision().action
+    if binds_refs(check):
+        checks = [lambda check, content: judge_ref_route(check, content.decoded)]
+    elif binds_graphql(check):
+        judge_graphql(check, None)
+        checks = [lambda check, content: judge_graphql(check, content.decoded)] if body else []
+    check.body(body if isinstance(body, bytes) else json.dumps(body).encode(), checks)
+    return check.decision().action
 
 
 BOTH = "query A { viewer { login } } mutation B { addStar(input: {}) { x } }"

@@ -12,9 +12,9 @@ RANDOM = "q8Zr" * 3 + "x71Lw0" * 2
 def rule_for(body, **keys):
     policy = Policy(name="test", default_action="allow", **keys)
     request = Request("POST", parse_url("https://example.com/"))
-    judging = RequestCheck(request, policy.ruleset(), Secrets.load(policy, b"key", strict=True)).head()
-    judging.body(body.encode())
-    decision = judging.decision()
+    check = RequestCheck(request, policy.ruleset(), Secrets.load(policy, b"key", strict=True)).head()
+    check.body(body.encode())
+    decision = check.decision()
     return None if decision.allowed else decision.rule_id
 
 

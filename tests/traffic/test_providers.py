@@ -29,9 +29,9 @@ def post(url, content, *, form=False):
 
 def judge(policy, request):
     """The decision, and the body that would be forwarded."""
-    judging = RequestCheck(request.head, policy.ruleset(), Secrets(policy, b"key")).head()
-    forwarded = judging.body(request.body)
-    return judging.decision(), forwarded
+    check = RequestCheck(request.head, policy.ruleset(), Secrets(policy, b"key")).head()
+    forwarded = check.body(request.body)
+    return check.decision(), forwarded
 
 
 def outcome(policy, request):

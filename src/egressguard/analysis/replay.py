@@ -115,7 +115,7 @@ class Replay:
 
     def _judge_request(self, record: Record, url: Url) -> list[Finding]:
         method = str(record.get("tool")).removeprefix("http.").upper()
-        judging = RequestCheck(Request(method, url), self._ruleset(record), self._secrets).head()
+        check = RequestCheck(Request(method, url), self._ruleset(record), self._secrets).head()
         addresses = [url.host] if is_address(url.host) else []
         calls = [(item["tool"], item["resource"]) for item in record.get("calls") or ()]
         for item in record.get("findings") or ():
@@ -126,14 +126,14 @@ class Replay:
         prompt = Prompt()
         for tool, resource in dict.fromkeys(calls):
             if tool in NAMED_ONLY:
-                judging.named(tool, resource)
+                check.named(tool, resource)
             elif tool == WRITE_TOOL:
-                judging.writes_to(resource)
+                check.writes_to(resource)
             else:
                 prompt.fetch(resource, "something", tool.removeprefix("http.").upper())
-        judge_prompt(judging, prompt)
-        judging.addresses(addresses)
-        findings = [item for item in judging.seen if item.rule not in _AS_RECORDED or item.tool]
+        judge_prompt(check, prompt)
+        check.addresses(addresses)
+        findings = [item for item in check.seen if item.rule not in _AS_RECORDED or item.tool]
         if self._policy.requires_identity and record.get("identity") != "token" and not role_of(record, self._policy):
             findings.insert(0, finding("identity_required", "the policy requires a token or a listed source address"))
         return findings

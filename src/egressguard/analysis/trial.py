@@ -69,12 +69,12 @@ def _as_the_proxy(ruleset: Ruleset, method: str, text: str, secrets: Secrets) ->
         url = parse_url(text, "https")
     except BadDestination as error:
         return decide([finding("request_unreadable", str(error), "URL")])
-    judging = RequestCheck(Request(method, url, typed_host=typed_host(text) or None), ruleset, secrets)
+    check = RequestCheck(Request(method, url, typed_host=typed_host(text) or None), ruleset, secrets)
     if is_address(url.host):
-        judging.addresses([url.host])
-    judging.head()
+        check.addresses([url.host])
+    check.head()
     if 0 in (limits.max_requests, limits.requests_per_minute):
-        judging.seen.append(finding("limit_exceeded", "limits allows no request"))
+        check.seen.append(finding("limit_exceeded", "limits allows no request"))
     if f".{url.host}".endswith(".localhost"):  # RFC 6761 fixes what these names resolve to
-        judging.addresses(["127.0.0.1"])
-    return replace(judging.decision(), risk=overall_risk(request_risk(method), judging.findings))
+        check.addresses(["127.0.0.1"])
+    return replace(check.decision(), risk=overall_risk(request_risk(method), check.findings))

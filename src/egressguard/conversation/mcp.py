@@ -32,7 +32,7 @@ _NO_ENDPOINT = "it is no message for an endpoint that the MCP server has given"
 
 
 def inspect(gate: Gate, call: Call) -> Inspector | None:
-    ruleset, url, method = call.judging.ruleset, call.request.url, call.request.method.upper()
+    ruleset, url, method = call.check.ruleset, call.request.url, call.request.method.upper()
     server = ruleset.mcp_server_at(url)
     if server and method != "CONNECT":
         return _Server(gate, call, server)
@@ -64,7 +64,7 @@ class _Server(Inspector):
         if server:
             self._server, self._endpoint = server, endpoint
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         if self._server:
             self._asked, self._size = read_batch(content.decoded), len(content.decoded)
 
@@ -91,7 +91,7 @@ class _Server(Inspector):
         has_body = head.has_body and head.get(b"content-length") != b"0"
         if not (self._server and has_body and head.status == 200 and is_json_rpc):
             return onward
-        enforces = not self._call.judging.ruleset.monitor
+        enforces = not self._call.check.ruleset.monitor
         self._reading = Reading(
             onward, self._gate, self._call, ServerMessages(self._asked, self), head, enforces=enforces
         )
@@ -120,7 +120,7 @@ class _Server(Inspector):
             self._answering.cancel()
 
     def is_listed(self, tool: str) -> bool:
-        ruleset, described = self._call.judging.ruleset, self._tool_calls.tool(self._name(tool))
+        ruleset, described = self._call.check.ruleset, self._tool_calls.tool(self._name(tool))
         actions = map(ruleset.policy.capability_actions.get, described.capabilities)
         return ruleset.could_allow(described.name) and (ruleset.monitor or Action.BLOCK not in actions)
 

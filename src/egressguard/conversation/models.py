@@ -20,7 +20,7 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
     if method in ("CONNECT", "OPTIONS", "HEAD", "DELETE"):
         return None
     route = route_at(url.path)
-    is_named = provider_at(url.host) or call.judging.ruleset.is_model_host(url.host, url.port)
+    is_named = provider_at(url.host) or call.check.ruleset.is_model_host(url.host, url.port)
     if call.request.is_websocket and route.format is Responses and (is_named or url.path.endswith("/responses")):
         return ModelSocket(gate, call, route)
     if not (is_named or is_surely_model_route(url.path)):
@@ -30,7 +30,7 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
     if call.request.is_websocket and route.has_calls:
         route = Route(is_unread=True)
     if route.is_unread:
-        call.judging.seen += unread_route(call)
+        call.check.seen += unread_route(call)
     if route.format or call.enforced.policy.models.tool_calls != "ignore":
         return _Request(gate, call, route)
     return None
@@ -68,10 +68,10 @@ class _Possible(_Request):
         # With no format to read the reply, it is refused only if it declares tools.
         self._route, self._if_a_prompt = Route(), route._replace(is_unread=False)
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         if content.is_prompt:
             self._route = self._if_a_prompt
-            super().check(judging, content)
+            super().check(check, content)
 
 
 class _Charging(Filter):

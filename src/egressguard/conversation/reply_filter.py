@@ -115,18 +115,18 @@ class Reading(Filter):
 
     async def keeping_alive(self, step: Coroutine[Any, Any, _T]) -> _T:
         """For judging a call, which may wait for a person. Meanwhile the client gets what came before, and beats."""
-        judging = asyncio.Task(step, loop=asyncio.get_running_loop(), eager_start=True)
+        check = asyncio.Task(step, loop=asyncio.get_running_loop(), eager_start=True)
         try:
-            while self._framing and not judging.done():
+            while self._framing and not check.done():
                 await self._send()
-                await asyncio.wait([judging], timeout=_REVIEW_BEAT_SECONDS)
-                if not judging.done():
+                await asyncio.wait([check], timeout=_REVIEW_BEAT_SECONDS)
+                if not check.done():
                     self._ready.append(self._framing.heartbeat(self._reply.heartbeat()))
-            return await judging
+            return await check
         finally:
-            if judging.cancel():
+            if check.cancel():
                 with suppress(asyncio.CancelledError):
-                    await judging
+                    await check
 
     async def interject(self, event: Event) -> None:
         """Send an event of our own between the server's."""

@@ -57,7 +57,7 @@ class Conversation(Inspector):
         self._carrier: Declared | None = None  # likewise
         self._read: _Read | None = None
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         self._read = None
         try:
             document = load_unambiguous(content.decoded, "the request to the model")
@@ -67,13 +67,13 @@ class Conversation(Inspector):
             return
         route = self._route.given(document)
         if route.is_unread and not self._route.is_unread:
-            judging.seen += unread_route(self._call)
+            check.seen += unread_route(self._call)
         prompt = Prompt()
         if self._route.format:
             prompt = self._route.format.read_prompt(document)
-        judge_prompt(judging, prompt)
+        judge_prompt(check, prompt)
         self._read = _Read(route, document, prompt, content)
-        if judging.ruleset.policy.limits.max_tokens is not None:
+        if check.ruleset.policy.limits.max_tokens is not None:
             self._text_bytes = len(_ENCODED.sub(b"", content.decoded))
 
     async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:

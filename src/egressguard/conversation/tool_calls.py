@@ -103,11 +103,11 @@ class ToolCalls:
 
     @property
     def engine(self) -> Engine:
-        return _equipment(self.call.judging.ruleset, self.call.enforced.secrets)[0]
+        return _equipment(self.call.check.ruleset, self.call.enforced.secrets)[0]
 
     @property
     def checker(self) -> Checker:
-        return _equipment(self.call.judging.ruleset, self.call.enforced.secrets)[1]
+        return _equipment(self.call.check.ruleset, self.call.enforced.secrets)[1]
 
     def tool(self, name: str) -> Tool:
         return self.checker.tool(name[:1000].strip())

@@ -44,7 +44,7 @@ def in_background(step: Awaitable[None]) -> None:
 
 
 def enforces(call: Call) -> bool:
-    return call.enforced.policy.models.tool_calls == "enforce" and not call.judging.ruleset.monitor
+    return call.enforced.policy.models.tool_calls == "enforce" and not call.check.ruleset.monitor
 
 
 def is_read(call: Call) -> bool:

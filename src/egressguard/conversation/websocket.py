@@ -31,10 +31,10 @@ class ModelSocket(Conversation):
         super().__init__(gate, call, route)
         self._turns: dict[str, deque[Turn]] = {}  # by stream, oldest first
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         size = len(content.data)
         if size > _MAX_PING_BYTES or (size > _RANDOM_PING_BYTES and content.data.lstrip().startswith(b"{")):
-            super().check(judging, content)
+            super().check(check, content)
 
     async def sending(self, body: bytes) -> bytes:
         if not (self._read and isinstance(self._read.document, dict)):

@@ -75,7 +75,7 @@ def failure_answer(call: Call, cause: str, error_type: str) -> Answer:
     """For a request that was allowed, and that the origin did not answer."""
     status = 504 if "timed out" in cause else 502
     headers = {"X-Egressguard-Decision": call.id, "Proxy-Status": f"egressguard; error={error_type}"}
-    line = f"egressguard allowed this request, but got no answer from {call.judging.host}: {cause}"
+    line = f"egressguard allowed this request, but got no answer from {call.check.host}: {cause}"
     return _answer(call.request, status, headers, [line], {"error": line, "id": call.id})
 
 

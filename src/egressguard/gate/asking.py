@@ -10,16 +10,16 @@ from egressguard.traffic.evidence import content_digest, evidence
 
 async def ask_a_person(reviews: Reviews, scans: Scans, call: Call, body: bytes, verdict: Decision) -> None:
     """The answer, if one comes in time, changes the call's verdict."""
-    judging, has_secret = call.judging, any(item.fingerprint for item in verdict.findings)
-    request, secrets = judging.request, judging.secrets
+    check, has_secret = call.check, any(item.fingerprint for item in verdict.findings)
+    request, secrets = check.request, check.secrets
 
     def show() -> dict[str, str]:
         content = content_digest(request, body, secrets, has_secret=has_secret)
-        return {"evidence": evidence(request, body, judging.resource, secrets), "content": content}
+        return {"evidence": evidence(request, body, check.resource, secrets), "content": content}
 
     shown = await scans.run(call, len(body), show)
-    shown |= {"tool": fields_of(call)["tool"], "resource": judging.resource}
-    approval = await reviews.request(call, verdict, destination=f"{judging.host}:{request.url.port}", **shown)
+    shown |= {"tool": fields_of(call)["tool"], "resource": check.resource}
+    approval = await reviews.request(call, verdict, destination=f"{check.host}:{request.url.port}", **shown)
     call.approval = approval.id
     state = (await reviews.wait(call, approval)).state
     call.is_denied = state == "denied"

@@ -44,7 +44,7 @@ class Call:
     arrival: Arrival
     enforced: Enforced
     identity: Identity
-    judging: RequestCheck
+    check: RequestCheck
     progress: Progress = field(default_factory=Progress)
     inspectors: Sequence[Inspector] = ()
     id: str = field(default_factory=new_id)
@@ -58,7 +58,7 @@ class Call:
 
     @property
     def request(self) -> Request:
-        return self.judging.request
+        return self.check.request
 
     @property
     def owner(self) -> tuple[str, str | None]:
@@ -67,12 +67,12 @@ class Call:
 
     def sequel(self, request: Request | None = None) -> "Call":
         """A further call on behalf of this one, which is on record already."""
-        judging = self.judging.sequel(request)
+        check = self.check.sequel(request)
         return Call(
             self.arrival,
             self.enforced,
             self.identity,
-            judging,
+            check,
             self.progress,
             self.inspectors,
             part_of=self.id,
@@ -81,7 +81,7 @@ class Call:
 
     def verdict(self) -> Decision:
         """What the findings so far come to."""
-        decision = self.judging.decision(self.id)
+        decision = self.check.decision(self.id)
         if decision.needs_review and self.is_denied:
             return decision.answered("denied", self.approval)
         if decision.needs_review and self.approved:

@@ -65,10 +65,10 @@ class Gate:
     def begin(self, arrival: Arrival) -> Call:
         """Judge a request's head. Nothing is on record yet, unless the request is unreadable or its caller unknown."""
         enforced = self.policy.current
-        identity, judging, causes = self._judge_head(arrival, enforced)
-        if identity is None or judging is None or arrival.faults:
-            raise Refused(self._turn_away(arrival, enforced, identity, judging, causes))
-        call = Call(arrival, enforced, identity, judging)
+        identity, check, causes = self._judge_head(arrival, enforced)
+        if identity is None or check is None or arrival.faults:
+            raise Refused(self._turn_away(arrival, enforced, identity, check, causes))
+        call = Call(arrival, enforced, identity, check)
         call.inspectors = [inspector for make in self.inspectors if (inspector := make(self, call))]
         return call
 
@@ -130,7 +130,7 @@ class Gate:
         self.budget.arrived(whole)
         request = whole.request
         part = whole.sequel(Request(request.method, request.url) if is_message else None)
-        part.judging.seen += findings
+        part.check.seen += findings
         try:
             cleared = await self._check_content(part, body, trailers)
             await self.settle_more(
@@ -140,7 +140,7 @@ class Gate:
             if part.approval:
                 self.record_refusal(part)
             raise
-        if part.judging.seen and part.judging.findings:
+        if part.check.seen and part.check.findings:
             self.record_pass(part)
         return cleared
 
@@ -150,12 +150,12 @@ class Gate:
             return
         again = call.sequel()
         self._judge_again(again)
-        again.judging.seen += self._judge_addresses(again.judging, call.addresses)
+        again.check.seen += self._judge_addresses(again.check, call.addresses)
         again.approved = call.approved
         if again.verdict().denied:
             self.refuse(again)
         call.enforced, call.identity = again.enforced, again.identity
-        call.judging.ruleset, call.judging.secrets = again.judging.ruleset, again.judging.secrets
+        call.check.ruleset, call.check.secrets = again.check.ruleset, again.check.secrets
 
     async def report(self, call: Call, body: bytes) -> tuple[int, dict[str, Any]]:
         """Answer a library that reports a decision or asks for a review."""
@@ -178,11 +178,11 @@ class Gate:
 
     def record_refusal(self, call: Call, *causes: Finding) -> Refusal:
         call = call.sequel() if call.is_on_record else call
-        call.judging.seen += causes
+        call.check.seen += causes
         if not call.verdict().denied:
-            call.judging.seen.append(finding("internal_error", "a refusal had no cause"))
+            call.check.seen.append(finding("internal_error", "a refusal had no cause"))
         call.is_on_record = True
-        return self.recorder.refusal(call.verdict(), fields_of(call), call.judging, call.progress.scan_seconds)
+        return self.recorder.refusal(call.verdict(), fields_of(call), call.check, call.progress.scan_seconds)
 
     def finish(self, call: Call, error: str | None) -> None:
         """Close the call's record, however it ended."""
@@ -193,7 +193,7 @@ class Gate:
             self.recorder.completed(call, error)
         elif not call.is_on_record:
             if not call.verdict().denied:
-                call.judging.seen.append(_ABANDONED)
+                call.check.seen.append(_ABANDONED)
             self.record_refusal(call)
         call.inspectors = ()  # they refer back to it, and may hold a body
 
@@ -208,50 +208,48 @@ class Gate:
             causes.append(error.finding)
         if request is None:
             return identity, None, causes
-        judging = RequestCheck(
+        check = RequestCheck(
             request, enforced.policy.ruleset(identity.role if identity else None), enforced.secrets, seen=causes
         )
         if request.url.host == REPORT_HOST:
-            judging.resource, judging.host = f"http://{REPORT_HOST}/", REPORT_HOST
-            return identity, judging, causes
+            check.resource, check.host = f"http://{REPORT_HOST}/", REPORT_HOST
+            return identity, check, causes
         if is_address(request.url.host):
-            judging.seen += self._judge_addresses(judging, [request.url.host])
-        return identity, judging.head(), causes
+            check.seen += self._judge_addresses(check, [request.url.host])
+        return identity, check.head(), causes
 
     def _judge_again(self, call: Call) -> None:
         call.enforced = self.policy.current
-        identity, judging, _ = self._judge_head(call.arrival, call.enforced)
-        call.identity, call.judging = identity or call.identity, judging or call.judging
+        identity, check, _ = self._judge_head(call.arrival, call.enforced)
+        call.identity, call.check = identity or call.identity, check or call.check
         if identity is None:
             self.refuse(call)
         url = call.request.url
-        if call.request.method == "CONNECT" and not call.judging.ruleset.is_passthrough(url.host, url.port):
-            call.judging.seen.append(
-                finding("policy_rule", "the host is no longer in passthrough or tcp_hosts", "host")
-            )
+        if call.request.method == "CONNECT" and not call.check.ruleset.is_passthrough(url.host, url.port):
+            call.check.seen.append(finding("policy_rule", "the host is no longer in passthrough or tcp_hosts", "host"))
 
-    def _judge_addresses(self, judging: RequestCheck, addresses: Sequence[str] | None) -> list[Finding]:
-        url = judging.request.url
-        findings = judging.ruleset.judge_addresses(url.host, url.port, addresses or ())
+    def _judge_addresses(self, check: RequestCheck, addresses: Sequence[str] | None) -> list[Finding]:
+        url = check.request.url
+        findings = check.ruleset.judge_addresses(url.host, url.port, addresses or ())
         if any(self.network.is_own_port(address, url.port) for address in addresses or ()):
             findings.insert(0, finding("egress_own_port", "that is the proxy's own listener or console", "host"))
         return findings
 
     async def _check_revocation(self, call: Call) -> None:
         if await self.shared.is_revoked(call.identity):
-            call.judging.seen.insert(0, REVOKED)
+            call.check.seen.insert(0, REVOKED)
 
     async def _check_content(self, call: Call, body: bytes, trailers: Fields) -> bytes:
         cleared = body
         if body:
             # On a copy, since a scan that is abandoned may still add to it from its thread.
-            judging, checks = call.judging.sequel(), [inspector.check for inspector in call.inspectors]
-            cleared = await self.scans.run(call, len(body), lambda: judging.body(body, checks))
-            call.judging.seen += judging.seen
-            call.judging.calls += judging.calls
-            call.judging.outcomes |= judging.outcomes
+            check, checks = call.check.sequel(), [inspector.check for inspector in call.inspectors]
+            cleared = await self.scans.run(call, len(body), lambda: check.body(body, checks))
+            call.check.seen += check.seen
+            call.check.calls += check.calls
+            call.check.outcomes |= check.outcomes
         if trailers:
-            call.judging.trailers(trailers)
+            call.check.trailers(trailers)
         await self._settle(call, body)
         return cleared
 
@@ -275,11 +273,11 @@ class Gate:
         passed = Pass(call, addresses, None)
         if is_address(host):  # it was judged with the head
             return passed, []
-        return passed, self._judge_addresses(call.judging, addresses)
+        return passed, self._judge_addresses(call.check, addresses)
 
     async def settle_more(self, call: Call, body: bytes, findings: list[Finding]) -> None:
         if findings:
-            call.judging.seen += findings
+            call.check.seen += findings
             await self._settle(call, body)
 
     async def _settle(self, call: Call, body: bytes) -> None:
@@ -294,15 +292,15 @@ class Gate:
         call.is_on_record, fields = True, fields_of(call)
         decision = self.recorder.decision(call.verdict(), fields, call.progress.scan_seconds)
         if decision.denied:
-            raise Refused(as_refusal(decision, fields, call.judging))
+            raise Refused(as_refusal(decision, fields, call.check))
 
     def _turn_away(
         self,
         arrival: Arrival,
         enforced: Enforced,
         identity: Identity | None,
-        judging: RequestCheck | None,
+        check: RequestCheck | None,
         causes: list[Finding],
     ) -> Refusal:
-        decision = judging.decision() if judging else decide(causes)
-        return self.recorder.refusal(decision, record_fields(arrival, enforced, identity, judging), judging)
+        decision = check.decision() if check else decide(causes)
+        return self.recorder.refusal(decision, record_fields(arrival, enforced, identity, check), check)

@@ -40,7 +40,7 @@ class Inspector:
     async def arriving(self, body: bytes) -> None:
         """The request is about to be checked. `check` follows only if it has a body."""
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         """Add findings about a whole body or a message. This may run in a thread, and must do no I/O."""
 
     async def sending(self, body: bytes) -> bytes:

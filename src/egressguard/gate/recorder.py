@@ -102,13 +102,13 @@ class Recorder:
         return decision
 
     def refusal(
-        self, decision: Decision, fields: dict[str, Any], judging: RequestCheck | None, scan_seconds: float = 0
+        self, decision: Decision, fields: dict[str, Any], check: RequestCheck | None, scan_seconds: float = 0
     ) -> Refusal:
         """Put a refusal on record, and return it in the form that its client is told."""
         decision = self.decision(decision, fields, scan_seconds)
-        if self.viewer and judging:
-            self.viewer(fields, decision, judging, None)
-        return as_refusal(decision, fields, judging)
+        if self.viewer and check:
+            self.viewer(fields, decision, check, None)
+        return as_refusal(decision, fields, check)
 
     def completed(self, call: Call, error: str | None) -> None:
         progress = call.progress
@@ -131,7 +131,7 @@ class Recorder:
             if "input_tokens" in progress.facts:
                 self.observer.tokens(progress.facts["input_tokens"] or 0, progress.facts["output_tokens"] or 0)
         if self.viewer:
-            self.viewer(fields_of(call), call.verdict(), call.judging, progress)
+            self.viewer(fields_of(call), call.verdict(), call.check, progress)
 
     def report_repeats(self, *, everything: bool = False) -> None:
         for fields in self._repeats.due(everything=everything):
@@ -173,15 +173,15 @@ def _log_decision(decision: Decision, fields: dict[str, Any]) -> None:
     log.debug(f"{action} {fields['tool']} {resource}", decision=decision.id, action=action, rule=decision.rule_id)
 
 
-def as_refusal(decision: Decision, fields: dict[str, Any], judging: RequestCheck | None) -> Refusal:
-    if judging is None:
+def as_refusal(decision: Decision, fields: dict[str, Any], check: RequestCheck | None) -> Refusal:
+    if check is None:
         return Refusal(decision, None, "")
     method, url = fields["tool"].removeprefix("http.").upper(), fields["resource"].partition("?")[0]
-    return Refusal(decision, judging.request, f"{method} {url}")
+    return Refusal(decision, check.request, f"{method} {url}")
 
 
 def fields_of(call: Call) -> dict[str, Any]:
-    fields = record_fields(call.arrival, call.enforced, call.identity, call.judging)
+    fields = record_fields(call.arrival, call.enforced, call.identity, call.check)
     if call.part_of:
         fields["part_of"] = call.part_of
     if call.is_inferred:
@@ -190,20 +190,20 @@ def fields_of(call: Call) -> dict[str, Any]:
 
 
 def record_fields(
-    arrival: Arrival, enforced: Enforced, identity: Identity | None, judging: RequestCheck | None
+    arrival: Arrival, enforced: Enforced, identity: Identity | None, check: RequestCheck | None
 ) -> dict[str, Any]:
     label = enforced.secrets.label
     fields: dict[str, Any] = {
         "source": "proxy",
         "client": arrival.client,
-        "tool": f"http.{label(judging.request.method).lower()}" if judging else "http",
-        "resource": judging.resource if judging else "",
-        "host": judging and judging.host,
+        "tool": f"http.{label(check.request.method).lower()}" if check else "http",
+        "resource": check.resource if check else "",
+        "host": check and check.host,
         "policy": enforced.hash,
     }
-    if judging and judging.calls:
+    if check and check.calls:
         fields["calls"] = [
-            {"tool": tool, "resource": bounded(resource[:512])} for tool, resource in judging.calls[:MAX_FINDINGS]
+            {"tool": tool, "resource": bounded(resource[:512])} for tool, resource in check.calls[:MAX_FINDINGS]
         ]
     if identity:
         fields["identity"] = identity.kind

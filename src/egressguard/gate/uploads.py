@@ -35,6 +35,6 @@ class ScannedUpload:
         gate.budget.release(call)
         hits = [hit for hit in hits if hit.fingerprint not in self._seen]
         self._seen.update(hit.fingerprint for hit in hits)
-        found = call.enforced.secrets.findings(hits, call.judging.ruleset, call.request.url.host, call.request.url.port)
+        found = call.enforced.secrets.findings(hits, call.check.ruleset, call.request.url.host, call.request.url.port)
         await gate.admit_part(call, findings=found, size=len(released))
         return released

@@ -134,7 +134,7 @@ class Exchange(CallTask):
     def _oversized(self, call: Call, limit: int) -> Upload:
         url = call.request.url
         must_be_whole = url.host == REPORT_HOST or any(inspector.needs_whole_body for inspector in call.inspectors)
-        if must_be_whole or not call.judging.ruleset.streams_uploads(url.host, url.port):
+        if must_be_whole or not call.check.ruleset.streams_uploads(url.host, url.port):
             self._gate.refuse(call, too_large("body", limit))
         return ScannedUpload(self._gate, call)
 

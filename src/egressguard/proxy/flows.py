@@ -23,30 +23,30 @@ class FlowViewer:
         self._showing: set[asyncio.Task[None]] = set()
 
     def __call__(
-        self, fields: dict[str, Any], decision: Decision, judging: RequestCheck, progress: Progress | None
+        self, fields: dict[str, Any], decision: Decision, check: RequestCheck, progress: Progress | None
     ) -> None:
         if len(self._showing) < _MAX_WAITING:
-            task = asyncio.create_task(self._show(fields, decision, judging, progress))
+            task = asyncio.create_task(self._show(fields, decision, check, progress))
             self._showing.add(task)
             task.add_done_callback(self._showing.discard)
 
     async def _show(
-        self, fields: dict[str, Any], decision: Decision, judging: RequestCheck, progress: Progress | None
+        self, fields: dict[str, Any], decision: Decision, check: RequestCheck, progress: Progress | None
     ) -> None:
         await asyncio.sleep(0)  # mitmproxy starts tasks at once, and no addon may run inside the gate
-        url, mask, now = judging.request.url, judging.secrets.scanner.mask, time.time()
+        url, mask, now = check.request.url, check.secrets.scanner.mask, time.time()
         started = now - (time.monotonic() - progress.started if progress else 0)
         client = connection.Client(peername=(fields["client"], 0), sockname=("", 0), timestamp_start=started)
-        flow = http.HTTPFlow(client, connection.Server(address=(judging.host, url.port)))
-        path = "/" + "".join(without_query_values(judging.resource).split("/", 3)[3:])
+        flow = http.HTTPFlow(client, connection.Server(address=(check.host, url.port)))
+        path = "/" + "".join(without_query_values(check.resource).split("/", 3)[3:])
         headers = http.Headers(
-            (mask(name).encode(), mask(value).encode()) for name, value in shown_headers(judging.request)
+            (mask(name).encode(), mask(value).encode()) for name, value in shown_headers(check.request)
         )
         if "host" in headers:
-            headers["host"] = judging.host
+            headers["host"] = check.host
         method = fields["tool"].removeprefix("http.").upper().encode()
         parts = (method, url.scheme.encode(), b"", path.encode(errors="replace"), b"HTTP/1.1")
-        flow.request = http.Request(judging.host, url.port, *parts, headers, None, None, started, started)
+        flow.request = http.Request(check.host, url.port, *parts, headers, None, None, started, started)
         if progress is None:
             head, body = refusal_answer(Refusal(decision, None, ""), tunnelled=False)
             flow.response, flow.marked = http.Response.make(head.status, body, head.fields), ":no_entry:"
@@ -57,7 +57,7 @@ class FlowViewer:
         flow.comment = summary(decision)
         flow.metadata["egressguard"] = {
             **fields,
-            "resource": without_query_values(judging.resource),
+            "resource": without_query_values(check.resource),
             **decision.to_dict(),
         }
         await self._master.load_flow(flow)

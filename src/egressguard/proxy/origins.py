@@ -148,7 +148,7 @@ class Origins:
 
     def _dialer_for(self, passed: Pass) -> Dialer:
         """A parent proxy's localhost is not this machine's."""
-        return Dialer() if passed.call.judging.ruleset.is_host_port(passed.call.request.url) else self._dialer
+        return Dialer() if passed.call.check.ruleset.is_host_port(passed.call.request.url) else self._dialer
 
     def _targets(self, passed: Pass) -> tuple[str, ...]:
         """Only checked addresses, unless the operator has left names to the parent."""

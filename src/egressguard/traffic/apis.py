@@ -20,20 +20,20 @@ def is_graphql_route(request: Request) -> bool:
     )
 
 
-def binds_graphql(judging: RequestCheck) -> bool:
-    is_named = any(judging.ruleset.binds(tool, [judging.rule]) for tool in (QUERY_TOOL, MUTATION_TOOL))
-    return is_named or (_binds_github(judging) and is_graphql_route(judging.request))
+def binds_graphql(check: RequestCheck) -> bool:
+    is_named = any(check.ruleset.binds(tool, [check.rule]) for tool in (QUERY_TOOL, MUTATION_TOOL))
+    return is_named or (_binds_github(check) and is_graphql_route(check.request))
 
 
-def binds_refs(judging: RequestCheck) -> bool:
-    request = judging.request
+def binds_refs(check: RequestCheck) -> bool:
+    request = check.request
     methods = [request.method, *(value for name, value in request.values.items() if "method" in name)]
-    return _binds_github(judging) and any(github.moves_refs(method.upper(), request.url.path) for method in methods)
+    return _binds_github(check) and any(github.moves_refs(method.upper(), request.url.path) for method in methods)
 
 
-def judge_graphql(judging: RequestCheck, body: bytes | None) -> None:
+def judge_graphql(check: RequestCheck, body: bytes | None) -> None:
     """Without a body, this judges the URL. On another route than GraphQL's own, only what parses as GraphQL counts."""
-    request = judging.request
+    request = check.request
     is_certain = is_graphql_route(request)
     try:
         operations = graphql.in_form(request.url.query) if body is None else graphql.in_body(body, request.content_type)
@@ -43,39 +43,39 @@ def judge_graphql(judging: RequestCheck, body: bytes | None) -> None:
             raise
         return
     if is_certain and any(item.document is None for item in operations):
-        _judge_unnamed(judging, MUTATION_TOOL, "the request runs an operation that the server has stored")
+        _judge_unnamed(check, MUTATION_TOOL, "the request runs an operation that the server has stored")
     for changes, name in dict.fromkeys(field[:2] for field in fields):
-        judging.named(MUTATION_TOOL if changes else QUERY_TOOL, name)
-    if _binds_github(judging):
-        _judge_refs(judging, [ref for field in fields for ref in github.refs_of_mutation(field)])
+        check.named(MUTATION_TOOL if changes else QUERY_TOOL, name)
+    if _binds_github(check):
+        _judge_refs(check, [ref for field in fields for ref in github.refs_of_mutation(field)])
 
 
-def judge_ref_route(judging: RequestCheck, body: bytes) -> None:
-    url = judging.request.url
+def judge_ref_route(check: RequestCheck, body: bytes) -> None:
+    url = check.request.url
     given: Any = load_unambiguous(body, "the request to GitHub") if body.strip() else {}
     parameters = [given if isinstance(given, dict) else {}, *({name: value} for name, value in parse_qsl(url.query))]
-    _judge_refs(judging, github.refs_of_route(url.path, parameters))
+    _judge_refs(check, github.refs_of_route(url.path, parameters))
 
 
-def _binds_github(judging: RequestCheck) -> bool:
-    url = judging.request.url
-    return judging.ruleset.binds(PUSH_TOOL) and github.is_github(url.host, url.path)
+def _binds_github(check: RequestCheck) -> bool:
+    url = check.request.url
+    return check.ruleset.binds(PUSH_TOOL) and github.is_github(url.host, url.path)
 
 
-def _judge_refs(judging: RequestCheck, refs: list[str]) -> None:
+def _judge_refs(check: RequestCheck, refs: list[str]) -> None:
     for ref in dict.fromkeys(refs):
         if ref == github.UNNAMED:
-            _judge_unnamed(judging, PUSH_TOOL, "the request moves a ref that it does not name")
+            _judge_unnamed(check, PUSH_TOOL, "the request moves a ref that it does not name")
         else:
-            judging.named(PUSH_TOOL, ref)
+            check.named(PUSH_TOOL, ref)
             if ref.startswith(("heads/", "tags/")):  # the API takes this spelling too
-                judging.named(PUSH_TOOL, f"refs/{ref}")
+                check.named(PUSH_TOOL, f"refs/{ref}")
 
 
-def _judge_unnamed(judging: RequestCheck, tool: str, what: str) -> None:
+def _judge_unnamed(check: RequestCheck, tool: str, what: str) -> None:
     """No rule can be matched, so a person decides, unless every such call is refused anyway."""
-    rules = judging.ruleset.rules_about(tool, [judging.rule])
+    rules = check.ruleset.rules_about(tool, [check.rule])
     if rules and rules[0].takes_any_resource:
-        judging.named(tool, "(unnamed)")
-    elif judging.ruleset.binds(tool, [judging.rule]):
-        judging.seen.append(finding("policy_rule", f"{what}, and rules limit {tool}", "body", action=Action.REVIEW))
+        check.named(tool, "(unnamed)")
+    elif check.ruleset.binds(tool, [check.rule]):
+        check.seen.append(finding("policy_rule", f"{what}, and rules limit {tool}", "body", action=Action.REVIEW))

@@ -10,18 +10,18 @@ MAX_FETCHES = 1000
 _UNLISTED = Url("https", "unlisted.invalid", 443, "/", "")
 
 
-def judge_prompt(judging: RequestCheck, prompt: Prompt) -> None:
-    fetches, ruleset = list(dict.fromkeys(prompt.fetches)), judging.ruleset
+def judge_prompt(check: RequestCheck, prompt: Prompt) -> None:
+    fetches, ruleset = list(dict.fromkeys(prompt.fetches)), check.ruleset
     if len(fetches) + sum(1 + len(item.domains) for item in prompt.open_fetches) > MAX_FETCHES:
-        judging.seen.append(
+        check.seen.append(
             finding("request_too_large", f"the request names more than {MAX_FETCHES} URLs to fetch", "body")
         )
         return
-    findings = [_judge_fetch(judging, fetch) for fetch in fetches]
+    findings = [_judge_fetch(check, fetch) for fetch in fetches]
     findings += [_judge_open_fetch(ruleset, tool) for tool in prompt.open_fetches]
-    judging.seen += [item.masked(judging.secrets.scanner.mask) for item in findings if item]
+    check.seen += [item.masked(check.secrets.scanner.mask) for item in findings if item]
     for tool, name in dict.fromkeys(prompt.provider_calls):
-        judging.named(tool, name)
+        check.named(tool, name)
 
 
 def _objection(ruleset: Ruleset, method: str, url: Url) -> Finding | None:
@@ -30,15 +30,15 @@ def _objection(ruleset: Ruleset, method: str, url: Url) -> Finding | None:
     return strictest if strictest and strictest.action is not Action.ALLOW else None
 
 
-def _judge_fetch(judging: RequestCheck, fetch: Fetch) -> Finding | None:
+def _judge_fetch(check: RequestCheck, fetch: Fetch) -> Finding | None:
     told = f"the provider is told to fetch {fetch.what}"
     try:
         url = parse_url(fetch.url, "https")
     except BadDestination as error:
         return finding("provider_fetch", f"{told}, and {error}", "body")
     call = {"tool": f"http.{fetch.method.lower()}", "resource": str(url).partition("?")[0], "host": url.host}
-    judging.calls.append((call["tool"], judging.secrets.label(call["resource"])))
-    if (cause := _objection(judging.ruleset, fetch.method, url)) is None:
+    check.calls.append((call["tool"], check.secrets.label(call["resource"])))
+    if (cause := _objection(check.ruleset, fetch.method, url)) is None:
         return None
     return finding("provider_fetch", f"{told} from {url.host}: {cause.message}", "body", action=cause.action, **call)
 

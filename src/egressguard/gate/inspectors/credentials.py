@@ -35,7 +35,7 @@ class _Lending(Inspector):
         for item in self._credentials:
             if item.expires < time.time():
                 message = f"the credential for {item.variable} has expired, and its command has not given a new one"
-                self._call.judging.seen.append(finding("internal_error", message, "credentials"))
+                self._call.check.seen.append(finding("internal_error", message, "credentials"))
 
     async def sending(self, body: bytes) -> bytes:
         if self._body and body != self._body:  # it was redacted

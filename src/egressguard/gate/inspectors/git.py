@@ -64,10 +64,10 @@ class _Pushing(Inspector):
     needs_whole_body = True  # refs and objects can be judged only whole
     _push: Push | None = None
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         self._push = read_push(content.decoded)
         for ref in self._push.refs:
-            judging.named(PUSH_TOOL, ref)
+            check.named(PUSH_TOOL, ref)
 
     def refusal(self, decision: Decision, usual: Answer) -> Answer:
         if self._push is None or not self._push.refs:

@@ -34,11 +34,11 @@ _STORAGE = (".blob.core.windows.net", ".githubusercontent.com")
 
 def inspect(gate: Gate, call: Call) -> Inspector | None:
     request, url = call.request, call.request.url
-    if request.method == "GET" and url.host.endswith(_STORAGE) and call.judging.findings:
+    if request.method == "GET" and url.host.endswith(_STORAGE) and call.check.findings:
         return _Download(gate, call)
     if url.host == "api.github.com" and _REDIRECTS_TO_STORAGE.fullmatch(url.path):
         return _Redirect(gate, call)
-    if call.judging.ruleset.accounts.covers_all:
+    if call.check.ruleset.accounts.covers_all:
         return None
     if url.host == "api.github.com" and is_graphql_route(request):
         return _GraphQL(gate, call)
@@ -52,11 +52,11 @@ class _LfsBatch(Inspector):
     def __init__(self, repositories: list[str]) -> None:
         self._repositories = repositories
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         batch = load_unambiguous(content.decoded, "the request to Git LFS")
         if not isinstance(batch, dict) or batch.get("operation") != "download":
             for repository in self._repositories:
-                judging.writes_to(repository)
+                check.writes_to(repository)
 
 
 class _GraphQL(Inspector):
@@ -68,12 +68,12 @@ class _GraphQL(Inspector):
         self._roots: list[tuple[graphql.RootField, str]] = []  # each with the repository that its answer is about
 
     async def arriving(self, body: bytes) -> None:
-        judging = self._call.judging
+        check = self._call.check
         try:
             if any(field.changes for field in self._fields(graphql.in_form(self._call.request.url.query))):
-                judging.writes_to(NO_REPOSITORY)
+                check.writes_to(NO_REPOSITORY)
         except ContentError as error:
-            judging.seen.append(unscannable(error, "URL"))
+            check.seen.append(unscannable(error, "URL"))
         # `check` may do no I/O, so whatever could be an id is looked up now.
         if b"mutation" in body and len(body) < _MAX_ANSWER_BYTES:
             ids = [text.decode() for text in dict.fromkeys(_QUOTED_ID.findall(body))][:_MAX_IDS]
@@ -81,7 +81,7 @@ class _GraphQL(Inspector):
             found = await shared.ask(shared.store.notes, [_node_key(id) for id in ids])
             self._known = {id: repository for id, repository in zip(ids, found, strict=True) if repository}
 
-    def check(self, judging: RequestCheck, content: Content) -> None:
+    def check(self, check: RequestCheck, content: Content) -> None:
         operations = graphql.in_body(content.decoded, self._call.request.content_type)
         fields = self._fields(operations)
         written = [NO_REPOSITORY for item in operations if item.document is None]
@@ -96,7 +96,7 @@ class _GraphQL(Inspector):
         if len(fields) > _MAX_IDS or self._call.request.url.query:  # it is not clear what an answer would be to
             self._roots = []
         for repository in dict.fromkeys(written):
-            judging.writes_to(repository)
+            check.writes_to(repository)
 
     def response(self, head: ResponseHead, onward: Body) -> Body:
         if not (self._roots and head.status == 200):
@@ -171,10 +171,10 @@ class _Download(Inspector):
         self._shared, self._call = gate.shared, call
 
     async def arriving(self, body: bytes) -> None:
-        judging, key = self._call.judging, _download_key(self._call, self._call.request.url)
+        check, key = self._call.check, _download_key(self._call, self._call.request.url)
         is_handed_out = await self._shared.ask(self._shared.store.note, key)
         if is_handed_out and not body:
-            judging.seen[:] = [item for item in judging.seen if not _is_lifted(item)]
+            check.seen[:] = [item for item in check.seen if not _is_lifted(item)]
 
 
 def _is_lifted(item: Finding) -> bool:
