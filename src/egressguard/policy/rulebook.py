@@ -65,7 +65,7 @@ class RuleBook:
     ) -> CompiledRule | None:
         def matches(item: CompiledRule) -> bool:
             matched = (among is None or item in among) and item.matches(tool, resource)
-            if trace is not None:
+            if trace is not None and (matched or item not in self.preset_of):  # presets have rules by the hundred
                 step = "matches" if matched else "other resource" if item.tool.matches_name(tool) else "other tool"
                 trace.append(f"{item.label} ({item}): {step}")
             return matched

@@ -10,7 +10,6 @@ from egressguard.content.secrets.scanner import Hit
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.policy import Ruleset
-from egressguard.protocols.prompts import is_model_route, is_prompt
 from egressguard.traffic.aws import takes_another_body
 from egressguard.traffic.delegated import judge_delegated
 from egressguard.traffic.request import PUSH_TYPE, Request
@@ -46,6 +45,8 @@ class Content:
     @cached_property
     def is_prompt(self) -> bool:
         """Whether it is for a model, whichever host it goes to."""
+        from egressguard.protocols.prompts import is_model_route, is_prompt  # the hook starts sooner without them
+
         return is_model_route(self._request.url.path) and is_prompt(self.decoded)
 
     def find_secrets(self) -> tuple[list[Finding], list[Finding]]:
