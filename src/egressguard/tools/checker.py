@@ -1,6 +1,5 @@
 """From a call to a decision, for the library and the proxy alike. It counts nothing, and does no I/O."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
+from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import ContentError
 from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
 from egressguard.policy import Policy
@@ -126,8 +126,8 @@ def used_up(policy: Policy, limit: str) -> Finding:
 
 def _as_object(arguments: Any) -> dict[str, Any]:
     if isinstance(arguments, str) and len(arguments) <= MAX_CHARACTERS:
-        with suppress(ValueError, RecursionError):
-            arguments = json.loads(arguments)
+        with suppress(ValueError, RecursionError, ContentError):
+            arguments = parse_json(arguments)
     return arguments if isinstance(arguments, dict) else {}
 
 
