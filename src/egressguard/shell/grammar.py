@@ -13,7 +13,7 @@ from egressguard.shell.reader import Reader
 NOT_PARSED = "it is not valid shell syntax"
 MAX_PIPES = 3000
 
-_CHUNK_BYTES = 1024
+_CHUNK_BYTES = 256  # the parser keeps other threads waiting until it asks for the next
 _CONTINUED = "a line is continued inside an expansion or an escape"
 _NOT_A_SPACE = re.compile(r"[\r\v\f]")  # to bash, though they are to the grammar
 _MISREAD_OPERATOR = re.compile(rb"<<[<-]?|=(?<=\s=)[=~]|\$(?<![\\$]\$)(?=\s)|\\[ \t\n]\#|\$(?=\\\n)|\n(?=\\)")

@@ -170,7 +170,10 @@ def files(command: Command) -> list[FileAccess]:
     found += _named(command)
     if command.code:
         found += [FileAccess(*access) for access in files_in(command.code)]
-    return [FileAccess(_located(path, command), writes, deletes) for path, writes, deletes in found if path]
+    found = [access for access in found if access.path]
+    if command.dialect == "bash" and not command.folder:
+        return found
+    return [access._replace(path=_located(access.path, command)) for access in found]
 
 
 def changed_by_name(command: Command) -> list[FileAccess]:

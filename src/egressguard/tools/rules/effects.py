@@ -25,20 +25,22 @@ class Effects:
         self._engine, self._check = engine, check
         self._done: set[FileAccess | Folder] = set()
         self._written: list[str] = []
+        self._real_paths: dict[str, str] = {}
 
     def add(self, command: Command, accesses: list[FileAccess]) -> None:
         copy = copy_of(command)
         if copy and self._copy(copy):
             # In `cp docs/* .` the glob stands for what is in docs, and not for what is here already.
             accesses = [item for item in accesses if not (item.writes and glob.has_magic(item.path))]
+        reads_matter = self._engine.has_patterns and shows_content(command)
         for access in accesses + changed_by_name(command):
-            if access in self._done or not _can_be_found(access.path):
+            changes = access.writes or access.deletes
+            if not (changes or reads_matter) or access in self._done or not _can_be_found(access.path):
                 continue
-            if access.writes or access.deletes:
-                self._done.add(access)
+            self._done.add(access)
+            if changes:
                 self._change(command, access)
-            elif self._engine.has_patterns and shows_content(command):
-                self._done.add(access)
+            else:
                 for path in self._expanded(access.path):
                     self._check.side_effects.append(("fs.read", resolve_path(path, self._engine.root)))
         if command.program == "git" and command.verb[:1] == ["push"]:
@@ -56,6 +58,8 @@ class Effects:
         for path in paths:
             self._change_file(path, deletes=access.deletes)
         if access.deletes:
+            if command.program == "rm" and not _is_recursive(command):
+                return
             folder, name = os.path.split(paths[0])
             if command.program == "find" or (name == "*" and not os.path.isdir(self._on_disk(folder))):
                 self.delete_folder(folder or ".", name)
@@ -127,7 +131,9 @@ class Effects:
             self._check.side_effects.append(("fs.delete", resource))
 
     def _on_disk(self, path: str) -> str:
-        return os.path.realpath(locate(os.path.expanduser(path), self._engine.root))
+        if path not in self._real_paths:
+            self._real_paths[path] = os.path.realpath(locate(os.path.expanduser(path), self._engine.root))
+        return self._real_paths[path]
 
     def _expanded(self, path: str) -> list[str]:
         """The path, and then the files that it matches now if it is a glob."""
@@ -137,6 +143,11 @@ class Effects:
         self._check.check_time()
         matches = glob.iglob(os.path.expanduser(path), root_dir=self._engine.root)
         return [path, *map(_encodable, islice(matches, _MAX_GLOB_MATCHES))]
+
+
+def _is_recursive(command: Command) -> bool:
+    options = Options(command.arguments)
+    return options.has("-r", "-R") or options.abbreviates("--recursive") or command.dialect != "bash"
 
 
 def _can_be_found(path: str) -> bool:
