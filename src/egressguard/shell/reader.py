@@ -1,6 +1,5 @@
 """Follows a command line from one command to the next: its folder, its variables and what it nests."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -24,14 +23,6 @@ CHANGE_FOLDER = words("cd chdir pushd set-location sl push-location")
 
 class Deadline(Stopwatch):
     """Several parses in one thread can share it. It runs from the first look."""
-
-    _next_reading = _seconds = 0.0
-
-    def seconds(self) -> float:
-        """Up to a millisecond old, since a reading costs more than most steps between two."""
-        if (now := time.monotonic()) >= self._next_reading:
-            self._next_reading, self._seconds = now + 0.001, super().seconds()
-        return self._seconds
 
     @property
     def has_passed(self) -> bool:

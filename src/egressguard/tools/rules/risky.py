@@ -24,7 +24,9 @@ _DESTROYS_DATA = re.compile(
     | \bdelete\s+from\s+[\w."`]+\s*(?:;|\Z) | \.drop(?:Database)?\(""",
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
-_EXECUTED_SQL = re.compile(r"""\b(?:execute\w*|exec|query)\(\s*(?:text\()?["'`]+([^"`\n]{0,4096}?)["'`]+\s*[,)]""")
+_EXECUTED_SQL = re.compile(
+    r"""\b(?:execute\w{0,16}|exec|query)\(\s*+(?:text\()?("++[^"\n]*+"++|'++[^'\n]*+'++|`[^`\n]*+`)\s*+[,)]"""
+)
 _FOR_TESTS = re.compile(r"(?i)(?:\b(?:RAILS|RACK|MIX|APP|NODE)_ENV=|--env[ =])test(?:ing)?\b")
 _RUN_KEY = re.compile(r"(?i)currentversion[\\/]*(?:run|winlogon|policies[\\/]*explorer[\\/]*run)")
 _DOT_NET_SOURCE = re.compile(r"(?i)\.downloadstring|frombase64string")
@@ -69,7 +71,8 @@ def _is_risky(command: Command) -> str | None:
         statements = [" ".join(command.argv)]
     elif program in _DATABASES:
         statements = [*(re.sub(r"^-[ce]", "", word) for word in arguments), command.stdin or ""]
-    if any(map(destroys_data, statements + _EXECUTED_SQL.findall(command.code or ""))):
+    statements += [literal.strip(literal[0]) for literal in _EXECUTED_SQL.findall(command.code or "")]
+    if any(map(destroys_data, statements)):
         return "the SQL destroys data"
     if command.runs_output_of and (source := _unseen_code(command)):
         name = source if len(source) < 12 else "another command"  # a long word could be a secret
