@@ -20,7 +20,7 @@ _FORMATTERS = re.compile(
     r"mkfs(?:\.\w+)?|mke2fs|mkdosfs|mkntfs|newfs(?:_\w+)?|format-volume|clear-disk|initialize-disk"
 )
 _ON_A_DISK = words("shred blkdiscard mkswap badblocks wipe")
-_PROJECT = re.compile(r"--show-toplevel|\$\{?(?:(?:CLAUDE|GEMINI|CI)_PROJECT_DIR|GITHUB_WORKSPACE)\b")
+_PROJECT = re.compile(r"--show-toplevel|\$\{?(?:[A-Z]+_PROJECT_DIR|GITHUB_WORKSPACE)\b")
 _LISTS_A_FOLDER = words("get-childitem gci dir ls get-item")
 _ALWAYS_SET = words("HOME PWD USER LOGNAME HOSTNAME RANDOM UID $")
 _USED = re.compile(r"\$\{?(\w{1,256}|[$@*])")
