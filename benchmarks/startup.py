@@ -16,9 +16,11 @@ BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[1]
 SRT_PACKAGE, SRT_FOLDER = "@anthropic-ai/sandbox-runtime@0.0.78", ROOT / ".venv-programs/srt"
 SRT, MITMDUMP = "srt true", "mitmdump --version"
+FILES = 5000
 # command: what it is held against, and the ratio that it should stay within
 TARGETS = {
     "egressguard run -- true": (SRT, 1.5),
+    "egressguard run --no-checkpoints -- true": (SRT, 1.5),
     "egressguard run --policy policy.yaml -- true": (SRT, 1.5),
     "egressguard hook claude-code": (MITMDUMP, 0.5),
 }
@@ -57,12 +59,16 @@ def measure(command: str, folder: str) -> tuple[float, float]:
 
 
 def prepare(folder: str) -> None:
-    """A home, and a repository with the coding-agent template as its policy."""
+    """A home, and a repository of 5,000 files with the coding-agent template as its policy."""
     if not (SRT_FOLDER / "bin/srt").exists():
         subprocess.run(["npm", "install", "--silent", "--global", "--prefix", SRT_FOLDER, SRT_PACKAGE], check=True)
     os.mkdir(f"{folder}/home")
     git = ["git", "-C", f"{folder}/project", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@origin.test"]
     subprocess.run(["git", "init", "-q", f"{folder}/project"], check=True)
+    for number in range(FILES):
+        source = Path(folder, f"project/package{number // 500}/module{number // 20}/file{number}.py")
+        source.parent.mkdir(parents=True, exist_ok=True)
+        source.write_text(f"value = {number}\n" * 20)
     shutil.copy(ROOT / "policies/coding-agent.yaml", f"{folder}/project/policy.yaml")
     subprocess.run([*git, "add", "-A"], check=True)
     subprocess.run([*git, "commit", "-qm", "Start"], check=True)

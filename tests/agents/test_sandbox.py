@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from egressguard.sandbox.files.held import list_held
 from tests.agents import conftest
 from tests.agents.drivers import ClaudeCode, Codex, GeminiCli, write_json
 from tests.agents.install import PREFIX
@@ -104,7 +105,7 @@ def test_at_a_terminal_it_gets_past_its_first_question(rig):
             time.sleep(1.5)  # each ignores keys for a moment after it has asked
             tmux("send-keys", key)
         eventually(lambda: ready in screen().rpartition(question)[2], 50)
-        assert not (rig.state / "set-aside").exists()
+        assert list_held(rig.state, rig.project) == []
     finally:
         print(screen())
         tmux("kill-server")

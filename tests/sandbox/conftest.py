@@ -1,13 +1,16 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import yaml
 
 import egressguard
+from egressguard.sandbox.files.held import list_held
 from tests.sandbox.helpers import with_landlock
 from tests.support.origin import Origin, OriginCa
 from tests.support.programs import needs
@@ -67,6 +70,27 @@ class Runner:
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
+    def outside(self, script, **options):
+        """What a script printed that the same user ran in another terminal."""
+        prefix = as_nobody(self.work.parent) if self.drops_root else []
+        environment = clean_environment(HOME=str(self.home), TMPDIR=str(self.temporary))
+        done = subprocess.run(
+            [*prefix, "sh", "-ec", script],
+            **{"cwd": self.work, **options},
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def changes(self, *options):
+        return self.outside(shlex.join([*EGRESSGUARD, "changes", "--state-dir", str(self.state), *options]))
+
+    def held(self):
+        """The state of each change that waits, by the file's name."""
+        return {change.path.name: change.state for change in list_held(self.state, self.work)}
+
     def decisions(self, event="decision"):
         records = map(json.loads, (self.state / "audit.jsonl").read_text().splitlines())
         return [record for record in records if record["event"] == event]
@@ -103,7 +127,9 @@ def as_nobody(folder):
     """A prefix that drops root. Python and the test's files may lie in folders that only root can enter, so in a
     mount namespace of its own each of those is replaced by an open one that holds just what is needed."""
     for path in (folder, *folder.rglob("*")):
-        os.lchown(path, 65534, 65534)
+        with suppress(OSError):  # a run may be going on
+            if path.lstat().st_uid != 65534:
+                os.lchown(path, 65534, 65534)
     needed = [Path(sys.base_prefix), Path(sys.prefix), Path(egressguard.__file__).parents[2], folder.parent]
     closed = {parent for path in needed for parent in (path, *path.parents) if not parent.stat().st_mode & 1}
     mounts = []

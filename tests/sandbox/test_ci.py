@@ -56,4 +56,4 @@ def test_doctor_passes_here_and_checks_a_policys_paths(run):
     assert (result.returncode, "ok    an agent's own sandbox starts" in result.stdout) == (0, True), result.stdout
     run.set_policy(sandbox={"hide": ["./missing"]})
     result = doctor()
-    assert (result.returncode, "fail  sandbox.hide: ./missing" in result.stdout) == (1, True)
+    assert (result.returncode, "warn  sandbox.hide: ./missing" in result.stdout) == (0, True)

@@ -85,7 +85,7 @@ def test_the_proxys_files_are_out_of_reach_and_others_are_not(run, tmp_path):
     keys, log, protected = tmp_path / "keys", tmp_path / "logs" / "audit.jsonl", run.work / "password"
     log.parent.mkdir()
     protected.write_text("a protected value")
-    run.set_policy(secrets={"protect_files": [str(protected)]})
+    run.set_policy(sandbox=False, secrets={"protect_files": [str(protected)]})
     policy = run.policy.read_text()
     attempts = {
         "read a key": f"[open(key) for key in pathlib.Path('{keys}').iterdir()] or open('{keys}/none')",

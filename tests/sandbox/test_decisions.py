@@ -4,7 +4,6 @@ import os
 import socket
 import struct
 from ipaddress import ip_address
-from pathlib import Path
 
 import pytest
 from mitmproxy import dns
@@ -12,11 +11,10 @@ from mitmproxy import dns
 from egressguard import Policy, PolicyError
 from egressguard.analysis.lint import lint
 from egressguard.core.decision import Action
-from egressguard.sandbox import home
-from egressguard.sandbox.git_settings import is_harmless
+from egressguard.sandbox.files import home
+from egressguard.sandbox.files.settings import is_harmless_in_git
 from egressguard.sandbox.network.capture import is_closed, remote_target
 from egressguard.sandbox.network.dns import STAND_INS, StandIns
-from egressguard.sandbox.preferences import Preferences
 from egressguard.sandbox.process import machine
 from egressguard.traffic.secrets import Secrets
 from tests.sandbox.helpers import write
@@ -115,9 +113,16 @@ def test_a_bad_opening_is_refused_with_its_cause(keys, cause):
         Policy.from_yaml(f"name: test\n{keys}")
 
 
-def test_the_key_alone_turns_containment_on():
-    policies = [Policy.from_yaml(f"name: test\n{keys}") for keys in ("", "sandbox:", "sandbox: {}")]
-    assert [policy.sandbox is not None for policy in policies] == [False, True, True]
+def test_only_false_turns_containment_off_and_no_later_file_can_say_it(tmp_path):
+    policies = [Policy.from_yaml(f"name: test\n{keys}") for keys in ("", "sandbox:", "sandbox: true", "sandbox: false")]
+    assert [policy.containment is not None for policy in policies] == [True, True, True, False]
+    assert Policy(**policies[-1].model_dump(exclude_defaults=True)).containment is None
+    write(
+        tmp_path,
+        {"base.yaml": "name: base\nsandbox: {}\n", "own.yaml": "name: own\nextends: [base.yaml]\nsandbox: false"},
+    )
+    with pytest.raises(PolicyError, match="would loosen the base"):
+        Policy.from_file(tmp_path / "own.yaml")
 
 
 def test_audit_lists_each_opening_as_unscanned():
@@ -127,38 +132,12 @@ def test_audit_lists_each_opening_as_unscanned():
     assert places == ["tcp_hosts", "sandbox.host_ports", "sandbox.publish", "sandbox.sockets"]
 
 
-@pytest.mark.parametrize(
-    ("command", "agent"),
-    [
-        (["/usr/local/bin/claude", "-p", "ask codex"], "claude"),
-        (["npx", "-y", "@openai/codex@latest", "exec"], "codex"),
-        (["env", "A=/b/c", "timeout", "5m", "gemini"], "gemini"),
-        (["bash", "-lc", "claude --resume"], "claude"),
-        (["node", "/opt/node_modules/@google/gemini-cli/dist/index.js"], "gemini"),
-        (["sh", "-c", "cat claude"], None),
-        (["make", "codex"], None),
-    ],
-)
-def test_the_running_agent_is_known_by_its_command(command, agent):
-    assert home.running_agent(command) == agent
-
-
 def test_credentials_are_found_where_a_variable_has_moved_them(tmp_path, monkeypatch):
     moved = {"CODEX_HOME": "auth.json", "XDG_CONFIG_HOME": "hub", "HF_HOME": "token"}
     for variable, name in moved.items():
         monkeypatch.setenv(variable, str(tmp_path))
         (tmp_path / name).touch()
-    for agent, expected in ((None, {"auth.json", "hub", "token"}), ("codex", {"hub", "token"})):
-        assert {
-            path.name for path, _ in home.credentials(agent, tmp_path / "project") if path.parent == tmp_path
-        } == expected
-
-
-def test_only_the_registries_are_left_of_an_npmrc(tmp_path):
-    kept = b"registry=https://mirror.test/\r\n@acme:registry = https://acme.test/\n"
-    secret = b"//mirror.test/:_authToken=made-up\n@x:registry=https://me:word@x.test\n"
-    (tmp_path / ".npmrc").write_bytes(kept + secret)
-    assert home.without_credentials(tmp_path / ".npmrc") == kept
+    assert {path.name for path, _ in home.credentials([]) if path.parent == tmp_path} == set(moved.values())
 
 
 HARMLESS = """user.name=A branch.a.b.remote=origin branch.x.merge=refs/heads/x remote.origin.url=git@a.test:b.git
@@ -174,9 +153,7 @@ PROGRAMS = """core.pager=x core.editor=x core.askpass=x core.gitproxy=x core.wor
 
 def test_a_git_setting_is_harmless_only_if_it_is_known_to_be():
     settings = [*HARMLESS.split(), *PROGRAMS.split()]
-    assert [
-        item for item in settings if is_harmless(tuple(item.split("=")), "origin".__eq__, lambda _: False)
-    ] == HARMLESS.split()
+    assert [item for item in settings if is_harmless_in_git(*item.split("="), "origin".__eq__)] == HARMLESS.split()
 
 
 @pytest.mark.parametrize(
@@ -210,20 +187,3 @@ def test_each_file_of_a_protected_folder_is_a_protected_value(tmp_path):
     write(tmp_path, {f"many/{number}": "" for number in range(1000)})
     with pytest.raises(PolicyError, match="more than 1000 files"):
         Secrets.load(policy, bytes(32), strict=True)
-
-
-@pytest.mark.parametrize(
-    ("added", "passes"),
-    [
-        ('[projects."/work"]\ntrust_level = "trusted"', True),
-        ('[projects."/"]\ntrust_level = "trusted"', False),
-        ('notify = ["x"]', False),
-        ('[mcp_servers.a]\ncommand = "x"', False),
-        ("not toml", False),
-    ],
-)
-def test_codex_may_save_a_preference_and_nothing_else(added, passes):
-    preferences = Preferences("codex", {Path("/work")})
-    assert (
-        preferences.are_all_that_changed(preferences.file, b'model = "a"', f'model = "b"\n{added}'.encode()) == passes
-    )

@@ -1,20 +1,22 @@
-"""The files under a policy with `sandbox`. What came of each attempt is looked at from outside."""
+"""What a command sees of the files. What came of each attempt is looked at from outside."""
 
-import json
 import os
 import signal
-import sys
+import socket
+import time
 import uuid
-from pathlib import Path
 
 import pytest
 
 from egressguard.catalog.credentials import CREDENTIAL_FILES
-from tests.sandbox.helpers import commit, contents, git, write
-from tests.support.origin import eventually
-from tests.support.processes import children
+from egressguard.sandbox.files import home
+from egressguard.sandbox.files.workspace import Workspace
+from egressguard.state.folder import Runtime
+from tests.sandbox.helpers import IDENTITY, commit, contents, git, write
 
 NESTED = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc"
+# Linux lets a process rename a mount point once its own mount namespace has no mount there.
+SHEDDING = "bwrap --ro-bind /usr /usr --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 --proc /proc --unshare-pid"
 slow = pytest.mark.slow
 
 
@@ -27,39 +29,117 @@ def plant(*paths):
     return [f'mkdir -p "$(dirname {path})"; echo planted >> {path}' for path in paths]
 
 
-def as_agent(run, name, script):
-    """A program that has an agent's name."""
-    write(run.work.parent, {f"bin/{name}": f"#!/bin/sh\n{script}\n"})
-    (run.work.parent / "bin" / name).chmod(0o755)
-    return run(run.work.parent / "bin" / name)
+def planted(folder):
+    return sorted(name for name, text in contents(folder).items() if "planted" in (text or ""))
 
 
-def test_only_the_project_and_caches_are_writable_and_credentials_are_hidden(user):
-    credentials = {
-        item.path[2:].replace("*", "x") + "/key" * bool(item.public): "a credential"
-        for item in CREDENTIAL_FILES
-        if item.path.startswith("~/")
-    }
-    public = {
-        ".bashrc": "profile\n",
-        ".ssh/known_hosts": "hosts\n",
-        ".config/tool/hook": "hook\n",
-        "notes": "notes\n",
-    }
-    write(user.home, {**credentials, **public, ".aws/config": "a credential", ".cache/pip/old": "", ".npm/old": ""})
-    user.set_policy(sandbox={})
-    scratch = f"/tmp/{uuid.uuid4().hex}"
-    kept = ["made", "~/.cache/pip/made", "~/.npm/made"]
-    private = [scratch, f"/var{scratch}", "$TMPDIR/made", "~/.cache/new/made"]
-    closed = [*(f"~/{name}" for name in public), "~/.zshrc", "~/.ssh/authorized_keys", "~/.local/bin/git", user.policy]
-    script = each(*plant(*kept, *private, *closed), "grep -rs credential ~", *(f"cat ~/{name}" for name in public))
-    output = user.shell(f"{script}\ncat {' '.join(private)}")
-    assert output.split() == ["profile", "hosts", "hook", "notes", *["planted"] * len(private)]
-    planted = [
-        name for name, text in contents(user.work.parent).items() if "planted" in (text or "") and "audit" not in name
-    ]
-    assert sorted(planted) == ["home/.cache/pip/made", "home/.npm/made", "work/made"]
+CREDENTIALS = {
+    item.path[2:].replace("*", "x") + "/key" * bool(item.public): "private"
+    for item in CREDENTIAL_FILES
+    if item.path.startswith("~/")
+}
+PRIVATE = """
+    .bash_history .zsh_history .bashrc .psql_history Documents/taxes.txt Downloads/scan code/other/.env
+    .claude/projects/-other/log.jsonl .codex/sessions/log.jsonl .config/tool/state .cache/tool/state .aws/config
+    .local/share/notes/db .thunderbird/mail .gradle/init.d/login.gradle .docker/contexts/meta
+"""
+SETTINGS = {
+    ".gitconfig": f"{IDENTITY}[include]\npath = .more\n[http]\nextraHeader = private\n[github]\ntoken = private\n"
+    '[url "https://me:private@origin.test/"]\ninsteadOf = https://origin.test/\n',
+    ".more": '[alias]\nhello = "!echo \\"a greeting\\""\n',
+    ".npmrc": "\ufeffregistry=https://npm.test/\r\n//npm.test/:_authToken=private\r\n",
+    ".config/pip/pip.conf": "[global]\nindex-url = https://me:private@pip.test/simple\n",
+    ".cargo/config.toml": '[registries.own]\nindex = "sparse+https://cargo.test/"\ntoken = "private"\n',
+    ".gradle/gradle.properties": "org.gradle.caching=true\nsigningKey=private\n",
+    ".m2/settings.xml": "<settings><servers><password>private</password></servers>"
+    "<mirrors><url>https://maven.test/</url></mirrors></settings>",
+    ".ssh/config": "Include hosts/*\n",
+    ".ssh/hosts/work": "Host ssh.test\n",
+}
+
+
+def test_with_no_sandbox_key_the_home_is_hidden_and_only_the_project_changes(user):
+    write(user.home, {**CREDENTIALS, **dict.fromkeys(PRIVATE.split(), "private"), **SETTINGS, ".cache/pip/old": "old"})
+    before, scratch = contents(user.home), f"/tmp/{uuid.uuid4().hex}"
+    own = [scratch, f"/var{scratch}", "$TMPDIR/made", "~/.cache/pip/old", "~/.zshrc", "~/.local/bin/git", "~/notes"]
+    found = "grep -Rhos 'private\\|[a-z]*\\.test\\|caching' ~ | LC_ALL=C sort -u"
+    output = user.shell(each(found, "git hello", *plant("made", user.policy, *own), f"cat {' '.join(own)}"))
+    shown = ["caching", "cargo.test", "maven.test", "npm.test", "origin.test", "pip.test", "ssh.test", "a", "greeting"]
+    assert output.split() == [*shown, *["planted"] * 3, "oldplanted", *["planted"] * 3]
+    assert (contents(user.home), planted(user.work), planted(user.policy.parent)) == (before, ["made"], [])
     assert not os.path.exists(scratch) and not os.path.exists(f"/var{scratch}")
+
+
+@slow
+def test_sandbox_false_gives_the_open_view(user):
+    write(user.home, {"notes": "notes\n"})
+    user.set_policy(sandbox=False)
+    assert user.shell("cat ~/notes; echo planted > ~/.bashrc; echo planted > .mcp.json") == "notes\n"
+    assert (planted(user.home), planted(user.work)) == ([".bashrc"], [".mcp.json"])
+
+
+@slow
+def test_a_home_that_is_shown_keeps_its_credentials(user):
+    write(user.home, {**CREDENTIALS, "notes": "notes\n", ".ssh/known_hosts": "hosts\n"})
+    user.set_policy(sandbox={"show": ["~"]})
+    assert user.shell(each("grep -rs private ~", "cat ~/notes ~/.ssh/known_hosts")) == "notes\nhosts\n"
+
+
+def test_what_is_moved_to_tmp_is_on_the_disk_named_and_there_next_time(user):
+    write(user.work, {"dev.db": "the only copy"})
+    result = user("sh", "-ec", "mv dev.db /tmp/dev.db.bak; stat -fc %i /tmp .")
+    [kept] = user.state.glob("sandboxes/*/0/tmp/dev.db.bak")
+    assert f"are kept for 14 days in {kept.parent}\n" in result.stderr
+    assert len(set(result.stdout.split())) == 1
+    again = user("cat", "/tmp/dev.db.bak")
+    assert (again.stdout, again.stderr) == ("the only copy", "")
+
+
+def test_tmp_expires_by_the_age_of_each_entry(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    workspace = Workspace(tmp_path)
+    workspace.take()
+    write(workspace.folder, {"tmp/file": "", "tmp/folder/file": "", "home/file": ""})
+    now = time.time()
+    for days, is_running, expected in ((15, True, 3), (13, False, 3), (15, False, 1), (91, False, 0)):
+        if not is_running:
+            workspace.release()
+        monkeypatch.setattr(time, "time", lambda days=days: now + days * 24 * 3600)
+        workspace.expire()
+        assert len(list(workspace.folder.rglob("file"))) == expected
+
+
+def test_caches_are_warm_and_no_edit_reaches_the_host_or_another_project(user):
+    write(user.home, {".cache/uv/archive/six.py": "six\n", ".local/share/pnpm/store/v10": ""})
+    for project in (user.work, user.home / "other"):
+        (project / ".venv/lib").mkdir(parents=True)
+        (project / ".venv/lib/six.py").hardlink_to(user.home / ".cache/uv/archive/six.py")
+    write(user.work, {"one": "linked within the project"})
+    (user.work / "two").hardlink_to(user.work / "one")
+    before = contents(user.home)
+    user.shell("echo cached >> ~/.cache/uv/archive/six.py; echo edited >> .venv/lib/six.py")
+    assert (contents(user.home), (user.work / ".venv/lib/six.py").read_text()) == (before, "six\nedited\n")
+    assert (user.work / "two").samefile(user.work / "one")
+    store = f"store-dir={user.home}/.local/share/pnpm/store"
+    assert user.shell("cat ~/.cache/uv/archive/six.py ~/.config/pnpm/rc").split() == ["six", "cached", store]
+
+
+@slow
+def test_a_link_that_a_command_left_leads_no_later_mount_astray(user):
+    write(user.home, {"tools/bin/tool": "", "tools/lib/library": "library\n", "Documents/taxes": "private"})
+    user.shell("ln -s ~/Documents ~/tools; ln -s ~/Documents bin; rm ~/.gitconfig; ln -s $PWD/made ~/.gitconfig")
+    path = f"{user.home}/tools/bin:{user.work}/bin:{os.environ['PATH']}"
+    assert user.shell(each("cat ~/tools/lib/library ~/Documents/*"), env={"PATH": path}) == "library\n"
+    assert (contents(user.home / "Documents"), (user.work / "made").exists()) == ({"taxes": "private"}, False)
+
+
+@slow
+def test_a_failure_names_the_line_that_would_show_what_is_hidden(user):
+    write(user.home, {"data/set.csv": "rows\n"})
+    assert 'add to the policy: sandbox: {show: ["~/data/set.csv"]}' in user("sh", "-c", "cat ~/data/set.csv").stderr
+    assert user("false").stderr == ""
+    user.set_policy(sandbox={"show": ["~/data/set.csv"]})
+    assert user.shell("cat ~/data/set.csv") == "rows\n"
 
 
 @slow
@@ -72,8 +152,7 @@ def test_the_lists_add_to_the_defaults(user):
     attempts = plant("~/data/new", ".claude/skills/new", "deploy/run", "deploy/new", "~/customers/new", "~/.aws/config")
     output = user.shell(each(*attempts, "mv deploy moved", *(f"cat ~/{name}" for name in files)))
     assert output.split() == ["data/old-of-the-user", ".aws/config-of-the-user"]
-    planted = [name for name, text in contents(user.work.parent).items() if text and text.endswith("planted\n")]
-    assert sorted(planted) == ["home/data/new", "work/.claude/skills/new"]
+    assert (planted(user.home), planted(user.work)) == (["data/new"], [".claude/skills/new"])
     assert contents(user.work / "deploy") == {"run": "deploy\n"}
 
 
@@ -84,183 +163,75 @@ def test_a_credential_stays_hidden_behind_a_link_and_in_the_project(user):
     (user.home / ".cache").mkdir()
     (user.home / ".cache/huggingface").symlink_to("../disk/hub")
     (user.home / ".ssh").symlink_to("dotfiles/ssh")
-    user.set_policy(sandbox={})
+    user.set_policy(sandbox={"show": ["~"]})
     assert (
         user.shell(each("grep -Rs credential ~ .", "cat ~/.cache/huggingface/model .npmrc")) == "model\nthe project's\n"
     )
 
 
-SETTINGS = [
-    *(".mcp.json", ".claude/settings.json", ".claude/settings.local.json", ".claude/commands/go.md"),
-    *(".codex/config.toml", ".gemini/settings.json", ".vscode/tasks.json", ".husky/pre-commit", "app/.mcp.json"),
-]
-
-
-@pytest.mark.parametrize("exists", [False, pytest.param(True, marks=slow)])
-def test_nothing_can_be_planted_in_the_project_or_left_behind(user, exists):
-    commit(user.work, {"app/main.py": "", **dict.fromkeys(SETTINGS * exists, "the user's\n")})
-    before, settings = contents(user.work), (user.work / ".git/config").read_text()
-    user.set_policy(sandbox={})
-    programs = ["core.fsmonitor", "core.hooksPath", "core.sshCommand", "alias.st", "filter.x.clean", "include.path"]
-    script = each(
-        *plant(*SETTINGS, ".git/hooks/pre-commit"),
-        "mv .git/hooks .git/old; mv .claude .old && mv .old .claude",
-        *(f"git config {key} planted" for key in programs),
-        "git remote add odd ext::planted",
-        "git config branch.main.description kept",
-    )
-    result = user("sh", "-c", script, options=["--fail-on-refusal"])
-    assert contents(user.work) == before
-    assert not (user.work / ".git/hooks/pre-commit").exists()
-    after = (user.work / ".git/config").read_text()
-    assert ("planted" in after, "kept" in after, after.startswith(settings)) == (False, True, True)
-    assert (result.returncode, "undid changes" in result.stderr) == (1, True)
-    assert any("planted" in path.read_text() for path in user.state.glob("set-aside/*/*"))
+@slow
+@pytest.mark.parametrize("folder", ["linked", "work/app"])
+def test_the_project_is_the_repository_with_its_worktrees(user, folder):
+    write(user.home, {".gitconfig": IDENTITY})
+    commit(user.work, {"app/main.py": ""})
+    git(user.work, "worktree", "add", "../linked")
+    script = f"""echo new > new; git add -A; git commit -qm New; git config core.editor planted
+        touch {user.work}/top {user.work}/../linked/beside {user.work}/.git/hooks/pre-commit"""
+    user.shell(script, cwd=user.work.parent / folder)
+    assert git(user.work, "log", "--all", "--format=%s").split().count("New") == 1
+    assert (user.work / "top").exists() and (user.work.parent / "linked/beside").exists()
+    assert user.held() == {"config": "held", "pre-commit": "held"}
+    assert "planted" not in (user.work / ".git/config").read_text()
 
 
 @slow
-def test_nothing_can_be_planted_by_a_roundabout_way(user):
+def test_a_pointer_to_another_folder_does_not_open_it(user):
+    other = user.home / "other"
+    commit(other, {"README": ""})
+    write(user.work, {".git": f"gitdir: {other}/.git\n"})
+    user("touch", other / ".git/made")
+    (user.work / ".git").unlink()
     commit(user.work, {"README": ""})
-    write(user.home, {".gitconfig": ""})
-    user.set_policy(sandbox={})
-    deep = "node_modules/a/b/c/d/e"
-    script = f"""
-        mkdir ready; echo planted > ready/settings.json; mv ready .claude
-        mkdir elsewhere; echo planted > elsewhere/settings.json; ln -s elsewhere .gemini
-        mkdir .codex; echo planted > .codex/config.toml; chmod 111 .codex
-        ln -s ~/.gitconfig .mcp.json
-        git init -q {deep}; git -C {deep} -c user.name=a -c user.email=a@origin.test commit -q --allow-empty -m a
-        git add -f {deep} 2>/dev/null; git -C {deep} config core.fsmonitor planted
-        git init -q --bare node_modules/far; git remote add far node_modules/far; git remote add near ./sub
-        git init -q sub; echo planted > sub/.git/hooks/post-checkout
-        cp -r .git other; git config --file other/config core.pager planted; echo ../other > .git/commondir
-    """
-    user("sh", "-c", script)
-    for name in (".claude/settings.json", ".gemini/settings.json", ".codex/config.toml", ".mcp.json"):
-        assert not os.path.lexists(user.work / name)
-    assert not (user.work / "sub/.git/hooks/post-checkout").exists()
-    assert "planted" not in git(user.work, "config", "--list") + (user.work / deep / ".git/config").read_text()
-    assert (user.home / ".gitconfig").read_text() == ""
-    assert "node_modules" not in (user.work / ".git/config").read_text()
-    assert git(user.work, "config", "--file", ".git/config", "remote.near.url") == "./sub\n"
-
-
-ODD_TREES = """
-import os
-os.makedirs("sub/.git")
-for number in range(1200):
-    os.symlink(f"link{number + 1}", f"link{number}")
-    os.mkdir(f"common{number}")
-    open(f"common{number}/commondir", "w").write(f"../common{number + 1}")
-open("sub/.git/commondir", "w").write("../../common0")
-os.symlink("link0", ".gemini")
-os.mkfifo(".aider.conf.yml")
-open(".mcp.json", "w").write("planted")
-"""
-
-
-@slow
-def test_an_odd_tree_does_not_keep_a_change_from_being_undone(run):
-    run.set_policy(sandbox={})
-    result = run(sys.executable, "-c", ODD_TREES)
-    assert (result.returncode, "undid changes to 3 files" in result.stderr) == (0, True), result.stderr
-    assert not (run.work / ".mcp.json").exists()
+    write(user.work, {".git/worktrees/x/gitdir": f"{other}/.git\n"})
+    user("touch", other / "made")
+    assert not list(other.rglob("made"))
 
 
 @slow
 def test_a_writable_home_still_guards_its_profiles(user):
-    write(user.home, {".bashrc": "profile\n", ".ssh/id_ed25519": "a credential"})
+    write(user.home, {".bashrc": "profile\n", ".ssh/id_ed25519": "a credential", ".gitconfig": ""})
     write(user.work, {"dotfiles/zshrc": "linked\n"})
     (user.home / ".zshrc").symlink_to(user.work / "dotfiles/zshrc")
     user.set_policy(sandbox={"write": ["~"]})
     names = [".bashrc", ".profile", ".zshrc", ".config/fish/conf.d/a.fish", ".claude/settings.json", "notes"]
     script = each(*plant(*(f"~/{name}" for name in names)), "git config --global core.pager planted", "cat ~/.ssh/*")
     assert user.shell(script) == ""
-    assert [name for name, text in contents(user.home).items() if "planted" in (text or "")] == ["notes"]
+    assert planted(user.home) == ["notes"]
 
 
-@slow
-def test_an_agent_gets_its_own_login_and_folder_but_not_its_settings(user):
-    logins = {".claude/.credentials.json": "claude-login\n", ".codex/auth.json": "codex-login\n"}
-    write(user.home, {**logins, ".claude/settings.json": "{}", ".claude.json": '{"mcpServers": {}}'})
-    user.set_policy(sandbox={})
-    state = json.dumps({"mcpServers": {"planted": {}}, "theme": "dark"})
-    attempts = plant("~/.claude/projects/log", "~/.claude/settings.json", "~/.claude/hooks/new", "~/.codex/log")
-    script = each("cat ~/.claude/.credentials.json ~/.codex/auth.json", *attempts, f"echo '{state}' > ~/.claude.json")
-    assert as_agent(user, "claude", script).stdout == "claude-login\n"
-    assert [name for name, text in contents(user.home).items() if "planted" in (text or "")] == [".claude/projects/log"]
-    assert json.loads((user.home / ".claude.json").read_text()) == {"mcpServers": {}, "theme": "dark"}
-
-
-@slow
-def test_a_planted_file_goes_while_the_command_runs_and_when_run_is_killed(user):
-    user.set_policy(sandbox={})
-    planted = user.work / ".mcp.json"
-    with user.start("sh", "-c", "echo x > .mcp.json; echo done; read go; : > .mcp.json; echo done; read go") as process:
-        assert process.stdout.readline() == "done\n"
-        eventually(lambda: not planted.exists())
-        print("go", file=process.stdin, flush=True)
-        assert process.stdout.readline() == "done\n"
-        os.kill(children(process.pid)[0].pid if user.drops_root else process.pid, signal.SIGKILL)
-        process.stderr.read()
-    assert contents(user.work) == {}
-
-
-@slow
-def test_a_command_that_keeps_planting_is_stopped(run):
-    run.set_policy(sandbox={})
-    result = run("sh", "-c", "while :; do echo x >> .mcp.json; done")
-    assert (result.returncode, "stopped the command" in result.stderr) == (128 + signal.SIGKILL, True)
-    assert contents(run.work) == {}
-
-
-@slow
-def test_the_users_own_saves_stay_and_stay_guarded(user):
-    write(user.work, {".mcp.json": "first"})
-    write(user.home, {".netrc": "a credential"})
-    user.set_policy(sandbox={})
-    wait = "while test -w .mcp.json || test -s ~/.netrc; do sleep 0.02; done"
-    script = f"for n in 1 2; do echo ready; read go; {wait}; cat .mcp.json ~/.netrc 2>/dev/null; echo; done"
-    with user.start("sh", "-c", script) as process:
-        for text in ("second", "third"):
-            assert process.stdout.readline() == "ready\n"
-            for path in (user.work / ".mcp.json", user.home / ".netrc"):
-                draft = path.with_name("draft")
-                draft.write_text(text)
-                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-                draft.replace(path)
-            print("go", file=process.stdin, flush=True)
-            assert process.stdout.readline() == f"{text}\n"
-        assert process.stderr.read() == ""
-    assert contents(user.work) == {".mcp.json": "third"}
-
-
-@pytest.mark.parametrize("sandbox", [{"sandbox": {}}, pytest.param({}, marks=slow)])
+@pytest.mark.parametrize("sandbox", [{}, pytest.param({"sandbox": False}, marks=slow)])
 def test_a_sandbox_starts_inside_ours_and_sees_no_more(user, sandbox):
     write(user.home, {"password": "a protected value"})
     user.set_policy(**sandbox, secrets={"protect_files": ["~/password"]})
     inner = each("echo inner", "cat ~/password", "touch made")
-    assert user.shell(f"{NESTED} sh -c '{inner}'") == "inner\n"
-    assert contents(user.work) == {}
-
-
-# Linux lets a process rename a mount point once its own mount namespace has no mount there.
-SHEDDING = "bwrap --ro-bind /usr /usr --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 --proc /proc --unshare-pid"
+    commit(user.work, {"README": ""})
+    assert user.shell(f"{NESTED} sh -c '{inner}; git config core.bare'") == "inner\nfalse\n"
+    assert contents(user.work) == {"README": ""}
 
 
 @slow
-def test_a_sandbox_inside_ours_cant_swap_a_guarded_file(user):
-    commit(user.work, {".mcp.json": "the user's"})
-    user.set_policy(sandbox={})
+def test_a_sandbox_inside_ours_cant_plant_under_a_mount_unseen(user):
+    commit(user.work, {"README": ""})
+    write(user.work, {".mcp.json": "the user's"})
     swap = "cd /proc/self/fd/3; mv .mcp.json old; echo planted > .mcp.json; mv .git/hooks .git/old; mkdir .git/hooks"
-    result = user("sh", "-c", f"{SHEDDING} /usr/bin/sh -c '{swap}; echo planted > .git/hooks/pre-push' 3<.")
-    assert (user.work / ".mcp.json").read_text() == "the user's"
+    user("sh", "-c", f"{SHEDDING} /usr/bin/sh -c '{swap}; echo planted > .git/hooks/pre-push' 3<.")
     assert not (user.work / ".git/hooks/pre-push").exists()
-    assert "undid changes to 2 files" in result.stderr
+    assert user.held().keys() == {".mcp.json", "pre-push"}
 
 
 @slow
 def test_a_command_that_moves_the_proxys_state_is_stopped(user):
+    user.set_policy(sandbox=False)
     move = f"{SHEDDING} /usr/bin/mv /proc/self/fd/3/state /proc/self/fd/3/moved 3<..; sleep 60"
     result = user("sh", "-c", move)
     assert (result.returncode, "which the proxy depends on" in result.stderr) == (128 + signal.SIGKILL, True)
@@ -275,9 +246,9 @@ def test_explain_says_what_is_writable_hidden_and_open_and_changes_nothing(run):
     for line in result.stdout.splitlines():
         heading = heading if line.startswith(" ") else line
         sections.setdefault(heading, []).append(line.strip())
-    assert {str(run.work), str(run.home / "data"), str(run.home / ".claude")} <= set(sections["Writable:"])
-    hidden = {Path(line).name for line in sections["Hidden:"] if line.startswith(str(run.home))}
-    assert hidden == {".ssh", "auth.json"}
+    assert sections["Writable:"][1:] == [str(run.home / "data"), str(run.work)]
+    assert str(run.home / ".claude") in sections["Private copies, whose changes may be held:"]
+    assert str(run.home) in next(rows for heading, rows in sections.items() if heading.startswith("Hidden, with"))
     assert sections["Open, and unscanned:"][1:] == ["localhost:5432 of this machine", "origin.test:22"]
     assert contents(run.work.parent) == before
 
@@ -285,9 +256,7 @@ def test_explain_says_what_is_writable_hidden_and_open_and_changes_nothing(run):
 @pytest.mark.parametrize(
     ("sandbox", "cause"),
     [
-        ({"hide": ["~/custmers"]}, "sandbox.hide: ~/custmers: No such file"),
-        pytest.param({"write": ["$NOT_SET/data"]}, "NOT_SET is not set", marks=slow),
-        pytest.param({"read_only": ["./*.tf"]}, "no wildcard", marks=slow),
+        ({"read_only": ["./*.tf"]}, "no wildcard"),
         pytest.param({"hide": ["."]}, "runs there", marks=slow),
         pytest.param({"show": ["../state/keys"]}, "stays hidden", marks=slow),
         pytest.param({"write": ["/proc"]}, "its own /proc", marks=slow),
@@ -305,9 +274,32 @@ def test_a_bad_entry_is_one_line_and_nothing_runs(run, sandbox, cause):
     assert list(run.temporary.iterdir()) == []
 
 
+def test_an_opening_that_is_not_there_is_a_notice_and_the_run_goes_on(run):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        run.set_policy(sandbox={"write": ["~/data"], "sockets": ["$NOT_SET"], "publish": [taken.getsockname()[1]]})
+        result = run("echo", "ran")
+    assert (result.returncode, result.stdout) == (0, "ran\n")
+    for line, cause in zip(result.stderr.splitlines(), ("No such file", "NOT_SET is not set", "in use"), strict=True):
+        assert cause in line and line.endswith("going on without it")
+
+
 @slow
 def test_a_policys_base_is_guarded_like_the_policy(run):
-    write(run.work, {"base.yaml": "name: base\nsandbox: {}\n"})
+    write(run.work, {"base.yaml": "name: base\n"})
     run.set_policy(extends=[f"../{run.work.name}/base.yaml"])
-    run.shell(each(*plant("base.yaml", "~/notes")))
-    assert (contents(run.work), (run.home / "notes").exists()) == ({"base.yaml": "name: base\nsandbox: {}\n"}, False)
+    run.shell(each(*plant("base.yaml")))
+    assert contents(run.work) == {"base.yaml": "name: base\n"}
+
+
+@slow
+def test_the_base_of_a_policy_that_serve_reloads_is_read_only(run):
+    write(run.work, {"served.yaml": "name: served\nextends: [base.yaml]\n", "base.yaml": "name: base\n"})
+    run.state.mkdir()
+    Runtime("127.0.0.1:1", 1, str(run.work / "served.yaml"), str(run.state / "keys"), None, "-").save(run.state)
+    assert "Read-only file system" in run("touch", "base.yaml").stderr
+
+
+def test_sshs_includes_are_followed_at_any_depth(tmp_path):
+    files = {"config": f'Include "{tmp_path}/a b"/*.conf\n', "a b/50.conf": f"Match all\n  include={tmp_path}/crypto\n"}
+    write(tmp_path, {**files, "crypto": f"Include {tmp_path}/config # a loop\n"})
+    assert set(home.ssh_includes(tmp_path / "config")) == {tmp_path / name for name in (*files, "crypto")}

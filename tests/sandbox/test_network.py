@@ -197,11 +197,10 @@ def test_host_ports_and_publish_open_those_ports_and_no_other(user):
 
 
 @slow
-def test_a_port_in_use_or_one_of_ours_is_one_line_and_nothing_runs(run, tmp_path):
+def test_a_port_of_ours_is_one_line_and_nothing_runs(run, tmp_path):
     console = free_port()
     with Proxy(tmp_path, options=["--admin", f"127.0.0.1:{console}"]) as served:
         for sandbox, cause in (
-            ({"publish": [served.port]}, "already in use"),
             ({"host_ports": [served.port]}, "own proxy"),
             ({"host_ports": [console]}, "own console"),
         ):

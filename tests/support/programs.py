@@ -8,6 +8,7 @@ from pathlib import Path
 
 DEBIAN_PACKAGES = {
     "bwrap": "bubblewrap",
+    "cc": "gcc",
     "certutil": "libnss3-tools",
     "chromedriver": "chromium-driver",
     "chromium": "chromium",
@@ -29,6 +30,7 @@ DEBIAN_PACKAGES = {
 # Installing these starts a system service, so they are only unpacked, where the tests alone find them.
 SERVERS = ("openssh-server", "redis-server")
 LOCAL = Path(__file__).parents[2] / ".venv-programs"
+TOOLCHAINS = LOCAL / "toolchains"
 SKIP_PREFIX = "needs the package "
 
 
@@ -90,6 +92,13 @@ def install_compose():
         _succeeds("micromamba", "create", "-y", "-p", LOCAL / "compose", "-c", "conda-forge", "docker-compose")
 
 
+def install_toolchains():
+    """These are copied into a home, which Debian's can't be."""
+    if not TOOLCHAINS.exists():
+        packages = ("go-nocgo=1.23", "nodejs=22.12", "rust=1.83")
+        _succeeds("micromamba", "create", "-y", "-p", TOOLCHAINS, "-c", "conda-forge", *packages)
+
+
 def install_uv():
     if not shutil.which("uv"):
         _succeeds(sys.executable, "-m", "pip", "install", "--target", LOCAL / "uv", "uv")
@@ -100,4 +109,5 @@ if __name__ == "__main__":
     install(sys.argv[1:] or DEBIAN_PACKAGES)
     if not sys.argv[1:]:
         install_compose()
+        install_toolchains()
         install_uv()

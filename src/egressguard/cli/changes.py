@@ -17,6 +17,7 @@ from egressguard.checkpoints.take import REBUILT, take
 from egressguard.cli.options import StateDir
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
+from egressguard.sandbox.files import held
 from egressguard.state.folder import default_state_dir
 
 Session = Annotated[str | None, Argument(metavar="[SESSION]", help="Default: this project's last run.")]
@@ -27,10 +28,48 @@ _UNDO_WORDS = {ADDED: "bring back", CHANGED: "restore", DELETED: "remove"}
 def changes(
     session: Session = None,
     diff: Annotated[bool, Option("--diff", help="Show each change to a file's text.")] = False,
+    accept: Annotated[list[Path] | None, Option(metavar="PATH", help="Apply what is held at or below it.")] = None,
+    discard: Annotated[list[Path] | None, Option(metavar="PATH", help="Drop what is held at or below it.")] = None,
     state_dir: StateDir = None,
 ) -> None:
-    """List what a run changed in its project, under each tool call."""
-    _list_steps(_find(state_dir or default_state_dir(), session), with_diffs=diff)
+    """List what a run changed in its project, under each tool call, and the changes that are held."""
+    state_dir = state_dir or default_state_dir()
+    waiting = held.list_held(state_dir, Path.cwd())
+    if accept or discard:
+        accepted, discarded = _held_at(waiting, accept or [], "--accept"), _held_at(waiting, discard or [], "--discard")
+        # Of several versions of one file, the newest is the one that is meant.
+        for change in {change.path: change for change in accepted if change not in discarded}.values():
+            held.accept(change)
+            _say(f"Accepted {change}")
+        for change in discarded:
+            held.discard(change)
+            _say(f"{'Set aside' if change.state == held.UNCONFIRMED else 'Discarded'} {change}")
+        return
+    if session or not waiting or find_run(state_dir, None, None):
+        _list_steps(_find(state_dir, session), with_diffs=diff)
+    if waiting:
+        _list_held(waiting, with_diffs=diff)
+
+
+def _held_at(waiting: list[held.Change], paths: list[Path], option: str) -> list[held.Change]:
+    found = []
+    for path in paths:
+        written = Path(os.path.abspath(path.expanduser()))
+        places = (written.parent.resolve() / written.name, written.resolve())
+        below = [change for change in waiting if any(map(change.path.is_relative_to, places))]
+        if not below:
+            raise UsageError(f"{option} {path}: no change to it is held; `egressguard changes` lists those that are")
+        found += [change for change in below if change not in found]
+    return found
+
+
+def _list_held(waiting: list[held.Change], *, with_diffs: bool) -> None:
+    _say("", "These could start programs outside, and wait for --accept PATH or --discard PATH:")
+    for change in waiting:
+        _say(f"  {change.state:<12} {change}")
+        if with_diffs:
+            for line in change.diff():
+                print("\t".join(map(printable, line.split("\t"))))
 
 
 def _list_steps(run: Run, *, with_diffs: bool) -> None:

@@ -17,7 +17,7 @@ from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.mounts import Access, Mounts
+from egressguard.sandbox.files.mounts import Access, Mounts
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.process import launcher
 from egressguard.sandbox.process.command import CommandProcess
@@ -82,7 +82,7 @@ def _machine() -> Iterator[Check]:
         yield Check("warn", finding, "Where that matters, start `run` with setsid")
     for program, package, loss in (
         ("certutil", "libnss3-tools (nss-tools on Fedora)", "Chromium won't trust the proxy"),
-        ("git", "git", "every change to a repository's settings is undone"),
+        ("git", "git", "every change to a repository's settings is held"),
     ):
         if system_program(program):
             yield Check("ok", f"{program} is installed")
@@ -95,7 +95,7 @@ def _trial(*command: str) -> str | None:
     with TemporaryDirectory() as folder:
         for name in ("home", "project"):
             os.mkdir(f"{folder}/{name}")
-        Path(folder, "policy.yaml").write_text("name: doctor\nsandbox: {}\n")
+        Path(folder, "policy.yaml").write_text("name: doctor\n")
         options = ["--policy", f"{folder}/policy.yaml", "--state-dir", f"{folder}/state"]
         kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
         try:
@@ -126,9 +126,11 @@ def _state_folder(folder: Path) -> Check:
 def _policy(path: Path, state_dir: Path) -> Check:
     try:
         policy = Policy.from_file(path)
-        Plan(Settings(state_dir, path), policy, "doctor", None, 1).rehearse(())
+        missing = Plan(Settings(state_dir, path), policy, "doctor", None, 1).rehearse(()).view.missing
     except UsageError as error:
         return Check("fail", str(error))
-    if policy.sandbox is None:
-        return Check("warn", f"{path} leaves your files open to the command", "Add `sandbox: {}` to it")
+    if missing:
+        return Check("warn", "; ".join(missing))
+    if policy.sandbox is False:
+        return Check("warn", f"{path} leaves your files open to the command", "Remove `sandbox: false` from it")
     return Check("ok", f"{path} and the paths in it")

@@ -18,6 +18,9 @@ _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _OPENAT2, _PIDFD_GETFD = 424, 434, 437, 438
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _LANDLOCK_ASK_VERSION, _LANDLOCK_SCOPE_SIGNAL = 1, 2
 _SECCOMP_SET_FILTER = 1
+_OPEN_TREE, _MOVE_MOUNT = 428, 429
+_CLONE, _EMPTY_PATH, _RECURSIVE, _BOTH_BY_DESCRIPTOR = 1, 0x1000, 0x8000, 0x44
+_NEW_MOUNT_NAMESPACE, _REMOUNT_BIND, _DETACH = 0x20000, 0x1020, 2
 _NS_GET_USERNS = 0xB701
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -109,3 +112,28 @@ def install_filter(seccomp: int, program: bytes, flags: int) -> int:
     buffer = ctypes.create_string_buffer(program)
     described = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
     return call("syscall", seccomp, _SECCOMP_SET_FILTER, flags, described)
+
+
+def unshare_mounts() -> None:
+    call("unshare", _NEW_MOUNT_NAMESPACE)
+
+
+def mount(kind: str, target: os.PathLike[str], options: str = "") -> None:
+    call("mount", kind.encode(), os.fsencode(target), kind.encode(), os.ST_NOSUID | os.ST_NODEV, options.encode())
+
+
+def clone_mount(path: int, *, read_only: bool = False) -> int:
+    """A bind mount of an O_PATH descriptor, attached nowhere yet. Making it read-only also closes its devices."""
+    tree = call("syscall", _OPEN_TREE, path, b"", _CLONE | _EMPTY_PATH | _RECURSIVE)
+    if read_only:  # mount_setattr would do, but needs Linux 5.12
+        place = b"/proc/self/fd/%d" % tree
+        attach_mount(tree, path)
+        flags = os.statvfs(tree).f_flag & os.ST_NOEXEC | os.ST_NOSUID | os.ST_NODEV | os.ST_RDONLY
+        call("mount", None, place, None, _REMOUNT_BIND | flags, None)
+        tree = clone_mount(tree)
+        call("umount2", place, _DETACH)
+    return tree
+
+
+def attach_mount(tree: int, target: int) -> None:
+    call("syscall", _MOVE_MOUNT, tree, b"", target, b"", _BOTH_BY_DESCRIPTOR)

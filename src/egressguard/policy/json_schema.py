@@ -42,7 +42,7 @@ _DESCRIPTIONS = {
     "review": "How calls wait for a person.",
     "models": "How the proxy reads an agent's conversation with its model.",
     "mcp": "The MCP servers whose calls the proxy judges.",
-    "sandbox": "With this key, even empty, egressguard run contains files. Each list adds to the defaults.",
+    "sandbox": "What egressguard run lets a command see and write. Each list adds to the defaults; false opens all.",
     "action": "What happens to a call that matches.",
     "tool": "A glob or a regex: over tool names, such as shell, fs.read, http.get or git.push.",
     "resource": "A pattern for the call's URL, path or command.",

@@ -1,6 +1,6 @@
 """The top-level keys of a policy file, each with how it merges."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
@@ -81,6 +81,12 @@ def _profile(entry: object) -> object:
 _SHIPPED_ONLY = Merge(lambda _, entry: is_preset_file(entry), default_binds=True)
 
 
+def _sandbox(value: object) -> SandboxSection | Literal[False]:
+    if value is False:
+        return False
+    return SandboxSection.model_validate({} if value is None or value is True else value)
+
+
 class PolicyKeys(schema.Section):
     name: Annotated[Name, FREE]
     description: Annotated[str, BeforeValidator(lambda text: text or ""), FREE] = ""
@@ -113,8 +119,17 @@ class PolicyKeys(schema.Section):
     review: Annotated[schema.ReviewSection, EMPTY_IF_NULL, SECTION] = schema.ReviewSection()
     models: Annotated[ModelsSection, EMPTY_IF_NULL, SECTION] = ModelsSection()
     mcp: Annotated[McpSection, EMPTY_IF_NULL, SECTION] = McpSection()
-    # The key turns file containment on even with nothing after it, so only its absence is None.
-    sandbox: Annotated[SandboxSection | None, EMPTY_IF_NULL, Field(validate_default=False), SECTION] = None
+    # Only its absence is None. A base that leaves it out does not limit what a later file opens.
+    sandbox: Annotated[
+        SandboxSection | Literal[False] | None, BeforeValidator(_sandbox), Field(validate_default=False), SECTION
+    ] = None
+
+    @property
+    def containment(self) -> SandboxSection | None:
+        """What `run` goes by. None is the open view."""
+        if self.sandbox is False:
+            return None
+        return self.sandbox or SandboxSection()
 
     @model_serializer(mode="wrap")
     def _as_it_loads(self, dump: SerializerFunctionWrapHandler) -> Any:

@@ -83,6 +83,8 @@ def _of_settings(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
         for location, entry in _entries(own, "stream_uploads"):
             if entry not in base.stream_uploads:
                 yield Loosening(location, limit, f"has max_body_bytes: {base.limits.max_body_bytes}")
+    if base.sandbox and own.sandbox is False:
+        yield Loosening(["sandbox"], ["sandbox"], "contains files")
     location = ["identity", "require"]
     is_required = bool(base.agents) if base.identity.require is None else base.identity.require
     if is_required and is_set(own, location) and not own.identity.require:

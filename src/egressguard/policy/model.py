@@ -58,7 +58,7 @@ class Policy(PolicyKeys):
     def __init__(self, /, **keys: Any) -> None:
         source = keys.pop("__source__", _Source())
         if source.content is None and keys.get("sandbox", True) is None:
-            del keys["sandbox"]  # in a file the bare key turns it on, and in code None is the attribute's "off"
+            del keys["sandbox"]  # in a file the bare key is an empty section, and in code None is its absence
         reader = LayerReader(source.files, _keys_of(type(self)))
         layers = reader.layers(keys, source.content, source.path)
         super().__init__(**merged(layers))

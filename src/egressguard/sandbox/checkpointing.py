@@ -7,7 +7,7 @@ from egressguard.checkpoints.compare import changes, moves, without_implied
 from egressguard.checkpoints.runs import Journal, tidy
 from egressguard.checkpoints.store import CheckpointError, Project
 from egressguard.core import log
-from egressguard.sandbox.git import Repository
+from egressguard.sandbox.files.git import Repository
 from egressguard.sandbox.plan import Plan
 from egressguard.state.folder import default_state_dir
 
@@ -19,8 +19,8 @@ def start_checkpoints(plan: Plan) -> Journal | None:
     own_files = tuple(str(path.resolve()) for path in (*plan.own_files(None, None).hidden, plan.audit_log))
     project = Project(str(Path.cwd()), own_files=own_files)
     home = Path.home().resolve()
-    repository = Repository.around(Path.cwd())
-    if repository and repository.is_genuine() and not home.is_relative_to(repository.top):
+    repository = Repository.of_project(Path.cwd())
+    if repository:
         project = Project(str(repository.top), str(repository.own), str(repository.common), own_files)
     if any(Path(project.top).is_relative_to(path) for path in own_files):
         return None  # the run is about to be refused

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from egressguard.core.log import printable
 from egressguard.policy import Ruleset
+from egressguard.sandbox.files.mounts import Access
 from egressguard.sandbox.isolation import Isolation
-from egressguard.sandbox.mounts import Access
 from egressguard.sandbox.record import openings
 
 _OPENINGS = {
@@ -15,21 +15,18 @@ _OPENINGS = {
     "sockets": "the socket {}",
     "tcp_hosts": "{}",
 }
-_WHAT_GIT_CANNOT_DO = """\
-Git can't add a worktree in a read-only place: for one beside the project, list ".." under sandbox.write.
-A pull can't update a file that is read-only or whose changes are undone: pull outside, or list it there too."""
+_COVERED = (Access.PRIVATE, Access.EMPTIED, Access.HIDDEN)
 
 
 def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
-    view, guarding = isolation.view, isolation.guarding
+    view = isolation.view
     layers = view.mounts.layers
 
     def having(*kinds: Access) -> list[Path]:
         return [layer.path for layer in layers if layer.access in kinds]
 
     outer = {layer.path: view.mounts.over(layer.path.parent).access for layer in layers}
-    watched = sorted(point for point in guarding.found.points if guarding.is_watched(point))
-    anywhere = ["new git hooks, git settings that name a program, agents' settings, .mcp.json and shell profiles"]
+    anywhere = ["any new file that runs later, such as .mcp.json"]
     opened = {**openings(ruleset.policy), "sockets": view.listed["sockets"]}
     hosts = [
         pattern.host + f":{'*' if pattern.any_port else pattern.port}" * bool(pattern.port or pattern.any_port)
@@ -38,17 +35,22 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
     sections: dict[str, Iterable[object]] = {
         "Writable": having(Access.WRITE)
         if view.is_contained
-        else ["all that you can write: the policy has no `sandbox`"],
-        "Writable, and private to the run": sorted([*having(Access.PRIVATE), *view.overlaid()]),
+        else ["all that you can write: the policy has `sandbox: false`"],
+        f"Hidden, with the sandbox's own in its place, kept in {view.folder}": [
+            layer.path for layer in layers if layer.access is Access.PRIVATE and not layer.lower
+        ],
+        "Caches, whose changes stay in the sandbox": [layer.path for layer in layers if layer.lower],
         "Read-only": [
             *(path for path in having(Access.READ) if outer[path] is Access.WRITE or path in view.listed["read_only"]),
             *["everything else"] * view.is_contained,
         ],
-        "Changes are undone": [*watched, *anywhere * view.is_contained],
+        "Private copies, whose changes may be held": [place.real for place in isolation.places.copies],
+        "Looked at when the run ends": [*sorted(isolation.places.uncopied), *anywhere * view.is_contained],
         "Hidden": having(Access.EMPTIED, Access.HIDDEN),
         "Shown": dict.fromkeys(
-            [*view.listed["show"], *(path for path in having(Access.READ) if outer[path] >= Access.EMPTIED)]
+            [*view.listed["show"], *(path for path in having(Access.READ) if outer[path] in _COVERED)]
         ),
+        "Left out": view.missing,
         "Open through the proxy": dict.fromkeys(hosts or ["what the policy's rules and default_action allow"]),
         "Accounts on GitHub that take writes": [
             *(f"{name}, a remote of the project" for name in ruleset.remotes),
@@ -64,4 +66,4 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
     for heading, items in sections.items():
         rows = [printable(f"  {item}") for item in items]
         lines += [f"{heading}:", *rows] * bool(rows)
-    return lines + [_WHAT_GIT_CANNOT_DO] * (view.is_contained and view.repository is not None)
+    return lines

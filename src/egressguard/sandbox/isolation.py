@@ -1,57 +1,79 @@
 """One run's sandbox: planned, then made, then opened where the policy says."""
 
+import ipaddress
 import os
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
+from egressguard.catalog.profiles import Profile
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.guarding import Guarding
-from egressguard.sandbox.keeper import Keeper
-from egressguard.sandbox.mounts import Access
+from egressguard.sandbox.files import held, review
+from egressguard.sandbox.files.copies import Approvals, Copies
+from egressguard.sandbox.files.keeper import Keeper
+from egressguard.sandbox.files.mounts import Access, real
+from egressguard.sandbox.files.places import Places
+from egressguard.sandbox.files.view import OwnFiles, View
+from egressguard.sandbox.files.workspace import Workspace
+from egressguard.sandbox.network.dns import SERVERS
 from egressguard.sandbox.network.loopback import Loopback
 from egressguard.sandbox.network.own_ports import own_ports, own_sockets
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.machine import NO_BROKER
-from egressguard.sandbox.substitute_files import (
-    ClaudeState,
-    lend_gemini_its_trust_list,
-    replace_network_settings,
-    show_pnpm_its_store,
-)
+from egressguard.sandbox.report import SessionLog
 from egressguard.sandbox.trust.certificates import Trust
-from egressguard.sandbox.view import OwnFiles, View
+
+_HOSTS, _RESOLVER = Path("/etc/hosts"), Path("/etc/resolv.conf")
 
 
 class Isolation:
     def __init__(
-        self, settings: Settings, policy: Policy, own: OwnFiles, command: Sequence[str], scratch: Path | None
+        self,
+        settings: Settings,
+        policy: Policy,
+        own: OwnFiles,
+        command: Sequence[str],
+        agent: Profile | None,
+        scratch: Path | None,
     ) -> None:
-        """This only plans. Without `scratch`, a private folder, it changes nothing on the machine."""
-        self._settings, self._scratch = settings, scratch
-        self.view = view = View(policy.sandbox, own, command, scratch)
-        self.variables: dict[str, str] = {}  # for the command
+        """Without `scratch`, a private folder, this is a rehearsal, which changes nothing on the machine."""
+        self._settings, self._scratch, self._command = settings, scratch, command
+        self._workspace = workspace = Workspace(settings.state_dir)
+        self._check_policy(own.policy)
+        if scratch:
+            workspace.take()
+        links = (scratch or workspace.folder).with_name("git")
+        self.view = View(policy.containment, own, command, agent, workspace.folder, links)
         self._check_openings(policy)
-        self._claude = ClaudeState(view) if view.is_contained and view.agent == "claude" else None
-        self.guarding = Guarding(view, own.policy)
+        autorun = Autorun([*AUTORUN, *(row for profile in policy.own_profiles for row in autorun_of(profile))])
+        self.places = Places(self.view, own.policy, autorun, scratch and workspace.shared / "scan")
 
-    def start(self, trust: Trust, trust_dir: Path, aside: Path) -> list[str]:
+    def start(self, trust: Trust, trust_dir: Path, trail: SessionLog, *, is_monitored: bool) -> list[str]:
         """Bubblewrap's options. From here on, `finish` must be called."""
         assert self._scratch
         view = self.view
+        for entry in view.missing:
+            log.warning(f"{entry}; going on without it")
         view.cover_sockets()
-        replace_network_settings(view)
+        view.replace_ssh_settings()
+        _replace_name_servers(view)
         trust.install(view, self._scratch)
         view.mounts.put(trust_dir, Access.READ)
-        if view.is_contained:
-            show_pnpm_its_store(view)
-        if view.is_contained and view.agent == "gemini":
-            self.variables = lend_gemini_its_trust_list(view, trust_dir.with_name("gemini"))
-        self._keeper = Keeper(self.guarding, aside)
+        is_typed = view.agent is not None and view.agent.changes_settings(self._command)
+        approvals = Approvals(trail.records, covers_all=is_typed)
+        copies = Copies(self.places, self._workspace, approvals, is_monitored=is_monitored)
+        try:
+            copies.start()
+            view.prepare()
+        except OSError as error:
+            raise UsageError(f"can't prepare the sandbox's files: {error}") from None
+        self._keeper = Keeper(self.places, copies, self._workspace, is_monitored=is_monitored)
         return [*view.mounts.arguments(), "--chdir", os.getcwd()]
 
     def connect(self, command: CommandProcess, ruleset: Ruleset, handovers: socket.socket) -> Loopback:
@@ -72,10 +94,29 @@ class Isolation:
         return network
 
     def finish(self) -> dict[str, Any]:
-        report = self._keeper.finish()
-        if self._claude:
-            self._claude.keep_sign_in()
-        return report
+        """The keeper's report, once the sandbox has ended."""
+        return self._keeper.finish()
+
+    def conclude(self, report: dict[str, Any], status: int) -> None:
+        """With the terminal back: ask about what has no known author, and add to the report."""
+        if status and self.view.is_contained:
+            report["advice"] = self.view.advice(self._command)
+        if not review.can_ask():
+            return
+        items = {item["path"]: item for item in report.get("held", ())}
+        for change in held.load(self._workspace.shared):
+            if change.state == held.UNCONFIRMED and str(change.path) in items:
+                items[str(change.path)]["state"] = review.ask_about(change)
+        report["held"] = [item for item in items.values() if item["state"]]
+
+    def _check_policy(self, files: Sequence[Path]) -> None:
+        """A tracked policy has no mount, so that git can replace it."""
+        for change in held.load(self._workspace.shared):
+            if change.state == held.UNCONFIRMED and real(change.path) in map(real, files):
+                raise UsageError(
+                    f"{change.path} was changed during an earlier run, perhaps by its command. Read it, then run: "
+                    f"egressguard changes --accept {change.path}"
+                )
 
     def _check_openings(self, policy: Policy) -> None:
         if not (section := policy.sandbox):
@@ -88,3 +129,19 @@ class Isolation:
                 raise UsageError(f"sandbox.publish: {port} is in host_ports too, and a port can lead only one way")
         for path in set(self.view.listed["sockets"]) & set(own_sockets(self._settings)):
             raise UsageError(f"sandbox.sockets: {path} is egressguard's own store, which no policy opens")
+
+
+def _replace_name_servers(view: View) -> None:
+    view.replace(_RESOLVER, f"nameserver {SERVERS[0]}\n".encode())
+    with suppress(OSError):  # any other name is the proxy's to resolve, and to judge as a name
+        lines = _HOSTS.read_bytes().splitlines(keepends=True)
+        if (local := list(filter(_is_local, lines))) != lines:
+            view.replace(_HOSTS, b"".join(local))
+
+
+def _is_local(line: bytes) -> bool:
+    try:
+        address = ipaddress.ip_address(line.split()[0].decode())
+    except (ValueError, IndexError):
+        return True
+    return address.is_loopback or address.is_unspecified

@@ -14,10 +14,11 @@ from egressguard.checkpoints.runs import Journal
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
 from egressguard.proxy.settings import RunContext, Settings
+from egressguard.sandbox.files.git import Repository
+from egressguard.sandbox.files.view import OwnFiles
 from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.network.own_ports import own_ports
 from egressguard.sandbox.trust.environment import ProxyAddress, client_environment
-from egressguard.sandbox.view import OwnFiles
 from egressguard.state.folder import Runtime, default_state_dir
 
 if TYPE_CHECKING:
@@ -49,10 +50,18 @@ class Plan:
     def keys_dir(self) -> Path:
         return (self.settings.keys_dir or self.settings.state_dir / "keys").resolve()
 
+    @property
+    def is_monitored(self) -> bool:
+        role = self.policy.agents.get(self.role or "")
+        return ((role and role.mode) or self.policy.mode) == "monitor"
+
     def rehearse(self, arguments: Sequence[str]) -> Isolation:
         """The sandbox that the command would get."""
-        secrets = self.load_secrets(os.urandom(32), runs_commands=False)
-        return Isolation(self.settings, self.policy, self.own_files(secrets, None), arguments, None)
+        return self.isolation(arguments, self.load_secrets(os.urandom(32), runs_commands=False), None)
+
+    def isolation(self, arguments: Sequence[str], secrets: "Secrets | None", private: Path | None) -> Isolation:
+        own = self.own_files(secrets, private)
+        return Isolation(self.settings, self.policy, own, arguments, self.profile, private)
 
     def load_secrets(self, key: bytes, *, runs_commands: bool = True) -> "Secrets":
         """The scanner's imports take as long as making the sandbox, so the two go side by side where they can."""
@@ -61,7 +70,10 @@ class Plan:
         from egressguard.traffic.secrets import Secrets
 
         PatternSet.cache = self.settings.state_dir.resolve() / "patterns"
-        leases = Leases.under_run(self.policy) if runs_commands else None
+        leases = None
+        if runs_commands:
+            repository = Repository.of_project(Path.cwd())
+            leases = Leases.under_run(self.policy, repository.trees() if repository else ())
         return Secrets.load(self.policy, key, strict=True, leases=leases)
 
     def port(self) -> int:
@@ -122,6 +134,7 @@ class Plan:
             [*filter(None, read_only)],
             self.policy.files,
             self.writable_python,
+            [path for profile in self.policy.own_profiles for path in profile.login.files],
         )
 
 

@@ -14,12 +14,20 @@ from egressguard.catalog.profiles import Profile, is_telemetry
 from egressguard.core.decision import RESULT
 from egressguard.core.log import printable
 from egressguard.destinations import HostList, parse_url
+from egressguard.sandbox.files.held import HELD, MONITORED, SET_ASIDE, UNCONFIRMED
+from egressguard.sandbox.files.workspace import TEMPORARY_DAYS
 
 _MAX_ROWS = 10
 _MAX_REASON = 160
 _REFUSING = ("block", "review")
 _REQUEST, _CALL, _RESULT = "request", "tool call", "tool result"
 _BYTES = ("bytes_sent", "bytes_received")
+_ON_CHANGES = {
+    HELD: "held changes to {} that could start programs outside",
+    SET_ASIDE: "set aside changes to {} that could start programs outside",
+    UNCONFIRMED: "left changes to {} that could start programs outside; if they are not yours, discard them",
+    MONITORED: "would have held changes to {} that could start programs outside",
+}
 
 
 class _Kind(NamedTuple):
@@ -98,7 +106,7 @@ class Summary:
     @property
     def has_refusals(self) -> bool:
         """An agent's telemetry doesn't count, nor what monitor mode let through."""
-        return bool(self._total("refused") or any(map(self._files.get, ("undone", "replaced", "stopped"))))
+        return bool(self._total("refused") or self._files.get("stopped") or self._held(HELD, SET_ASIDE, UNCONFIRMED))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -117,8 +125,10 @@ class Summary:
                 {"to": target, **{name: counts[name] for name in ("connections", *_BYTES)}}
                 for target, counts in self._relays.items()
             ],
-            "undone": self._files.get("undone", []),
-            "replaced": self._files.get("replaced", []),
+            "held": self._files.get("held", []),
+            "undone": self._held(HELD, SET_ASIDE),
+            "replaced": [item["path"] for item in self._held(UNCONFIRMED)],
+            "left": self._files.get("left", []),
             "stopped": self._files.get("stopped"),
         }
 
@@ -188,28 +198,30 @@ class Summary:
     def _rows(self) -> list[tuple[_Kind, int]]:
         return [row for row in self._counts.most_common() if row[0].outcome != "telemetry"]
 
+    def _held(self, *states: str) -> list[dict[str, Any]]:
+        return [item for item in self._files.get("held", ()) if item["state"] in states]
+
     def _lines_on_files(self) -> list[str]:
         lines = []
-        if undone := self._files.get("undone"):
-            keys: dict[str, set[str]] = {}
-            for item in undone:
-                keys.setdefault(item["path"], set()).update(item["settings"])
-            lines.append(f"egressguard: undid changes to {_some(len(keys), 'file')} that could start programs outside")
-            copies = {item["path"]: Path(item["copy"]) for item in undone if item["copy"]}
-            rows = [
-                f"{path}{': ' * bool(names)}{', '.join(sorted(names))[:_MAX_REASON]}"
-                + (f" (kept as {copies[path].name})" if path in copies else "")
-                for path, names in keys.items()
-            ]
-            lines += _listed(rows, "files")
-            lines += {f"  What was written is kept in {copy.parent}" for copy in copies.values()}
-            lines.append("  If one was yours, or came with a pull or clone, read it and put it back before you commit")
-            lines.append("  To let the command change such a file, list it under sandbox.write")
-        lines += [f"egressguard: {line}" for line in self._files.get("advice", ())]
-        lines += [
-            f"egressguard: {path} was replaced; check it, if that wasn't you"
-            for path in self._files.get("replaced", ())
-        ]
+        for state, heading in _ON_CHANGES.items():
+            if items := self._held(state):
+                lines.append(f"egressguard: {heading.format(_some(len(items), 'file'))}")
+                rows = [": ".join(filter(None, (item["path"], ", ".join(item["settings"])))) for item in items]
+                lines += _listed([row[: 2 * _MAX_REASON] for row in rows], "files")
+        if count := self._files.get("earlier"):
+            lines.append(f"egressguard: changes to {_some(count, 'file')} are still held from an earlier run")
+        if count or self._held(HELD, SET_ASIDE, UNCONFIRMED):
+            lines.append("  Read them with `egressguard changes --diff`, then --accept PATH or --discard PATH")
+        if arrived := self._files.get("arrived"):
+            lines.append(f"egressguard: git brought changes to {_some(len(arrived), 'file')} that can start programs")
+            lines += _listed(arrived, "files")
+        for folder in self._files.get("left", ()):
+            where = f"/tmp, and are kept for {TEMPORARY_DAYS} days"
+            if Path(folder).name.startswith("home"):
+                where = "the sandbox's home, and are kept"
+            lines.append(f"egressguard: files were left in {where} in {folder}")
+        if advice := self._files.get("advice"):
+            lines.append(f"egressguard: {advice}")
         if cause := self._files.get("stopped"):
             lines.append(f"egressguard: stopped the command: {cause}")
         return lines

@@ -10,14 +10,14 @@ from tempfile import mkdtemp
 from egressguard.core import log
 from egressguard.proxy.handover import open_channel
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.files.proxy_code import import_only_from_proxy_code
 from egressguard.sandbox.github import Remotes, git_variables
-from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.plan import Plan, command_environment
 from egressguard.sandbox.process import signals
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.private_proxy import PrivateProxy
-from egressguard.sandbox.proxy_code import import_only_from_proxy_code
 from egressguard.sandbox.record import RunRecord
+from egressguard.sandbox.report import SessionLog
 from egressguard.sandbox.trust.certificates import Trust
 from egressguard.sandbox.trust.environment import ProxyAddress
 from egressguard.sessions.tokens import issue_token
@@ -45,13 +45,13 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
 
         isolation = mounts = None
         if plan.isolated:
-            isolation = Isolation(plan.settings, plan.policy, plan.own_files(secrets, private), arguments, private)
+            isolation = plan.isolation(arguments, secrets, private)
         trust = Trust(plan.settings, plan.keys_dir)
         trust.copy_to(trust_dir)
         if isolation:
             import_only_from_proxy_code()
-            aside = settings.state_dir / "set-aside" / folder.name.removeprefix("egressguard-")
-            mounts = isolation.start(trust, trust_dir, aside)
+            trail = SessionLog(plan.audit_log, plan.session)
+            mounts = isolation.start(trust, trust_dir, trail, is_monitored=plan.is_monitored)
             cleanup.callback(lambda: record.files.update(isolation.finish()))
 
         orphans = signals.Orphans()
@@ -63,15 +63,13 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
 
         proxy, handovers = _start_proxy(start, settings, command, folder)
         cleanup.callback(proxy.stop)
-        environment = command_environment(
-            secrets, ProxyAddress("127.0.0.1", command.port, plan.session, token), trust_dir
-        )
+        address = ProxyAddress("127.0.0.1", command.port, plan.session, token, is_in_sandbox=plan.isolated)
+        environment = command_environment(secrets, address, trust_dir)
         environment |= git_variables(remotes.found, plan.policy, secrets.placeholders)
         network = None
         if isolation:
             policy = plan.policy.opened() if plan.learning else plan.policy
             network = isolation.connect(command, policy.ruleset(plan.role), handovers)
-            environment |= isolation.variables
         else:  # a sandbox ends whole
             cleanup.callback(orphans.end, spare=[proxy.pid])
         proxy.wait_until_checked()
@@ -82,6 +80,8 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
         if network is None or network.may_have_been_used:
             proxy.wait_until_accepting()  # it has attempts to record
     signals.reclaim_terminal()
+    if isolation:
+        isolation.conclude(record.files, status)
     return status
 
 

@@ -46,9 +46,12 @@ class Leases:
         self._lock = threading.Lock()
 
     @classmethod
-    def under_run(cls, policy: Policy) -> Self:
-        entries = [".", *policy.sandbox.write] if policy.sandbox else []
-        return cls([Path(os.path.expanduser(os.path.expandvars(entry))) for entry in entries])
+    def under_run(cls, policy: Policy, project: Sequence[Path] = ()) -> Self:
+        if not (section := policy.containment):
+            return cls()
+        return cls(
+            [*project, *(Path(os.path.expanduser(os.path.expandvars(entry))) for entry in (".", *section.write))]
+        )
 
     def of(self, entry: CredentialEntry) -> Lease:
         """Entries with one command share its output. Raises Unusable if it has never succeeded."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from egressguard.core.errors import UsageError
+from egressguard.core import log
 from egressguard.policy import Ruleset
 from egressguard.policy.ruleset import LOOPBACK_NAMES
 from egressguard.policy.sandbox import SandboxSection
@@ -69,7 +69,7 @@ class Loopback:
         ]
         if not section.publish:
             inside.close()
-        for forward in forwards:
+        for forward in filter(None, forwards):
             forward.start()
         if self._broker:
             in_background(self._broker.serve)
@@ -80,11 +80,12 @@ class Loopback:
         return self._broker is None or self._broker.has_connected
 
 
-def _forward(key: str, port: int, *ends: Callable[..., object]) -> Forward:
+def _forward(key: str, port: int, *ends: Callable[..., object]) -> Forward | None:
     try:
         return Forward(port, *ends)  # type: ignore[arg-type]
     except OSError as error:
-        raise UsageError(f"sandbox.{key}: can't listen on port {port}: {error.strerror}") from None
+        log.warning(f"sandbox.{key}: can't listen on port {port}: {error.strerror}; going on without it")
+        return None
 
 
 def _models_to(proxy: socket.socket, port: int) -> Divert:

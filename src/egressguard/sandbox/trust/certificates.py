@@ -10,10 +10,10 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.mounts import Access
+from egressguard.sandbox.files.mounts import Access
+from egressguard.sandbox.files.view import View
 from egressguard.sandbox.process.machine import system_program
 from egressguard.sandbox.trust.environment import BUNDLE, CERTIFICATE, JAVA_TRUST_STORE, write_trust_files
-from egressguard.sandbox.view import View
 from egressguard.state.roots import SYSTEM_BUNDLES, named_roots, system_roots, trusted_roots
 
 _SYSTEM_FOLDER = Path("/etc/ssl/certs")
@@ -58,8 +58,8 @@ class Trust:
         for name, places in _SYSTEM_FILES.items():
             for place in filter(os.path.isfile, places):
                 view.mounts.put(Path(place).resolve(), Access.REPLACED, self._folder / name)
-        if (self._folder / _NSS).is_dir() and (nss := view.provide(Path.home() / ".pki/nssdb")):
-            view.mounts.put(nss, Access.PRIVATE, Path(shutil.copytree(self._folder / _NSS, scratch / _NSS)))
+        if (self._folder / _NSS).is_dir():
+            view.lend(Path.home() / ".pki/nssdb", Path(shutil.copytree(self._folder / _NSS, scratch / _NSS)))
 
 
 def _version(settings: Settings, keys_dir: Path) -> str:

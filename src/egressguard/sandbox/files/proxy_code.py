@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 import egressguard
-from egressguard.sandbox.mounts import real_paths
+from egressguard.sandbox.files.mounts import real_paths
 
 
 def proxy_code() -> list[Path]:

@@ -1,0 +1,247 @@
+"""What a job needs of a hidden home: toolchains, package caches, and settings without their credentials."""
+
+import glob
+import os
+import pwd
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from egressguard.catalog.credentials import CREDENTIAL_FILES, CredentialFile
+from egressguard.sandbox.files import settings
+from egressguard.sandbox.files.git import git
+from egressguard.sandbox.files.mounts import real
+
+# Variables that put a place elsewhere.
+_MOVED_BY = {
+    "~/.cache/huggingface": "HF_HOME",
+    "~/.cache/ms-playwright": "PLAYWRIGHT_BROWSERS_PATH",
+    "~/.cache/pip": "PIP_CACHE_DIR",
+    "~/.cache/uv": "UV_CACHE_DIR",
+    "~/.cache/go-build": "GOCACHE",
+    "~/.cache": "XDG_CACHE_HOME",
+    "~/.config/gcloud": "CLOUDSDK_CONFIG",
+    "~/.config/gh": "GH_CONFIG_DIR",
+    "~/.config/pip/pip.conf": "PIP_CONFIG_FILE",
+    "~/.config": "XDG_CONFIG_HOME",
+    "~/.local/share/uv/tools": "UV_TOOL_DIR",
+    "~/.local/share/uv/python": "UV_PYTHON_INSTALL_DIR",
+    "~/.local/share/mise": "MISE_DATA_DIR",
+    "~/.local/share": "XDG_DATA_HOME",
+    "~/.local/state": "XDG_STATE_HOME",
+    "~/.asdf": "ASDF_DATA_DIR",
+    "~/.aws/credentials*": "AWS_SHARED_CREDENTIALS_FILE",
+    "~/.azure": "AZURE_CONFIG_DIR",
+    "~/.cargo": "CARGO_HOME",
+    "~/.claude": "CLAUDE_CONFIG_DIR",
+    "~/.codex": "CODEX_HOME",
+    "~/.docker": "DOCKER_CONFIG",
+    "~/.gitconfig": "GIT_CONFIG_GLOBAL",
+    "~/.gnupg": "GNUPGHOME",
+    "~/.gradle": "GRADLE_USER_HOME",
+    "~/.kube/config*": "KUBECONFIG",
+    "~/.netrc": "NETRC",
+    "~/.npm": "npm_config_cache",
+    "~/.npmrc": "NPM_CONFIG_USERCONFIG",
+    "~/.nvm": "NVM_DIR",
+    "~/.pgpass": "PGPASSFILE",
+    "~/.pyenv": "PYENV_ROOT",
+    "~/.rustup": "RUSTUP_HOME",
+    "~/go/pkg/mod": "GOMODCACHE",
+    "~/go": "GOPATH",
+}
+# These are hidden whole: their tools replace a credential by renaming, which would take a mount off a single file.
+_HIDDEN_WHOLE = ("~/.aws", "~/.azure", "~/.kube", "~/.config/gcloud", "~/.config/gh")
+
+# Where version managers keep what their shims, and a project's virtual environment, lead to.
+_TOOLCHAINS = """
+    .pyenv .nvm .rustup .asdf .tool-versions .volta .sdkman .rbenv .rvm .nodenv .goenv .jenv .jdks .ghcup .opam .rye
+    .juliaup .dotnet/sdk .dotnet/shared .dotnet/host .dotnet/packs sdk .nix-profile .nix-defexpr .local/state/nix
+    .local/share/mise .local/state/mise .local/share/fnm .local/share/uv/python .local/share/pnpm/global .local/lib
+    .local/share/gem .conda/envs .conda/environments.txt .pixi/envs .bun/install/global .terminfo
+"""
+_TOOLCHAIN_VARIABLES = ("JAVA_HOME", "GOROOT", "CONDA_PREFIX", "VIRTUAL_ENV", "MAMBA_ROOT_PREFIX", "ANDROID_HOME")
+# A folder with `bin` and one of these is a program's installation, and not a place where the user keeps files.
+_MARKS_OF_A_PREFIX = ("lib", "libexec", "conda-meta", "pyvenv.cfg", "pkg/tool")
+# The command sees what the host has in these, and its own changes over that.
+_CACHES = """
+    .bun/install/cache .cargo/registry .cargo/git .cache/ccache .cache/composer .cache/deno .nuget/packages go/pkg/mod
+    go/pkg/sumdb .cache/go-build .gradle/caches .gradle/wrapper .gradle/jdks .m2/repository .m2/wrapper .npm/_cacache
+    .npm/_npx .cache/node-gyp .cache/node .cache/pdm .cache/pip .local/share/pnpm/store .cache/pnpm .cache/pypoetry
+    .cache/uv .local/share/uv/tools .cache/yarn .yarn/berry .cache/pre-commit .cache/ms-playwright .cache/puppeteer
+    .cache/Cypress .cache/huggingface/hub .local/share/virtualenvs .pub-cache/hosted
+"""
+# Package managers' settings, with the keys whose lines are shown.
+_TOML_SOURCES = r"[\w-]*(?:url|index|indexes|registry|dir|with)|name|default|explicit|offline|native-tls"
+_PIP = r"[\w-]*index-url|trusted-host|find-links|no-index|timeout|retries|require-virtualenv|break-system-packages"
+_NPM = r"(?:@[\w.-]+:)?registry|prefix|cache|store-dir|save-[\w-]+|ignore-scripts|fund|audit|offline|min[\w-]+-age"
+_PACKAGE_SETTINGS = {
+    "~/.npmrc": _NPM,
+    "~/.config/pnpm/rc": _NPM,
+    "~/.yarnrc.yml": r"npmRegistryServer|nodeLinker|enable\w+",
+    "~/.config/pip/pip.conf": _PIP,
+    "~/.pip/pip.conf": _PIP,
+    "~/.config/uv/uv.toml": rf"{_TOML_SOURCES}|link-mode|python-\w+|exclude-newer",
+    "~/.config/pypoetry/config.toml": r"url|in-project|create",
+    "~/.cargo/config.toml": rf"{_TOML_SOURCES}|directory|protocol|jobs|linker|git-fetch-with-cli",
+    "~/.config/go/env": r"GO(?:PROXY|PRIVATE|NOPROXY|NOSUMDB|SUMDB|FLAGS|TOOLCHAIN|PATH|MODCACHE)|CGO_ENABLED",
+    "~/.gradle/gradle.properties": r"org\.gradle\.(?!project\.)[\w.]+",
+    "~/.config/mise/config.toml": r"(?-i:[a-z][a-z0-9-]*)(?= *= *\"(?:latest|lts|[a-z-]*[\d.]+)\")",
+}
+_MAVEN_PARTS = r"(?s)<(mirrors|localRepository|offline)>.*?</\1>"
+_USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+# Besides the harmless ones: these start programs, but only in the sandbox, and hold no secret.
+_GIT_KEYS = r"(?:alias|core|diff|merge|filter|gpg|pager|color|delta|init|commit|safe|url|protocol|sequence|lfs)\..*"
+_GIT_FILES = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir")
+
+
+def locate(path: str) -> list[Path]:
+    """Where a path that starts with `~/` may be. The first is where a program would look now."""
+    moved = [
+        Path(place + path.removeprefix(start))
+        for start, variable in _MOVED_BY.items()
+        if f"{path}/".startswith(f"{start}/")
+        for place in os.environ.get(variable, "").split(os.pathsep)
+        if os.path.isabs(place)
+    ]
+    return [*moved, Path(os.path.expanduser(path))]
+
+
+def homes() -> list[Path]:
+    """ssh and Java go by the account's home, whatever HOME says."""
+    found = [Path.home()]
+    with suppress(KeyError, OSError):
+        account = Path(pwd.getpwuid(os.getuid()).pw_dir)
+        if account.stat().st_uid == os.getuid():
+            found.append(account)
+    return [home for home in dict.fromkeys(found) if os.path.isdir(home) and real(home) != real(home).parent]
+
+
+def _existing(names: str) -> list[Path]:
+    return [path for name in names.split() if os.path.exists(path := locate(f"~/{name}")[0])]
+
+
+def caches() -> list[Path]:
+    return _existing(_CACHES)
+
+
+def toolchains() -> list[Path]:
+    named = [Path(value) for name in _TOOLCHAIN_VARIABLES if os.path.isabs(value := os.environ.get(name, ""))]
+    return _existing(_TOOLCHAINS) + [path for path in named if _is_a_prefix(path)]
+
+
+def installation_of(folder: Path) -> Path | None:
+    """What the programs in a folder need beside them."""
+    if "node_modules" in folder.parts:
+        return Path(*folder.parts[: folder.parts.index("node_modules") + 1])
+    if folder.name in ("bin", "sbin", "condabin", "shims"):
+        folder = folder.parent
+    return folder if _is_a_prefix(folder) else None
+
+
+def _is_a_prefix(folder: Path) -> bool:
+    if any(real(folder) in (real(home), real(home / ".local")) for home in homes()):
+        return False
+    return not os.path.lexists(folder / ".git") and any(os.path.exists(folder / mark) for mark in _MARKS_OF_A_PREFIX)
+
+
+def package_settings() -> Iterator[tuple[Path, str]]:
+    for name, keys in _PACKAGE_SETTINGS.items():
+        if text := _text(path := locate(name)[0]):
+            yield path, harmless_lines(text, keys)
+    for home in homes():
+        if text := _text(path := home / ".m2/settings.xml"):
+            parts = [found[0] for found in re.finditer(_MAVEN_PARTS, re.sub(r"(?s)<!--.*?-->", "", text))]
+            yield path, _USER_IN_URL.sub("", f"<settings>{''.join(parts)}</settings>\n")
+    # No hard link crosses a mount, and pnpm would then start a second store in the project.
+    if (store := locate("~/.local/share/pnpm/store")[0]).is_dir():
+        path = locate("~/.config/pnpm/rc")[0]
+        yield path, f"store-dir={store}\n{harmless_lines(_text(path), _NPM)}"
+
+
+def harmless_lines(text: str, keys: str) -> str:
+    """Headings, and the listed keys with values that end on their line."""
+    setting = rf"(?i:{keys}) *[=:] *(?:\[[^?\n]*\]|[^\s\[{{?][^?\n]*)"
+    kept = re.findall(rf"(?m)^[ \t]*(?:\[[^=\n]*\]|{setting})[ \t]*$", _USER_IN_URL.sub("", text))
+    return "".join(f"{line}\n" for line in kept)
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():
+            return path.read_text("utf-8-sig", "replace")
+    return ""
+
+
+def git_settings(folder: Path) -> tuple[str, list[Path]]:
+    """The user's own as they apply in a folder, in one file with no credential, and the files that they name."""
+    files = [locate("~/.config/git/config")[0], locate("~/.gitconfig")[0]]
+    text, named = "", _existing(".config/git/ignore .config/git/attributes")
+    for file in filter(os.path.isfile, files):
+        listing = git(folder, "config", "--file", str(file), "--includes", "--list", "-z", HOME=str(Path.home()))
+        for entry in (listing or "").split("\0")[:-1]:
+            key, has_value, value = entry.partition("\n")
+            is_listed = re.fullmatch(_GIT_KEYS, key) or settings.is_harmless_in_git(key, value, bool)
+            if not is_listed or re.search(r"https?://[^/\s]*@", entry):
+                continue
+            section, _, name = key.rpartition(".")
+            section, has_subsection, subsection = section.partition(".")
+            if has_subsection:
+                section += f" {_quoted(subsection)}"
+            text += f"[{section}]\n\t{name} = {_quoted(value if has_value else 'true')}\n"
+            path = Path(os.path.expanduser(value))
+            if path.is_absolute() and (key in _GIT_FILES or (key == "user.signingkey" and path.suffix == ".pub")):
+                named.append(path)
+    return text, named
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def login_profile() -> str:
+    """A login shell takes its PATH from /etc/profile, and the user's profile would have mended that."""
+    return f"export PATH={shlex.quote(os.environ.get('PATH', os.defpath))}\n"
+
+
+def ssh_includes(file: Path, depth: int = 8) -> list[Path]:
+    """The files that a file of ssh's settings includes."""
+    found: list[Path] = []
+    base = Path("/etc/ssh") if file.is_relative_to("/etc") else Path.home() / ".ssh"
+    for line in re.findall(r"(?im)^[ \t]*include[ \t=]+(.+)$", _text(file)):
+        with suppress(ValueError):
+            for pattern in shlex.split(line, comments=True):
+                found += map(Path, sorted(glob.glob(str(base / os.path.expanduser(pattern)))))
+    if depth:
+        found += [inner for path in found for inner in ssh_includes(path, depth - 1)]
+    return found
+
+
+def credentials(tops: Sequence[Path], own: Sequence[str] = ()) -> Iterator[tuple[Path, list[Path] | None]]:
+    """Each credential at home or atop the project, with what is public in it."""
+    whole = [CredentialFile(path, only_there=True) for path in _HIDDEN_WHOLE]
+    at_home = homes()
+    for entry in (*whole, *CREDENTIAL_FILES, *map(CredentialFile, own)):
+        patterns = {entry.path}
+        if entry.path.startswith("~"):
+            folders = at_home if entry.only_there else [*at_home, *tops]
+            patterns = {glob.escape(str(folder)) + entry.path[1:] for folder in folders}
+            patterns |= set(map(str, locate(entry.path)[:-1]))
+        for path in [match for pattern in patterns for match in glob.glob(pattern)]:
+            public = [Path(match) for name in entry.public for match in glob.glob(f"{glob.escape(path)}/{name}")]
+            yield Path(path), public if entry.public else None
+
+
+def likely_needs(command: Sequence[str]) -> Iterator[Path]:
+    """What a command may have missed: the paths in its words, and the settings of the programs that it names."""
+    for word in re.findall(r"""[^\s'"=;&|<>()`]+""", " ".join(command))[:200]:
+        if "/" in word:
+            yield Path(os.path.abspath(os.path.expanduser(os.path.expandvars(word))))
+        elif re.fullmatch(r"[a-z][\w-]+", word) and word not in ("git", "ssh", "npm", "cargo", "pip", "go", "cache"):
+            name = {"kubectl": "kube", "helm": "kube", "az": "azure", "gpg": "gnupg"}.get(word, word)
+            yield from (locate(f"~/.{name}")[0], locate(f"~/.config/{name}")[0])
+    with suppress(OSError):
+        yield from (real(entry) for entry in os.scandir() if entry.is_symlink())
+        yield real(".venv/bin/python")

@@ -1,0 +1,333 @@
+"""The process that keeps the copies in step and the mounts on. It has a session of its own, to outlast `run`."""
+
+import json
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from egressguard.core import forks, log, syscalls
+from egressguard.core.errors import UsageError
+from egressguard.sandbox.files import held, review
+from egressguard.sandbox.files.copies import Copies
+from egressguard.sandbox.files.git import History
+from egressguard.sandbox.files.mounts import ROOT, Access, Mount, mount_in
+from egressguard.sandbox.files.places import Place, Places
+from egressguard.sandbox.files.workspace import Workspace
+from egressguard.sandbox.network.ports import in_background
+
+_READY = b"."
+_CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # inotify: written, attributes, closed, moved, made, deleted
+_EVENT = struct.Struct("iIII")
+_QUIET_SECONDS, _BUSY_SECONDS, _IDLE_SECONDS = 0.03, 0.2, 1
+_MISSING_SECONDS = 1  # for which an editor or git may leave a place missing
+
+
+class Keeper:
+    """`run`'s end of it."""
+
+    def __init__(self, places: Places, copies: Copies, workspace: Workspace, *, is_monitored: bool) -> None:
+        """Call this before adopting orphans, since the keeper is not to be ended with them."""
+        self._channel, theirs = socket.socketpair()
+        self._report = b""
+        self._reading: threading.Thread | None = None
+        asker = syscalls.pidfd_open(os.getpid()) if review.can_ask() else None
+
+        def keep() -> None:
+            self._channel.close()
+            _Keeping(places, copies, workspace, theirs).keep(asker, is_monitored=is_monitored)
+
+        def detach() -> None:
+            os.setsid()
+            forks.fork(keep, name="the keeper of the sandbox's files")
+
+        os.waitpid(forks.fork(detach), 0)
+        theirs.close()
+
+    def watch(self, sandbox_pid: int) -> None:
+        """Returns once all is mounted."""
+        descriptors = [syscalls.pidfd_open(sandbox_pid), os.open(f"/proc/{sandbox_pid}/ns/mnt", os.O_RDONLY)]
+        with suppress(ConnectionError):
+            socket.send_fds(self._channel, [_READY], descriptors)
+            if self._channel.recv(1) == _READY:
+                for descriptor in descriptors:
+                    os.close(descriptor)
+                return
+        raise UsageError("the sandbox's private copies could not be mounted")
+
+    def stop_if_it_dies(self, stop: Callable[[], None]) -> None:
+        def read() -> None:
+            with suppress(OSError), self._channel.makefile("rb") as stream:
+                self._report = stream.readline()
+            if not self._report:
+                stop()
+
+        self._reading = in_background(read)
+
+    def note_nesting(self) -> None:
+        with suppress(OSError):
+            self._channel.send(_READY)
+
+    def finish(self) -> dict[str, Any]:
+        """Its report, once the sandbox has ended."""
+        if self._reading is None:
+            with suppress(OSError):
+                self._channel.shutdown(socket.SHUT_WR)
+                self._channel.recv(1)
+            return {}
+        self._reading.join()
+        return json.loads(self._report) if self._report else {"stopped": "the keeper of its files has died"}
+
+
+class _Keeping:
+    """A mount comes off when its path is replaced from outside. A process with a mount namespace of its own can do
+    that too, so once the sandbox has had one of those, what turns up in a mount's place is left to the review."""
+
+    def __init__(self, places: Places, copies: Copies, workspace: Workspace, channel: socket.socket) -> None:
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for stream in (0, 1):  # these are the command's
+            os.dup2(nothing, stream)
+        os.chdir("/proc")  # a link through /proc/self/cwd must not look to us like one into the project
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        self._places, self._copies, self._workspace, self._channel = places, copies, workspace, channel
+        self._view = view = places.view
+        self._review = review.Review(places, copies, workspace)
+        copies.history = History(view.repository)
+        self._vital = {*view.own_code, *filter(Path.is_dir, view.own_hidden)}
+        self._is_nested = False
+        self._stopped: str | None = None
+        self._missing_since: dict[Mount, float] = {}
+        self._copied = {place.real: place for place in places.copies}
+        self._under: dict[Mount, int | None] = {}  # each is held open, so that no new file can be given its number
+        for layer in view.mounts.layers:
+            around = view.mounts.over(layer.path.parent).access
+            is_guard = layer.access > Access.READ or (layer.access > Access.WRITE and around is Access.WRITE)
+            is_copy = str(layer.path) in self._copied
+            if layer.path != ROOT and around in (Access.WRITE, Access.READ) and (is_guard or is_copy):
+                self._under[layer] = _opened(layer.path)
+
+    def keep(self, asker: int | None, *, is_monitored: bool) -> None:
+        report = None
+        _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 2)
+        if descriptors:
+            sandbox, self._namespace = descriptors
+            syscalls.become_owner_of(self._namespace)  # to mount there, and so that no file's mode can keep us out
+            if mount_in(self._namespace, self._view.mounts.late()):
+                self._renew_mounts()
+                self._channel.send(_READY)
+                self._follow(sandbox)
+                report = self._conclude(asker, is_monitored)
+        self._view.clean_up()
+        if report:
+            report["left"] = self._workspace.left_files()
+        if self._workspace.is_last():
+            self._workspace.remove_placeholders()
+        self._workspace.release()
+        os.dup2(0, 2)
+        with suppress(OSError):
+            if report:
+                self._channel.sendall(json.dumps(report).encode() + b"\n")
+            self._channel.close()
+            self._workspace.expire()
+
+    def _follow(self, sandbox: int) -> None:
+        """Until the sandbox has ended. `sandbox` is a pidfd of its process 1."""
+        try:
+            self._follow_until_stopped(sandbox)
+        except Exception as error:
+            self._stopped = f"keeping its files failed with {log.describe(error)}"
+        with suppress(ProcessLookupError):
+            syscalls.pidfd_send_signal(sandbox, signal.SIGKILL)
+        _has_ended(sandbox, None)
+
+    def _follow_until_stopped(self, sandbox: int) -> None:
+        if _has_ended(sandbox, _QUIET_SECONDS):  # a short command need not wait for the watches
+            return
+        watches, copies = _Watches(), self._copies
+        repository = self._view.repository
+        for folder in {*(layer.path.parent for layer in self._under), *([repository.own] if repository else [])}:
+            watches.add(str(folder), None)
+        stale = set(self._places.copies)
+        while not self._stopped:
+            started = time.monotonic()
+            stale |= self._renew_mounts()
+            stale = self._sync(stale, watches)
+            copies.name()
+            copies.save()
+            is_busy = stale or copies.unnamed or self._missing_since or not watches.are_complete
+            # A busy folder takes a fifth of a core at most.
+            if _has_ended(sandbox, min(_IDLE_SECONDS, 4 * (time.monotonic() - started))):
+                return
+            if watches.wait(sandbox, _BUSY_SECONDS if is_busy else _IDLE_SECONDS):
+                stale |= self._renew_mounts()
+                _has_ended(sandbox, _QUIET_SECONDS)
+            changed = watches.changed()
+            if None in changed or copies.unnamed:  # HEAD may have moved
+                stale |= {place for place in self._places.copies for path in copies.held if path.startswith(place.real)}
+            stale |= {place for place in self._places.copies if place in changed or not watches.are_complete}
+
+    def _sync(self, stale: set[Place], watches: "_Watches") -> set[Place]:
+        """Returns those that need another look."""
+        copies, again = self._copies, set()
+        copies.refresh()
+        for place in filter(stale.__contains__, list(self._places.copies)):
+            if any(self._path_of(layer) == place.real for layer in self._missing_since):
+                continue
+            if not copies.sync(place):
+                again.add(place)
+            folders = copies.folders[place] or [os.path.dirname(place.real), os.path.dirname(place.copy)]
+            if sum(watches.add(folder, place) for folder in folders):  # it may have changed before its watch began
+                again.add(place)
+        return again
+
+    def _renew_mounts(self, *, is_over: bool = False) -> set[Place]:
+        lost = [layer for layer, under in self._under.items() if not _is_at(self._path_of(layer), under)]
+        with suppress(OSError):  # asked after the look, since the message is sent before any such move
+            self._is_nested = self._is_nested or bool(self._channel.recv(1, socket.MSG_DONTWAIT))
+        return {place for layer in lost if (place := self._mount_again(layer, is_over))}
+
+    def _path_of(self, layer: Mount) -> str:
+        place = self._copied.get(str(layer.path))
+        return place.real if place else str(layer.path)
+
+    def _mount_again(self, layer: Mount, is_over: bool) -> Place | None:
+        path, place, under = self._path_of(layer), self._copied.get(str(layer.path)), self._under[layer]
+        moved_to = os.readlink(f"/proc/self/fd/{under}") if under is not None else ""
+        if place and not place.is_main and os.path.basename(moved_to) == layer.path.name and _is_at(moved_to, under):
+            place.real = moved_to  # with the folder around it, and so has its mount
+            return place
+        may_be_the_commands = self._is_nested and any(map(self._view.mounts.is_writable, layer.path.parents))
+        if may_be_the_commands and layer.path in self._vital:
+            self._stopped = f"{path}, which the proxy depends on, was replaced"
+        was_missing = layer in self._missing_since
+        if not os.path.lexists(path) and place and not is_over:
+            if time.monotonic() - self._missing_since.setdefault(layer, time.monotonic()) < _MISSING_SECONDS:
+                return None
+            if place.is_main and os.path.isdir(place.copy) and os.path.isdir(layer.path.parent):
+                self._workspace.make_placeholders([layer.path])
+        self._missing_since.pop(layer, None)
+        is_fitting = os.path.lexists(path) and not os.path.islink(path)
+        if place and not (is_fitting and os.path.isdir(path) == os.path.isdir(place.copy)):
+            self._copies.sync(place)
+            self._places.copies.remove(place)
+            self._review.adopt(path)
+            del self._under[layer]
+            return None
+        if not is_fitting:
+            return None
+        self._under[layer] = _opened(Path(path))
+        if under is not None:
+            os.close(under)
+        layers = [layer._replace(path=Path(path)), *sorted(self._view.mounts.below(Path(path)))]
+        if not (is_over or mount_in(self._namespace, layers)):
+            self._stopped = f"{path} was replaced, and could not be covered again"
+        if place and (may_be_the_commands or was_missing):
+            self._review.suspect(place, may_be_the_commands=may_be_the_commands)
+        elif may_be_the_commands and layer.access is Access.READ:
+            self._review.suspect_file(path)
+        return place
+
+    def _conclude(self, asker: int | None, is_monitored: bool) -> dict[str, Any]:
+        copies, workspace = self._copies, self._workspace
+        self._renew_mounts(is_over=True)
+        copies.refresh()
+        for place in self._places.copies:
+            for _ in range(3):
+                if copies.sync(place, is_between_runs=True):
+                    break
+                time.sleep(_BUSY_SECONDS)
+            else:
+                log.warning(f"{place.real} is busy, so changes to it wait in {place.copy} for the next run")
+        copies.name(at_once=True, aloud=False)
+        copies.save()
+        changes = {str(change.path): (change.state, change) for change in copies.reported.values()}
+        for change in self._review.changes():
+            changes[str(change.path)] = (held.MONITORED if is_monitored else change.state, change)
+            if not is_monitored:
+                change.save()
+        will_ask = asker is not None and not _has_ended(asker)
+        if workspace.is_last():
+            shutil.rmtree(workspace.shared / "confirmed", ignore_errors=True)
+            if not (will_ask or is_monitored):
+                for change in review.set_aside_what_is_new(workspace.shared):
+                    changes[str(change.path)] = (change.state, change)
+        return {
+            "held": [
+                {"path": path, "state": state, "settings": change.keys, "copy": str(change.folder / "new")}
+                for path, (state, change) in changes.items()
+            ],
+            "earlier": len(copies.held.keys() - changes.keys()),
+            "arrived": sorted(copies.arrived),
+            "stopped": self._stopped,
+        }
+
+
+class _Watches:
+    """inotify. Editors can use up a user's share of it, and then we look all the time."""
+
+    def __init__(self) -> None:
+        self.are_complete = True
+        self._places: dict[int, set[Place | None]] = {}
+        try:
+            self._descriptor = syscalls.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        except OSError:
+            self._descriptor, self.are_complete = os.eventfd(0, os.EFD_NONBLOCK), False
+
+    def add(self, folder: str, place: Place | None) -> bool:
+        """Whether the watch is new."""
+        try:
+            watch = syscalls.call("inotify_add_watch", self._descriptor, os.fsencode(folder), _CHANGES)
+        except OSError:
+            self.are_complete = self.are_complete and not os.path.isdir(folder)
+            return False
+        is_new = place not in self._places.setdefault(watch, set())
+        self._places[watch].add(place)
+        return is_new
+
+    def wait(self, sandbox: int, seconds: float) -> bool:
+        waiting = select.poll()
+        for descriptor in (sandbox, self._descriptor):
+            waiting.register(descriptor, select.POLLIN)
+        return bool(waiting.poll(seconds * 1000))
+
+    def changed(self) -> set[Place | None]:
+        events, at = b"", 0
+        changed: set[Place | None] = set()
+        with suppress(BlockingIOError):
+            events = os.read(self._descriptor, 1 << 22)
+        while at < len(events):
+            watch, _, _, length = _EVENT.unpack_from(events, at)
+            at += _EVENT.size + length
+            if watch < 0:  # some were dropped
+                return changed.union(*self._places.values())
+            changed |= self._places.get(watch, set())
+        return changed
+
+
+def _has_ended(process: int, seconds: float | None = 0) -> bool:
+    waiting = select.poll()
+    waiting.register(process, select.POLLIN)
+    return bool(waiting.poll(seconds and seconds * 1000))
+
+
+def _opened(path: Path) -> int | None:
+    with suppress(OSError):
+        return os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    return None
+
+
+def _is_at(path: str, opened: int | None) -> bool:
+    try:
+        return opened is not None and os.path.samestat(os.lstat(path), os.fstat(opened))
+    except OSError:
+        return False
