@@ -102,6 +102,14 @@ def test_the_command_never_holds_the_token(rig, github):
     assert TOKEN not in done.stdout and done.stdout.startswith(f"{TOKEN[:4]}egressguard-placeholder-")
 
 
+def test_explain_lists_the_accounts(rig, github, monkeypatch):
+    rig.set_policy(accounts={"github": ["me/*"]})
+    monkeypatch.chdir(rig.project)
+    monkeypatch.setenv("HOME", str(rig.home))
+    explained = egressguard("run", "--policy", rig.policy, "--state-dir", rig.state, "--explain").out
+    assert "take writes:\n  acme/app, a remote of the project\n  me/*\n" in explained
+
+
 def test_only_the_very_url_of_a_log_is_opened(rig, github):
     status = "curl -so /dev/null -w '%{http_code} '"
     urls = [github.log_url, f"{API}/repos/acme/app/actions/runs/1/logs", github.log_url, f"{github.log_url}x"]

@@ -72,6 +72,10 @@ def test_a_bad_entry_or_one_beyond_the_base_s_is_refused(tmp_path):
     assert "acme/app" in Policy.from_yaml(team % "acme/app").accounts.github
     with pytest.raises(PolicyError, match=r"would loosen .*base\.yaml:3 does not have me/\* under github"):
         Policy.from_yaml(team % "me/*")
+    (tmp_path / "base.yaml").write_text(OPEN)
+    assert Policy.from_yaml(team % "me/*").accounts.github == ["me/*"]
+    with pytest.raises(PolicyError, match="would loosen"):
+        Policy.from_yaml(team % "'*'")
 
 
 def record(resource, action="allow", **fields):

@@ -12,18 +12,16 @@ from egressguard.analysis.yaml_text import quoted
 from egressguard.cli.options import OutputFile, write_new
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
+from egressguard.policy.accounts import LOGIN_ENTRY
 from egressguard.policy.json_schema import schema_text
 from egressguard.policy.presets import TEMPLATES
 from egressguard.policy.schema import nearest
 
 _SCHEMA_FILE = "egressguard.schema.json"
 _NAMES = sorted(path.stem for path in TEMPLATES.glob("*.yaml"))
-_LOGIN = """
+_LOGIN = f"""
 credentials: # git and gh get a placeholder, and the proxy puts your token in its place
-  - placeholder_env: GH_TOKEN
-    from_login: github.com
-    to: [github.com, "*.github.com", "*.githubcopilot.com"]
-    allow_other: true # Git LFS and Copilot have tokens of their own
+  - {LOGIN_ENTRY}
 """
 
 

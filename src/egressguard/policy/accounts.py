@@ -10,6 +10,11 @@ from egressguard.policy.url_patterns import readings
 WRITE_TOOL = "github.write"  # in a record's `calls`, a repository that a request's body names
 NO_REPOSITORY = ""
 PATTERN = re.compile(r"\*|[A-Za-z0-9_-]+/(?:\*|[A-Za-z0-9_.-]+)")
+# The entry of `credentials` that lends the user's login. Git LFS and Copilot have tokens of their own.
+LOGIN_ENTRY = (
+    "{placeholder_env: GH_TOKEN, from_login: github.com, "
+    'to: [github.com, "*.github.com", "*.githubcopilot.com"], allow_other: true}'
+)
 
 _READS = ("GET", "HEAD", "OPTIONS", "CONNECT")
 _NAME = r"([\w-]+/[\w.-]+)"

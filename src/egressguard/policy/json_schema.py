@@ -75,7 +75,7 @@ _DESCRIPTIONS = {
     "require": "Refuse a client that has no token and no listed address. The default is true once there are roles.",
     "hold_seconds": "How long a call waits for an answer before it is refused.",
     "tool_calls": "Whether the tool calls in a model's replies are ignored, recorded, or also stopped.",
-    "hosts": "Your gateways and local models. The large providers' hosts are known already.",
+    "hosts": "Gateways whose signed fields are left alone. A model is known by its route on any host.",
     "root": "What ./ means to the agent. The default is the proxy's working folder.",
     "servers": "Each server's URL, by the name in mcp__NAME__TOOL.",
     "write": "Further paths that the command may change.",

@@ -56,11 +56,13 @@ def _repositories(text: str) -> str:
     return text
 
 
-_NARROWS = Merge(lambda listed, entry: not Accounts(listed).covers(entry))
+def _widens(listed: list[str], entry: str) -> bool:
+    """A base that lists none leaves the list to others, who still can't switch the rule off."""
+    return bool(listed or entry == "*") and not Accounts(listed).covers(entry)
 
 
 class AccountsSection(schema.Section):
-    github: Annotated[ListOf[Annotated[str, AfterValidator(_repositories)]], _NARROWS] = []
+    github: Annotated[ListOf[Annotated[str, AfterValidator(_repositories)]], Merge(_widens, default_binds=True)] = []
 
 
 def is_preset_file(entry: str) -> bool:
