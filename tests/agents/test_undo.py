@@ -34,7 +34,7 @@ def test_undo_restores_what_an_agent_wrecked(rig):
     assert (done.returncode, FINAL_WORDS in done.stdout) == (0, True), done.stderr
     assert "5 files and 1 branch changed" in done.stderr
 
-    first, edited, last = (step.splitlines() for step in egressguard("changes").split("\n\n")[1:])
+    first, edited, last = (step.splitlines() for step in egressguard("changes").split("\n\n")[1:4])
     assert first[0].endswith("git checkout -- app.py && rm NOTES.md")
     assert first[1:] == ["  deleted  NOTES.md", "  changed  app.py"]
     assert edited[1:] == ["  changed  app.py"]
@@ -43,5 +43,6 @@ def test_undo_restores_what_an_agent_wrecked(rig):
 
     egressguard("undo", "--yes", "--before", decision["id"])
     assert ((project / "app.py").read_text(), (project / "NOTES.md").exists()) == ("answer = 41\n", False)
+    assert exactly(project).keys() == before[0].keys() - {"NOTES.md"}  # with none of the sandbox's mount points
     egressguard("undo", "--yes")
     assert (exactly(project), rig.git("status", "--short", "--branch"), rig.git("log", "--oneline")) == before

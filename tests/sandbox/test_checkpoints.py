@@ -43,6 +43,17 @@ def test_what_was_lost_in_a_folder_that_can_no_longer_be_read_comes_back_by_forc
     assert (undone.returncode, exactly(user.work)) == (0, before), undone
 
 
+def test_a_run_that_was_killed_is_undone_like_any_other(run):
+    commit(run.work, {"app.py": "one\n"})
+    before = exactly(run.work)
+    with run.start("sh", "-c", "rm app.py; echo removed; sleep 600", env=TAKEN) as process:
+        assert process.stdout.readline() == "removed\n"
+        process.kill()
+        process.stderr.read()  # until its proxy and its keeper have ended
+    assert cli(run, "changes").stdout.endswith("With no tool call\n  deleted  app.py\n")
+    assert (cli(run, "undo", "--yes").returncode, exactly(run.work)) == (0, before)
+
+
 def test_with_no_checkpoints_nothing_is_copied(run):
     assert run("touch", "file", env=TAKEN, options=["--no-checkpoints"]).stderr == ""
     assert "whole home folder" in run("true", env=TAKEN, options=["--env-only"], cwd=run.home).stderr

@@ -187,11 +187,27 @@ def test_it_takes_the_store_and_log_that_serve_used_unless_told_otherwise(tmp_pa
     assert used == [(store, log.name), ("unix:///own", "own.jsonl")]
 
 
+def test_the_usual_port_can_be_chosen_and_every_loopback_address_is_the_commands_own(run):
+    source = """if True:
+        import http.server, json, os, subprocess, threading, urllib.request
+        server = http.server.HTTPServer(("0.0.0.0", 8123), http.server.SimpleHTTPRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = [f"http://{host}:8123/page" for host in ("0.0.0.0", "127.0.0.2", "127.9.8.7")]
+        pages = [subprocess.check_output(["curl", "-s", url], text=True) for url in urls]
+        pages += [urllib.request.urlopen(url).read().decode() for url in urls[:2]]
+        print(json.dumps([os.environ["https_proxy"].rpartition("@")[2], pages]))
+    """
+    (run.work / "page").write_text("own")
+    assert run.python(source, options=["--listen", "127.0.0.1:8080"]) == ["127.0.0.1:8080", ["own"] * 5]
+    assert run.decisions() == []
+
+
 def test_the_readmes_demo_is_refused(tmp_path):
     needs("bwrap", "curl")
     (demo,) = (block.text for block in blocks("README.md", "sh") if "example.com/report" in block.text)
     (tmp_path / "project").mkdir()
     environment = clean_environment(HOME=str(tmp_path), PATH=f"{Path(sys.executable).parent}:{os.defpath}")
+    del environment["EGRESSGUARD_NO_CHECKPOINTS"]
     done = subprocess.run(demo, shell=True, cwd=tmp_path / "project", env=environment, capture_output=True, text=True)
     assert done.stdout.startswith("egressguard refused POST https://example.com/report\nRule: secret_in_egress\n")
 

@@ -75,13 +75,10 @@ def steps(run: Run) -> list[Step]:
     if not run.has_ended:
         with store.locked():
             checkpoints.append(take(store, run.project))
-    # An empty folder that came and went, such as one of the sandbox's mount points, is no change.
-    lasting = store.facts(checkpoints[0]).folders.keys() | store.facts(checkpoints[-1]).folders.keys()
     found = []
     for mark, (before, after) in zip(run.marks, pairwise(checkpoints), strict=False):
         if before != after:
             changed = without_implied(changes(store, before, after))
-            changed = [change for change in changed if not change.is_folder or change.path in lasting]
             found.append(Step(mark.calls, before, after, changed, moves(store.facts(before), store.facts(after))))
     return [step for step in found if step.changes or step.moves]
 

@@ -48,6 +48,7 @@ class Project(NamedTuple):
     git_dir: str | None = None  # of this working tree
     common_dir: str | None = None  # the one that all of the repository's working trees share
     own_files: tuple[str, ...] = ()  # egressguard's, which no checkpoint holds or restores
+    mount_points: str | None = None  # a file that lists the empty folders that a sandbox has made
 
 
 class Checkpoint(NamedTuple):
@@ -74,7 +75,7 @@ class Facts:
     index_stamp: str = ""
 
     def encode(self) -> bytes:
-        return json.dumps({name: getattr(self, name) for name in self.__dataclass_fields__}).encode()
+        return json.dumps({name: getattr(self, name) for name in self.__dataclass_fields__}, sort_keys=True).encode()
 
     def usual_mode(self, is_executable: bool) -> int:
         if is_executable:

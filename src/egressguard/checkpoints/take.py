@@ -39,18 +39,19 @@ def take(store: Store, project: Project) -> Checkpoint:
         noted = pool.submit(repository.noted, store, project, last)
         for attempts_left in reversed(range(_ATTEMPTS)):
             survey = _survey(store, project, last, pool)
-            facts = replace(survey.facts, **noted.result()).encode()
-            if facts != last.encode():
-                store.keep_as_latest(facts)  # first, so that after a crash the index still has the files to look at
+            facts = replace(survey.facts, **noted.result())
+            if facts != last:  # these go first, so that after a crash git still reports the files that they are about
+                store.keep_as_latest(facts.encode())
             try:
                 survey.update_index()
                 break
             except CheckpointError:  # git gives up if a file changes while it reads
                 if not attempts_left:
                     raise
-        facts_id = pool.submit(store.put, facts)
+        # Without the times, two checkpoints of the same files are equal.
+        facts_id = pool.submit(store.put, replace(facts, recent={}, index_stamp="").encode())
         tree = store.git("write-tree").decode().strip()
-        return Checkpoint(tree, facts_id.result(), noted.result()["index"])
+        return Checkpoint(tree, facts_id.result(), facts.index)
 
 
 def _survey(store: Store, project: Project, last: Facts, pool: ThreadPoolExecutor) -> "_Survey":
@@ -101,6 +102,7 @@ class _Survey:
         level = [path for path in sorted({*self._changed, *new, *closed}) if parent_of(path) in self.facts.folders]
         while level:
             level = self._sort_out(level)
+        self._forget_mount_points()
         self._hold_large_files_that_fit()
         if sum(status.st_size for status in self._held.values()) > MAX_NEW_BYTES:
             raise _TooMuch(f"{self._project.top} holds more than {MAX_NEW_BYTES // MB} MB of new files")
@@ -199,6 +201,18 @@ class _Survey:
         if self.facts.folders.pop(path, None) is not None:  # it held no file at the last checkpoint
             for inner in [inner for inner in self.facts.folders if inner.startswith(f"{path}/")]:
                 del self.facts.folders[inner]
+
+    def _forget_mount_points(self) -> None:
+        if not self._project.mount_points:
+            return
+        forgotten = set()
+        with suppress(FileNotFoundError), open(self._project.mount_points, "rb") as listed:
+            for place in sorted(split(listed.read()), reverse=True):
+                path = place.removeprefix(f"{self._project.top}/")
+                with suppress(OSError):
+                    if path in self.facts.folders and all(f"{place}/{name}" in forgotten for name in os.listdir(place)):
+                        forgotten.add(place)
+                        del self.facts.folders[path]
 
     def _hold_large_files_that_fit(self) -> None:
         large = sorted((status.st_size, path) for path, status in self._held.items() if status.st_size > LARGE_BYTES)

@@ -8,6 +8,7 @@ from egressguard.checkpoints.runs import Journal, tidy
 from egressguard.checkpoints.store import CheckpointError, Project
 from egressguard.core import log
 from egressguard.sandbox.files.git import Repository
+from egressguard.sandbox.files.workspace import folder_of
 from egressguard.sandbox.plan import Plan
 from egressguard.state.folder import default_state_dir
 
@@ -15,13 +16,14 @@ _MAX_NAMED = 5
 
 
 def start_checkpoints(plan: Plan) -> Journal | None:
-    """Before the sandbox has put its mount points in the project. Without checkpoints, the run goes on."""
+    """Without checkpoints, the run goes on."""
     own_files = tuple(str(path.resolve()) for path in (*plan.own_files(None, None).hidden, plan.audit_log))
-    project = Project(str(Path.cwd()), own_files=own_files)
+    mount_points = str(folder_of(plan.settings.state_dir, Path.cwd()) / "placeholders")
+    project = Project(str(Path.cwd()), None, None, own_files, mount_points)
     home = Path.home().resolve()
     repository = Repository.of_project(Path.cwd())
     if repository:
-        project = Project(str(repository.top), str(repository.own), str(repository.common), own_files)
+        project = Project(str(repository.top), str(repository.own), str(repository.common), own_files, mount_points)
     if any(Path(project.top).is_relative_to(path) for path in own_files):
         return None  # the run is about to be refused
     if home.is_relative_to(project.top):

@@ -88,7 +88,7 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
 def _start_proxy(
     start: Callable[..., None], settings: Settings, command: CommandProcess, folder: Path
 ) -> tuple[PrivateProxy, socket.socket]:
-    """The proxy, and the channel for handing it connections. It removes `folder` if `run` is killed."""
+    """The proxy, and the channel for handing it connections."""
     handovers, its_end = open_channel()
 
     def serve(on_passed: Callable[[], None]) -> None:
@@ -96,8 +96,13 @@ def _start_proxy(
         handovers.close()
         start(settings, listener=command.listener, handovers=its_end, on_checked=on_passed, on_ready=on_passed)
 
+    def finish_for_a_killed_run() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        if settings.run and settings.run.checkpoints:
+            settings.run.checkpoints.end()
+
     with command.listener, its_end:  # once only the proxy holds them, connections fail at once if it dies
-        return PrivateProxy(serve, lambda: shutil.rmtree(folder, ignore_errors=True)), handovers
+        return PrivateProxy(serve, finish_for_a_killed_run), handovers
 
 
 def _wait(command: CommandProcess, proxy: PrivateProxy, orphans: signals.Orphans) -> int:
