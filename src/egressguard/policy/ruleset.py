@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from egressguard.catalog.profiles import is_telemetry
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.destinations import HostList, Url, bracketed, parse_url
 from egressguard.policy.accounts import Accounts, repositories_written
@@ -28,6 +29,7 @@ PUSH_TOOL, QUERY_TOOL, MUTATION_TOOL = "git.push", "graphql.query", "graphql.mut
 NAMED_ONLY = frozenset({PUSH_TOOL, QUERY_TOOL, MUTATION_TOOL, "provider.web_search", "provider.code_execution"})
 Trace = list[str] | None
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_ASKING_SECONDS = 3600
 
 
 class RunFacts(NamedTuple):
@@ -35,6 +37,7 @@ class RunFacts(NamedTuple):
 
     host_ports: tuple[int, ...] = ()
     remotes: tuple[str, ...] = ()  # on GitHub, as OWNER/REPOSITORY
+    asks: bool = False  # it has a terminal, where a person can answer
 
 
 class Ruleset:
@@ -62,6 +65,9 @@ class Ruleset:
         self._host_ports, private = HostList(host_ports), [*policy.private_hosts, *host_ports]
         self.hosts = HostRules(allowed, policy.blocked_domains, private, is_open, policy.tcp_hosts)
         self.remotes, self.accounts = run.remotes, Accounts([*policy.accounts.github, *run.remotes])
+        self.asks, self.hold_seconds = run.asks, policy.review.hold_seconds
+        if run.asks and "hold_seconds" not in policy.review.model_fields_set:
+            self.hold_seconds = _ASKING_SECONDS
         default = Action.ALLOW if is_open else policy.default_action
         message = f"{VERBS[default]} by default_action, since no rule matches"
         self._default = Outcome((finding("default_action", message, action=default),))
@@ -90,12 +96,20 @@ class Ruleset:
             for entry in section.allow
             if not entry.agents or role in entry.agents
         ]
-        self._destination = lru_cache(1024)(lambda host, port: tuple(self.hosts.judge(host, port)))
+        self._destination = lru_cache(1024)(self._judge_destination)
         self._addresses = lru_cache(1024)(lambda *where: tuple(self.hosts.judge_addresses(*where)))
 
     def judge_destination(self, host: str, port: int | None = None) -> list[Finding]:
         """The host lists and the built-in rules that need no lookup. They can refuse, and never allow."""
         return list(self._destination(host, port))
+
+    def _judge_destination(self, host: str, port: int | None) -> tuple[Finding, ...]:
+        findings = self.hosts.judge(host, port)
+        if not self.asks or is_telemetry(host, self.book.profiles):
+            return tuple(findings)
+        return tuple(
+            replace(item, action=Action.REVIEW) if item.rule == "egress_not_allowed" else item for item in findings
+        )
 
     def judge_addresses(self, host: str, port: int, addresses: Sequence[str]) -> list[Finding]:
         return list(self._addresses(host, port, tuple(addresses)))
@@ -109,7 +123,9 @@ class Ruleset:
         name = tool if tool and canonical_tools(tool) == (name,) else name
         if self.is_host_port(url):
             return self._as_host_port(name, url, trace)
-        refusals = [*self.judge_destination(url.host, url.port), *self.judge_tool_lists(name, [url])]
+        # Nobody is asked about a tunnel, since what it would carry can't be shown.
+        judge_host = self.hosts.judge if method == "CONNECT" else self.judge_destination
+        refusals = [*judge_host(url.host, url.port), *self.judge_tool_lists(name, [url])]
         for repository in repositories_written(method, url):
             refusals += self.accounts.judge(repository, "URL")
         if self._servers and (outcome := self._as_mcp(name, url, refusals, trace)):
@@ -119,9 +135,13 @@ class Ruleset:
         outcome = self.judge_call(name, url, trace)
         if not refusals:
             return outcome
-        if outcome is self._default and any(item.action is Action.BLOCK for item in self.adjust(refusals)):
+        if outcome is self._default and any(map(self._stands_for_the_default, self.adjust(refusals))):
             return Outcome(tuple(refusals))  # the default follows from the host being off the list
         return Outcome((*refusals, *outcome.findings), outcome.rule)
+
+    def _stands_for_the_default(self, item: Finding) -> bool:
+        is_asked = self.asks and item.rule == "egress_not_allowed" and item.action is Action.REVIEW
+        return is_asked or item.action is Action.BLOCK
 
     def judge_tunnel(self, host: str, port: int) -> Outcome:
         return self.judge_http("CONNECT", Url("https", host, port, "/", ""))

@@ -1,13 +1,16 @@
 """One request for a person's answer, and what became of it."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 Scope = Literal["once", "session"] | int  # or a number of seconds
+READS = ("http.get", "http.head")
 
+_UNLISTED = re.compile(r"(\S+) is not in allowed_domains")
 _INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled", "holder")
 
 
@@ -61,6 +64,26 @@ class Approval:
     @property
     def is_standing(self) -> bool:
         return self.state == "approved" and self.scope != "once"
+
+    @property
+    def is_call(self) -> bool:
+        """Of a tool, and not a request on the wire."""
+        return self.destination.startswith("tool ")
+
+    @property
+    def unlisted(self) -> set[str]:
+        """The hosts that it needs, and that allowed_domains lacks."""
+        messages = [item["message"] for item in self.findings if item["rule"] == "egress_not_allowed"]
+        return {found[1] for found in map(_UNLISTED.search, messages) if found}
+
+    @property
+    def is_about_hosts(self) -> bool:
+        return bool(self.unlisted) and all(item["rule"] == "egress_not_allowed" for item in self.findings)
+
+    @property
+    def is_about_a_tool(self) -> bool:
+        """Whether all that holds it is that no rule names this tool of an MCP server."""
+        return self.tool.startswith("mcp__") and {item["rule"] for item in self.findings} == {"default_action"}
 
     def to_dict(self) -> dict[str, Any]:
         shown = {name: value for name, value in vars(self).items() if name not in _INTERNAL}

@@ -35,7 +35,7 @@ from egressguard.audit.masking import without_query_values
 from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded
 from egressguard.core.decision import Action, Decision
 from egressguard.core.errors import UsageError
-from egressguard.sessions.approval import Approval, Scope
+from egressguard.sessions.approval import READS, Approval, Scope
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import Store, StoreError, TooManyApprovals
 
@@ -85,6 +85,8 @@ class Approvals:
         """
         asked = [item for item in decision.findings if item.action is Action.REVIEW]
         causes = sorted({(item.rule, item.fingerprint or item.message) for item in asked})
+        if tool in READS and any(item.rule == "egress_not_allowed" for item in asked):
+            causes.append(("reading", ""))  # so that opening a host to read it lets nothing be sent there
         grant = _digest(identity.key, identity.role, destination, causes)
         subject, now = _digest(grant, identity.session, tool, content or (resource, evidence)), time.time()
         resource = without_query_values(resource)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from egressguard.core import syscalls
 
-_PASSED_ON = {
+PASSED_ON = {
     signal.SIGHUP,
     signal.SIGINT,
     signal.SIGQUIT,
@@ -26,12 +26,12 @@ _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 def hold_signals() -> None:
     """Keep signals for `next_signal`. Children inherit this, which is how bubblewrap survives a Ctrl-C."""
     signal.signal(signal.SIGCHLD, lambda *_: None)  # one that is ignored would never be seen
-    signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
 
 
 def next_signal() -> int | None:
     """Wait for a signal. Returns it if the command should be sent it, which is not so if it has had its own."""
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    awaited = {*PASSED_ON, signal.SIGCHLD}
     if sys.platform == "linux":
         received = signal.sigwaitinfo(awaited)
         number = received.si_signo
