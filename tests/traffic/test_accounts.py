@@ -1,5 +1,6 @@
 """Which writes to GitHub are the user's own, and what the commands that study a policy make of that."""
 
+import os
 import subprocess
 
 import pytest
@@ -10,7 +11,7 @@ from egressguard.analysis.replay import Replay
 from egressguard.analysis.suggest import suggest
 from egressguard.destinations import parse_url
 from egressguard.protocols import github, graphql
-from egressguard.sandbox.github import Remotes
+from egressguard.sandbox.github import Remotes, git_variables
 from tests.support.git_server import SETTINGS
 
 OPEN = "name: p\ndefault_action: allow\n"
@@ -156,3 +157,18 @@ def test_a_person_is_asked_once_about_a_remote_from_a_run(project, tmp_path, mon
     monkeypatch.setattr("sys.stdin", type("Terminal", (), {"readline": staticmethod(lambda: next(answers))}))
     assert trusted(tmp_path) == ["a/mine"]
     assert trusted(tmp_path, may_ask=True) == trusted(tmp_path, may_ask=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("tcp_hosts", "is_isolated", "start"),
+    [([], True, "https://github.com/"), (["github.com:22"], True, "git@github.com:"), ([], False, "git@github.com:")],
+)
+def test_an_ssh_remote_goes_over_https_only_where_ssh_is_closed(project, tmp_path, tcp_hosts, is_isolated, start):
+    project("origin", "git@github.com:a/app.git")
+    variables = git_variables(
+        Remotes(tmp_path).found, Policy(name="p", tcp_hosts=tcp_hosts), {}, is_isolated=is_isolated
+    )
+    url = subprocess.check_output(
+        ["git", "remote", "get-url", "--push", "origin"], env=os.environ | variables, text=True
+    )
+    assert url == f"{start}a/app.git\n"

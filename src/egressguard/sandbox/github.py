@@ -108,7 +108,9 @@ class Remotes:
         return self._doubted / name.replace("/", "+")
 
 
-def git_variables(remotes: list[Remote], policy: Policy, placeholders: Mapping[str, str]) -> dict[str, str]:
+def git_variables(
+    remotes: list[Remote], policy: Policy, placeholders: Mapping[str, str], *, is_isolated: bool
+) -> dict[str, str]:
     """Have git sign in with a lent login, and use HTTPS for an ssh remote, so that the proxy can read a push."""
     settings = []
     for entry in policy.credentials:
@@ -116,7 +118,8 @@ def git_variables(remotes: list[Remote], policy: Policy, placeholders: Mapping[s
             key = f"credential.https://{entry.from_login}.helper"
             # The empty value drops the user's own helpers, which can't reach their stores from here.
             settings += [f"{key}=", f'{key}=!printf "username=x-access-token\\npassword={placeholder}\\n" #']
-    if not policy.ruleset().hosts.tcp.matches(_HOST, 22):
+    # With no sandbox ssh still works, whereas HTTPS needs a login.
+    if (is_isolated or settings) and not policy.ruleset().hosts.tcp.matches(_HOST, 22):
         starts = [f"git@{_HOST}:", f"ssh://git@{_HOST}/", *(remote.ssh_start for remote in remotes if remote.ssh_start)]
         settings += [f"url.https://{_HOST}/.insteadOf={start}" for start in dict.fromkeys(starts)]
         # The longest match wins, so these undo a setting of the user's that turns HTTPS into ssh.

@@ -65,7 +65,7 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
         cleanup.callback(proxy.stop)
         address = ProxyAddress("127.0.0.1", command.port, plan.session, token, is_in_sandbox=plan.isolated)
         environment = command_environment(secrets, address, trust_dir)
-        environment |= git_variables(remotes.found, plan.policy, secrets.placeholders)
+        environment |= git_variables(remotes.found, plan.policy, secrets.placeholders, is_isolated=plan.isolated)
         network = None
         if isolation:
             policy = plan.policy.opened() if plan.learning else plan.policy
