@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import random
+import string
 import subprocess
 import sys
 import sysconfig
@@ -14,6 +15,7 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
+from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.scanner import Scanner
 
 MB = 1024 * 1024
@@ -67,6 +69,31 @@ def compare(label: str, scanner: Scanner, body: bytes) -> None:
     print(f"{label:<44}{len(body) / MB / scanning:6.0f} MB/s {scanning / parsing:6.2f} x json.loads")
 
 
+def passwords(count: int) -> dict[bytes, str]:
+    """Half are made of words, as people choose them. The others are generated, some with punctuation."""
+    rng, values = random.Random(0), []
+    words = sorted({word for word in next(sources(0)).split() if word.isalpha() and 4 <= len(word) <= 8})
+    for _ in range(count // 4):
+        values.append("".join(rng.sample(words, 3)).title())
+        values.append("-".join(rng.sample(words, 2)) + str(rng.randrange(20, 100)))
+        values.append("".join(rng.choices(string.ascii_letters + string.digits + "!#$%&*", k=rng.randint(8, 20))))
+        values.append(rng.randbytes(rng.choice([16, 20, 32])).hex())
+    return dict.fromkeys(map(str.encode, values), "credential_assignment")
+
+
+def compare_known(plain: Scanner, count: int) -> None:
+    known, start = KnownValues(), time.process_time()
+    known.add(passwords(count))
+    knowing = plain.knowing(known)
+    knowing.scan(b"compiles them")
+    print(f"{f'learning {count} values':<44}{(time.process_time() - start) * 1e3:6.0f} ms")
+    for seed in range(3):
+        body = model_request(MB, seed)
+        jobs = [partial(scanner.scan_body, body, content_type="application/json") for scanner in (plain, knowing)]
+        without, with_values = least_cpu(*jobs, rounds=30)
+        print(f"{f'1 MB, {count} known values, sample {seed}':<44}{with_values / without:6.2f} x as long as with none")
+
+
 def longest_stall(scanner: Scanner, body: bytes) -> float:
     """The longest wait of a thread that wakes every millisecond while another scans."""
     worker, longest = threading.Thread(target=scanner.scan_body, args=(body,)), 0.0
@@ -88,6 +115,7 @@ def main() -> None:
     values = {"PASSWORD": b"correct horse 9", "TOKEN": os.urandom(20).hex().encode()}
     compare("1 MB, two protected values", Scanner(b"key", protected=values), body)
     compare("1 MB, a pattern of one's own", Scanner(b"key", {"acme": "acme_[a-z0-9]{32}"}), body)
+    compare_known(plain, 200)
     image = base64.b64encode(b"\x89PNG\r\n\x1a\n" + random.Random(0).randbytes(3 * MB // 4)).decode()
     compare("1 MB, all one base64 image", plain, json.dumps({"data": image}).encode())
     for name, value in {"accept": b"application/json", "authorization": b"Bearer " + image[20:63].encode()}.items():

@@ -11,6 +11,7 @@ everyday:
 token_routes:
   - "{api.anthropic.com,platform.claude.com,console.anthropic.com,claude.ai}/v1/oauth/token"
   - platform.claude.com/v1/oauth/token/revoke
+key_routes: [api.anthropic.com/api/oauth/claude_cli/create_api_key]
 secrets:
   redact_for: &models [api.anthropic.com]
 fields:

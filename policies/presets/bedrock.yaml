@@ -24,6 +24,7 @@ token_routes:
   - sts.amazonaws.com/
   - sts.{us,eu,ap,ca,sa,me,af,il,mx}-*.amazonaws.com/
   - oidc.{us,eu,ap,ca,sa,me,af,il,mx}-*.amazonaws.com/token
+key_routes: ["portal.sso.{us,eu,ap,ca,sa,me,af,il,mx}-*.amazonaws.com/federation/credentials"]
 secrets:
   redact_for: *models
 fields:

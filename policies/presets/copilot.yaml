@@ -12,6 +12,7 @@ everyday:
       - POST /{,v1/}{chat/completions,responses/**,messages/**,embeddings}
       - POST /models/**
       - POST|DELETE /mcp/readonly
+key_routes: [api.github.com/copilot_internal/v2/token]
 secrets:
   redact_for: *models
 fields:

@@ -13,6 +13,7 @@ everyday:
   - hosts: [auth.openai.com]
     writes: [POST /oauth/**, POST /api/accounts/**]
 token_routes: ["auth.openai.com/oauth/{token,revoke}", mtls.auth.openai.com/oauth/token]
+key_routes: ["api.openai.com/v1/realtime/{client_secrets,sessions}"]
 secrets:
   redact_for: &models [api.openai.com, "*.api.openai.com", chatgpt.com]
   allow:

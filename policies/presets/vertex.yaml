@@ -12,6 +12,7 @@ everyday:
   - hosts: &claude [claude.googleapis.com]
     writes: [POST /*/projects/*/locations/*/workspaces/*/invoke/v1/messages/**]
 token_routes: [sts.googleapis.com/v1/token]
+key_routes: ["iamcredentials.googleapis.com/v1/projects/*/serviceAccounts/*:generateAccessToken"]
 secrets:
   redact_for: [aiplatform.googleapis.com, "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com", claude.googleapis.com]
 fields:

@@ -203,4 +203,4 @@ class TestRedaction:
             assert client.post(origin.url(host="a.origin.test"), content=wrapped).headers[RULE] == "protected_value"
             assert client.post(origin.url(), content=f"{TOKEN} {real_values['DB_PASSWORD']}").status_code == 200
         [received] = origin.requests
-        assert received.body.startswith(f"{TOKEN} [REDACTED:".encode())
+        assert received.body.count(b"[REDACTED:") == 2

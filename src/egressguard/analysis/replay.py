@@ -142,7 +142,8 @@ class Replay:
         ruleset, kept = self._ruleset(record), []
         for item in record.get("findings") or ():
             rule, kind, fingerprint = item["rule"], item.get("kind"), item.get("fingerprint")
-            if rule not in _AS_RECORDED or rule == "identity_required" or item.get("tool"):
+            is_about_a_key = rule == "foreign_account" and fingerprint  # no policy says whose a key is
+            if not (rule in _AS_RECORDED or is_about_a_key) or rule == "identity_required" or item.get("tool"):
                 continue
             if rule == "secret_in_egress" and url and ruleset.allows_secret(kind, fingerprint, url.host, url.port):
                 continue

@@ -146,7 +146,7 @@ class Reading(Filter):
         if isinstance(error, ContentError | StoreError):
             cause = str(error)
         found = finding("response_unreadable", f"the reply can't be checked: {cause}", "response")
-        found = found.masked(self._call.enforced.secrets.scanner.mask)
+        found = found.masked(self._call.check.secrets.scanner.mask)
         if self._enforces:
             self._gate.refuse(self._call, found)
         self._is_reading = False

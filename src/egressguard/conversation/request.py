@@ -90,7 +90,7 @@ class Conversation(Inspector):
         if content:
             size = len(content.decoded)
             if body != content.data:
-                self._originals.add(document, call.enforced.secrets.scanner)
+                self._originals.add(document, call.check.secrets.scanner)
         await self._read_results(call, prompt, size)
         fields = fields_in(document)
         continued = route.thread or route.format.continues(fields)

@@ -88,7 +88,7 @@ def _equipment(ruleset: Ruleset, secrets: Secrets) -> tuple[Engine, Checker]:
 
 def ledger_of(gate: Gate, call: Call) -> Ledger:
     identity = call.identity
-    return Ledger(gate.shared.store, identity.key, call.enforced.secrets.label(identity.session or identity.client))
+    return Ledger(gate.shared.store, identity.key, call.check.secrets.label(identity.session or identity.client))
 
 
 @dataclass(slots=True)
@@ -103,11 +103,11 @@ class ToolCalls:
 
     @property
     def engine(self) -> Engine:
-        return _equipment(self.call.check.ruleset, self.call.enforced.secrets)[0]
+        return _equipment(self.call.check.ruleset, self.call.check.secrets)[0]
 
     @property
     def checker(self) -> Checker:
-        return _equipment(self.call.check.ruleset, self.call.enforced.secrets)[1]
+        return _equipment(self.call.check.ruleset, self.call.check.secrets)[1]
 
     def tool(self, name: str) -> Tool:
         return self.checker.tool(name[:1000].strip())
@@ -170,7 +170,7 @@ class ToolCalls:
             decision = replace(decision, action=Action.ALLOW, would_be=decision.action)
         extra: dict[str, Any] = {}
         if call_id:
-            extra["call_id"] = self.call.enforced.secrets.label(call_id[:200])
+            extra["call_id"] = self.call.check.secrets.label(call_id[:200])
         if self.source == "mcp" and decision.denied:  # the request is then on record as this alone
             extra["part_of"] = None
         case.decision = self.record(decision, case.shown, decision.id, extra)

@@ -78,7 +78,9 @@ class Turn:
     def __init__(self, gate: Gate, call: Call, format: type[Format], originals: Originals, asked: Asked) -> None:
         self._gate, self.call, self._originals, self._asked = gate, call, originals, asked
         self._judges = asked.has_calls and call.enforced.policy.models.tool_calls != "ignore"
-        self._tool_calls = ToolCalls(gate, call, "model", enforces=asked.has_calls and enforces(call))
+        # Monitor mode redacts too, and a marker must not end up in a file.
+        restores = bool(originals) and call.enforced.policy.models.tool_calls == "enforce"
+        self._tool_calls = ToolCalls(gate, call, "model", enforces=asked.has_calls and (enforces(call) or restores))
         self._ledger = ledger_of(gate, call)
         self.reply = format(self._judge)
         self.reply.count(asked.model)
@@ -131,7 +133,7 @@ class Turn:
     def _note_usage(self, usage: Usage) -> None:
         facts = asdict(usage)
         if usage.model:
-            facts["model"] = self.call.enforced.secrets.label(usage.model[:200])
+            facts["model"] = self.call.check.secrets.label(usage.model[:200])
         always = ("model", "input_tokens", "output_tokens")
         self.call.progress.facts |= {name: value for name, value in facts.items() if value or name in always}
 
@@ -224,7 +226,7 @@ class Turn:
         return await self._gate.scans.run(self.call, size, lambda: self._originals.restored(tool, arguments))
 
     def _withhold(self, name: str, call_id: str) -> Ruling:
-        label = self.call.enforced.secrets.label
+        label = self.call.check.secrets.label
         decision = decide(
             [finding("response_unreadable", "its arguments are cut short or not valid JSON", "arguments")]
         )
@@ -264,13 +266,13 @@ class Turn:
 
     def _refusal(self, name: str, decision: Decision, advice: str) -> str:
         return printable(
-            f"egressguard refused this call of {self.call.enforced.secrets.label(name[:200])}, so it did not run. "
+            f"egressguard refused this call of {self.call.check.secrets.label(name[:200])}, so it did not run. "
             f"Rule {decision.rule_id}: {decision.reason}. "
             f"{advice} Decision: {decision.id}"
         )
 
     def _quoted(self, arguments: Any) -> str:
-        text = self.call.enforced.secrets.scanner.mask(dump(arguments).decode())
+        text = self.call.check.secrets.scanner.mask(dump(arguments).decode())
         if len(text) > _QUOTED_CHARACTERS:
             text = f"{text[:_QUOTED_CHARACTERS]}... (cut here)"
         return text.replace("'", "\\u0027")  # the same JSON, in which no shell finds the end of its quotes

@@ -192,14 +192,18 @@ def decide(
         risk = max(risk, item.severity)
     action, would_be = deciding.action, None
     if monitor and action.rank > Action.WARN.rank:
-        fixed = [item for item in reported if item.rule in BUILTIN_RULES and BUILTIN_RULES[item.rule].fixed]
-        enforced = max(fixed, key=lambda item: item.action.rank, default=None)
+        enforced = max(filter(_holds_in_monitor_mode, reported), key=lambda item: item.action.rank, default=None)
         applied = enforced.action if enforced else Action.ALLOW
         if applied is not action:
             action, would_be = applied, action
         if enforced and would_be is None:
             deciding = enforced
     return Decision(action, deciding.message, risk, rule, deciding.rule, reported, would_be, id or new_id())
+
+
+def _holds_in_monitor_mode(item: Finding) -> bool:
+    builtin = BUILTIN_RULES.get(item.rule)
+    return item.action is Action.REDACT or bool(builtin and (builtin.fixed or builtin.despite_monitor))
 
 
 def failed(decision: Decision, cause: str) -> Decision:

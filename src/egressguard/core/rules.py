@@ -20,6 +20,7 @@ class BuiltinRule(NamedTuple):
     status: int = 403  # of the proxy's answer
     proxy_error: str = "http_request_denied"  # RFC 9209 section 2.3
     fixed: bool = False  # neither `rule_actions` nor monitor mode changes it
+    despite_monitor: bool = False  # it guards against harm that the proxy's own redaction would do
     replayable: bool = True  # false where it rests on a body, a header, a counter or a session's past
 
 
@@ -84,8 +85,9 @@ BUILTIN_RULES: Mapping[str, BuiltinRule] = {
         "Send the placeholder, or set allow_other on this host's entry under credentials.",
         replayable=False),
     "foreign_account": BuiltinRule(
-        REVIEW, HIGH, "The request writes to an account that is not known to be yours.",
-        "Approve this one request, or list the repository under accounts.github in the policy."),
+        REVIEW, HIGH, "The request writes or signs in to an account that is not known to be yours.",
+        "Approve this one request, list the repository under accounts.github in the policy, or start the run "
+        "with the key in a variable."),
     "placeholder_not_swapped": BuiltinRule(
         WARN, LOW, "A credential's placeholder is in the URL, where it is swapped only if its entry says so.",
         "Add `in: [query]` or `in: [path]` to the entry under credentials.",
@@ -182,6 +184,6 @@ BUILTIN_RULES: Mapping[str, BuiltinRule] = {
     "redaction_marker": BuiltinRule(
         REVIEW, MEDIUM, "The call holds a redaction marker, which would be used in place of the real value.",
         "Approve this one call, or have the agent leave the redacted value alone.",
-        replayable=False),
+        replayable=False, despite_monitor=True),
 }
 # fmt: on

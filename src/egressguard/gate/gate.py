@@ -24,6 +24,7 @@ from egressguard.sessions.endpoint import REPORT_HOST
 from egressguard.sessions.identity import Identity, NotIdentified
 from egressguard.sessions.reports import ReportEndpoint
 from egressguard.state.store import StoreError, TooManyApprovals
+from egressguard.traffic.own_keys import OwnKeys
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 
@@ -61,6 +62,7 @@ class Gate:
     scans: Scans
     inspectors: Sequence[Callable[["Gate", Call], Inspector | None]]
     checkpoints: Journal | None = None  # under `run`
+    own_keys: OwnKeys | None = None  # likewise
 
     def begin(self, arrival: Arrival) -> Call:
         """Judge a request's head. Nothing is on record yet, unless the request is unreadable or its caller unknown."""
@@ -89,6 +91,7 @@ class Gate:
         if call.request.url.host == REPORT_HOST:  # its head is not judged, since it never leaves
             self.refuse(call, finding("request_unreadable", "a report must be sent whole"))
         self.budget.arrived(call)
+        await self.policy.follow_secrets()
         charged: list[Finding] | None = None
         while True:
             if call.enforced is not self.policy.current:
@@ -126,6 +129,7 @@ class Gate:
 
         A stream that was scanned elsewhere gives its `findings` and `size` in place of a body.
         """
+        await self.policy.follow_secrets()
         self.reconsider(whole)
         self.budget.arrived(whole)
         request = whole.request
@@ -162,7 +166,7 @@ class Gate:
         await self._check_revocation(call)
         if call.verdict().denied:
             self.refuse(call)
-        request, mask = call.request, call.enforced.secrets.scanner.mask
+        request, mask = call.request, call.check.secrets.scanner.mask
         arguments = (request.method, request.url.path, body, call.identity, mask, call.enforced.hash)
         answer = await self.shared.ask(self.reports.handle, *arguments)
         call.is_on_record = True
@@ -208,9 +212,10 @@ class Gate:
             causes.append(error.finding)
         if request is None:
             return identity, None, causes
-        check = RequestCheck(
-            request, enforced.policy.ruleset(identity.role if identity else None), enforced.secrets, seen=causes
-        )
+        role, secrets = None, enforced.secrets
+        if identity:
+            role, secrets = identity.role, self.policy.secrets_of(identity.key, enforced)
+        check = RequestCheck(request, enforced.policy.ruleset(role), secrets, seen=causes)
         if request.url.host == REPORT_HOST:
             check.resource, check.host = f"http://{REPORT_HOST}/", REPORT_HOST
             return identity, check, causes
@@ -303,4 +308,5 @@ class Gate:
         causes: list[Finding],
     ) -> Refusal:
         decision = check.decision() if check else decide(causes)
+        identity = identity or self.callers.only_client(arrival)
         return self.recorder.refusal(decision, record_fields(arrival, enforced, identity, check), check)

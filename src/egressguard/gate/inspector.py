@@ -1,5 +1,6 @@
 """What an inspector can do to an exchange. Each default leaves it alone."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from egressguard.core.decision import Decision
@@ -28,6 +29,30 @@ class Filter:
         await self.onward.write(data)
 
     async def end(self, trailers: Fields) -> None:
+        await self.onward.end(trailers)
+
+
+class Held(Filter):
+    """Goes on once `note` has seen all of it, since the client's next request may use what it says."""
+
+    def __init__(self, onward: Body, note: Callable[[bytes], Awaitable[None]], max_bytes: int) -> None:
+        """A body past `max_bytes` goes on unseen."""
+        super().__init__(onward)
+        self._note, self._max_bytes = note, max_bytes
+        self._held: bytearray | None = bytearray()
+
+    async def write(self, data: bytes) -> None:
+        if self._held is not None:
+            self._held += data
+            if len(self._held) <= self._max_bytes:
+                return
+            data, self._held = bytes(self._held), None
+        await self.onward.write(data)
+
+    async def end(self, trailers: Fields) -> None:
+        if body := bytes(self._held or b""):
+            await self._note(body)
+            await self.onward.write(body)
         await self.onward.end(trailers)
 
 

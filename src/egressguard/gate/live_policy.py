@@ -1,5 +1,6 @@
 """The policy in force, and its replacement when the file changes."""
 
+import asyncio
 import math
 import os
 import time
@@ -7,14 +8,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from egressguard.content.secrets.known import KnownValues
 from egressguard.core import log
 from egressguard.core.errors import UsageError
+from egressguard.core.recent import Recent
 from egressguard.policy import Policy
 from egressguard.traffic.leases import Leases
 from egressguard.traffic.secrets import Secrets
+from egressguard.traffic.user_secrets import UserSecrets
 
 _Stamp = tuple[int, ...] | None
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 8.0
+_MAX_SESSIONS = 10_000  # whose known values are kept
 
 
 def _stamp(path: Path) -> _Stamp:
@@ -60,17 +65,42 @@ class LivePolicy:
         learning: bool = False,
         fixed: Policy | None = None,
         leases: Leases | None = None,
+        user: UserSecrets | None = None,
     ) -> None:
         """A `fixed` policy stands for the file, which is then never read."""
         self._fixed, self._leases = fixed, leases or (Leases.under_run(fixed) if fixed else Leases())
         self._path = path
+        self.user, self._following = user, asyncio.Lock()
         self._key = fingerprint_key
         self._learning = learning
         self.error: str | None = None
         self._files = FileWatch([path.absolute()] if path and not fixed else [])
         self._retry_at, self._retry_seconds = math.inf, _FIRST_RETRY_SECONDS
+        self._sessions: Recent[str, tuple[Secrets, Secrets]] = Recent(_MAX_SESSIONS)  # the policy's, and the session's
         self.current = self._load()
         self.was_unchanged = False  # whether the last reload read what was in force already
+
+    def secrets_of(self, session: str, enforced: Enforced) -> Secrets:
+        """Each session has its own known values, so that none can learn or spoil what another has seen."""
+        if self.user:  # a run is one session
+            return enforced.secrets
+        shared, own = self._sessions.pop(session, (None, enforced.secrets))
+        if shared is not enforced.secrets:
+            shared, own = enforced.secrets, enforced.secrets.knowing(own.scanner.known or KnownValues())
+        self._sessions[session] = shared, own
+        return own
+
+    async def follow_secrets(self) -> None:
+        """Before each request, since a command may fetch a new password and print it at once."""
+        if self.user:
+            await asyncio.shield(self._follow(self.user))
+
+    async def _follow(self, user: UserSecrets) -> None:
+        async with self._following:
+            before = user.known.count
+            await asyncio.to_thread(user.follow)
+            if user.known.count != before:
+                self.current = replace(self.current)  # so that each head is judged again
 
     def changed(self) -> bool:
         return self._files.changed()
@@ -122,6 +152,8 @@ class LivePolicy:
         if self._learning:
             policy = policy.opened()
         secrets = Secrets.load(policy, self._key, strict=True, leases=self._leases)
+        if self.user:
+            secrets = secrets.knowing(self.user.known)
         log.mask_with(secrets.scanner.mask)
         policy_files = () if self._fixed else policy.files
         for notice in secrets.notices:

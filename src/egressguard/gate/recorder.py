@@ -192,7 +192,7 @@ def fields_of(call: Call) -> dict[str, Any]:
 def record_fields(
     arrival: Arrival, enforced: Enforced, identity: Identity | None, check: RequestCheck | None
 ) -> dict[str, Any]:
-    label = enforced.secrets.label
+    label = (check or enforced).secrets.label
     fields: dict[str, Any] = {
         "source": "proxy",
         "client": arrival.client,
@@ -210,6 +210,8 @@ def record_fields(
         fields["session"] = identity.session and label(identity.session)
         fields["agent"] = identity.agent and label(identity.agent)
         fields["tool_call"] = identity.tool_call and label(identity.tool_call)
+        if identity.label:
+            fields["label"] = label(identity.label)
     if traceparent := arrival.labels.get("traceparent"):
         fields["traceparent"] = label(traceparent)[:128]
     return fields

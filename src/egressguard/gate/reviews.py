@@ -31,7 +31,7 @@ class Reviews:
 
     async def request(self, call: Call, decision: Decision, **shown: Any) -> Approval:
         """`shown` is the tool, resource, destination, evidence and content, as `Approvals.request` takes them."""
-        label, identity = call.enforced.secrets.label, call.identity
+        label, identity = call.check.secrets.label, call.identity
         labels: dict[str, Any] = {
             name: (text := getattr(identity, name)) and label(text) for name in ("session", "agent", "tool_call")
         }

@@ -16,7 +16,7 @@ class ScannedUpload:
         self._gate = gate
         self._call = call
         self._seen: set[str] = set()
-        self._scan = call.enforced.secrets.scanner.stream(
+        self._scan = call.check.secrets.scanner.stream(
             content_type=call.request.content_type, content_encoding=call.request.content_encoding
         )
 

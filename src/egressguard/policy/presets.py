@@ -108,6 +108,7 @@ class Preset(Section):
     rules: ListOf[Rule] = []
     everyday: ListOf[Everyday] = []
     token_routes: ListOf[Annotated[_Choices, AfterValidator(_route)]] = []  # where a credential goes back to its issuer
+    key_routes: ListOf[Annotated[_Choices, AfterValidator(_route)]] = []  # which give a key for the one in a header
     secrets: SecretsSection = SecretsSection()
     fields: ListOf[ModelHosts] = []
 
@@ -143,6 +144,18 @@ def known_models() -> list[ModelHosts]:
 
 def known_token_routes() -> list[str]:
     return _of_every_preset("token_routes")
+
+
+def known_key_routes() -> list[str]:
+    return _of_every_preset("key_routes")
+
+
+def provider_named(host: str) -> str | None:
+    """The shipped preset that knows this host as a model's."""
+    for name in preset_names():
+        if any(HostList(entry["hosts"], all_ports=True).matches(host) for entry in _as_written(name).get("fields", ())):
+            return name
+    return None
 
 
 @cache

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from egressguard.catalog.profiles import Profile
 from egressguard.checkpoints.runs import Journal
 from egressguard.policy import Policy
 
@@ -17,14 +18,15 @@ DEFAULT_LISTEN = "127.0.0.1:8080"
 class RunContext:
     """What the private proxy of a `run` knows, and that of `serve` doesn't."""
 
-    session: str  # of a request that names none, since the listener has one client
-    token: str  # that session's, which gives such a request its role
+    session: str  # of every request, since the listener has one client
+    token: str  # that session's, which gives a request its role
     policy: Policy  # in place of the files, which a branch switch may replace
     folder: Path  # for the CA's certificates, since those in the state folder are `serve`'s
     learning: bool = False  # open the host lists and keep the built-in rules
     other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
     leases: "Leases | None" = None  # what the credentials' commands have printed, so that none runs twice
     checkpoints: Journal | None = None
+    profile: Profile | None = None  # of the agent that the command starts
 
 
 @dataclass(frozen=True, slots=True)

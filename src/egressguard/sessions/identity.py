@@ -23,6 +23,7 @@ class Identity:
     client: str
     key: str  # what limits and approvals are keyed on
     expires: float | None = None
+    label: str | None = None  # the session that it named, where that is not its token's
 
     @property
     def revocable_names(self) -> list[str]:
@@ -38,9 +39,10 @@ class NotIdentified(Exception):
         self.finding = finding(rule, message)
 
 
-def identify(client: str, headers: Mapping[str, str], policy: Policy, token_key: bytes) -> Identity:
-    """`headers` has lower-case names, and values read as Latin-1."""
-    user, token = _credentials(headers.get("proxy-authorization"))
+def identify(client: str, headers: Mapping[str, str], policy: Policy, token_key: bytes, token: str = "") -> Identity:
+    """`headers` has lower-case names, and values read as Latin-1. A `token` counts in place of the one in them."""
+    user, password = _credentials(headers.get("proxy-authorization"))
+    token = token or password
     url_session, url_tool_call = user.rsplit("~", 1) if "~" in user else (user, "")
     if not token and read_token(token_key, url_session):  # as a label it would be logged, and grant nothing
         raise NotIdentified("identity_invalid", "the token goes in the proxy URL's password: SESSION:TOKEN@HOST")
@@ -58,7 +60,8 @@ def identify(client: str, headers: Mapping[str, str], policy: Policy, token_key:
             raise NotIdentified("identity_invalid", f"the token's role {claims.agent} is not in the policy")
         role = claims.agent or role
         key = f"session:{claims.session}"
-        return Identity("token", claims.session, role or agent, role, tool_call, client, key, claims.expires)
+        label = None if session == claims.session or read_token(token_key, session or "") else session
+        return Identity("token", claims.session, role or agent, role, tool_call, client, key, claims.expires, label)
     if role is None and policy.requires_identity:
         raise NotIdentified("identity_required", "the policy requires a session token or a listed source address")
     kind = "address" if role else "label" if session or agent or tool_call else "none"

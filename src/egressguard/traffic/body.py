@@ -8,13 +8,12 @@ from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import CannotRedact, ContentError, TooLarge
 from egressguard.content.secrets.scanner import Hit
 from egressguard.core.decision import Action, Finding, finding, unredacted
-from egressguard.core.rules import BUILTIN_RULES
 from egressguard.policy import Ruleset
 from egressguard.traffic.aws import takes_another_body
 from egressguard.traffic.delegated import judge_delegated
 from egressguard.traffic.request import PUSH_TYPE, Request
 from egressguard.traffic.secrets import Secrets, is_issued_by
-from egressguard.traffic.sign_in import is_token_route, without_credentials
+from egressguard.traffic.sign_in import is_token_route, may_be_a_login, without_credentials
 
 
 def unscannable(error: ContentError, where: str = "body") -> Finding:
@@ -58,7 +57,7 @@ class Content:
             delegated = judge_delegated(self.decoded, fields.credentials, self._ruleset, secrets)
         if delegated is not None:
             hits = secrets.scanner.scan_body(self.data, **self._reading)
-        if hits and is_token_route(request, self._ruleset):
+        if hits:
             hits = self._apart_from_signing_in(hits)
         leaks = secrets.findings(hits, self._ruleset, request.url.host, request.url.port)
         lent = secrets.credentials_for(request.url.host, request.url.port) if leaks else []
@@ -68,14 +67,10 @@ class Content:
 
     def redacted(self, leaks: list[Finding]) -> tuple[bytes, list[Finding]]:
         """The body to forward, and what became of each leak. Their actions are those that the policy gives."""
-        redacting, url, monitor = leaks, self._request.url, self._ruleset.monitor
+        redacting, url = leaks, self._request.url
         if self._ruleset.redacts_for(url.host, url.port) or self.is_prompt:
             redacting = [replace(item, action=min(item.action, Action.REDACT)) for item in leaks]
-        fingerprints = {
-            item.fingerprint
-            for item in redacting
-            if item.action is Action.REDACT and item.fingerprint and (BUILTIN_RULES[item.rule].fixed or not monitor)
-        }
+        fingerprints = {item.fingerprint for item in redacting if item.action is Action.REDACT and item.fingerprint}
         if not fingerprints:
             return self.data, redacting
         try:
@@ -84,10 +79,13 @@ class Content:
             return self.data, [replace(item, message=f"{item.message}; {error}") for item in unredacted(leaks)]
 
     def _apart_from_signing_in(self, hits: list[Hit]) -> list[Hit]:
-        rest = self._secrets.scanner.scan_body(
-            without_credentials(self.decoded), content_type=self._request.content_type
-        )
-        elsewhere, host = {hit.fingerprint for hit in rest}, self._request.url.host
-        return [
-            hit for hit in hits if hit.protected or hit.fingerprint in elsewhere or not is_issued_by(hit.kind, host)
-        ]
+        request = self._request
+        if is_token_route(request, self._ruleset):
+            logins = {hit for hit in hits if hit.by_value or is_issued_by(hit.kind, request.url.host)}
+        elif may_be_a_login(request):
+            logins = {hit for hit in hits if hit.by_value}
+        else:
+            return hits
+        rest = self._secrets.scanner.scan_body(without_credentials(self.decoded), content_type=request.content_type)
+        elsewhere = {hit.fingerprint for hit in rest}
+        return [hit for hit in hits if hit.protected or hit.fingerprint in elsewhere or hit not in logins]

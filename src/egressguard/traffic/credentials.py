@@ -17,7 +17,7 @@ from egressguard.protocols.http import Fields
 from egressguard.traffic.echo import KEPT_IN_A_PATH
 
 # Headers and query parameters that name the account of a request. Cookies are left out: load balancers set them.
-_ACCOUNT_FIELD = re.compile(
+ACCOUNT_FIELD = re.compile(
     rb"authorization|(?:[\w-]*[-_])?(?:api[-_]?key|(?:auth|access|api|private|job|deploy|vault|security)[-_]token)",
     re.IGNORECASE,
 )
@@ -137,5 +137,5 @@ def foreign_credentials(headers: Fields, query: str, credentials: Sequence[Crede
         finding("foreign_credential", f"this host takes only the credential in {variables}", f"{place} {name.decode()}")
         for place, fields in (("header", headers), ("query", parameters))
         for name, value in fields
-        if _ACCOUNT_FIELD.fullmatch(name) and not _is_ours(value, credentials)
+        if ACCOUNT_FIELD.fullmatch(name) and not _is_ours(value, credentials)
     ]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from egressguard.content.secrets.catalog import GENERIC, home_hosts
+from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.scanner import Hit, Scanner
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList
@@ -54,7 +55,7 @@ class Secrets:
         for entry in policy.credentials:
             self._add_credential(entry, key, leases)
         self._key, self._patterns = key, {pattern.id: pattern.regex for pattern in policy.secrets.patterns}
-        self._make_scanner()
+        self._use(Scanner(key, self._patterns, self._values))
 
     @classmethod
     def load(cls, policy: Policy, key: bytes, *, strict: bool, leases: Leases | None = None) -> Self:
@@ -73,8 +74,14 @@ class Secrets:
                 value, previous, expires = fresh._leased(item.entry, leases)
                 item = replace(item, value=value, previous=previous, expires=expires) if value else item
             fresh.credentials.append(item)
-        fresh._make_scanner()
-        return fresh
+        fresh._use(Scanner(self._key, self._patterns, fresh._values))
+        return fresh.knowing(self.scanner.known) if self.scanner.known else fresh
+
+    def knowing(self, known: KnownValues) -> Self:
+        """The same for one session, with the values that are known in it."""
+        secrets = copy.copy(self)
+        secrets._use(self.scanner.knowing(known))
+        return secrets
 
     def are_those_of(self, other: "Secrets") -> bool:
         return self._values == other._values and [c.expires for c in self.credentials] == [
@@ -83,7 +90,7 @@ class Secrets:
 
     def label(self, text: str) -> str:
         """Mask a short text that recurs in every record, such as a session's name."""
-        return self._mask_label(text) if len(text) <= 256 else self.scanner.mask(text)
+        return self._mask_label(text, self.scanner.known_count) if len(text) <= 256 else self.scanner.mask(text)
 
     def credentials_for(self, host: str, port: int) -> list[Credential]:
         return [credential for credential in self.credentials if credential.hosts.matches(host, port)]
@@ -97,7 +104,7 @@ class Secrets:
             if hit.protected:
                 rule, what = "protected_value", f"the protected value {hit.kind}"
             elif host and (
-                (as_credential and _home(hit.kind).matches(host, port))
+                (as_credential and (hit.by_value or _home(hit.kind).matches(host, port)))
                 or ruleset.allows_secret(hit.kind, hit.fingerprint, host, port)
             ):
                 continue
@@ -110,9 +117,9 @@ class Secrets:
             findings.append(finding(rule, message, where, kind=hit.kind, fingerprint=hit.fingerprint))
         return findings
 
-    def _make_scanner(self) -> None:
-        self.scanner = Scanner(self._key, self._patterns, self._values)
-        self._mask_label = lru_cache(1024)(self.scanner.mask)
+    def _use(self, scanner: Scanner) -> None:
+        self.scanner = scanner
+        self._mask_label = lru_cache(1024)(lambda text, _known_count: scanner.mask(text))
 
     def _add_credential(self, entry: CredentialEntry, key: bytes, leases: Leases | None) -> None:
         variable, hosts = entry.placeholder_env, HostList(entry.to, all_ports=True)

@@ -28,6 +28,7 @@ class Occurrence(NamedTuple):
     severity: Severity = Severity.HIGH
     protected: bool = False
     public: bool = False  # its vendor means it for a web page, and that is where it stands
+    by_value: bool = False  # nothing but the value says that it is a secret
 
 
 class Edit(NamedTuple):

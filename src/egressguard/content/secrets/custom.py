@@ -1,4 +1,4 @@
-"""What a policy adds to the built-in kinds: protected values and its own patterns."""
+"""What is added to the built-in kinds: protected values, known values and a policy's own patterns."""
 
 import base64
 import json
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from types import MappingProxyType
 from typing import Any
 from urllib.parse import quote_from_bytes, quote_plus
 
@@ -15,6 +16,7 @@ from egressguard.content.secrets.prefilter import Prefilter
 from egressguard.core.decision import Severity
 
 _ANCHOR_BYTES = 24
+_NONE: Mapping[Any, Any] = MappingProxyType({})
 _NEVER_ESCAPED = re.compile(rb"[ !#-\[\]-~]+")
 # Its base64 and hex are long and plain enough to be noticed as any other run is.
 _CONSPICUOUS = re.compile(rb"[\x00-=@-}]{20}")
@@ -51,19 +53,29 @@ def _note(index: int, _start: int, end: int, _flags: int, seen: list[tuple[int, 
 
 
 class Custom:
-    def __init__(self, patterns: Mapping[str, str], protected: Mapping[str, bytes]) -> None:
+    def __init__(
+        self,
+        patterns: Mapping[str, str] = _NONE,
+        protected: Mapping[str, bytes] = _NONE,
+        known: Mapping[bytes, str] = _NONE,
+    ) -> None:
+        """A protected value has a label. A known one has a kind, and counts as any other secret of that kind."""
         self._patterns = {name: _compile(name, regex) for name, regex in patterns.items()}
         self.has_patterns = bool(patterns)
         self._prefilter = Prefilter(patterns.values()) if patterns else None
-        self.longest = max(map(len, protected.values()), default=0)
-        self._values: list[tuple[str, bytes, bytes]] = []  # label, value, and one way to write it
+        matches = {value: Occurrence(0, 0, kind, value, by_value=True) for value, kind in known.items()}
+        for label, value in reversed(list(protected.items())):
+            if value:
+                matches[value] = Occurrence(0, 0, label, value, Severity.CRITICAL, protected=True)
+        self.longest = max(map(len, matches), default=0)
+        self._values: list[tuple[Occurrence, bytes]] = []  # each with one way to write it
         encoded: set[bytes] = set()
         fragments: set[bytes] = set()
         self._always_unescape = False
-        for value, label in {value: label for label, value in reversed(list(protected.items())) if value}.items():
+        for value, match in matches.items():
             unix = value.replace(b"\r\n", b"\n")
             spellings = {value, value.replace(b" ", b"+"), unix, unix.replace(b"\n", b"\r\n")}
-            self._values += [(label, value, spelling) for spelling in sorted(spellings)]
+            self._values += [(match, spelling) for spelling in sorted(spellings)]
             encoded |= _encoded_spellings(value)
             if not _NEVER_ESCAPED.fullmatch(value):
                 fragment = max(_NEVER_ESCAPED.findall(value), key=len, default=b"")[:_ANCHOR_BYTES]
@@ -72,7 +84,7 @@ class Custom:
                 else:
                     fragments.add(fragment)
         self._first_fragment = len(self._values) + len(encoded)
-        anchors = [*(spelling for _, _, spelling in self._values), *encoded, *fragments]
+        anchors = [*(spelling for _, spelling in self._values), *encoded, *fragments]
         self._anchors = PatternSet([literal(text[:_ANCHOR_BYTES]) for text in anchors]) if anchors else None
 
     def is_plain(self, data: bytes) -> bool:
@@ -83,8 +95,9 @@ class Custom:
             return False
         return not (self._prefilter and self._prefilter.may_match(data))
 
-    def search(self, data: bytes, budget: Budget) -> Leads:
-        leads, seen = Leads(unescape=self._always_unescape), list[tuple[int, int]]()
+    def search(self, data: bytes, budget: Budget, leads: Leads) -> None:
+        leads.unescape |= self._always_unescape
+        seen: list[tuple[int, int]] = []
         if self._anchors:
             self._anchors.scan(data, _note, seen)
             budget.examine(len(seen))
@@ -94,20 +107,17 @@ class Custom:
             elif index >= len(self._values):
                 leads.runs.append(end)
             else:
-                label, value, spelling = self._values[index]
+                match, spelling = self._values[index]
                 start = end - min(len(spelling), _ANCHOR_BYTES)
                 if data.startswith(spelling, start):
-                    leads.matches.append(
-                        Occurrence(start, start + len(spelling), label, value, Severity.CRITICAL, True)
-                    )
+                    leads.matches.append(match._replace(start=start, end=start + len(spelling)))
         if not (self._prefilter and self._prefilter.may_match(data)):
-            return leads
+            return
         leads.unescape = True
         for name, pattern in self._patterns.items():
             found = list(islice(pattern.finditer(data), MAX_MATCHES + 1))
             budget.keep(len(found) if len(found) > MAX_MATCHES else 0)
             leads.matches += [Occurrence(item.start(), item.end(), name, item[0]) for item in found if item[0]]
-        return leads
 
 
 def _compile(name: str, regex: str) -> Any:

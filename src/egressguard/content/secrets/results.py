@@ -50,7 +50,7 @@ def locate(found: Found, data: bytes) -> list[Located]:
             )
             for item in locate(inner, layer.data)
         ]
-    items.sort(key=lambda item: (item.match.kind == GENERIC, item.start - item.end, not item.match.protected))
+    items.sort(key=_precedence)
     protected = {item.match.value for item in items if item.match.protected}
     taken, kept = _Taken(), {}
     for item in items:
@@ -59,7 +59,8 @@ def locate(found: Found, data: bytes) -> list[Located]:
             taken.take(start, end)
             continue
         free = taken.take(start, end) if item.exact else match.kind != GENERIC or not taken.overlaps(start, end)
-        if match.protected or (free and (start, match.value) not in kept):
+        # A known value may go on past what a shape took of it, and all of it must be replaced.
+        if match.protected or ((free or match.by_value) and (start, match.value) not in kept):
             member = tar_member(data, start)
             kept[start, match.value] = item._replace(places=(member, *item.places)) if member else item
     # One secret has one kind, also where it is bare in one place and assigned to a name in another.
@@ -68,6 +69,11 @@ def locate(found: Found, data: bytes) -> list[Located]:
         if item.match.kind == GENERIC and (known := kinds.get(item.match.value)):
             kept[key] = item._replace(match=item.match._replace(kind=known.kind, severity=known.severity))
     return sorted(kept.values(), key=lambda item: (item.start, -item.end))
+
+
+def _precedence(item: Located) -> tuple[bool, bool, int, bool]:
+    match = item.match
+    return match.by_value, match.kind == GENERIC, item.start - item.end, not match.protected
 
 
 def edits_for(

@@ -1,9 +1,11 @@
 """Finds secrets in a request's parts, and replaces them."""
 
+import copy
 import hmac
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from egressguard.content.decoding.json_text import is_json, opaque_test
 from egressguard.content.decoding.layers import Budget, Found, Occurrence, apply
@@ -12,6 +14,7 @@ from egressguard.content.errors import CannotRedact, ContentError
 from egressguard.content.secrets.bodies import Body, search_body
 from egressguard.content.secrets.catalog import GENERIC
 from egressguard.content.secrets.custom import Custom
+from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.results import Located, edits_for, locate, require_editable
 from egressguard.content.secrets.search import Search, is_plain
 from egressguard.content.secrets.stream import HOLD_BYTES, StreamScanner
@@ -36,6 +39,7 @@ class Hit:
     severity: Severity = Severity.HIGH
     protected: bool = False
     public: bool = False
+    by_value: bool = False
 
 
 def marker(hit: Hit) -> str:
@@ -54,8 +58,26 @@ class Scanner:
         self, key: bytes, patterns: Mapping[str, str] | None = None, protected: Mapping[str, bytes] | None = None
     ) -> None:
         self._key = key
-        self._custom = Custom(patterns or {}, protected or {}) if patterns or protected else None
-        self._clean_values: set[bytes] = set()  # a client sends the same headers with each request
+        self._of_policy = [Custom(patterns or {}, protected or {})] if patterns or protected else []
+        self.known: KnownValues | None = None
+        self._clean_values: set[tuple[int, bytes]] = set()  # a client sends the same headers with each request
+
+    def knowing(self, known: KnownValues) -> Self:
+        """One that also finds these values, and adds to them each that it redacts."""
+        scanner = copy.copy(self)
+        scanner.known = known
+        return scanner
+
+    @property
+    def known_count(self) -> int:
+        """What this scanner found clean is still clean while this stays the same. Read it before the scan."""
+        return self.known.count if self.known else 0
+
+    @property
+    def _customs(self) -> list[Custom]:
+        if self.known and self.known.matcher:
+            return [*self._of_policy, self.known.matcher]
+        return self._of_policy
 
     def scan(self, data: bytes, where: str = "") -> list[Hit]:
         """One hit for each distinct secret in each file or part."""
@@ -64,18 +86,19 @@ class Scanner:
 
     def scan_host(self, host: str) -> list[Hit]:
         if len(host) < 12:
-            return self.scan(host.encode(errors="replace"), "host") if self._custom else []
+            return self.scan(host.encode(errors="replace"), "host") if self._customs else []
         return self.scan(host_readings(host), "host")
 
     def scan_header(self, name: str, value: bytes, where: str = "") -> list[Hit]:
-        if value in self._clean_values:
+        remembered = self.known_count, value
+        if remembered in self._clean_values:
             return []
         located = self._locate(value)
         if not located:
             if len(self._clean_values) >= _REMEMBERED_VALUES:
                 self._clean_values.clear()
             if len(value) <= _REMEMBERED_BYTES:
-                self._clean_values.add(value)
+                self._clean_values.add(remembered)
             return []
         if _CREDENTIAL_HEADER.search(name):  # `session_token=...` is just what a cookie looks like
             located = [item for item in located if item.match.kind != GENERIC]
@@ -125,8 +148,10 @@ class Scanner:
             if not found:
                 break
             # Of two readings of a secret, the marker names the one that was reported.
-            for item in locate(found, data):
-                replacement(item.match)
+            known_before = self.known_count
+            self._learn([item.match for item in locate(found, data) if replacement(item.match)])
+            if self.known_count != known_before:  # a new one may also stand elsewhere, without its name
+                found = self._search_body(data, content_type, max_bytes) or found
             edits = edits_for(found, data, replacement, opaque_test(data, opaque_paths))
             if not edits:
                 break
@@ -190,26 +215,40 @@ class Scanner:
             # What starts near the end may be cut short, and the next window has it whole.
             return self._hits([item for item in self._locate(window, unpack=False) if item.start < settled], "body")
 
-        hold = HOLD_BYTES + (4 * self._custom.longest if self._custom else 0)
+        hold = HOLD_BYTES + 4 * max((custom.longest for custom in self._customs), default=0)
         return StreamScanner(scan, content_encoding, hold)
 
+    def _learn(self, matches: list[Occurrence]) -> None:
+        """Only what took its surroundings to recognise. A token's own shape finds it anywhere."""
+        if not self.known:
+            return
+        kinds = {item.value: item.kind for item in matches if not item.protected and item.value not in self.known}
+        shapeless = {value: kind for value, kind in kinds.items() if not self._is_found_bare(value)}
+        self.known.add(shapeless, is_from_traffic=True)
+
+    def _is_found_bare(self, value: bytes) -> bool:
+        return any(item.match.value == value for item in self._locate(value, unpack=False))
+
     def _locate(self, data: bytes, *, unpack: bool = True) -> list[Located]:
-        if len(data) < _SHORT_BYTES and is_plain(data) and (not self._custom or self._custom.is_plain(data)):
+        customs = self._customs
+        if len(data) < _SHORT_BYTES and is_plain(data) and all(custom.is_plain(data) for custom in customs):
             return []
-        found = Search(self._custom, Budget(len(data), DEFAULT_MAX_BYTES)).run(data, unpack=unpack)
+        found = Search(customs, Budget(len(data), DEFAULT_MAX_BYTES)).run(data, unpack=unpack)
         return locate(found, data) if found else []
 
     def _search_body(self, data: bytes, content_type: str, max_bytes: int) -> Found | None:
-        return search_body(Search(self._custom, Budget(len(data), max_bytes)), data, content_type)
+        return search_body(Search(self._customs, Budget(len(data), max_bytes)), data, content_type)
 
     def _hits(self, located: Iterable[Located], where: str) -> list[Hit]:
-        distinct = {(item.match.value, item.places, item.match.public): item for item in located}.values()
+        # Where a secret is seen both by its shape and by its value, the shape's reading comes last, and stands.
+        ordered = sorted(located, key=lambda item: not item.match.by_value)
+        distinct = {(item.match.value, item.places, item.match.public): item for item in ordered}.values()
         return [self._hit(item.match, ", ".join([where, *(name[:200] for name in item.places)])) for item in distinct]
 
     def _hit(self, match: Occurrence, where: str) -> Hit:
         fingerprint = hmac.digest(self._key, match.value, "sha256").hex()[:12]
         severity = Severity.LOW if match.public else match.severity
-        return Hit(match.kind, fingerprint, where, severity, match.protected, match.public)
+        return Hit(match.kind, fingerprint, where, severity, match.protected, match.public, match.by_value)
 
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

@@ -1,7 +1,7 @@
 """Searches bytes, and then everything that parts of them decode to."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -80,17 +80,19 @@ class _Regions:
 
 
 class Search:
-    def __init__(self, custom: Custom | None, budget: Budget) -> None:
-        self._custom = custom
+    def __init__(self, customs: Sequence[Custom], budget: Budget) -> None:
+        self._customs = customs
         self.budget = budget
-        self.has_patterns = bool(custom and custom.has_patterns)
+        self.has_patterns = any(custom.has_patterns for custom in customs)
 
     def run(self, data: bytes, depth: int = 0, *, unpack: bool = True, unescapes: int = 0) -> Found | None:
         """None if the data is clean. Without `unpack`, compressed members at this level are left to the caller."""
         seen: list[tuple[int, int]] = []
         _ANCHORS.scan(data, _note, seen)
         self.budget.examine(_ANCHOR_WEIGHT * len(seen))
-        leads = self._custom.search(data, self.budget) if self._custom else Leads()
+        leads = Leads()
+        for custom in self._customs:
+            custom.search(data, self.budget, leads)
         found = Found(leads.matches)
         self.budget.keep(len(found.matches))
         opened, stored = 0, (0, -2)
@@ -134,7 +136,7 @@ class Search:
     def _encoded_layers(self, data: bytes, leads: Leads, depth: int) -> Iterator[Layer]:
         backslashed, percented, encoded = _Regions(data, self.budget).found
         floor = 0
-        for position in leads.runs:
+        for position in sorted(leads.runs):
             if position > floor:
                 encoded.append(runs.run_region(data, position, floor))
                 floor = encoded[-1][1]

@@ -14,11 +14,11 @@ from egressguard.core.decision import Finding
 from egressguard.destinations import BadDestination, Url, parse_url
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
-from egressguard.gate.inspector import Filter, Inspector
+from egressguard.gate.inspector import Filter, Held, Inspector
 from egressguard.policy.accounts import NO_REPOSITORY, lfs_repositories
 from egressguard.protocols import github, graphql
 from egressguard.protocols.events import load, load_unambiguous
-from egressguard.protocols.http import Body, Fields, ResponseHead
+from egressguard.protocols.http import Body, ResponseHead
 from egressguard.state.store import StoreError
 from egressguard.traffic.apis import is_graphql_route
 from egressguard.traffic.body import Content, unscannable
@@ -101,9 +101,10 @@ class _GraphQL(Inspector):
     def response(self, head: ResponseHead, onward: Body) -> Body:
         if not (self._roots and head.status == 200):
             return onward
-        return _Answer(onward, self, head.get(b"content-encoding").decode("latin-1"))
+        encoding = head.get(b"content-encoding").decode("latin-1")
+        return Held(onward, lambda body: self._note_ids(body, encoding), _MAX_ANSWER_BYTES)
 
-    async def note_ids(self, body: bytes, encoding: str) -> None:
+    async def _note_ids(self, body: bytes, encoding: str) -> None:
         def note() -> None:
             answer = load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")
             notes = {_node_key(id): name for field, name in self._roots for id in github.ids_below(field, answer)}
@@ -116,29 +117,6 @@ class _GraphQL(Inspector):
     @staticmethod
     def _fields(operations: list[graphql.Operation]) -> list[graphql.RootField]:
         return graphql.root_fields(operations, is_certain=True)
-
-
-class _Answer(Filter):
-    """Held until its ids are noted, since the client's next request may use one."""
-
-    def __init__(self, onward: Body, inspector: _GraphQL, encoding: str) -> None:
-        super().__init__(onward)
-        self._inspector, self._encoding = inspector, encoding
-        self._held: bytearray | None = bytearray()
-
-    async def write(self, data: bytes) -> None:
-        if self._held is not None:
-            self._held += data
-            if len(self._held) <= _MAX_ANSWER_BYTES:
-                return
-            data, self._held = bytes(self._held), None
-        await self.onward.write(data)
-
-    async def end(self, trailers: Fields) -> None:
-        if body := bytes(self._held or b""):
-            await self._inspector.note_ids(body, self._encoding)
-            await self.onward.write(body)
-        await self.onward.end(trailers)
 
 
 class _Redirect(Inspector):

@@ -20,6 +20,7 @@ from egressguard.proxy.wire.tls import Verification
 from egressguard.state.ca import Authority, ensure_authority
 from egressguard.state.folder import Keys, Runtime
 from egressguard.state.stores import open_store
+from egressguard.traffic.user_secrets import UserSecrets
 
 POLL_SECONDS = 0.2  # between looks at the policy's files and the CA's
 _BACKLOG = 2048
@@ -106,7 +107,14 @@ class Setup:
 
 def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
     if run := settings.run:
-        return LivePolicy(settings.policy, keys.fingerprint, learning=run.learning, fixed=run.policy, leases=run.leases)
+        return LivePolicy(
+            settings.policy,
+            keys.fingerprint,
+            learning=run.learning,
+            fixed=run.policy,
+            leases=run.leases,
+            user=UserSecrets(),
+        )
     return LivePolicy(settings.policy, keys.fingerprint)
 
 

@@ -33,6 +33,7 @@ from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.reports import ReportEndpoint
 from egressguard.state.store import StoreError
 from egressguard.state.stores import open_store
+from egressguard.traffic.own_keys import OwnKeys
 
 _MAX_IDLE_ORIGINS = 256
 _SANDBOX = "127.0.0.1"  # the address that a sandbox's other connections come from
@@ -55,10 +56,13 @@ class Worker:
         self._recorder = recorder = Recorder(setup.open_audit_log(), observer, viewer, show=show_decisions)
         shared = AsyncStore(open_store(settings.store, settings.state_dir))
         approvals = Approvals(shared.store, recorder.audit)
-        callers = Callers(setup.keys.token)
+        callers, own_keys = Callers(setup.keys.token), None
         if run := settings.run:
             callers = Callers(setup.keys.token, run.session, run.token)
             own_ports = [*own_ports, *run.other_own_ports]
+        if run and (user := setup.policy.user):
+            user.follow()
+            own_keys = OwnKeys(user.entries_at_start, run.profile, run.policy.own_profiles)
         self._gate = Gate(
             setup.policy,
             callers,
@@ -71,6 +75,7 @@ class Worker:
             Scans(),
             INSPECTORS,
             run.checkpoints if run else None,
+            own_keys,
         )
         max_idle = min(_MAX_IDLE_ORIGINS, room_for_clients() // 4)
         origins = Origins(

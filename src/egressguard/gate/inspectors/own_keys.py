@@ -1,0 +1,74 @@
+"""Under `run`, holds a request to a model's provider that carries a stranger's key, and sees which keys are issued."""
+
+import asyncio
+from contextlib import suppress
+
+from egressguard.content.decoding.codings import decode
+from egressguard.content.errors import ContentError
+from egressguard.core.decision import finding
+from egressguard.gate.calls import Call
+from egressguard.gate.gate import Gate
+from egressguard.gate.inspector import Held, Inspector
+from egressguard.protocols.http import Body, ResponseHead
+from egressguard.protocols.prompts import is_model_route
+from egressguard.protocols.providers import provider_at
+from egressguard.traffic.own_keys import OwnKeys, keys_presented
+from egressguard.traffic.sign_in import issues_keys
+
+_MAX_BYTES = 256 * 1024  # of a request for a token, and of its answer
+
+
+def inspect(gate: Gate, call: Call) -> Inspector | None:
+    keys, request = gate.own_keys, call.request
+    if keys is None:
+        return None
+    if issues_keys(request, call.check.ruleset):
+        return _Exchange(keys, call)
+    is_to_a_model = (request.method == "POST" or request.is_websocket) and is_model_route(request.url.path)
+    if provider_at(request.url.host) or (is_to_a_model and keys.awaits_first_request):
+        return _Account(keys, call, is_to_a_model)
+    return None
+
+
+class _Account(Inspector):
+    def __init__(self, keys: OwnKeys, call: Call, is_to_a_model: bool) -> None:
+        self._keys, self._call, self._is_to_a_model = keys, call, is_to_a_model
+
+    async def arriving(self, body: bytes) -> None:
+        keys, check = self._keys, self._call.check
+        url, presented = check.request.url, {}
+        # Where the policy lends a credential, its entry says whether another may be used.
+        if provider_at(url.host) and not check.secrets.credentials_for(url.host, url.port):
+            presented = keys_presented(check.request)
+        if keys.are_known(presented) and not keys.awaits_first_request:
+            return
+        for key in await asyncio.to_thread(keys.foreign_among, presented, url.host, is_to_a_model=self._is_to_a_model):
+            fingerprint = check.secrets.scanner.keyed(ascii(key)[1:-1])[:12]
+            message = (
+                f"the request signs in to {check.host} with a key (fingerprint {fingerprint}) that is not known to be "
+                "yours; a key counts if it is in a variable or a settings file when the run starts"
+            )
+            where = check.secrets.label(presented[key])
+            check.seen.append(finding("foreign_account", message, where, fingerprint=fingerprint))
+
+
+class _Exchange(Inspector):
+    """It stops nothing. A token that is issued for a stranger's only stays a stranger's."""
+
+    def __init__(self, keys: OwnKeys, call: Call) -> None:
+        self._keys, self._request, self._body = keys, call.request, b""
+
+    async def arriving(self, body: bytes) -> None:
+        self._body = body
+
+    def response(self, head: ResponseHead, onward: Body) -> Body:
+        async def note(answer: bytes) -> None:
+            with suppress(ContentError):
+                body = decode(self._body, self._request.content_encoding, _MAX_BYTES)
+                answer = decode(answer, encoding, _MAX_BYTES)
+                await asyncio.to_thread(self._keys.note_exchange, self._request, body, answer)
+
+        encoding = head.get(b"content-encoding").decode("latin-1")
+        if head.has_body and 200 <= head.status < 300:
+            return Held(onward, note, _MAX_BYTES)
+        return onward

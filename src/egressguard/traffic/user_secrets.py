@@ -1,0 +1,170 @@
+"""The secrets that `run` finds in its variables and in the project's settings files, which it follows."""
+
+import os
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from egressguard.checkpoints.store import CheckpointError, run_git
+from egressguard.content.secrets.catalog import GENERIC
+from egressguard.content.secrets.known import KnownValues
+from egressguard.content.secrets.settings import Entry, entries_in, secrets_in
+from egressguard.core import log
+from egressguard.shell.settings_files import holds_secret_settings, is_template
+
+MAX_FILE_BYTES, MAX_FOLDERS = 4 * 1024 * 1024, 100_000
+_VARIABLES = "the environment"
+# The tool rules let an agent read these, since they are mostly harmless.
+_MAY_HOLD_SECRETS = re.compile(
+    r"(?:\.npmrc|\.pypirc|\.mcp\.json|\.aider\.conf\.yml|.*\.tfvars(?:\.json)?|(?:local|gradle|application.*)\.properties"
+    r"|(?:.*[._-])?(?:secrets?|credentials|local|override)(?:\.\w+)?\.(?:json|ya?ml|toml|ini)"
+    r"|(?:app)?settings(?:\.\w+)?\.json|(?:database|config|application.*)\.(?:ya?ml|toml|ini|json))"
+)
+_SOURCE_CODE = tuple(".py .pyc .js .ts .tsx .jsx .map .go .rs .c .h .o .java .class .rb .md .png .html".split())  # noqa: SIM905
+_OF_OTHERS = frozenset(
+    {".git", ".hg", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".terraform", ".gradle"}
+)
+_SEARCH_SHARE = 0.05  # of the time, at most, goes to looking for new files
+_ALWAYS_SECONDS = 0.01  # a search that is this quick is made for every request
+_SETTLED_NS = 50_000_000  # a change within the clock's last tick would leave a file's time as it is
+
+_Stamp = tuple[int, ...]
+
+
+def read_entries(path: str, *, is_one_value: bool = False) -> list[Entry]:
+    """None of a file that is missing, or is a pipe, as a password manager's .env is."""
+    with suppress(OSError):
+        if stat.S_ISREG(os.stat(path).st_mode):
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                content = file.read(MAX_FILE_BYTES + 1) or b""
+            if len(content) <= MAX_FILE_BYTES:
+                return entries_in(".key" if is_one_value else os.path.basename(path), content)
+            log.warning(f"{path} is larger than {MAX_FILE_BYTES} bytes, so its secrets are known only by their shape")
+    return []
+
+
+class UserSecrets:
+    """Made before the command starts. After that, one thread at a time may call `follow`."""
+
+    def __init__(self) -> None:
+        self.known = KnownValues(self._committed_among)
+        self._top, self._commit = _repository()
+        self._folders: dict[str, tuple[_Stamp, list[str], list[str]]] = {}  # each with its folders and settings files
+        self._files: dict[str, _Stamp] = {}
+        self._search_after = 0.0
+        self._at_start = {_VARIABLES: list(os.environ.items()), **self._changed_files()}
+        self._waiting = self._at_start
+
+    @property
+    def entries_at_start(self) -> list[Entry]:
+        """Whatever their names. The command had no hand in these."""
+        return [entry for entries in self._at_start.values() for entry in entries]
+
+    def follow(self) -> None:
+        """Bring `known` up to date. A value stays known once it is gone from its file, since it may still be valid."""
+        sources, self._waiting = [*self._waiting.values(), *self._changed_files().values()], {}
+        values = [value for entries in sources for entry in entries for value in secrets_in(*entry)]
+        self.known.add(dict.fromkeys(values, GENERIC))
+
+    def names(self) -> list[str]:
+        """Of the entries whose values are known."""
+        self.follow()
+        names = [
+            f"{name}, in {source}"
+            for source, entries in self._at_start.items()
+            for name, value in sorted(entries)
+            if any(secret in self.known for secret in secrets_in(name, value))
+        ]
+        return list(dict.fromkeys(names))
+
+    def _changed_files(self) -> dict[str, list[Entry]]:
+        if time.monotonic() >= self._search_after:
+            self._search()
+        changed = {}
+        for path, before in self._files.items():
+            stamp = self._files[path] = _stamp(path)
+            if stamp != before or not stamp:
+                changed[os.path.relpath(path, self._top)] = read_entries(path)
+        return changed
+
+    def _search(self) -> None:
+        """A folder that has not changed is not read again."""
+        started = time.thread_time()
+        before, self._folders = self._folders, {}
+        waiting = deque([self._top])
+        while waiting and len(self._folders) < MAX_FOLDERS:
+            folder = waiting.popleft()
+            stamp, listing = _stamp(folder), before.get(folder)
+            if not (stamp and listing and listing[0] == stamp):
+                listing = (stamp, *_listed(folder))
+            self._folders[folder] = listing
+            waiting += listing[1]
+        if waiting and not before:
+            log.warning(f"settings files are looked for only in the project's first {MAX_FOLDERS} folders")
+        self._files = {path: self._files.get(path, ()) for _, _, paths in self._folders.values() for path in paths}
+        seconds = time.thread_time() - started
+        if before and seconds > _ALWAYS_SECONDS:
+            self._search_after = time.monotonic() + seconds / _SEARCH_SHARE
+
+    def _committed_among(self, values: Collection[bytes]) -> list[bytes]:
+        """In the commit that the run began with, so that the command can't make a secret public by committing it."""
+        lines = [value for value in values if not re.search(rb"[\0\r\n]", value)]
+        if not (self._commit and lines):
+            return []
+        options = ("--no-color", "--no-textconv", "--no-recurse-submodules", "-FIoh", "-f", "-", self._commit)
+        try:
+            found = _git(self._top, "grep", *options, input=b"\n".join(lines))
+        except CheckpointError as error:
+            log.warning(f"can't tell which passwords the repository holds anyway, so all count as secrets: {error}")
+            return []
+        return [value for value in lines if value in found]
+
+
+def _git(folder: str, *arguments: str, input: bytes = b"") -> bytes:
+    safely = ("--no-replace-objects", "-c", "core.fsmonitor=", "-c", f"safe.directory={folder}")
+    return run_git(folder, {}, *safely, *arguments, input=input, passes=(0, 1))
+
+
+def _repository() -> tuple[str, str]:
+    """The project's top folder and its commit, if it has one. A home folder under git is no project."""
+    here = os.getcwd()
+    with suppress(CheckpointError):
+        answer = _git(here, "rev-parse", "--show-toplevel", "--verify", "--quiet", "HEAD")
+        top, _, commit = os.fsdecode(answer).partition("\n")
+        if top and (top == here or Path(top) != Path.home()):
+            return top, commit.strip()
+    return here, ""
+
+
+def _stamp(path: str) -> _Stamp:
+    """Empty if the next change might not show."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    if abs(time.time_ns() - status.st_ctime_ns) < _SETTLED_NS:
+        return ()
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _listed(folder: str) -> tuple[list[str], list[str]]:
+    folders, files = [], []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                if _holds_settings(entry):
+                    files.append(entry.path)
+            elif entry.name not in _OF_OTHERS:
+                folders.append(entry.path)
+    return folders, files
+
+
+def _holds_settings(entry: os.DirEntry[str]) -> bool:
+    name = entry.name.lower()
+    if name.endswith(_SOURCE_CODE):  # most files, for which the patterns would take too long
+        return False
+    return holds_secret_settings(entry.path) or bool(_MAY_HOLD_SECRETS.fullmatch(name) and not is_template(name))
