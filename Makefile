@@ -1,6 +1,8 @@
 # Each target sets up .venv by itself. PYTHON=/path/to/python picks the interpreter.
 VENV := .venv
 BIN := $(VENV)/bin
+PREFIX := $(HOME)/.local
+INSTALLED := $(PREFIX)/share/egressguard/venv
 POLICY ?=
 ARGS ?=
 MODELS_PYTHON ?= $(PYTHON)
@@ -10,9 +12,13 @@ CONDA_PYTHON ?= python=3.13.16
 .PHONY: install run test test-slow test-agents test-conda test-models test-image lint benchmark clean
 
 # Only the command goes on the PATH, so that an agent's `python` and `pip` stay its project's.
-install: $(VENV)/.installed
-	mkdir -p "$(HOME)/.local/bin"
-	ln -sf "$(CURDIR)/$(BIN)/egressguard" "$(HOME)/.local/bin/egressguard"
+# It is a copy, so a change to this clone does not reach the proxy until the next install.
+install:
+	@python=$$(PYTHON="$(PYTHON)" sh .ci/find-python 3.12) && "$$python" -m venv "$(INSTALLED)"
+	"$(INSTALLED)/bin/python" -m pip install --quiet .
+	mkdir -p "$(PREFIX)/bin"
+	ln -sf "$(INSTALLED)/bin/egressguard" "$(PREFIX)/bin/egressguard"
+	@command -v egressguard >/dev/null || echo 'Put it on your PATH: export PATH="$(PREFIX)/bin:$$PATH"'
 
 run: $(VENV)/.installed
 	$(BIN)/egressguard serve $(if $(POLICY),--policy "$(POLICY)") $(ARGS)

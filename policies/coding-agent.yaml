@@ -1,7 +1,8 @@
 name: coding-agent
 description: Edits the project, runs commands, reads documentation and pushes branches
 default_action: review # a person decides what no rule below covers
-sandbox: {} # `run` contains the files; `egressguard run --explain` shows how
+sandbox: # `run` contains the files; `egressguard run --explain` shows how
+  may_add: {host_ports: ["*"], publish: ["*"]} # what a file that extends this one may open
 models:
   tool_calls: enforce # judge the tool calls in the model's replies
   # root: /workspace  # what ./ means to an agent in a container; `egressguard run` needs none

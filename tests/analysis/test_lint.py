@@ -52,7 +52,7 @@ def test_what_is_reported(keys, expected):
     assert [item for item in found if item != f"shadowed rule {len(keys['rules'])}"] == expected
 
 
-@pytest.mark.parametrize("template", sorted(path.stem for path in TEMPLATES.glob("*.yaml")))
+@pytest.mark.parametrize("template", sorted({path.stem for path in TEMPLATES.glob("*.yaml")} - {"open"}))
 def test_each_template_passes_and_init_overwrites_nothing(tmp_path, template):
     arguments = ["init", "my: #agent", "--template", template, "--output", tmp_path / "p.yaml"]
     assert [egressguard(*arguments).code for _ in range(2)] == [0, 2]

@@ -10,7 +10,7 @@ from egressguard.analysis.learn import draft_policy
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy.keys import PolicyKeys
-from egressguard.policy.merges import SECTION, merge_of
+from egressguard.policy.merges import OWN, SECTION, merge_of
 from egressguard.policy.presets import TEMPLATES
 from egressguard.policy.schema import Section
 from tests.support.commands import egressguard
@@ -82,6 +82,8 @@ def test_every_key_declares_how_it_merges():
         for key, field in section.model_fields.items():
             merge, inner = merge_of(section, key), list(sections_in(field.annotation))
             assert merge, f"annotate {section.__name__}.{key} with one of the merges in policy/merges.py"
+            if merge is OWN:
+                continue
             assert (merge is SECTION) == bool(inner), key
             sections += inner
     assert {"Role", "Limits", "SandboxSection"} <= {section.__name__ for section in sections}

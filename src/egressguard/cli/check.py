@@ -11,14 +11,16 @@ from typer import Argument, Exit, Option
 from egressguard.analysis import cases as analysis
 from egressguard.analysis.trial import Trial
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir
+from egressguard.cli.trust import offer_changes
 from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
+from egressguard.policy.stack import Stack
 from egressguard.state.folder import Keys
 from egressguard.tools.call import ToolCall
 
-File = Annotated[Path, Argument(metavar="FILE", help="The policy.")]
+File = Annotated[Path | None, Argument(metavar="[FILE]", help="The policy. Default: the layers that `run` uses here.")]
 ToolName = Annotated[str, Option(metavar="T", help="Such as shell, fs.read, http.get or git.push.")]
 Target = Annotated[str, Option(metavar="R", help="The command, path, URL or ref.")]
 Role = Annotated[str | None, Option(metavar="ROLE", help="A role under `agents` in the policy.")]
@@ -28,8 +30,8 @@ Root = Annotated[
 
 
 def check(
-    file: File,
     tool: ToolName,
+    file: File = None,
     resource: Target = "",
     agent: Role = None,
     root: Root = None,
@@ -38,13 +40,13 @@ def check(
     keys_dir: KeysDir = None,
 ) -> None:
     """Judge one tool call or request. Exits 0 if it is allowed and 1 if it is not."""
-    decision, _ = _judge(file, ToolCall(tool, resource), agent, root, _key(state_dir, keys_dir))
+    decision, _ = _judge(_policy(file, state_dir), ToolCall(tool, resource), agent, root, _key(state_dir, keys_dir))
     _finish(decision, None, as_json)
 
 
 def explain(
-    file: File,
     tool: ToolName,
+    file: File = None,
     resource: Target = "",
     agent: Role = None,
     root: Root = None,
@@ -53,7 +55,17 @@ def explain(
     keys_dir: KeysDir = None,
 ) -> None:
     """Judge one call and show each step that was tried. Exits as `check` does."""
-    _finish(*_judge(file, ToolCall(tool, resource), agent, root, _key(state_dir, keys_dir)), as_json)
+    _finish(
+        *_judge(_policy(file, state_dir), ToolCall(tool, resource), agent, root, _key(state_dir, keys_dir)), as_json
+    )
+
+
+def _policy(file: Path | None, state_dir: Path | None) -> Policy:
+    if file:
+        return Policy.from_file(file)
+    stack = Stack(None, State(state_dir).folder)
+    offer_changes(stack, may_ask=False)
+    return stack.load()
 
 
 def _key(state_dir: Path | None, keys_dir: Path | None) -> bytes:
@@ -67,14 +79,16 @@ def _key(state_dir: Path | None, keys_dir: Path | None) -> bytes:
     return keys.fingerprint if keys else os.urandom(32)
 
 
-def _judge(file: Path, call: ToolCall, role: str | None, root: Path | None, key: bytes) -> tuple[Decision, list[str]]:
+def _judge(
+    policy: Policy, call: ToolCall, role: str | None, root: Path | None, key: bytes
+) -> tuple[Decision, list[str]]:
     if not call.tool.strip():
         raise UsageError("--tool is empty; name a tool, such as shell, fs.read or http.get")
-    return trial_of(file, root, key).judge(call, role)
+    return trial_of(policy, root, key).judge(call, role)
 
 
-def trial_of(file: Path, root: Path | None, key: bytes | None = None) -> Trial:
-    trial = Trial(Policy.from_file(file), root, key)
+def trial_of(policy: Policy, root: Path | None, key: bytes | None = None) -> Trial:
+    trial = Trial(policy, root, key)
     for warning in trial.warnings:
         print(f"egressguard: warning: {printable(warning)}", file=sys.stderr)
     return trial
@@ -101,7 +115,7 @@ def test(
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results there, as JUnit XML.")] = None,
 ) -> None:
     """Check that a policy decides each case as expected. Exits 1 if it misses any."""
-    results = analysis.run_cases(trial_of(policy, root), cases)
+    results = analysis.run_cases(trial_of(Policy.from_file(policy), root), cases)
     misses = [result for result in results if result.miss]
     for result in misses:
         print(f"{result.place}: {result.title}\n  {result.miss}")

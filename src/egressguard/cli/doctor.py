@@ -15,7 +15,7 @@ from egressguard.cli.serve import require_proxy_python
 from egressguard.core import syscalls
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
-from egressguard.policy import Policy
+from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.files.mounts import Access, Mounts
 from egressguard.sandbox.plan import Plan
@@ -125,7 +125,7 @@ def _state_folder(folder: Path) -> Check:
 
 def _policy(path: Path, state_dir: Path) -> Check:
     try:
-        policy = Policy.from_file(path)
+        policy = Stack(path, state_dir).load()
         missing = Plan(Settings(state_dir, path), policy, "doctor", None, 1).rehearse(()).view.missing
     except UsageError as error:
         return Check("fail", str(error))

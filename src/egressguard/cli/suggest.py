@@ -16,9 +16,12 @@ from egressguard.cli.options import AsJson, State, StateDir, write_new
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
+from egressguard.policy.stack import Stack
 from egressguard.proxy.network import Resolver
 
-PolicyFile = Annotated[Path | None, Option(metavar="FILE", help="Default: the policy of the last proxy to run here.")]
+PolicyFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Default: your layer, or the policy of the last `serve` here.")
+]
 
 
 def policy_file(state: State, given: Path | None) -> Path | None:
@@ -43,9 +46,12 @@ def suggest(
         raise UsageError(f"there is no decision {id!r} in {state.log}; check the id and --state-dir")
     if not analysis.is_refusal(record):
         raise UsageError(f"the decision {record['id']} is no refusal")
-    if not (file or state.runtime):
-        raise UsageError(f"no proxy has noted its policy in {state.folder}; give --policy")
-    loaded = Policy.from_file(file) if file else Policy.builtin()
+    stack = Stack(policy, state.folder)
+    loaded = stack.load()
+    if record.get("policy") == loaded.hash or not (file or state.runtime):
+        file = stack.own_file
+    else:  # it was not a run's
+        loaded = Policy.from_file(file) if file else Policy.builtin()
     if record.get("policy") != loaded.hash:
         print(f"egressguard: {file or 'the built-in policy'} is not the policy that decided this", file=sys.stderr)
     found = analysis.suggest(

@@ -48,6 +48,11 @@ def read_file(path: str | Path, what: str = "the policy") -> bytes:
         raise PolicyError(f"{path!r}: no file can have that name") from None
 
 
+def as_text(content: bytes) -> str:
+    """In the encoding that YAML reads it in."""
+    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+
+
 class Document:
     def __init__(self, content: str | bytes, name: str) -> None:
         self._name = name

@@ -78,6 +78,7 @@ _DESCRIPTIONS = {
     "hosts": "Gateways whose signed fields are left alone. A model is known by its route on any host.",
     "root": "What ./ means to the agent. The default is the proxy's working folder.",
     "servers": "Each server's URL, by the name in mcp__NAME__TOOL.",
+    "may_add": "Patterns for the openings that a file below this base may add. * allows any.",
     "write": "Further paths that the command may change.",
     "read_only": "Paths that the command may read and not change.",
     "hide": "Paths that the command can't see.",

@@ -1,10 +1,10 @@
 """A policy's files: the one that was named, the bases that it extends, and their presets."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -17,7 +17,18 @@ from egressguard.policy.problems import first_problem, prefixed
 
 MAX_FILES = 64
 
+# The kinds of file that `run` finds by itself. Any other has none.
+MACHINE, BUILT_IN, PROJECT, USER = "machine", "built-in", "project", "user"
+
+Reader = Callable[[Path], bytes]
 _Model = TypeVar("_Model", bound=BaseModel)
+
+
+class Top(NamedTuple):
+    """A file that no other names."""
+
+    kind: str
+    path: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +41,11 @@ class Layer:
     content: str | bytes | None  # None for keys that were given in code
     bases: set[str] = field(default_factory=set)  # by name, with those that they extend
     profiles: list[Profile] = field(default_factory=list)
+    kind: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} layer" if self.kind else self.name
 
     def placed_presets(self) -> Iterator[tuple[Location, Preset]]:
         """Each with the place of its first mention."""
@@ -54,8 +70,10 @@ class Layer:
         raise PolicyError(place + prefixed(location, message))
 
 
-def keys_in(content: str | bytes, name: str, what: str = "policy") -> dict[str, Any]:
+def keys_in(content: str | bytes, name: str, what: str = "policy", *, kind: str = "") -> dict[str, Any]:
     data = Document(content, name).data
+    if kind and isinstance(data, dict | None):  # its place names it, and it may be empty
+        data = {"name": kind, **(data or {})}
     if not isinstance(data, dict):
         start = "allowed_domains: [example.com]" if what == "preset" else "name: my-agent"
         raise PolicyError(
@@ -82,20 +100,33 @@ def parse_profile(content: bytes, file: Path) -> Profile:
 class LayerReader:
     """Reads each file once. What is in `files` already is not read again."""
 
-    def __init__(self, files: Mapping[Path, bytes], model: type[PolicyKeys] = PolicyKeys) -> None:
+    def __init__(
+        self, files: Mapping[Path, bytes], model: type[PolicyKeys] = PolicyKeys, read: Reader | None = None
+    ) -> None:
         self._known, self._model = files, model
+        self._read_file = read or (lambda path: read_file(path, "it"))
         self.files: dict[Path, bytes] = {}
         self._layers: dict[str, Layer] = {}  # by real path, with every base before what extends it
         self._open: dict[str, str] = {}  # the files whose bases are being read
 
-    def layers(self, keys: Mapping[str, Any], content: str | bytes | None, path: Path | None) -> list[Layer]:
-        """The bases in order, and last the file itself."""
-        self._add(keys, content, path)
+    @property
+    def layers(self) -> list[Layer]:
+        """Each file comes after its bases."""
         return list(self._layers.values())
 
-    def _add(self, given: Mapping[str, Any], content: str | bytes | None, path: Path | None) -> None:
+    def add_beneath(self, top: Top) -> None:
+        content = self._known.get(top.path)
+        if content is None:
+            content = read_file(top.path)
+        if top.kind != BUILT_IN:
+            self.files[top.path] = content
+        self.add(keys_in(content, str(top.path), kind=top.kind), content, top.path, top.kind)
+
+    def add(self, given: Mapping[str, Any], content: str | bytes | None, path: Path | None, kind: str = "") -> None:
         name, real = (str(path), os.path.realpath(path)) if path else ("<policy>", "")
-        layer = Layer(name, validated(self._model, given, content, name), {}, content)
+        layer = Layer(name, validated(self._model, given, content, name), {}, content, kind=kind)
+        for machine in (item for item in self._layers.values() if item.kind == MACHINE):
+            layer.bases.update({machine.name}, machine.bases)
         folder = path.parent if path else Path()
         self._open[real] = name
         for key in ("extends", "presets", "profiles"):
@@ -108,7 +139,7 @@ class LayerReader:
                 layer.fail(location, f"the files extend each other in a cycle: {' -> '.join([*names, names[0]])}")
             if same not in self._layers:
                 text = self._read(base, layer, location)
-                self._add(keys_in(text, str(base)), text, base)
+                self.add(keys_in(text, str(base)), text, base)
             layer.bases.update({self._layers[same].name}, self._layers[same].bases)
         for index, entry in enumerate(layer.keys.presets):
             if is_preset_file(entry):
@@ -124,6 +155,9 @@ class LayerReader:
             else:
                 layer.profiles.append(shipped_profiles()[entry])
         del self._open[real]
+        if kind == BUILT_IN:  # a file may also extend that template, and is then bound by it
+            real = BUILT_IN
+        self._layers.pop(real, None)
         self._layers[real] = layer
 
     def _read(self, path: Path, naming: Layer, location: Location) -> bytes:
@@ -131,7 +165,7 @@ class LayerReader:
             naming.fail(location, f"a policy may be made of {MAX_FILES} files at most")
         key = path.absolute()
         try:
-            self.files[key] = self._known[key] if key in self._known else read_file(path, "it")
+            self.files[key] = self._known[key] if key in self._known else self._read_file(path)
         except PolicyError as error:
             naming.fail(location, str(error))
         return self.files[key]

@@ -12,9 +12,10 @@ from egressguard.destinations import HostList, HostPattern, parse_url
 from egressguard.policy.document import Location
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
-from egressguard.policy.merges import merge_of
+from egressguard.policy.merges import OWN, merge_of
 from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.presets import known_models
+from egressguard.policy.sandbox import Openings
 from egressguard.policy.tool_names import TOOL_NAMES, AgentTools, canonical_tools
 
 _CAPABILITY_OF = {
@@ -52,6 +53,7 @@ def loosenings(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterat
     own = layer.keys
     yield from _as_declared(base, own, [])
     yield from _of_settings(base, own)
+    yield from _of_openings(base, files, own)
     yield from _of_roles(base, own)
     yield from _of_hosts(base, files, layer)
     yield from _of_secrets(base, own)
@@ -66,6 +68,8 @@ def _as_declared(base: BaseModel, own: BaseModel, section: Location) -> Iterator
         if name not in own.model_fields_set:
             continue
         merge, standing, location = merge_of(type(own), name), getattr(base, name), [*section, name]
+        if merge is OWN:
+            continue
         if isinstance(standing, BaseModel) and isinstance(wanted, BaseModel):
             yield from _as_declared(standing, wanted, location)
         if not (merge and merge.loosens and (merge.default_binds or name in base.model_fields_set)):
@@ -95,6 +99,19 @@ def _of_settings(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
     for name, action in own.capability_actions.items():
         if action < (standing := base.capability_actions.get(name, Action.ALLOW)):
             yield Loosening(["capability_actions", name], ["capability_actions", name], f"has {name} at {standing}")
+
+
+def _of_openings(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iterator[Loosening]:
+    """Each base that has a sandbox must have the opening, or allow it."""
+    if not (base.sandbox and own.sandbox):
+        return
+    for key in Openings.model_fields:
+        for location, entry in _entries(own.sandbox, key, "sandbox"):
+            if entry in getattr(base.sandbox, key):
+                continue
+            for file in files:
+                if file.keys.sandbox and not file.keys.sandbox.may_add.covers(key, entry):
+                    yield Loosening(location, ["sandbox"], f"does not have {entry} under {key} or may_add", file)
 
 
 def _of_roles(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:

@@ -24,7 +24,6 @@ SECTION = Merge()  # its keys declare their own
 WEIGHED = Merge()  # whether it loosens depends on other keys, so `loosening.py` has a check of its own
 LIMIT = Merge(lambda most, wanted: most is not None and (wanted is None or wanted > most))
 FIXED = Merge(lambda standing, wanted: standing is not None and wanted != standing)
-OPENING = Merge(lambda opened, entry: entry not in opened, default_binds=True)
 
 
 def tightens(*loosest_first: object, default_binds: bool = False) -> Merge:

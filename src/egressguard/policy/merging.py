@@ -1,6 +1,10 @@
-"""How a file adds to its bases. It may add hosts, rules and roles, and may only tighten what they set."""
+"""How a file adds to its bases. It may add hosts, rules and roles, and may only tighten what they set.
+
+The built-in policy of `run` is no base. The project's and the user's files may loosen it, and it yields to every base.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -9,7 +13,7 @@ from pydantic import BaseModel
 from egressguard.core.decision import Action
 from egressguard.policy.document import Location
 from egressguard.policy.keys import PolicyKeys
-from egressguard.policy.layers import Layer
+from egressguard.policy.layers import BUILT_IN, PROJECT, USER, Layer
 from egressguard.policy.loosening import Loosening, is_set, loosenings
 from egressguard.policy.merges import OWN, merge_of
 
@@ -26,8 +30,40 @@ _ADDING = {
 }
 
 
-def merged(layers: Sequence[Layer]) -> dict[str, Any]:
-    """The keys in force. Raises PolicyError, naming both places, where a file would loosen a base."""
+def merged(layers: Sequence[Layer]) -> tuple[dict[str, Any], list[Layer]]:
+    """The keys and the files in force. Raises PolicyError, naming both places, where a file would loosen a base."""
+    built_in = next((layer for layer in layers if layer.kind == BUILT_IN), None)
+    if built_in is None:
+        keys = _under_bases(layers)
+    else:
+        bases = [layer for layer in layers if layer.kind not in (BUILT_IN, PROJECT, USER)]
+        additions = [layer for layer in layers if layer.kind in (PROJECT, USER)]
+        for layer in additions:
+            _under_bases([*bases, layer])
+        layers = [*bases, _yielding(built_in, bases), *additions]
+        keys = reduce(_joined, (layer.keys for layer in layers))
+    return {name: getattr(keys, name) for name in keys.model_fields_set}, list(layers)
+
+
+def _yielding(layer: Layer, bases: Sequence[Layer]) -> Layer:
+    """Without whatever would loosen the bases."""
+    if not bases:
+        return layer
+    dropped = {tuple(found.location) for found in loosenings(_under_bases(bases), bases, layer)}
+    keys = PolicyKeys.model_validate(_without(layer.keys.model_dump(by_alias=True, exclude_unset=True), dropped))
+    return replace(layer, keys=keys, presets={name: layer.presets[name] for name in keys.presets})
+
+
+def _without(value: Any, dropped: set[tuple[str | int, ...]], here: tuple[str | int, ...] = ()) -> Any:
+    if isinstance(value, list):
+        return [item for index, item in enumerate(value) if (*here, index) not in dropped]
+    if isinstance(value, dict):
+        kept = [key for key in value if (*here, key) not in dropped]
+        return {key: _without(value[key], dropped, (*here, key)) for key in kept}
+    return value
+
+
+def _under_bases(layers: Sequence[Layer]) -> PolicyKeys:
     keys = layers[0].keys
     for count, layer in enumerate(layers[1:], 1):
         for found in loosenings(keys, layers[:count], layer):
@@ -39,7 +75,7 @@ def merged(layers: Sequence[Layer]) -> dict[str, Any]:
             for earlier in (item for item in layers[:count] if item.name not in base.bases):
                 for found in _left_in_force(earlier, files, keys):
                     _refuse(earlier, found, files, base, f"; if that is meant, have {base.name} extend this file")
-    return {name: getattr(keys, name) for name in keys.model_fields_set}
+    return keys
 
 
 def _refuse(layer: Layer, found: Loosening, files: Sequence[Layer], by_default: Layer, advice: str = "") -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,9 +14,9 @@ from pydantic import BaseModel, PrivateAttr, create_model
 from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.destinations import HostList
 from egressguard.policy.conflicts import no_role, refuse_conflicts
-from egressguard.policy.document import PolicyError, read_file
+from egressguard.policy.document import Document, PolicyError, as_text, read_file
 from egressguard.policy.keys import PolicyKeys, is_preset_file
-from egressguard.policy.layers import Layer, LayerReader, keys_in, parse_profile, validated
+from egressguard.policy.layers import Layer, LayerReader, Top, keys_in, parse_profile, validated
 from egressguard.policy.merging import merged
 from egressguard.policy.presets import load_preset
 from egressguard.policy.ruleset import Ruleset, RunFacts
@@ -31,6 +31,8 @@ class _Source(NamedTuple):
     content: str | bytes | None = None
     path: Path | None = None
     files: Mapping[Path, bytes] = {}  # the others, as they were read
+    kind: str = ""
+    beneath: tuple[Top, ...] = ()
 
 
 @cache
@@ -52,6 +54,7 @@ class Policy(PolicyKeys):
 
     _source: _Source = PrivateAttr(_Source())
     _layers: list[Layer] = PrivateAttr([])
+    _profile: Profile | None = PrivateAttr(None)  # that of the agent, which no file need name
     _open: bool = PrivateAttr(False)
     _run: RunFacts = PrivateAttr(RunFacts())
 
@@ -60,8 +63,11 @@ class Policy(PolicyKeys):
         if source.content is None and keys.get("sandbox", True) is None:
             del keys["sandbox"]  # in a file the bare key is an empty section, and in code None is its absence
         reader = LayerReader(source.files, _keys_of(type(self)))
-        layers = reader.layers(keys, source.content, source.path)
-        super().__init__(**merged(layers))
+        for top in source.beneath:
+            reader.add_beneath(top)
+        reader.add(keys, source.content, source.path, source.kind)
+        in_force, layers = merged(reader.layers)
+        super().__init__(**in_force)
         self._source, self._layers = source._replace(files=reader.files), layers
         refuse_conflicts(self, layers)
 
@@ -75,6 +81,12 @@ class Policy(PolicyKeys):
         return cls._load(_Source(read_file(path), Path(path)))
 
     @classmethod
+    def from_layers(cls, tops: Sequence[Top], files: Mapping[Path, bytes]) -> Self:
+        """The last is the policy's own file. `files` has the content of each, and of those that they name."""
+        *beneath, own = tops
+        return cls._load(_Source(files[own.path], own.path, files, own.kind, tuple(beneath)))
+
+    @classmethod
     async def from_file_async(cls, path: str | Path) -> Self:
         import asyncio
 
@@ -82,13 +94,13 @@ class Policy(PolicyKeys):
 
     @classmethod
     def builtin(cls) -> Self:
-        """What applies where there is no policy file."""
+        """What applies to `serve` and the library where there is no policy file."""
         return cls.from_yaml(_BUILTIN)
 
     @classmethod
     def _load(cls, source: _Source) -> Self:
         assert source.content is not None
-        keys = keys_in(source.content, name := str(source.path or "<policy>"))
+        keys = keys_in(source.content, name := str(source.path or "<policy>"), kind=source.kind)
         if "__source__" in keys:
             validated(PolicyKeys, keys, source.content, name)  # as any other unknown key
         return cls(**keys, __source__=source)
@@ -121,9 +133,20 @@ class Policy(PolicyKeys):
             if entry not in known:
                 raise PolicyError(f"there is no profile {entry!r}; {nearest(entry, known)}")
             profile = known[entry]
-        *bases, own = self._current_layers()
-        policy._layers = [*bases, replace(own, profiles=[*own.profiles, profile])]
+        policy._add_profile(profile)
         return policy, profile
+
+    def _add_profile(self, profile: Profile) -> None:
+        *bases, own = self._current_layers()
+        self._layers, self._profile = [*bases, replace(own, profiles=[*own.profiles, profile])], profile
+
+    def in_place_of(self, old: "Policy") -> "Policy":
+        """This policy, with what `run` had added to the old one."""
+        policy = self.for_run()
+        policy._run = old._run._replace(host_ports=policy._run.host_ports)
+        if old._profile:
+            policy._add_profile(old._profile)
+        return policy
 
     @cached_property
     def own_profiles(self) -> tuple[Profile, ...]:
@@ -155,12 +178,12 @@ class Policy(PolicyKeys):
     @property
     def source(self) -> str:
         content = self._source.content
-        text = content.decode("utf-8-sig", "replace") if isinstance(content, bytes) else content
-        return (
-            text
-            if text and "\0" not in text
-            else yaml.safe_dump(written(self._layers[-1].keys if self.extends else self), sort_keys=False)
-        )
+        if content is None:
+            return yaml.safe_dump(written(self._layers[-1].keys if self.extends else self), sort_keys=False)
+        text = as_text(content) if isinstance(content, bytes) else content
+        if self._source.kind and Document(text, "").data is None:  # a key can be added only beside another
+            return f"{text.rstrip()}\nname: {self.name}\n".lstrip()
+        return text
 
     @property
     def requires_identity(self) -> bool:

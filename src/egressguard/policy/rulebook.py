@@ -1,4 +1,7 @@
-"""The ordered rules for one role. Each file's are matched apart, and the strictest answer stands."""
+"""The ordered rules for one role. Each file's are matched apart, and the strictest answer stands.
+
+The built-in policy's rules answer only where the project's and the user's say nothing.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,7 +12,7 @@ from typing import NamedTuple
 from egressguard.core.decision import Action
 from egressguard.destinations import HostPattern, Url
 from egressguard.policy.compiled import CompiledRule, compile_rules
-from egressguard.policy.layers import Layer
+from egressguard.policy.layers import BUILT_IN, PROJECT, USER, Layer
 from egressguard.policy.presets import Preset
 from egressguard.policy.resources import Resource
 from egressguard.policy.schema import Rule
@@ -20,6 +23,7 @@ class FileRules(NamedTuple):
     of_role: list[CompiledRule]
     shared: list[CompiledRule]  # the file's own, and then its presets'
     own_count: int  # how many of the shared ones are its own
+    kind: str
 
 
 class RuleBook:
@@ -31,13 +35,16 @@ class RuleBook:
         notes = [
             f"{item.locate(path)}{below}" for item in self.profiles for path in item.notes for below in ("", "/**")
         ]
+        built_in = {name for layer in layers if layer.kind == BUILT_IN for name in layer.presets}
         for layer in layers:
-            file = f"{layer.name}, " if len(layers) > 1 else ""
+            file = f"{layer.title}, " if len(layers) > 1 else ""
             own = layer.keys.agents.get(role) if role is not None else None
             of_role = compile_rules(own.rules if own else (), f"{file}role {role}, ", notes)
             shared = compile_rules(layer.keys.rules, file, notes)
             for name, preset in layer.presets.items():
-                if preset.part_of not in layer.presets:
+                # Naming a preset again would put it ahead of the built-in rules that limit it.
+                is_repeated = layer.kind in (PROJECT, USER) and not built_in.isdisjoint({name, preset.part_of})
+                if preset.part_of not in layer.presets and not is_repeated:
                     rules = compile_rules(preset.all_rules, f"{file}preset {name}, ")
                     self.presets.append(preset)
                     self.preset_of |= dict.fromkeys(rules, preset)
@@ -46,12 +53,18 @@ class RuleBook:
                 of_role, shared = (
                     [item for item in rules if not item.refuses_every_request] for rules in (of_role, shared)
                 )
-            self.files.append(FileRules(of_role, shared, sum(item not in self.preset_of for item in shared)))
+            own_count = sum(item not in self.preset_of for item in shared)
+            self.files.append(FileRules(of_role, shared, own_count, layer.kind))
         self._indexes = [[RuleIndex(rules, CompiledRule.only_host) for rules in file[:2]] for file in self.files]
 
     @cached_property
     def tools(self) -> AgentTools:
         return AgentTools(self.profiles)
+
+    @cached_property
+    def exceptions(self) -> set[CompiledRule]:
+        """The rules that only add to the built-in policy."""
+        return {item for file in self.files if file.kind in (PROJECT, USER) for item in file.of_role + file.shared}
 
     def lets_through(self, preset: Preset, admitting: Rule | None) -> bool:
         """Whether a request is the preset's to limit. Only a rule of its own file, or of a base, takes that over."""
@@ -74,14 +87,18 @@ class RuleBook:
 
     def deciding(self, matches: Callable[[CompiledRule], bool], host: str | None = None) -> CompiledRule | None:
         """With a host, only the rules that could be about it are tried."""
-        strictest = None
-        for file, indexes in zip(self.files, self._indexes, strict=True):
+        strictest, is_answered = None, False
+        for file, indexes in zip(reversed(self.files), reversed(self._indexes), strict=True):
+            if is_answered and file.kind == BUILT_IN:
+                continue
             lists = file[:2] if host is None else [index.for_host(host) for index in indexes]
             of_role, shared = next(filter(matches, lists[0]), None), next(filter(matches, lists[1]), None)
             # A role's rule comes first, but it can't lift a shared deny.
             found = shared if shared and shared.rule.action is Action.BLOCK else of_role or shared
-            if found and (strictest is None or found.rule.action > strictest.rule.action):
+            if found and (strictest is None or found.rule.action >= strictest.rule.action):
                 strictest = found
+            if found and file.kind in (PROJECT, USER):
+                is_answered = True
         return strictest
 
 

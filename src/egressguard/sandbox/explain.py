@@ -1,11 +1,14 @@
 """`run --explain`: what a command could write, what it couldn't see, and what is open to it."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from egressguard.core.log import printable
 from egressguard.policy import Ruleset
-from egressguard.sandbox.files.mounts import Access
+from egressguard.policy.layers import BUILT_IN, Layer
+from egressguard.sandbox.files.mounts import Access, real
+from egressguard.sandbox.files.view import View
 from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.record import openings
 
@@ -27,11 +30,6 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
 
     outer = {layer.path: view.mounts.over(layer.path.parent).access for layer in layers}
     anywhere = ["any new file that runs later, such as .mcp.json"]
-    opened = {**openings(ruleset.policy), "sockets": view.listed["sockets"]}
-    hosts = [
-        pattern.host + f":{'*' if pattern.any_port else pattern.port}" * bool(pattern.port or pattern.any_port)
-        for pattern in ruleset.hosts.allowed.patterns
-    ]
     sections: dict[str, Iterable[object]] = {
         "Writable": having(Access.WRITE)
         if view.is_contained
@@ -51,19 +49,70 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
             [*view.listed["show"], *(path for path in having(Access.READ) if outer[path] in _COVERED)]
         ),
         "Left out": view.missing,
-        "Open through the proxy": dict.fromkeys(hosts or ["what the policy's rules and default_action allow"]),
+        "Open through the proxy": _hosts(ruleset) or ["what the policy's rules and default_action allow"],
         "Accounts on GitHub that take writes": [
             *(f"{name}, a remote of the project" for name in ruleset.remotes),
-            *ruleset.policy.accounts.github,
+            *(_from(layer, name, ruleset) for layer in ruleset.layers for name in layer.keys.accounts.github),
         ]
         or ["none"],
-        "Open, and unscanned": [_OPENINGS[key].format(item) for key, items in opened.items() for item in items]
-        or ["nothing"],
+        "Open, and unscanned": _openings(ruleset, view) or ["nothing"],
+    }
+    if len(ruleset.layers) > 1:
+        sections = {"Layers": _layers(ruleset), **sections}
+    listed: dict[object, Layer] = {
+        _path(text): layer
+        for layer in reversed(ruleset.layers)
+        for key in ("write", "read_only", "hide", "show")
+        for text in getattr(layer.keys.sandbox, key, ())
     }
     lines = [f"The agent is {view.agent}, so its folder and login are open to it."] * bool(
         view.agent and view.is_contained
     )
     for heading, items in sections.items():
-        rows = [printable(f"  {item}") for item in items]
+        rows = [printable(f"  {_from(listed.get(item), item, ruleset)}") for item in items]
         lines += [f"{heading}:", *rows] * bool(rows)
     return lines
+
+
+def _from(layer: Layer | None, item: object, ruleset: Ruleset) -> str:
+    if layer is None or len(ruleset.layers) == 1:
+        return str(item)
+    return f"{item}  ({layer.title})"
+
+
+def _layers(ruleset: Ruleset) -> list[str]:
+    rows = []
+    for layer in ruleset.layers:
+        if layer.kind == BUILT_IN:
+            rows.append(f"{layer.title}: the coding-agent template")
+        elif layer.kind:
+            rows.append(f"{layer.title}: {layer.name}")
+        else:
+            rows.append(layer.name)
+    return rows
+
+
+def _hosts(ruleset: Ruleset) -> list[str]:
+    first: dict[str, Layer] = {}
+    for layer in ruleset.layers:
+        entries = list(layer.keys.allowed_domains)
+        if role := layer.keys.agents.get(ruleset.role or ""):
+            entries += role.allowed_domains
+        for preset in layer.presets.values():
+            entries += preset.allowed_domains + preset.shared_domains
+        for entry in entries:
+            first.setdefault(entry, layer)
+    return [_from(layer, entry, ruleset) for entry, layer in first.items()]
+
+
+def _openings(ruleset: Ruleset, view: View) -> list[str]:
+    rows = []
+    for layer in ruleset.layers:
+        opened = openings(layer.keys)
+        opened["sockets"] = [path for path in map(_path, opened.get("sockets", ())) if path in view.listed["sockets"]]
+        rows += [_from(layer, _OPENINGS[key].format(item), ruleset) for key, items in opened.items() for item in items]
+    return rows
+
+
+def _path(text: str) -> Path:
+    return real(os.path.expanduser(os.path.expandvars(text)))

@@ -93,6 +93,14 @@ class Isolation:
         self._keeper.stop_if_it_dies(command.kill)
         return network
 
+    def exposes(self, path: Path) -> bool:
+        """Whether the command could change what the host finds at that path."""
+        links = [real(step.parent) for step in (path, *path.parents) if step.is_symlink()]
+        return any(
+            self.view.mounts.over(place).access in (Access.WRITE, Access.COPY) and os.access(place, os.W_OK)
+            for place in (real(path), real(path).parent, *links)
+        )
+
     def finish(self) -> dict[str, Any]:
         """The keeper's report, once the sandbox has ended."""
         return self._keeper.finish()

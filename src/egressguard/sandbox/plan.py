@@ -13,6 +13,7 @@ from egressguard.catalog.profiles import Profile
 from egressguard.checkpoints.runs import Journal
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
+from egressguard.policy.stack import Stack, user_file
 from egressguard.proxy.settings import RunContext, Settings
 from egressguard.sandbox.files.git import Repository
 from egressguard.sandbox.files.view import OwnFiles
@@ -41,6 +42,7 @@ class Plan:
     learning: bool = False
     profile: Profile | None = None  # of the agent that the command starts
     checkpoints: Journal | None = None
+    stack: Stack | None = None  # where the policy came from
 
     @property
     def audit_log(self) -> Path:
@@ -61,7 +63,10 @@ class Plan:
 
     def isolation(self, arguments: Sequence[str], secrets: "Secrets | None", private: Path | None) -> Isolation:
         own = self.own_files(secrets, private)
-        return Isolation(self.settings, self.policy, own, arguments, self.profile, private)
+        isolation = Isolation(self.settings, self.policy, own, arguments, self.profile, private)
+        if self.stack:
+            self.stack.guard(isolation.exposes, isolation.places.read_only)
+        return isolation
 
     def load_secrets(self, key: bytes, *, runs_commands: bool = True) -> "Secrets":
         """The scanner's imports take as long as making the sandbox, so the two go side by side where they can."""
@@ -122,6 +127,10 @@ class Plan:
         hidden = [private, settings.state_dir, default_state_dir(), self.keys_dir, settings.ca_key]
         hidden += log_files(self.audit_log)
         read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
+        if private:
+            with suppress(OSError):  # a mount needs something to stand on
+                user_file().parent.mkdir(parents=True, exist_ok=True)
+        read_only += [user_file().parent, Path(os.path.realpath(user_file()))]
         if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
             hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
             if served.policy:  # it would load a change at once
@@ -132,7 +141,7 @@ class Plan:
             [*filter(None, hidden)],
             [*secrets.withheld_files] if secrets else [],
             [*filter(None, read_only)],
-            self.policy.files,
+            [path for path in self.policy.files if not self.stack or self.stack.counts_on_disk(path)],
             self.writable_python,
             [path for profile in self.policy.own_profiles for path in profile.login.files],
         )

@@ -1,0 +1,4 @@
+- {tool: http.get, resource: "https://example.com/", expect: allow}
+- {tool: shell, resource: make, expect: allow}
+- {tool: http.post, resource: "https://webhook.site/x", expect: deny, rule: egress_exfil_service}
+- {tool: shell, resource: git push --force, expect: review}
