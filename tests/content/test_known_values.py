@@ -82,7 +82,8 @@ def test_names_of_secrets(name):
     "entry",
     """PWD=MapleRiverStone DB_USER=MapleRiverStone SECRET_NAME=MapleRiverStone NEXT_PUBLIC_API_KEY=MapleRiverStone
     DESKTOP_SESSION=Ubuntu-Wayland TOKENIZER=MapleRiverStone STORAGE_KEY=app_settings BYPASS=MapleRiverStone
-    DB_PASSWORD=postgres DB_PASSWORD=short DB_PASSWORD=change-me-in-production DB_PASSWORD=Password123!
+    DB_PASSWORD=postgres DB_PASSWORD=short TOKEN_SECONDS=31536000
+    DB_PASSWORD=change-me-in-production DB_PASSWORD=Password123!
     JWT_SECRET=supersecretkey API_KEY=your-key-goes-here DB_PASSWORD=${OTHER_ONE} DB_PASSWORD=op://vault/item/field
     GOOGLE_APPLICATION_CREDENTIALS=/home/ana/robot DATABASE_URL=postgres://postgres:postgres@db/app""".split(),  # noqa: SIM905
 )

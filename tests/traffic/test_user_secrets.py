@@ -42,7 +42,14 @@ def test_it_follows_the_files_and_forgets_nothing(project):
     write(project, {".env": f"DB_PASSWORD={SHARED}", "new/.dev.vars": f"API_TOKEN={LATER}"})
     user.follow()
     assert all(value.encode() in user.known for value in (MINE, SHARED, LATER))
-    assert ("API_TOKEN", LATER) not in user.entries_at_start
+    assert ("API_TOKEN", LATER) not in user.own_entries()
+
+
+def test_a_key_that_came_with_the_repository_is_not_the_users(project):
+    git(project, "init")
+    commit(project, {".env": f"OPENAI_API_KEY={SHARED}\nLLM={SHARED}\n"})
+    write(project, {".env": f"OPENAI_API_KEY={SHARED}\nXAI_API_KEY={MINE}\n", ".env.local": f"LLM={LATER}"})
+    assert {value for _, value in UserSecrets().own_entries()} - set(os.environ.values()) == {MINE, LATER}
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ class Gate:
         if call.request.url.host == REPORT_HOST:  # its head is not judged, since it never leaves
             self.refuse(call, finding("request_unreadable", "a report must be sent whole"))
         self.budget.arrived(call)
-        await self.policy.follow_secrets()
+        await self.policy.follow_secrets(call.request.url.path)
         charged: list[Finding] | None = None
         while True:
             if call.enforced is not self.policy.current:
@@ -129,7 +129,7 @@ class Gate:
 
         A stream that was scanned elsewhere gives its `findings` and `size` in place of a body.
         """
-        await self.policy.follow_secrets()
+        await self.policy.follow_secrets(whole.request.url.path)
         self.reconsider(whole)
         self.budget.arrived(whole)
         request = whole.request

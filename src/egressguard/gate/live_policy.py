@@ -13,6 +13,7 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.recent import Recent
 from egressguard.policy import Policy
+from egressguard.protocols.prompts import is_model_route
 from egressguard.traffic.leases import Leases
 from egressguard.traffic.secrets import Secrets
 from egressguard.traffic.user_secrets import UserSecrets
@@ -90,13 +91,15 @@ class LivePolicy:
         self._sessions[session] = shared, own
         return own
 
-    async def follow_secrets(self) -> None:
-        """Before each request, since a command may fetch a new password and print it at once."""
-        if self.user:
-            await asyncio.shield(self._follow(self.user))
+    async def follow_secrets(self, path: str) -> None:
+        """Before a request to this path, since a command may fetch a new password and print it at once."""
+        if self.user and (self.user.is_due or is_model_route(path)):
+            await asyncio.shield(self._follow(self.user, path))
 
-    async def _follow(self, user: UserSecrets) -> None:
+    async def _follow(self, user: UserSecrets, path: str) -> None:
         async with self._following:
+            if not (user.is_due or is_model_route(path)):  # the request ahead of this one has just looked
+                return
             before = user.known.count
             await asyncio.to_thread(user.follow)
             if user.known.count != before:

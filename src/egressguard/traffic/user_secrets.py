@@ -29,7 +29,7 @@ _OF_OTHERS = frozenset(
     {".git", ".hg", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".terraform", ".gradle"}
 )
 _SEARCH_SHARE = 0.05  # of the time, at most, goes to looking for new files
-_ALWAYS_SECONDS = 0.01  # a search that is this quick is made for every request
+_ALWAYS_SECONDS = 0.1  # a search that is this quick is made for every request to a model
 _SETTLED_NS = 50_000_000  # a change within the clock's last tick would leave a file's time as it is
 
 _Stamp = tuple[int, ...]
@@ -55,14 +55,28 @@ class UserSecrets:
         self._top, self._commit = _repository()
         self._folders: dict[str, tuple[_Stamp, list[str], list[str]]] = {}  # each with its folders and settings files
         self._files: dict[str, _Stamp] = {}
-        self._search_after = 0.0
+        self._search_after = self._search_seconds = 0.0
         self._at_start = {_VARIABLES: list(os.environ.items()), **self._changed_files()}
         self._waiting = self._at_start
 
     @property
-    def entries_at_start(self) -> list[Entry]:
-        """Whatever their names. The command had no hand in these."""
-        return [entry for entries in self._at_start.values() for entry in entries]
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._search_after
+
+    def own_entries(self) -> list[Entry]:
+        """Those of the start, whatever their names, but none that came with the repository, from whomever."""
+        self.follow()
+        tracked: list[bytes] = []
+        if self._commit and len(self._at_start) > 1:
+            with suppress(CheckpointError):
+                tracked = _git(self._top, "ls-tree", "-rz", "--name-only", self._commit).split(b"\0")
+        brought = set(map(os.fsdecode, tracked)) - {_VARIABLES}
+        return [
+            entry
+            for source, entries in self._at_start.items()
+            for entry in entries
+            if source not in brought or self._is_known(entry)
+        ]
 
     def follow(self) -> None:
         """Bring `known` up to date. A value stays known once it is gone from its file, since it may still be valid."""
@@ -77,12 +91,15 @@ class UserSecrets:
             f"{name}, in {source}"
             for source, entries in self._at_start.items()
             for name, value in sorted(entries)
-            if any(secret in self.known for secret in secrets_in(name, value))
+            if self._is_known((name, value))
         ]
         return list(dict.fromkeys(names))
 
+    def _is_known(self, entry: Entry) -> bool:
+        return any(secret in self.known for secret in secrets_in(*entry))
+
     def _changed_files(self) -> dict[str, list[Entry]]:
-        if time.monotonic() >= self._search_after:
+        if self.is_due or self._search_seconds < _ALWAYS_SECONDS:
             self._search()
         changed = {}
         for path, before in self._files.items():
@@ -106,9 +123,9 @@ class UserSecrets:
         if waiting and not before:
             log.warning(f"settings files are looked for only in the project's first {MAX_FOLDERS} folders")
         self._files = {path: self._files.get(path, ()) for _, _, paths in self._folders.values() for path in paths}
-        seconds = time.thread_time() - started
-        if before and seconds > _ALWAYS_SECONDS:
-            self._search_after = time.monotonic() + seconds / _SEARCH_SHARE
+        if before:  # the first search reads every folder, and so says nothing of the others' cost
+            self._search_seconds = time.thread_time() - started
+            self._search_after = time.monotonic() + self._search_seconds / _SEARCH_SHARE
 
     def _committed_among(self, values: Collection[bytes]) -> list[bytes]:
         """In the commit that the run began with, so that the command can't make a secret public by committing it."""

@@ -72,6 +72,8 @@ def is_named_like_a_secret(name: str, value: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()
     if re.search(_NOT_SECRET, words):
         return False
+    if value.isdigit():  # such as a token's life in seconds
+        return words.endswith("password")
     if re.search(_SECRET, words):
         return True
     return bool(re.search(_MAYBE_SECRET, words)) and not is_word(_encoded(value))

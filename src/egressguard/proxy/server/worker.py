@@ -61,8 +61,7 @@ class Worker:
             callers = Callers(setup.keys.token, run.session, run.token)
             own_ports = [*own_ports, *run.other_own_ports]
         if run and (user := setup.policy.user):
-            user.follow()
-            own_keys = OwnKeys(user.entries_at_start, run.profile, run.policy.own_profiles)
+            own_keys = OwnKeys(user.own_entries(), run.profile, run.policy.own_profiles)
         self._gate = Gate(
             setup.policy,
             callers,

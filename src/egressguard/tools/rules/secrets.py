@@ -114,7 +114,9 @@ def judge_result(engine: Engine, judgement: ToolCheck, tool: Tool, result: objec
             memory.add(session, TAINTED)
         message = f"the result holds injection text ({found[0].kind})"
         judgement.notices.append(finding("prompt_injection", message, "result", action=Action.WARN))
-    for start, end, _ in spans:
+    for start, end, hit in spans:
+        if hit.by_value:  # it is found anywhere as it is, and a word of it may be an ordinary one
+            continue
         if word := max(_WORD.findall(text[start:end]), key=len, default=None):
             memory.add(session, _KNOWS_SECRETS)
             memory.add(session, f"={word}")
