@@ -178,6 +178,7 @@ def decide(
     rule: MatchedRule | None = None,
     monitor: bool = False,
     id: str | None = None,
+    session: str | None = None,
 ) -> Decision:
     """The strictest finding decides, and the earliest among equals.
 
@@ -186,7 +187,7 @@ def decide(
     findings = tuple(findings)
     deciding = max(findings, key=lambda item: item.action.rank, default=None)
     if deciding is None:
-        return Decision(Action.ALLOW, "no rule objects", risk, rule, id=id or new_id())
+        return Decision(Action.ALLOW, "no rule objects", risk, rule, id=id or new_id(), session=session)
     reported = tuple(item for item in findings if item.action is not Action.ALLOW)
     for item in reported:
         risk = max(risk, item.severity)
@@ -198,7 +199,7 @@ def decide(
             action, would_be = applied, action
         if enforced and would_be is None:
             deciding = enforced
-    return Decision(action, deciding.message, risk, rule, deciding.rule, reported, would_be, id or new_id())
+    return Decision(action, deciding.message, risk, rule, deciding.rule, reported, would_be, id or new_id(), session)
 
 
 def _holds_in_monitor_mode(item: Finding) -> bool:

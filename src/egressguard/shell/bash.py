@@ -126,7 +126,8 @@ class _Tree:
         command, expander = Command("", [], piped_from=feeders), self._expander()
         nodes: list[Node] = []
         for child in [*children, *redirects]:
-            if (kind := child.type) in _REDIRECTS:
+            kind = child.type
+            if kind in _REDIRECTS:
                 nodes += self._redirect(child, command, expander)
             elif kind == "subshell":
                 self.walk(child, feeders, ())
@@ -136,7 +137,7 @@ class _Tree:
         declares = bool(nodes) and nodes[0].type in ("export", "declare", "local", "readonly", "typeset")
         assigned = {}
         for word in typed:
-            if (declares or not command.argv) and (match := _ASSIGNMENT.fullmatch(word)):
+            if (declares or not command.argv) and "=" in word and (match := _ASSIGNMENT.fullmatch(word)):
                 if re.match(r"(?:\\[ \t])+\s", match["value"]):  # the grammar takes the next word for the value
                     self._reader.doubt(NOT_PARSED)
                 expander.document(match["index"] or "")  # for the commands in it
@@ -158,8 +159,12 @@ class _Tree:
         if node.type != "file_redirect":  # the others were respelled as this kind
             self._reader.doubt(NOT_PARSED)
             return []
-        operator = next((child.type for child in node.children if not child.is_named), "")
-        parts = [child for child in node.named_children if child.type != "file_descriptor"]
+        operator, parts = "", []
+        for child in node.children:
+            if not child.is_named:
+                operator = operator or child.type
+            elif child.type != "file_descriptor":
+                parts.append(child)
         length = 1
         while length < len(parts) and self._touch(parts[length - 1].end_byte, parts[length].start_byte):
             length += 1
@@ -182,7 +187,7 @@ class _Tree:
         typed: list[bytes] = []
         source, previous_end = self._source, 0
         for node in nodes:
-            start, end = node.start_byte, node.end_byte
+            start, end = node.byte_range
             if typed and self._touch(previous_end, start):
                 typed[-1] += source[start:end]
             else:

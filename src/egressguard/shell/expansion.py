@@ -10,6 +10,7 @@ from egressguard.shell.reader import Reader, output_of
 
 _PLAIN_WORD = re.compile(r"[^\\'\"$`{<>\s]*")
 _BLANKS = re.compile(r"[ \t\n]+")
+_SPACES = re.compile(r"\s+")
 _USUAL_VALUES = {"HOME": ["~"], "USERPROFILE": ["~"], "IFS": [" "], "XDG_CONFIG_HOME": ["~/.config"]}
 # A CI job's scratch files. GITHUB_ENV and GITHUB_PATH are left out, since they choose what later steps run.
 _USUAL_VALUES |= {name: [f"/tmp/{name}"] for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "RUNNER_TEMP")}
@@ -101,10 +102,14 @@ class Expander:
                 elif kind == "backticks":
                     with self._reader.subshell():
                         values = [self._output(self._reader.read(re.sub(r"\\([`$\\])", r"\1", text), "bash"))]
+                elif kind == "name":
+                    values = self._variable(text)
                 else:
-                    values = self._variable(text) if kind == "name" else self._parameter(text, quoted)
+                    values = self._parameter(text, quoted)
                 self._reader.spend(sum(map(len, values)))
-                parts.append(values if quoted else [re.sub(r"\s+", WORD_BREAK, value) for value in values])
+                if not quoted:
+                    values = [_SPACES.sub(WORD_BREAK, value) for value in values]
+                parts.append(values)
         texts = []
         for choice in islice(product(*parts), _MAX_ALTERNATIVES + 1):
             texts.append("".join(choice))

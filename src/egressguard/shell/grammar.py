@@ -1,7 +1,8 @@
 """Hands tree-sitter a spelling of the same text that its bash grammar reads as bash does."""
 
 import re
-from functools import cache
+import threading
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -41,16 +42,31 @@ def _language() -> Language:
     return Language(tree_sitter_bash.language())
 
 
+class _PerThread(threading.local):
+    @cached_property
+    def parser(self) -> Parser:
+        """For short texts, which take less time to parse than a new parser takes to grow its stacks."""
+        return Parser(_language())
+
+
+_THIS_THREAD = _PerThread()
+
+
 def parse_as_written(reader: Reader, source: bytes) -> Node:
     reader.spend(len(source))
     reader.check_time()
-    parser = Parser(_language())
     if len(source) < _CHUNK_BYTES:
-        return parser.parse(source).root_node
+        return _THIS_THREAD.parser.parse(source).root_node
     # Recovering from an error takes quadratic time, and after a long pipeline it can't be interrupted.
     if source.count(b"|") > MAX_PIPES:
         raise TooComplex(f"it has more than {MAX_PIPES} | characters")
-    tree = parser.parse(lambda start, _: b"" if reader.is_late else source[start : start + _CHUNK_BYTES])
+
+    def chunk_at(start: int, _point: object) -> bytes:
+        if reader.deadline.has_passed:
+            return b""
+        return source[start : start + _CHUNK_BYTES]
+
+    tree = Parser(_language()).parse(chunk_at)
     reader.check_time()
     return tree.root_node
 

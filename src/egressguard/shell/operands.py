@@ -105,7 +105,7 @@ _OUTPUT_OPTIONS = {
     "sort": ("-o", "--output"),
     "unzip": ("-d",),
 }
-_SENDS_A_FILE = re.compile(r"(?:[\w.\[\]-]*(?:=[@<]|@)|file://(?:localhost)?|[io]f=|[\w.-]+=(?=[~/.]))([^;]+)")
+_SENDS_A_FILE = re.compile(r"(?:[\w.\[\]-]*+(?:=[@<]|@)|file://(?:localhost)?|[io]f=|[\w.-]++=(?=[~/.]))([^;]+)")
 _ATTACHED_FILE = tuple(f"-{letter}{start}" for letter in "dFT" for start in "@~/.")
 _WEB_ADDRESS = re.compile(r"(?i)https?://(?!.*/\.\./)")
 _SHOWS_A_PATCH = re.compile(r"-[a-z]*[puULc]|--(?:patch|unified|cc|word-diff|color-words|output|binary|.*diff)")
@@ -272,8 +272,8 @@ def _named(command: Command) -> Iterator[FileAccess]:
         yield from _copied(command, operands)
         return
     in_place = program in ("perl", "ruby") and any(re.match(r"-[a-z]*i", word) for word in arguments)
+    writes = program in _WRITERS or in_place
     for word in named:
-        writes = program in _WRITERS or in_place
         if not writes and (match := _SENDS_A_FILE.match(word)):
             if program == "curl" and word[match.start(1) - 1] == "=":
                 continue  # a form's value; curl reads a file only after @ or <

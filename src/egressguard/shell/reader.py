@@ -1,7 +1,6 @@
 """Follows a command line from one command to the next: its folder, its variables and what it nests."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 
 from egressguard.core.stopwatch import Stopwatch
 from egressguard.shell.model import UNKNOWN, Command, Dialect, Script, TooComplex, locate
@@ -29,17 +28,44 @@ class Deadline(Stopwatch):
         return self.seconds() > MAX_CPU_SECONDS
 
 
+class _Depth:
+    """Counts levels of nesting. This and `_Subshell` are classes, since `contextmanager` costs several times more."""
+
+    _levels = 0
+
+    def __enter__(self) -> None:
+        self._levels += 1
+        if self._levels > MAX_DEPTH:
+            raise TooComplex(f"it nests more than {MAX_DEPTH} levels deep")
+
+    def __exit__(self, *_: object) -> None:
+        self._levels -= 1
+
+
+class _Subshell:
+    def __init__(self, reader: "Reader") -> None:
+        self._reader = reader
+
+    def __enter__(self) -> None:
+        reader = self._reader
+        self._saved = reader.folder, reader.variables.copy(), reader.elsewhere
+
+    def __exit__(self, *_: object) -> None:
+        reader = self._reader
+        reader.folder, reader.variables, reader.elsewhere = self._saved
+
+
 class Reader:
     def __init__(self, dialects: Mapping[Dialect, Callable[["Reader", str], list[Command]]], until: Deadline) -> None:
-        self._deadline = until
+        self.deadline = until
         self.script = Script()
         self.folder = ""
+        self.elsewhere = False  # on another machine or in a container
         self.variables: dict[str, list[str]] = {}  # an array has several values
         self.documents: list[tuple[str, bool]] = []  # each here-document, and whether it is taken literally
         self._dialects = dialects
         self._previous_folder = ""
-        self._elsewhere = False
-        self._depth = 0
+        self._depth = _Depth()
         self._work = self._words = self._repeated = 0
 
     def read(self, text: str, dialect: Dialect) -> list[Command]:
@@ -59,31 +85,20 @@ class Reader:
         self._repeated += characters
         return self._repeated <= _MAX_REPEATED
 
-    @property
-    def is_late(self) -> bool:
-        return self._deadline.has_passed
-
     def check_time(self) -> None:
-        if self.is_late:
+        if self.deadline.has_passed:
             raise TooComplex(f"reading it takes more than {MAX_CPU_SECONDS} s of processor time")
 
     def doubt(self, problem: str) -> None:
         self.script.problem = self.script.problem or problem
 
-    @contextmanager
-    def deeper(self) -> Iterator[None]:
+    def deeper(self) -> _Depth:
         """Around one level of nesting."""
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise TooComplex(f"it nests more than {MAX_DEPTH} levels deep")
-        yield
-        self._depth -= 1
+        return self._depth
 
-    @contextmanager
-    def subshell(self) -> Iterator[None]:
-        saved = self.folder, self.variables.copy(), self._elsewhere
-        yield
-        self.folder, self.variables, self._elsewhere = saved
+    def subshell(self) -> _Subshell:
+        """Around commands whose folder and variables don't outlast them."""
+        return _Subshell(self)
 
     def add(self, command: Command) -> Command:
         commands = self.script.commands
@@ -94,7 +109,7 @@ class Reader:
             raise TooComplex(f"it has more than {MAX_WORDS} words")
         self.check_time()
         commands.append(command)
-        command.folder, command.elsewhere = self.folder, self._elsewhere
+        command.folder, command.elsewhere = self.folder, self.elsewhere
         if command.stdin is None and len(command.piped_from) == 1:
             command.stdin = output_of(command.piped_from[0])
         if not unwrap(command):
@@ -117,7 +132,7 @@ class Reader:
         return command
 
     def _run(self, parent: Command, source: str | list[str], dialect: Dialect, elsewhere: bool) -> None:
-        self._elsewhere |= elsewhere
+        self.elsewhere |= elsewhere
         self.folder = "" if elsewhere else parent.folder
         self.variables |= {name: [value] for name, value in parent.assignments.items()}
         if isinstance(source, str):

@@ -24,5 +24,5 @@ def is_template(path: str) -> bool:
 
 
 def holds_secret_settings(path: str) -> bool:
-    end = "/".join(path.lower().split("/")[-3:])[-512:]
+    end = "/".join(path.lower().rsplit("/", 3)[-3:])[-512:]
     return bool(_SETTINGS.search(end)) and not (is_template(end) or _CODE.search(end.rpartition("/")[2]))

@@ -46,14 +46,14 @@ class Checked:
         findings = list(dict.fromkeys([*ruleset.weigh(judgement.findings), *judgement.notices]))
         if len(findings) > _MAX_FINDINGS:
             findings = sorted(findings, key=lambda item: item.action.rank, reverse=True)[:_MAX_FINDINGS]
-        findings = [
-            replace(item, message=_shortened(self.mask(item.message)))
-            if item.action is not Action.ALLOW or judgement.secret_hosts
-            else item
-            for item in findings
-        ]
-        decision = decide(findings, rule=judgement.rule, monitor=ruleset.monitor)
-        return replace(decision, risk=overall_risk(judgement.risk, judgement.findings), session=judgement.session)
+        for index, item in enumerate(findings):
+            if item.action is not Action.ALLOW or judgement.secret_hosts:
+                findings[index] = replace(item, message=_shortened(self.mask(item.message)))
+        risk = overall_risk(judgement.risk, judgement.findings)
+        decision = decide(findings, risk=risk, rule=judgement.rule, monitor=ruleset.monitor, session=judgement.session)
+        if decision.risk is not risk:  # raised by a finding that is a matter of policy
+            return replace(decision, risk=risk)
+        return decision
 
     def mask(self, text: str) -> str:
         for host, marker in self.judgement.secret_hosts.items():
@@ -80,7 +80,8 @@ class Checker:
         checked = Checked(engine, judgement)
         if not call.resource:
             name, arguments, _ = self.unwrap(call.tool, call.arguments)
-            call = ToolCall(name, call.resource, arguments)
+            if arguments is not call.arguments or name is not call.tool:
+                call = ToolCall(name, call.resource, arguments)
         if not _is_a_name(call.tool):
             message = f"a tool's name is text of 1 to {_MAX_NAME_LENGTH} characters"
             judgement.findings.append(finding("request_unreadable", message, "tool"))

@@ -118,7 +118,9 @@ def _place(text: str, root: str, home: str) -> Place:
         text = _HOME.sub("/home/user", text)  # so that `~/..` leads somewhere
     elif not _ABSOLUTE.match(text):
         text = f"{_tidy(root)}/{text}"
-    text = posixpath.normpath(re.sub("^/+", "/", text))
+    if text.startswith("//"):  # which normpath would keep
+        text = "/" + text.lstrip("/")
+    text = posixpath.normpath(text)
     home = home.lower().rstrip("/")
     if home and f"{text}/".startswith(f"{home}/"):
         text = "~" + text[len(home) :]
@@ -158,14 +160,20 @@ class Places:
 
     def judge_change(self, path: str, on_disk: str, *, deletes: bool) -> list[Finding]:
         """For a change that shows no content. `on_disk` is where the path's links lead."""
-        places = {Place.of(path, self._root), Place.of(on_disk, self._root)}
-        if any(self._is_autorun(place, deletes) for place in places):
-            return [_runs_later(path)]
+        for spelling in (path, on_disk):
+            if self._is_autorun(Place.of(spelling, self._root), deletes):
+                return [_runs_later(path)]
         return []
 
     def _is_autorun(self, place: Place, deletes: bool) -> bool:
         """Deleting settings can switch a guard off. Emptying a cache can't."""
-        return self.autorun.matches(place) and not (deletes and place.startswith("~/.cache/"))
+        return _runs_by_itself(place, self.autorun) and not (deletes and place.startswith("~/.cache/"))
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _runs_by_itself(place: Place, autorun: Autorun) -> bool:
+    """A written path is asked about as typed, and again once its links are followed."""
+    return autorun.matches(place)
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -173,7 +181,7 @@ def _secrets_in(place: Place, is_glob: bool, credentials: Callable[[str], object
     names: list[str] = [place]
     if is_glob and _GLOB.search(place):
         names += _matched_by_glob(place)
-    if place in _CREDENTIALS_AT_HOME or any(credentials(name) or _OTHER_CREDENTIALS.search(name) for name in names):
+    if place in _CREDENTIALS_AT_HOME or any(map(credentials, names)) or any(map(_OTHER_CREDENTIALS.search, names)):
         return "credentials"
     if any(map(holds_secret_settings, names)):
         return "settings"

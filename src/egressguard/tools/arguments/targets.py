@@ -120,7 +120,8 @@ def _add_resource(targets: Targets, tool: Tool, text: str) -> None:
         targets.commands.append(text)
     elif text.startswith(("/", "./", "../", "~/")) and not tool.searches:
         targets.paths.append(text)
-        targets.possible_commands += [text] * tool.is_untagged
+        if tool.is_untagged:
+            targets.possible_commands.append(text)
     else:
         targets.texts.append(text)
         if not tool.searches:
@@ -166,15 +167,19 @@ def _add_named(targets: Targets, tool: Tool, item: Field) -> None:
     elif item.parent in ("body", "json", "data", "payload", "params") and tool.http_method:
         return
     elif last in _URL_KEYS and not _FILE_URL.match(text):
-        is_url = tool.takes_url or _URL.match(text)
-        (targets.urls if is_url else targets.possible_urls).append(text)
+        if tool.takes_url or _URL.match(text):
+            targets.urls.append(text)
+        else:
+            targets.possible_urls.append(text)
     elif last in _HOST_KEYS:
         targets.hosts.append(text)
     elif _FILE_URL.match(text) and last not in _PROSE_KEYS:
         targets.add_path(text)
     elif (last in _PATH_KEYS or (key in _ENDPOINT_KEYS and tool.takes_path)) and not _URL.match(text):
-        # For a shell or a web tool the rules speak of commands or URLs.
-        (targets.possible_paths if tool.is_shell or tool.takes_url else targets.paths).append(text)
+        if tool.is_shell or tool.takes_url:  # its rules speak of commands or URLs
+            targets.possible_paths.append(text)
+        else:
+            targets.paths.append(text)
     elif last not in _PROSE_KEYS and (item.parent not in _PROSE_KEYS or runs):
         _add_possible(targets, tool, text)
 

@@ -68,6 +68,8 @@ def judge_destruction(command: Command, variables: Variables, root: str) -> Iter
     if what := _wipes_a_disk(command, root):
         yield finding("destructive_command", f"{command.program} {what}", "command")
     verb, targets, is_recursive = _targets(command)
+    if not targets:
+        return
     if command.elsewhere:
         root = f"/{UNKNOWN}"
     if command.dialect != "bash":

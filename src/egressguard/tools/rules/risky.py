@@ -71,7 +71,8 @@ def _is_risky(command: Command) -> str | None:
         statements = [" ".join(command.argv)]
     elif program in _DATABASES:
         statements = [*(re.sub(r"^-[ce]", "", word) for word in arguments), command.stdin or ""]
-    statements += [literal.strip(literal[0]) for literal in _EXECUTED_SQL.findall(command.code or "")]
+    if command.code:
+        statements += [literal.strip(literal[0]) for literal in _EXECUTED_SQL.findall(command.code)]
     if any(map(destroys_data, statements)):
         return "the SQL destroys data"
     if command.runs_output_of and (source := _unseen_code(command)):
