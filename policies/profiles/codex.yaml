@@ -2,6 +2,7 @@ name: codex
 title: Codex
 commands: [codex]
 packages: ["@openai/codex"]
+resume: resume
 
 folders: [~/.codex]
 moved_by:

@@ -45,9 +45,9 @@ def test_streams_and_status_pass_through_and_refusals_are_summed_up(run, origin)
     result = run("sh", "-c", script, input="typed\n", options=["--session", "nightly 1", "--agent", "reviewer"])
     assert (result.returncode, result.stdout) == (7, "typed\ny\n")
     complaint, heading, first, second, retry, details = result.stderr.splitlines()
-    assert (complaint, heading) == ("complaint", "egressguard: refused 3 of 4 requests")
-    assert first.split()[:3] == ["2", "other.test", "egress_not_allowed:"]
-    assert second.split()[:3] == ["1", "origin.test", "secret_in_egress:"]
+    assert (complaint, heading) == ("complaint", "egressguard: refused 3 of 4 requests in the session nightly 1")
+    assert first.split()[:4] == ["2", "http.get", "other.test", "egress_not_allowed:"]
+    assert second.split()[:4] == ["1", "http.post", "origin.test", "secret_in_egress:"]
     assert retry.endswith("run again with --session 'nightly 1'")
     assert "egressguard log --session 'nightly 1'" in details
     assert secret not in result.stderr

@@ -22,7 +22,7 @@ def test_a_summary_is_short_and_an_agents_text_stays_text():
     refusal = {"event": "decision", "action": "block", "rule": "policy_rule", "reason": "\x1b[2J\n" + "long" * 999}
     lines = summarize([{**refusal, "host": f"{number}.test"} for number in range(500)], "s", "log")
     assert (lines[0], lines[-2], len(lines)) == (
-        "egressguard: refused 500 of 500 requests",
+        "egressguard: refused 500 of 500 requests in the session s",
         "  and 490 more hosts or rules",
         13,
     )
@@ -32,20 +32,23 @@ def test_a_summary_is_short_and_an_agents_text_stays_text():
 def test_monitor_mode_says_what_it_would_refuse_and_a_clean_run_says_nothing():
     allowed = {"event": "decision", "action": "allow", "host": "origin.test"}
     assert summarize([allowed], "s", "log") == []
-    assert summarize([{**allowed, "would_be": "block"}], "s", "log")[0] == "egressguard: would refuse 1 of 1 request"
+    assert (
+        summarize([{**allowed, "would_be": "block"}], "s", "log")[0]
+        == "egressguard: would refuse 1 of 1 request in the session s"
+    )
 
 
 def test_an_agents_telemetry_is_told_apart_from_real_refusals():
     refusal = {"event": "decision", "action": "block", "findings": [{"rule": "egress_not_allowed"}]}
     lines = summarize([{**refusal, "host": host} for host in ("ab.chatgpt.com", "other.test")], "s", "log")
-    assert lines[0] == "egressguard: refused 1 of 2 requests"
+    assert lines[0] == "egressguard: refused 1 of 2 requests in the session s"
     assert [line for line in lines if "chatgpt" in line] == [lines[-1]]
 
 
 def test_refusals_that_were_only_counted_are_in_the_total():
     refusal = {"event": "decision", "id": "a", "action": "block", "host": "other.test"}
     lines = summarize([refusal, {"event": "refusals_repeated", "id": "a", "count": 99}], "s", "log")
-    assert lines[0] == "egressguard: refused 100 of 100 requests"
+    assert lines[0] == "egressguard: refused 100 of 100 requests in the session s"
 
 
 def test_tool_calls_are_counted_apart_from_requests():
@@ -61,4 +64,4 @@ def test_tool_calls_are_counted_apart_from_requests():
         1,
     ]
     heading = summarize([*records, {**request, "action": "block"}], "s", "log")[0]
-    assert heading == "egressguard: refused 1 of 3 requests and 1 of 2 tool calls"
+    assert heading == "egressguard: refused 1 of 3 requests and 1 of 2 tool calls in the session s"

@@ -152,6 +152,7 @@ class Profile(_Section):
     settings: _Map[_HomePath, _List[_Word]] = {}  # of these files, only the listed keys go back
     held_keys: _Map[_HomePath, _List[_Word]] = {}  # in a file that is mostly bookkeeping, the keys worth reporting
     settings_commands: _List[_Word] = []  # such as `mcp add`: whoever types one has approved its change
+    resume: str = ""  # such as --resume: what stands between its command and an id, in a line that it prints at exit
     private: _List[_HomePath] = []  # what it remakes for itself, and another instance would run: never goes back
     autorun: _List[_Path] = []  # what it runs later, or takes commands from: at home, or in any folder of a project
     notes: _List[_HomePath] = []  # where its tools write outside the project

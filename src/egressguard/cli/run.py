@@ -19,6 +19,7 @@ from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
+from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.checkpointing import Changed, start_checkpoints
 from egressguard.sandbox.github import Remotes
@@ -26,6 +27,7 @@ from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import RunRecord
 from egressguard.sandbox.report import SessionLog, Summary
 from egressguard.sandbox.run import execute
+from egressguard.sandbox.terminal import can_ask
 from egressguard.sandbox.trust.environment import new_session
 from egressguard.state.folder import default_state_dir
 
@@ -83,6 +85,7 @@ def run(
         writable_python=writable_python,
         learning=learn is not None,
         profile=running,
+        stack=Stack(settings.policy, settings.state_dir),
     )
     log.bind(session=plan.session)
     if running:
@@ -98,12 +101,17 @@ def run(
         log.warning("with --env-only, the policy's `sandbox` has no effect")
     # The command may put a link where one of these folders is, to have us write elsewhere.
     summary, learn = (path and path.absolute().parent.resolve() / path.name for path in (summary, learn))
+    questions = None
+    if can_ask():
+        from egressguard.sandbox.terminal.start import start_asking
+
+        plan, questions = start_asking(plan, command or [])
     trail = SessionLog(plan.audit_log, plan.session)
     record = RunRecord()
     if not no_checkpoints:
         plan = replace(plan, checkpoints=start_checkpoints(plan))
     try:
-        status = execute(plan, command or (), start, record)
+        status = execute(plan, command or (), start, record, questions)
     except UsageError:
         record.end(status=2)
         if plan.checkpoints:

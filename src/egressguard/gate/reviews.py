@@ -35,14 +35,14 @@ class Reviews:
         labels: dict[str, Any] = {
             name: (text := getattr(identity, name)) and label(text) for name in ("session", "agent", "tool_call")
         }
-        hold_seconds = call.enforced.policy.review.hold_seconds
+        hold_seconds = call.check.ruleset.hold_seconds
         ask = partial(self._approvals.request, hold_seconds=hold_seconds, holder=self._holder, **shown)
         async with self._turns:
             return await self._shared.ask(ask, decision, replace(identity, **labels))
 
     async def wait(self, call: Call, approval: Approval) -> Approval:
         """Where the approval stands once it is answered, or once the policy's hold has run out."""
-        hold_seconds = call.enforced.policy.review.hold_seconds
+        hold_seconds = call.check.ruleset.hold_seconds
         if approval.state != "pending" or not hold_seconds:
             return approval
         deadline, answered = time.monotonic() + hold_seconds, asyncio.Event()

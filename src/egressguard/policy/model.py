@@ -121,6 +121,12 @@ class Policy(PolicyKeys):
         policy._run = RunFacts(tuple(self.sandbox.host_ports if self.sandbox else ()), tuple(remotes))
         return policy
 
+    def asking(self) -> "Policy":
+        """This policy for a run with a terminal: an unlisted host needs review, and a review waits."""
+        policy = self.model_copy()
+        policy._run = self._run._replace(asks=True)
+        return policy
+
     def with_profile(self, entry: str) -> tuple["Policy", Profile]:
         """This policy with one more profile in force, and that profile. `entry` is a name or a path."""
         policy = self.model_copy()

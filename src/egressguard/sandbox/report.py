@@ -1,6 +1,7 @@
 """What `run` says about a command's traffic when it has ended."""
 
 import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.read.cursor import Log, newest_rotation
 from egressguard.audit.read.records import Parser, Record
-from egressguard.catalog.profiles import Profile, is_telemetry
+from egressguard.catalog.profiles import Profile, find_profile, is_telemetry
 from egressguard.core.decision import RESULT
 from egressguard.core.log import printable
 from egressguard.destinations import HostList, parse_url
@@ -35,6 +36,7 @@ class _Kind(NamedTuple):
     host: str
     rule: str
     subject: str  # a request, a tool call or a tool result
+    tool: str
 
 
 class SessionLog:
@@ -142,9 +144,9 @@ class Summary:
                 for subject in (_REQUEST, _CALL, _RESULT)
                 if (count := sum(count for kind, count in rows if kind.subject == subject))
             ]
-            lines.append(f"egressguard: {verb} {' and '.join(shares)}")
+            lines.append(f"egressguard: {verb} {' and '.join(shares)} in the session {session}")
             lines += _listed(
-                [f"{count:>4}  {kind.host}  {kind.rule}: {self._reasons[kind]}" for kind, count in rows],
+                [f"{count:>4}  {kind.tool}  {kind.host}  {kind.rule}: {self._reasons[kind]}" for kind, count in rows],
                 "hosts or rules",
             )
             if self._can_retry:  # an approval is the session's, and the next run would get a new one
@@ -176,7 +178,7 @@ class Summary:
         outcome = (
             "telemetry" if is_refused_telemetry(record, self._profiles) else "refused" if is_refused else "would refuse"
         )
-        kind = _Kind(outcome, record.get("host") or "-", record.get("rule") or "-", subject)
+        kind = _Kind(outcome, record.get("host") or "-", record.get("rule") or "-", subject, record.get("tool") or "-")
         self._counts[kind] += 1
         self._reasons[kind] = str(record.get("reason") or "")[:_MAX_REASON]
         if record["action"] == "review" and record.get("approval"):
@@ -225,6 +227,22 @@ class Summary:
         if cause := self._files.get("stopped"):
             lines.append(f"egressguard: stopped the command: {cause}")
         return lines
+
+
+def resume_lines(profile: Profile, run: list[str], command: list[str], output: str) -> list[str]:
+    """An agent may print how to resume, which would be with no sandbox. `run` is what came before `command`."""
+    if not (profile.resume and profile.commands):
+        return []
+    printed = re.escape(f"{profile.commands[0]} {profile.resume} ")
+    names = re.findall(printed + r"""([\w][\w-]{0,99}(?=\s)|"[\w][\w .-]{0,99}"|'[\w][\w .-]{0,99}')""", output)
+    if not names:
+        return []
+    starts = (command[:length] for length in range(1, len(command) + 1))
+    start = next((words for words in starts if find_profile(words, [profile])), None)
+    if not start or " " in start[-1]:  # a script, to which no argument can be added
+        start = profile.commands[:1]
+    words = [*run, *start, *profile.resume.split(), names[-1].strip("\"'")]
+    return ["egressguard: to resume in the sandbox, run:", f"  {shlex.join(words)}"]
 
 
 def summarize(records: Iterable[Mapping[str, Any]], session: str, log_command: str) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import TYPE_CHECKING
 
 from egressguard.core import log
 from egressguard.proxy.handover import open_channel
@@ -23,8 +24,13 @@ from egressguard.sandbox.trust.environment import ProxyAddress
 from egressguard.sessions.tokens import issue_token
 from egressguard.state.folder import Keys
 
+if TYPE_CHECKING:
+    from egressguard.sandbox.terminal.questions import Questions
 
-def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], record: RunRecord) -> int:
+
+def execute(
+    plan: Plan, arguments: Sequence[str], start: Callable[..., None], record: RunRecord, questions: "Questions | None"
+) -> int:
     """The command's exit status. `start` is what runs a proxy, given its settings."""
     keys = Keys.load(plan.keys_dir)
     secrets = None
@@ -75,6 +81,9 @@ def execute(plan: Plan, arguments: Sequence[str], start: Callable[..., None], re
         proxy.wait_until_checked()
 
         record.start(settings, keys.audit, plan.policy, is_isolated=plan.isolated)
+        if questions:
+            questions.start(network)
+            cleanup.callback(questions.stop)
         command.release(arguments, environment)
         status = _wait(command, proxy, orphans)
         if network is None or network.may_have_been_used:

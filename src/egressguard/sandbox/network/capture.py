@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
 
@@ -23,6 +23,9 @@ _ACCEPT_SECONDS = 5
 
 
 class Capture:
+    # Given a port of the sandbox's loopback, what is to take the connection instead, if anything.
+    claim_port: Callable[[int], Callable[[socket.socket], object] | None] | None = None
+
     def __init__(self, listener: socket.socket, names: StandIns, ruleset: Ruleset, proxy: socket.socket) -> None:
         """`listener` is on the sandbox's loopback, and `proxy` is the channel for handing connections over."""
         self._listener, self._names, self._ruleset, self._proxy = listener, names, ruleset, proxy
@@ -33,10 +36,18 @@ class Capture:
     def take(self, client: socket.socket, raw_address: bytes) -> bool:
         """False if the address is none of the proxy's business. Raises what connect(2) is to fail with."""
         target = remote_target(raw_address)
-        if target is None or _namespace_of(client) != self._namespace:  # a sandbox within ours has its own rules
+        local = _target(raw_address) if target is None else None
+        receive = self.claim_port(local[1]) if local and self.claim_port else None
+        if (
+            not (target or receive) or _namespace_of(client) != self._namespace
+        ):  # a sandbox within ours has its own rules
             return False
         if client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _TCP_CLOSE:
             return False  # a client may call again to ask how far its connection has come
+        if receive:
+            self._divert(client, receive)
+            return True
+        assert target
         address, port = target
         host = self._names.name_of(address) if isinstance(address, IPv4Address) and address in STAND_INS else None
         host = host or str(address)
@@ -44,6 +55,10 @@ class Capture:
             if is_closed(self._ruleset, normalize_host(host), port):
                 hand_over(self._proxy, host, port, None)
                 raise ConnectionRefusedError
+        self._divert(client, lambda accepted: hand_over(self._proxy, host, port, accepted))
+        return True
+
+    def _divert(self, client: socket.socket, receive: Callable[[socket.socket], object]) -> None:
         with suppress(OSError):  # it would put the connection off until the first write
             client.setsockopt(socket.IPPROTO_TCP, _TCP_FASTOPEN_CONNECT, 0)
         with self._lock:
@@ -51,10 +66,9 @@ class Capture:
             outcome = client.connect_ex((ours, self._port))
             if outcome in (0, errno.EINPROGRESS):
                 with self._other_end(client) as accepted:
-                    hand_over(self._proxy, host, port, accepted)
+                    receive(accepted)
         if outcome:
             raise OSError(outcome, os.strerror(outcome))
-        return True
 
     def _other_end(self, client: socket.socket) -> socket.socket:
         while True:
@@ -66,6 +80,11 @@ class Capture:
 
 def remote_target(raw: bytes) -> tuple[IPv4Address | IPv6Address, int] | None:
     """Where a struct sockaddr points, unless that is this machine."""
+    target = _target(raw)
+    return None if target is None or target[0].is_loopback or target[0].is_unspecified else target
+
+
+def _target(raw: bytes) -> tuple[IPv4Address | IPv6Address, int] | None:
     address: IPv4Address | IPv6Address
     if raw[:2] == struct.pack("=H", socket.AF_INET) and len(raw) >= 16:
         address = IPv4Address(raw[4:8])
@@ -75,7 +94,7 @@ def remote_target(raw: bytes) -> tuple[IPv4Address | IPv6Address, int] | None:
     else:
         return None
     port = int.from_bytes(raw[2:4])
-    return None if address.is_loopback or address.is_unspecified or not port else (address, port)
+    return (address, port) if port else None
 
 
 def is_closed(ruleset: Ruleset, host: str, port: int) -> bool:
@@ -86,7 +105,7 @@ def is_closed(ruleset: Ruleset, host: str, port: int) -> bool:
 
     if port in _WEB_PORTS or ruleset.monitor or not blocks(ruleset.judge_tunnel(host, port).findings):
         return False
-    return blocks(ruleset.judge_destination(host, port)) or not any(
+    return blocks(ruleset.hosts.judge(host, port)) or not any(
         item.rule.action is not Action.BLOCK
         and item.binds_requests
         and (

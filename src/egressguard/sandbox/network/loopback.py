@@ -6,7 +6,9 @@ import selectors
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from egressguard.core import log
 from egressguard.policy import Ruleset
@@ -20,6 +22,9 @@ from egressguard.sandbox.network.inside import Inside
 from egressguard.sandbox.network.ports import Divert, Forward, in_background
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.machine import NoIsolation
+
+if TYPE_CHECKING:
+    from egressguard.sandbox.network.asking import HostPorts
 
 _DNS_PORT = 53
 _REQUEST_LINE = re.compile(rb"(POST|GET) (/[^?\s]*)\S* HTTP/1\.[01]\r\n")
@@ -37,6 +42,7 @@ class Loopback:
         on_nested: Callable[[], None],
     ) -> None:
         """This starts threads, so every fork comes first."""
+        self._ports = (command, is_own_port, partial(_models_to, handovers))
         section = ruleset.policy.sandbox or SandboxSection()
         _allow_many_descriptors()
         inside = Inside(command.first_pid)
@@ -46,13 +52,13 @@ class Loopback:
                 listener = inside.make(socket.AF_INET)
                 listener.bind(("127.0.0.1", 0))
                 listener.listen(socket.SOMAXCONN)
-                capture = Capture(listener, names, ruleset, handovers)
+                self._capture = Capture(listener, names, ruleset, handovers)
                 for address in SERVERS:
                     servers.append(inside.make(socket.AF_INET, socket.SOCK_DGRAM))
                     servers[-1].bind((address, _DNS_PORT))
             except OSError as error:
                 raise NoIsolation(f"can't enter the sandbox's network namespace: {error.strerror}") from None
-            self._broker = Broker(command.notifications, capture, sockets, on_nested)
+            self._broker = Broker(command.notifications, self._capture, sockets, on_nested)
         forwards = [
             *(
                 _forward(
@@ -74,6 +80,10 @@ class Loopback:
         if self._broker:
             in_background(self._broker.serve)
             in_background(_resolve, names, servers)
+
+    def ask_about(self, ports: "HostPorts") -> None:
+        if self._broker:
+            self._capture.claim_port = partial(ports.claim, *self._ports)
 
     @property
     def may_have_been_used(self) -> bool:

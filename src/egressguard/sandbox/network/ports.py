@@ -60,22 +60,27 @@ class Forward:
                 client.close()
 
     def _relay(self, client: socket.socket) -> None:
-        with client:
-            if server := self._may_pass(self._port) and self._dial():
-                with server:
-                    _Relay(client, server, self._divert).run()
-            else:  # the nearest thing to a refused connection
-                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        relay(client, self._port, self._far, self._may_pass, self._divert)
         self._room.release()
 
-    def _dial(self) -> socket.socket | None:
-        for family, address in _LOOPBACKS.items():
-            with suppress(OSError):
-                server = self._far(family)
-                if server.connect_ex((address, self._port)) == 0:
-                    return server
-                server.close()
-        return None
+
+def relay(client: socket.socket, port: int, far: Maker, may_pass: Callable[[int], bool], divert: Divert | None) -> None:
+    with client:
+        if server := may_pass(port) and _dial(far, port):
+            with server:
+                _Relay(client, server, divert).run()
+        else:  # the nearest thing to a refused connection
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def _dial(far: Maker, port: int) -> socket.socket | None:
+    for family, address in _LOOPBACKS.items():
+        with suppress(OSError):
+            server = far(family)
+            if server.connect_ex((address, port)) == 0:
+                return server
+            server.close()
+    return None
 
 
 class _Relay:
