@@ -3,7 +3,6 @@
 import os
 import select
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
@@ -13,6 +12,7 @@ from egressguard.core.errors import UsageError
 from egressguard.core.forks import fork
 
 _PASSED = b"\0"
+_DYING_SECONDS = 2  # that a killed parent may take to close its files
 
 
 class PrivateProxy:
@@ -21,20 +21,34 @@ class PrivateProxy:
 
         `on_abandoned` runs in the child if this process is killed.
         """
-        parent = os.getpid()
         reader, writer = os.pipe()
+        # A killed parent's SIGTERM comes once for each of its threads, the first while it is still the parent.
+        lifeline, self._lifeline = os.pipe()
+
+        def finish() -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            if select.select([lifeline], [], [], _DYING_SECONDS)[0] and not os.read(lifeline, 1):
+                on_abandoned()
+
+        def stop_loading(*_: object) -> None:
+            try:
+                finish()
+            finally:
+                os._exit(0)  # an import could swallow an exception
 
         def run() -> None:
             os.close(reader)
+            os.close(self._lifeline)
+            signal.signal(signal.SIGTERM, stop_loading)  # until the server has its own handler
             try:
                 with open(writer, "wb", buffering=0) as report:
                     _serve(serve, report)
             finally:
-                if os.getppid() != parent:
-                    on_abandoned()
+                finish()
 
         self.pid = fork(run, name="the proxy", ends_with_parent=True)
         os.close(writer)
+        os.close(lifeline)
         self._running = True
         self._is_accepting = False
         self._report = open(reader, "rb", buffering=0)  # noqa: SIM115
@@ -62,16 +76,17 @@ class PrivateProxy:
             self._running = False
             if select.select([self._report], [], [], 0)[0]:
                 self.wait_until_accepting()
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, BrokenPipeError):
+                os.write(self._lifeline, _PASSED)
                 os.kill(self.pid, signal.SIGTERM if self._is_accepting else signal.SIGKILL)
             os.waitpid(self.pid, 0)
         self._report.close()
+        os.close(self._lifeline)
 
 
 def _serve(serve: Callable[[Callable[[], None]], None], report: BinaryIO) -> None:
     os.setsid()  # the command may still need the network after a Ctrl-C
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until the server has its own handler
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1):  # these are the command's
