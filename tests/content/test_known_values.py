@@ -1,6 +1,8 @@
 """A value that is known counts as a secret wherever it stands."""
 
+import base64
 import json
+from urllib.parse import quote
 
 import pytest
 
@@ -8,6 +10,9 @@ from egressguard.content.secrets import known as known_module
 from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import entries_in, secrets_in
+from egressguard.policy import Policy
+from egressguard.tools.checker import Checker
+from egressguard.tools.unredact import Originals
 from tests.support.tokens import fake
 from tests.support.wrappings import REQUESTS, reading
 
@@ -61,6 +66,18 @@ def test_a_token_keeps_its_own_kind_and_a_longer_value_is_replaced_whole():
     assert b"more words" not in redacted(scanner, b"DB_PASSWORD=" + longer)
 
 
+@pytest.mark.parametrize("known", [[], [MIXED + b"@x"], [MIXED + b"@x", MIXED + b"%40x"]])
+def test_each_spelling_is_put_back_into_an_edit(known):
+    password, scanner, originals = f"{MIXED.decode()}@x", knowing(*known), Originals()
+    blob = base64.b64encode(f"the password is {password}".encode()).decode()
+    text = f"url: postgres://app:{quote(password)}@db/app\nplain: {password}\nblob: {blob}\n"
+    shown = redacted(scanner, text.encode()).decode()
+    assert MIXED.decode() not in shown and blob not in shown
+    originals.add(text, scanner)
+    tool = Checker(Policy(name="test")).tool("Write")
+    assert originals.restored(tool, {"file_path": "a", "content": shown})["content"] == text
+
+
 def test_traffic_fills_only_its_own_room(monkeypatch):
     monkeypatch.setattr(known_module, "MAX_VALUES", 1)
     known = KnownValues()
@@ -94,7 +111,7 @@ def test_what_is_no_secret(entry):
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
-        ("postgres://app:Maple%2FRiverStone@db/app", [b"Maple%2FRiverStone", b"Maple/RiverStone"]),
+        ("postgres://app:Maple%2FRiverStone@db/app", [b"Maple/RiverStone"]),
         ("Server=db;User Id=app;Password=MapleRiverStone;", [WORDS]),
         ("Authorization=Bearer%20MapleRiverStone,team=web", [WORDS]),
     ],

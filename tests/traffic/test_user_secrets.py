@@ -11,6 +11,7 @@ from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 from egressguard.traffic.user_secrets import UserSecrets
 from tests.sandbox.helpers import commit, git, write
+from tests.support.tokens import fake
 
 MINE, SHARED, LATER = "MapleRiverStone", "OrchardGateLamp", "AmberFoxTrail"
 
@@ -43,6 +44,13 @@ def test_it_follows_the_files_and_forgets_nothing(project):
     user.follow()
     assert all(value.encode() in user.known for value in (MINE, SHARED, LATER))
     assert ("API_TOKEN", LATER) not in user.own_entries()
+
+
+def test_a_value_with_a_shape_keeps_its_kind(project):
+    write(project, {".env": f"GITHUB_TOKEN={(token := fake('github_token'))}"})
+    user = UserSecrets()
+    user.follow()
+    assert user.known.kind_of(token.encode()) == "github_token"
 
 
 def test_a_key_that_came_with_the_repository_is_not_the_users(project):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from egressguard.content.errors import ContentError
 from egressguard.content.secrets.scanner import MARKER, Scanner, has_marker, marker
@@ -86,8 +87,11 @@ class Originals:
                 redacted = scanner.redact_body(spelling.encode(errors="replace"), [hit.fingerprint]).decode()
             if redacted != spelling and not has_marker(redacted):
                 self._runs[redacted] = spelling
-            else:
-                self._spellings[hit.fingerprint].setdefault(spelling, set()).add(_context(text, start))
+                if not has_marker(unquote(redacted)):  # in its place, a URL's password gets a plain marker
+                    continue
+            # The second is for a value that is known just as it is spelled here.
+            for fingerprint in (hit.fingerprint, scanner.keyed(spelling.encode(errors="replace").decode())[:12]):
+                self._spellings[fingerprint].setdefault(spelling, set()).add(_context(text, start))
 
     def _restored_in_shell(self, key: str, command: str) -> str:
         if key == "apply_patch":

@@ -7,11 +7,14 @@ import time
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from egressguard.checkpoints.store import CheckpointError, run_git
+from egressguard.content.errors import ContentError
 from egressguard.content.secrets.catalog import GENERIC
 from egressguard.content.secrets.known import KnownValues
+from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import Entry, entries_in, secrets_in
 from egressguard.core import log
 from egressguard.shell.settings_files import holds_secret_settings, is_template
@@ -81,8 +84,11 @@ class UserSecrets:
     def follow(self) -> None:
         """Bring `known` up to date. A value stays known once it is gone from its file, since it may still be valid."""
         sources, self._waiting = [*self._waiting.values(), *self._changed_files().values()], {}
-        values = [value for entries in sources for entry in entries for value in secrets_in(*entry)]
-        self.known.add(dict.fromkeys(values, GENERIC))
+        kinds: dict[bytes, str] = {}
+        for name, value in chain.from_iterable(sources):
+            for secret in secrets_in(name, value):
+                kinds.setdefault(secret, _kind_of(secret, f"{name}={value}"))
+        self.known.add(kinds)
 
     def names(self) -> list[str]:
         """Of the entries whose values are known."""
@@ -139,6 +145,12 @@ class UserSecrets:
             log.warning(f"can't tell which passwords the repository holds anyway, so all count as secrets: {error}")
             return []
         return [value for value in lines if value in found]
+
+
+def _kind_of(secret: bytes, entry: str) -> str:
+    with suppress(ContentError):
+        return Scanner(b"").kinds_in(entry.encode(errors="replace")).get(secret, GENERIC)
+    return GENERIC
 
 
 def _git(folder: str, *arguments: str, input: bytes = b"") -> bytes:

@@ -48,6 +48,9 @@ class KnownValues:
     def __contains__(self, value: bytes) -> bool:
         return value in self._kinds
 
+    def kind_of(self, value: bytes) -> str | None:
+        return self._kinds.get(value)
+
     def add(self, kinds: Mapping[bytes, str], *, is_from_traffic: bool = False) -> None:
         """Takes each value with its kind. A value keeps its first kind, so that its marker stays the same."""
         with self._lock:

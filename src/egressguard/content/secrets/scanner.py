@@ -137,7 +137,9 @@ class Scanner:
         """The body with those secrets replaced by their markers, in the same encodings. Raises CannotRedact."""
 
         def replacement(match: Occurrence) -> bytes | None:
-            hit = self._hit(match, "")
+            # A known value has one marker, whatever it is beside in this request.
+            kind = self.known.kind_of(match.value) if self.known and not match.protected else None
+            hit = self._hit(match._replace(kind=kind or match.kind), "")
             return markers.setdefault(match.value, marker(hit).encode()) if hit.fingerprint in fingerprints else None
 
         decoded = Body.decoded(body, content_encoding, max_bytes)
@@ -168,6 +170,10 @@ class Scanner:
     def keyed(self, digest: str) -> str:
         """For a digest of something secret, so that nobody without the key can check a guess at it."""
         return hmac.digest(self._key, digest.encode(), "sha256").hex()
+
+    def kinds_in(self, data: bytes) -> dict[bytes, str]:
+        """By value."""
+        return {item.match.value: item.match.kind for item in self._locate(data, unpack=False)}
 
     def lines(self, data: bytes) -> list[tuple[int, Hit]]:
         """Every secret in a file, with the line on which it or its wrapping starts."""
@@ -223,11 +229,8 @@ class Scanner:
         if not self.known:
             return
         kinds = {item.value: item.kind for item in matches if not item.protected and item.value not in self.known}
-        shapeless = {value: kind for value, kind in kinds.items() if not self._is_found_bare(value)}
+        shapeless = {value: kind for value, kind in kinds.items() if value not in self.kinds_in(value)}
         self.known.add(shapeless, is_from_traffic=True)
-
-    def _is_found_bare(self, value: bytes) -> bool:
-        return any(item.match.value == value for item in self._locate(value, unpack=False))
 
     def _locate(self, data: bytes, *, unpack: bool = True) -> list[Located]:
         customs = self._customs

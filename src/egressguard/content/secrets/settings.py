@@ -60,8 +60,7 @@ def entries_in(name: str, content: bytes) -> list[Entry]:
 
 def secrets_in(name: str, value: str) -> list[bytes]:
     """The value if it is named like a secret, and any password inside it, as in a database's URL."""
-    found = [*re.findall(_IN_A_URL, value), *re.findall(_IN_A_LIST, value)]
-    found += [unquote(password) for password in found]
+    found = [*map(unquote, re.findall(_IN_A_URL, value)), *re.findall(_IN_A_LIST, value)]
     if is_named_like_a_secret(name, value):
         found.append(value.strip())
     values = [_encoded(text) for text in dict.fromkeys(found) if not re.search(_REFERENCE, text)]
