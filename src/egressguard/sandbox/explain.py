@@ -11,6 +11,7 @@ from egressguard.sandbox.files.mounts import Access, real
 from egressguard.sandbox.files.view import View
 from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.record import openings
+from egressguard.traffic.user_secrets import UserSecrets
 
 _OPENINGS = {
     "host_ports": "localhost:{} of this machine",
@@ -55,6 +56,7 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
             *(_from(layer, name, ruleset) for layer in ruleset.layers for name in layer.keys.accounts.github),
         ]
         or ["none"],
+        "Secrets that are known by value": UserSecrets().names() or ["none"],
         "Open, and unscanned": _openings(ruleset, view) or ["nothing"],
     }
     if len(ruleset.layers) > 1:
