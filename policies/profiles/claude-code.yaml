@@ -44,7 +44,7 @@ settings:
 held_keys:
   ~/.claude.json: [mcpServers, env, "*Helper", projects.*.mcpServers, projects.*.allowedTools, projects.*.enabledMcp*]
 settings_commands: [mcp add, mcp add-json, mcp remove, plugin install, plugin uninstall, plugin marketplace, config set]
-private: [~/.claude/shell-snapshots, ~/.claude/session-env, ~/.claude/backups]
+private: [~/.claude/shell-snapshots, ~/.claude/session-env, ~/.claude/backups, ~/.claude/plugins/store]
 autorun:
   - .mcp.json
   - .claude.json

@@ -51,8 +51,9 @@ def test_python_from_pyenv(user):
         wheel.writestr("greet-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greet\nVersion: 1\n")
         wheel.writestr("greet-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr("greet-1.dist-info/RECORD", "")
-    write(user.home, {".config/pip/pip.conf": f"[global]\nno-index = true\nfind-links = {user.work}\n"})
-    script = "python -m venv .venv; .venv/bin/pip install -q greet; .venv/bin/python -m greet"
+    write(user.home, {".config/pip/pip.conf": f"[global]\nfind-links = {user.work}\n"})
+    script = "unset PIP_CONFIG_FILE PIP_FIND_LINKS; python -m venv .venv; cd .venv/bin"
+    script += "; ./pip install -q --no-index greet; ./python -m greet"
     assert build(user, script, user.home / ".pyenv/shims") == f"{version}/{library}/os.py"
 
 

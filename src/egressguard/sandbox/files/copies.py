@@ -151,6 +151,10 @@ class Copies:
             if kind is Kind.STAYS and outside.get(name) == shared.get(name):
                 continue
             try:
+                if name not in outside and name not in shared and _is_a_mount_point(place.copy + name):
+                    if is_between_runs:
+                        contents.write(place.copy + name, None)
+                    continue
                 self._settle(place, name, kind)
             except OSError:
                 is_done = False
@@ -322,6 +326,12 @@ class Copies:
                 if aloud and path not in self.reported and len(self.reported) < _MAX_NAMED:
                     log.warning(f"held a change to {change}, which could start a program outside")
                 self.reported[path] = change
+
+
+def _is_a_mount_point(path: str) -> bool:
+    """An agent's own sandbox covers what must not be made, and for that bubblewrap makes an empty, read-only file."""
+    status = os.lstat(path)
+    return stat.S_ISREG(status.st_mode) and not status.st_size and not status.st_mode & stat.S_IWUSR
 
 
 def _prune(top: str, other: str, name: str) -> None:

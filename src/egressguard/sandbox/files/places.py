@@ -111,7 +111,8 @@ class Places:
         skipped = {str(layer.path) for layer in mounts.layers if layer.access is not Access.WRITE}
         self.scan = Scan(self.roots, {*self.names, ".git"}, {*skipped, *self.roots, *map(str, view.agent_folders)})
         if cache:
-            self.sites = self.scan.first(cache, lambda path: self.roots.get(str(mounts.over(path).path)) == _DEPTH)
+            whole = tuple(f"{root}/" for root, depth in self.roots.items() if depth == _DEPTH)
+            self.sites = self.scan.first(cache, lambda path: path.startswith(whole) and mounts.is_writable(Path(path)))
         else:
             self.sites = self.scan.sites()
         for path in view.agent_folders:

@@ -26,7 +26,7 @@ class Scan:
         self._is_changed = False
         self.unread: list[str] = []
 
-    def first(self, cache: Path, is_projects: Callable[[Path], bool]) -> dict[str, list[str]]:
+    def first(self, cache: Path, is_projects: Callable[[str], bool]) -> dict[str, list[str]]:
         """As `sites`, and afterwards no file of the project is a hard link to one elsewhere."""
         question = sorted(self._names)
         with suppress(OSError, ValueError, EOFError, TypeError):
@@ -37,7 +37,7 @@ class Scan:
         sites = self.sites(linked)
         found = Counter((status.st_dev, status.st_ino) for status in linked.values())
         shared = [path for path, status in linked.items() if found[status.st_dev, status.st_ino] < status.st_nlink]
-        self._separate([path for path in shared if is_projects(Path(path))])
+        self._separate([path for path in shared if is_projects(path)])
         if self._is_changed:
             draft = cache.with_suffix(f".{os.getpid()}")
             draft.write_bytes(marshal.dumps((question, self._known)))
