@@ -22,7 +22,7 @@ settings:
   ~/.qwen/settings.json: [$version, security.auth.selectedType, ui.theme, model.name]
   ~/.qwen/trustedFolders.json: ["{project}"]
 settings_commands: [mcp add, mcp remove, extensions install, extensions uninstall]
-private: [~/.qwen/extension-store, ~/.qwen/extensions/extension-enablement.json]
+private: [~/.qwen/extension-store, ~/.qwen/extensions/extension-enablement.json, ~/.qwen/memories/MEMORY.md]
 autorun:
   - .qwen/settings*.json
   - .qwen/.env
