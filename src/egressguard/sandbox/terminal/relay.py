@@ -24,6 +24,7 @@ _TICK_SECONDS = 0.1
 _IDLE_SECONDS = 0.005
 _POSITION_SECONDS = 0.3  # a terminal may never say where its cursor is
 _CHUNK, _MAX_HELD, _LAST_BYTES = 65536, 4 * 1024 * 1024, 16384
+_TYPED_AHEAD_BYTES = 4000  # a terminal holds 4096
 _POSITION = re.compile(rb"\x1b\[(\d{1,4});\d+R")
 _SCROLLS = {keys.UP: -1, keys.DOWN: 1, " ": 10}
 
@@ -34,7 +35,7 @@ def relay_terminal(at_the_end: Callable[[str], None]) -> Channel:
     `at_the_end` is given the last text that the child wrote.
     """
     ours, theirs = os.openpty()
-    termios.tcsetattr(theirs, termios.TCSANOW, termios.tcgetattr(0))
+    _copy_mode_and_input(ours, theirs)
     _copy_size(0, theirs)
     our_end, their_end = socket.socketpair()
     leader = start_job(theirs, [stream for stream in (0, 1, 2) if is_in_foreground(stream)], closing=ours)
@@ -48,6 +49,19 @@ def relay_terminal(at_the_end: Callable[[str], None]) -> Channel:
     status = relay.run()
     at_the_end(SEQUENCE.sub(b"", relay.last_output).decode(errors="replace"))
     sys.exit(status)
+
+
+def _copy_mode_and_input(ours: int, theirs: int) -> None:
+    """What was typed ahead has had its echo, and a Ctrl-D in it would be lost in raw mode."""
+    mode, typed = termios.tcgetattr(0), b""
+    while len(typed) < _TYPED_AHEAD_BYTES and select.select([0], [], [], 0)[0]:
+        typed += os.read(0, _TYPED_AHEAD_BYTES - len(typed)) or mode[tty.CC][termios.VEOF]
+    silent = mode.copy()
+    silent[tty.LFLAG] &= ~termios.ECHO
+    termios.tcsetattr(theirs, termios.TCSANOW, silent)
+    os.write(ours, typed)
+    select.select([theirs], [], [], 0)  # the kernel takes the input in before it answers
+    termios.tcsetattr(theirs, termios.TCSANOW, mode)
 
 
 def _size(terminal: int) -> bytes:
