@@ -3,7 +3,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from egressguard.shell import Command
 from egressguard.shell.model import program_name
@@ -178,11 +177,6 @@ def _launches(program: str) -> bool:
     return program in _LAUNCHERS or program.startswith("python")
 
 
-@cache
-def _rows_of(program: str) -> list[tuple[str, re.Pattern[str], str]]:
-    return [(rule, re.compile(pattern), what) for rule, pattern, what in _BY_PROGRAM[program]]
-
-
 def matching_rows(command: Command) -> Iterator[tuple[str, str, str]]:
     """The rule, the program and what it does."""
     readings = [(command.program, command.arguments)]
@@ -201,6 +195,6 @@ def matching_rows(command: Command) -> Iterator[tuple[str, str, str]]:
             verb = subcommand(program, arguments)
         leading = arguments[: len(arguments) - len(verb)]
         text = " ".join([*(verb + leading)[:_MAX_WORDS], ""]).lower()[:2048]
-        for rule, pattern, what in _rows_of(program):
-            if pattern.match(text) and not any(map(_ONLY_ASKS.fullmatch, command.argv)):
+        for rule, pattern, what in _BY_PROGRAM[program]:
+            if re.match(pattern, text) and not any(map(_ONLY_ASKS.fullmatch, command.argv)):
                 yield rule, program, what
