@@ -102,13 +102,9 @@ class _Server(Inspector):
         answer = self._asked.refusal(f"{summary(decision)}. {builtin_rule(decision.rule_id or '').remedy}", details)
         if answer is None or usual.head.status in _TO_RETRY:
             return usual
-        head, body = usual.head, dump(answer)
-        head.status, head.reason = 200, b"OK"  # clients read no body of a failure
-        if self._endpoint:  # and on the SSE transport, they read answers only from the stream
+        if self._endpoint:  # on the SSE transport, clients read answers only from the stream
             in_background(self._gate.shared.ask(self._ledger.leave_answer, self._endpoint, answer))
-        head.set(b"Content-Type", b"application/json")
-        head.set(b"Content-Length", b"%d" % len(body))
-        return Answer(head, body)
+        return usual.as_success(b"application/json", dump(answer))
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
         if self._reading is None:

@@ -155,7 +155,7 @@ class Reading(Filter):
 
     def _open(self, content_type: bytes) -> None:
         assert self._head
-        self._inflaters = list(map(_Inflater, content_codings(self._head.get(b"content-encoding").decode("latin-1"))))
+        self._inflaters = list(map(_Inflater, content_codings(self._head.encoding)))
         if content_type.startswith(aws_events.CONTENT_TYPE):
             self._framing = aws_events.AwsEvents(wraps=self._reply.wraps_aws_events)
         elif content_type.startswith(b"text/event-stream"):
@@ -197,9 +197,7 @@ class Reading(Filter):
         document = load(bytes(self._document), "it")
         if await self._reply.whole(document) and self._enforces:
             self._raw = bytearray(dump(document))
-            self._head.remove(b"content-encoding")
-            if self._head.get(b"content-length"):
-                self._head.set(b"content-length", b"%d" % len(self._raw))
+            self._head.restate_length(len(self._raw))
         if self._settle_up:
             await self._settle_up()
 

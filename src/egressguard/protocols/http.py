@@ -35,6 +35,16 @@ class Head:
         self.remove(wanted)
         self.fields.insert(first, (spelling, value))
 
+    def restate_length(self, length: int) -> None:
+        """For a body that now goes on uncompressed, with this length."""
+        self.remove(b"content-encoding")
+        if self.get(b"content-length"):
+            self.set(b"content-length", b"%d" % length)
+
+    @property
+    def encoding(self) -> str:
+        return self.get(b"content-encoding").decode("latin-1")
+
     @property
     def is_http2(self) -> bool:
         return self.version == b"HTTP/2.0"
@@ -60,6 +70,13 @@ class Answer(NamedTuple):
 
     head: ResponseHead
     body: bytes
+
+    def as_success(self, content_type: bytes, body: bytes) -> "Answer":
+        """For a protocol whose clients read no body of a failure."""
+        self.head.status, self.head.reason = 200, b"OK"
+        self.head.set(b"Content-Type", content_type)
+        self.head.set(b"Content-Length", b"%d" % len(body))
+        return Answer(self.head, body)
 
 
 class Body(Protocol):

@@ -23,6 +23,7 @@ from egressguard.state.store import (
     Store,
     StoreError,
     TooManyApprovals,
+    as_key,
 )
 
 _TIMEOUT_SECONDS = 2
@@ -98,9 +99,6 @@ class RedisStore(Store):
         self._swap_note_script = self._client.register_script(_SWAP_NOTE)
         self._is_checked = False
 
-    def check(self) -> None:
-        self.is_revoked("")  # a server older than 6.2 lacks the command for this
-
     def approval(self, slot: str) -> str | None:
         with self._redis() as client:
             document: str | None = client.get(_slot_key(slot))
@@ -157,18 +155,18 @@ class RedisStore(Store):
             )
             return exceeded
 
-    def _usage(self, key: bytes) -> tuple[int, int]:
+    def usage(self, key: str) -> tuple[int, int]:
         with self._redis() as client:
-            requests, upload_bytes = client.hmget(_PREFIX + b"usage:" + key, "requests", "upload_bytes")
+            requests, upload_bytes = client.hmget(_PREFIX + b"usage:" + as_key(key), "requests", "upload_bytes")
         return int(requests or 0), int(upload_bytes or 0)
 
-    def _revoke(self, session: bytes) -> None:
+    def revoke(self, session: str) -> None:
         with self._redis() as client:
-            client.sadd(_REVOKED, session)
+            client.sadd(_REVOKED, as_key(session))
 
-    def _unrevoke(self, session: bytes) -> None:
+    def unrevoke(self, session: str) -> None:
         with self._redis() as client:
-            client.srem(_REVOKED, session)
+            client.srem(_REVOKED, as_key(session))
 
     def _are_revoked(self, sessions: list[bytes]) -> list[bool]:
         with self._redis() as client:
@@ -200,4 +198,4 @@ class RedisStore(Store):
 
 
 def _slot_key(slot: str) -> bytes:
-    return _PREFIX + b"approval:" + slot.encode(errors="backslashreplace")
+    return _PREFIX + b"approval:" + as_key(slot)

@@ -18,6 +18,7 @@ from egressguard.state.store import (
     Store,
     StoreError,
     TooManyApprovals,
+    as_key,
 )
 
 _BUSY_SECONDS = 2
@@ -44,9 +45,6 @@ class SqliteStore(Store):
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
-
-    def check(self) -> None:
-        self.is_revoked("")
 
     def approval(self, slot: str) -> str | None:
         with self._database() as database:
@@ -127,17 +125,17 @@ class SqliteStore(Store):
             database.execute("REPLACE INTO usage VALUES (?, ?, ?)", [key, used[0] + requests, used[1] + upload_bytes])
             return None
 
-    def _usage(self, key: bytes) -> tuple[int, int]:
+    def usage(self, key: str) -> tuple[int, int]:
         with self._database() as database:
-            return _usage(database, key)
+            return _usage(database, as_key(key))
 
-    def _revoke(self, session: bytes) -> None:
+    def revoke(self, session: str) -> None:
         with self._transaction() as database:
-            database.execute("REPLACE INTO revoked VALUES (?)", [session])
+            database.execute("REPLACE INTO revoked VALUES (?)", [as_key(session)])
 
-    def _unrevoke(self, session: bytes) -> None:
+    def unrevoke(self, session: str) -> None:
         with self._transaction() as database:
-            database.execute("DELETE FROM revoked WHERE session = ?", [session])
+            database.execute("DELETE FROM revoked WHERE session = ?", [as_key(session)])
 
     def _are_revoked(self, sessions: list[bytes]) -> list[bool]:
         with self._database() as database:
@@ -189,6 +187,5 @@ def _approval(database: sqlite3.Connection, slot: str) -> str | None:
 
 
 def _usage(database: sqlite3.Connection, key: bytes) -> tuple[int, int]:
-    return next(
-        iter(database.execute("SELECT requests, upload_bytes FROM usage WHERE key = ?", [key]).fetchall()), (0, 0)
-    )
+    rows = database.execute("SELECT requests, upload_bytes FROM usage WHERE key = ?", [key]).fetchall()
+    return next(iter(rows), (0, 0))

@@ -27,27 +27,21 @@ class Store(ABC):
 
     def spend(self, key: str, limits: Limits, upload_bytes: int, requests: int) -> Finding | None:
         """Count a request and its bytes, unless that would pass a limit. What is refused is not counted."""
-        if exceeded := self._spend(_encoded(key), limits, upload_bytes, requests):
+        if exceeded := self._spend(as_key(key), limits, upload_bytes, requests):
             message = f"this session has reached its limit of {getattr(limits, exceeded)} for {exceeded}"
             return finding("limit_exceeded", message, f"limits.{exceeded}", limit=exceeded)
         return None
 
-    def usage(self, key: str) -> tuple[int, int]:
-        """The requests and the uploaded bytes that `spend` has counted."""
-        return self._usage(_encoded(key))
-
-    def revoke(self, session: str) -> None:
-        self._revoke(_encoded(session))
-
-    def unrevoke(self, session: str) -> None:
-        self._unrevoke(_encoded(session))
-
     def is_revoked(self, session: str) -> bool:
-        return self._are_revoked([_encoded(session)])[0]
+        return self._are_revoked([as_key(session)])[0]
 
     def revoked_among(self, sessions: Collection[str]) -> set[str]:
-        answers = self._are_revoked([_encoded(session) for session in sessions]) if sessions else []
+        answers = self._are_revoked([as_key(session) for session in sessions]) if sessions else []
         return {session for session, revoked in zip(sessions, answers, strict=True) if revoked}
+
+    def check(self) -> None:
+        """Raise StoreError unless the store answers and is of this format. Redis before 6.2 lacks this command."""
+        self.is_revoked("")
 
     def note(self, key: str) -> str | None:
         return self.notes([key])[0]
@@ -69,10 +63,6 @@ class Store(ABC):
         """Add to a note that is a number and never expires. Returns the sum."""
 
     @abstractmethod
-    def check(self) -> None:
-        """Raise StoreError unless the store answers and is of this format."""
-
-    @abstractmethod
     def approval(self, slot: str) -> str | None:
         """What the slot holds, unless that has expired."""
 
@@ -91,17 +81,18 @@ class Store(ABC):
         """The name of the limit that would be passed."""
 
     @abstractmethod
-    def _usage(self, key: bytes) -> tuple[int, int]: ...
+    def usage(self, key: str) -> tuple[int, int]:
+        """The requests and the uploaded bytes that `spend` has counted."""
 
     @abstractmethod
-    def _revoke(self, session: bytes) -> None: ...
+    def revoke(self, session: str) -> None: ...
 
     @abstractmethod
-    def _unrevoke(self, session: bytes) -> None: ...
+    def unrevoke(self, session: str) -> None: ...
 
     @abstractmethod
     def _are_revoked(self, sessions: list[bytes]) -> list[bool]: ...
 
 
-def _encoded(name: str) -> bytes:
+def as_key(name: str) -> bytes:
     return name.encode(errors="backslashreplace")

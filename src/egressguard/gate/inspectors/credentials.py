@@ -54,7 +54,7 @@ class _Lending(Inspector):
     def response(self, head: ResponseHead, onward: Body) -> Body:
         self._body = b""
         head.fields, head.reason = _masked(self._mask, head.fields), self._mask.whole(head.reason)
-        if head.has_body and head.get(b"content-encoding").lower() not in (b"identity", b""):
+        if head.has_body and head.encoding.lower() not in ("identity", ""):
             return _Compressed(onward, self._mask, head, self._max_bytes)
         if head.is_http2 and grpc.CONTENT_TYPE.match(head.get(b"content-type")):
             head.remove(b"content-length")
@@ -106,10 +106,8 @@ class _Compressed(_Masking):
             raise TooLarge(f"the compressed response is larger than {self._max_bytes} bytes")
 
     async def end(self, trailers: Fields) -> None:
-        body = decode(bytes(self._compressed), self._head.get(b"content-encoding").decode("latin-1"), self._max_bytes)
-        self._head.remove(b"content-encoding")
-        if self._head.get(b"content-length"):
-            self._head.set(b"content-length", b"%d" % len(body))
+        body = decode(bytes(self._compressed), self._head.encoding, self._max_bytes)
+        self._head.restate_length(len(body))
         await self.onward.start()
         await self.onward.write(self._mask.whole(body))
         await super().end(trailers)

@@ -50,11 +50,8 @@ class _Advertisement(Filter):
         self._gate.buffer(self._call, len(self._received))
 
     async def end(self, trailers: Fields) -> None:
-        coding = self._head.get(b"content-encoding").decode("latin-1")
-        body = with_no_thin(decode(bytes(self._received), coding, self._max_bytes))
-        self._head.remove(b"content-encoding")
-        if self._head.get(b"content-length"):
-            self._head.set(b"content-length", b"%d" % len(body))
+        body = with_no_thin(decode(bytes(self._received), self._head.encoding, self._max_bytes))
+        self._head.restate_length(len(body))
         await self.onward.start()
         await self.onward.write(body)
         await self.onward.end(trailers)
@@ -72,9 +69,4 @@ class _Pushing(Inspector):
     def refusal(self, decision: Decision, usual: Answer) -> Answer:
         if self._push is None or not self._push.refs:
             return usual
-        # git shows no body of a failed push, only a report in its own protocol, and that needs a 200.
-        head, report = usual.head, refusal_report(self._push, summary(decision))
-        head.status, head.reason = 200, b"OK"
-        head.set(b"Content-Type", b"application/x-git-receive-pack-result")
-        head.set(b"Content-Length", b"%d" % len(report))
-        return Answer(head, report)
+        return usual.as_success(b"application/x-git-receive-pack-result", refusal_report(self._push, summary(decision)))

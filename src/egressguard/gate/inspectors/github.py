@@ -70,7 +70,8 @@ class _GraphQL(Inspector):
     async def arriving(self, body: bytes) -> None:
         check = self._call.check
         try:
-            if any(field.changes for field in self._fields(graphql.in_form(self._call.request.url.query))):
+            operations = graphql.in_form(self._call.request.url.query)
+            if any(field.changes for field in graphql.root_fields(operations, is_certain=True)):
                 check.writes_to(NO_REPOSITORY)
         except ContentError as error:
             check.seen.append(unscannable(error, "URL"))
@@ -83,7 +84,7 @@ class _GraphQL(Inspector):
 
     def check(self, check: RequestCheck, content: Content) -> None:
         operations = graphql.in_body(content.decoded, self._call.request.content_type)
-        fields = self._fields(operations)
+        fields = graphql.root_fields(operations, is_certain=True)
         written = [NO_REPOSITORY for item in operations if item.document is None]
         self._roots = []
         for field in fields:
@@ -101,7 +102,7 @@ class _GraphQL(Inspector):
     def response(self, head: ResponseHead, onward: Body) -> Body:
         if not (self._roots and head.status == 200):
             return onward
-        encoding = head.get(b"content-encoding").decode("latin-1")
+        encoding = head.encoding
         return Held(onward, lambda body: self._note_ids(body, encoding), _MAX_ANSWER_BYTES)
 
     async def _note_ids(self, body: bytes, encoding: str) -> None:
@@ -113,10 +114,6 @@ class _GraphQL(Inspector):
 
         with suppress(ContentError, StoreError):  # a write to those ids will need review
             await self._gate.shared.ask(note)
-
-    @staticmethod
-    def _fields(operations: list[graphql.Operation]) -> list[graphql.RootField]:
-        return graphql.root_fields(operations, is_certain=True)
 
 
 class _Redirect(Inspector):
@@ -157,10 +154,9 @@ class _Download(Inspector):
 
 def _is_lifted(item: Finding) -> bool:
     """The host is not listed, and the URL's signature looks like a secret. What the policy refuses by name stands."""
-    return item.rule in ("egress_not_allowed", "default_action") or (item.rule, item.where) == (
-        "secret_in_egress",
-        "URL",
-    )
+    if item.rule == "secret_in_egress":
+        return item.where == "URL"
+    return item.rule in ("egress_not_allowed", "default_action")
 
 
 def _node_key(id: str) -> str:

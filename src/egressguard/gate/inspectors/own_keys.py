@@ -68,7 +68,7 @@ class _Exchange(Inspector):
                 answer = decode(answer, encoding, _MAX_BYTES)
                 await asyncio.to_thread(self._keys.note_exchange, self._request, body, answer)
 
-        encoding = head.get(b"content-encoding").decode("latin-1")
+        encoding = head.encoding
         if head.has_body and 200 <= head.status < 300:
             return Held(onward, note, _MAX_BYTES)
         return onward
