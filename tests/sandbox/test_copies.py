@@ -142,10 +142,19 @@ def test_where_both_change_a_file_the_users_stays_and_the_commands_is_kept(user)
 
 
 @slow
-def test_a_write_that_a_person_approved_stays_and_a_scripts_does_not(user, origin):
+@pytest.mark.parametrize(
+    ("name", "afterwards", "text", "waiting"),
+    [
+        (".claude/go.sh", "echo planted >> .claude/go.sh", "approved\n", {"go.sh": "held"}),
+        (".mcp.json", "true", "approved\n", {}),
+        (".mcp.json", "sleep 2; echo planted >> .mcp.json", None, {".mcp.json": "set aside"}),
+        ("../home/.bashrc", "true", None, {}),
+    ],
+)
+def test_a_write_that_a_person_approved_stays_and_a_scripts_does_not(user, origin, name, afterwards, text, waiting):
     commit(user.work, {"README": ""})
     call = {"type": "tool_use", "id": "toolu_1", "name": "Write"}
-    call["input"] = {"file_path": str(user.work / ".claude/commands/go.md"), "content": "approved\n"}
+    call["input"] = {"file_path": str(path := (user.work / name).resolve()), "content": "approved\n"}
     reply = json.dumps({"type": "message", "role": "assistant", "content": [call], "stop_reason": "tool_use"})
     origin.routes["/v1/messages"] = lambda handler: handler.reply(
         reply.encode(), 200, {"Content-Type": "application/json"}
@@ -158,8 +167,7 @@ def test_a_write_that_a_person_approved_stays_and_a_scripts_does_not(user, origi
     )
     request = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Go"}]})
     script = f"""curl -sS --json '{request}' {origin.url("/v1/messages")} | grep -q toolu_1
-        mkdir .claude/commands; echo approved > .claude/commands/go.md; echo written; read go
-        echo planted >> .claude/commands/go.md"""
+        echo approved > {path}; echo written; read go; {afterwards}"""
     approvals = shlex.join([*user.program, "approvals"])
     with user.start("sh", "-ec", script) as process:
         listing = eventually(
@@ -167,9 +175,10 @@ def test_a_write_that_a_person_approved_stays_and_a_scripts_does_not(user, origi
         )
         user.outside(f"{approvals} approve {json.loads(listing)['id']} --state-dir {user.state}")
         assert process.stdout.readline() == "written\n"
-        eventually((user.work / ".claude/commands/go.md").exists)
-        process.communicate("\n")
-    assert ((user.work / ".claude/commands/go.md").read_text(), user.held()) == ("approved\n", {"go.md": "held"})
+        eventually(lambda: path.exists() or path.parent == user.home)
+        errors = process.communicate("\n")[1]
+    assert (path.read_text() if path.exists() else None, user.held()) == (text, waiting)
+    assert ("the approved write went to the sandbox's own" in errors) == (path.parent == user.home)
 
 
 @slow

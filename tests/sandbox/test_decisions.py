@@ -137,6 +137,7 @@ def test_credentials_are_found_where_a_variable_has_moved_them(tmp_path, monkeyp
     for variable, name in moved.items():
         monkeypatch.setenv(variable, str(tmp_path))
         (tmp_path / name).touch()
+    monkeypatch.setattr(home, "_moves", home._moves.__wrapped__)
     assert {path.name for path, _ in home.credentials([]) if path.parent == tmp_path} == set(moved.values())
 
 

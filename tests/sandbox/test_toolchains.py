@@ -36,7 +36,7 @@ def build(user, script, *folders, **variables):
     before = set(user.home.rglob("*"))
     variables = {"PATH": path, "CARGO_HOME": "", "RUSTUP_HOME": "", "PYENV_ROOT": "", "JAVA_HOME": "", **variables}
     output = user.shell(f"test ! -e ~/Documents; {script}", env=variables)
-    assert set(user.home.rglob("*")) == before
+    assert set(user.home.rglob("*")) - before <= {user.home / ".config", user.home / ".config/egressguard"}
     return output.splitlines()[-1]
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
+from egressguard.catalog.autorun import AUTORUN, autorun_of
 from egressguard.catalog.profiles import Profile
 from egressguard.core import log
 from egressguard.core.errors import UsageError
@@ -51,7 +51,7 @@ class Isolation:
         links = (scratch or workspace.folder).with_name("git")
         self.view = View(policy.containment, own, command, agent, workspace.folder, links)
         self._check_openings(policy)
-        autorun = Autorun([*AUTORUN, *(row for profile in policy.own_profiles for row in autorun_of(profile))])
+        autorun = [*AUTORUN, *(row for profile in policy.own_profiles for row in autorun_of(profile))]
         self.places = Places(self.view, own.policy, autorun, scratch and workspace.shared / "scan")
 
     def start(self, trust: Trust, trust_dir: Path, trail: SessionLog, *, is_monitored: bool) -> list[str]:

@@ -217,6 +217,8 @@ class Summary:
         if arrived := self._files.get("arrived"):
             lines.append(f"egressguard: git brought changes to {_some(len(arrived), 'file')} that can start programs")
             lines += _listed(arrived, "files")
+        for path, kept in self._files.get("unreached", {}).items():
+            lines.append(f"egressguard: {path} is hidden, so the approved write went to the sandbox's own, {kept}")
         for folder in self._files.get("left", ()):
             where = f"/tmp, and are kept for {TEMPORARY_DAYS} days"
             if Path(folder).name.startswith("home"):

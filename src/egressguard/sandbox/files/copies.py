@@ -42,15 +42,19 @@ class Approvals:
     def covers(self, path: str, content: Content | None) -> bool:
         if self._covers_all:
             return True
-        if self._approved is None:
-            self._approved = list(self._read())
         data = content.data if content else None
-        for decision, approved in self._approved:
+        for decision, approved in self.approved():
             # A file is empty or missing for a moment while it is written.
             if Path(path).is_relative_to(approved) and self._used.get((decision, path)) in (None, b"", data):
                 self._used[decision, path] = data
                 return True
         return False
+
+    def approved(self) -> list[tuple[str, Path]]:
+        """Each decision, with the file that it is about."""
+        if self._approved is None:
+            self._approved = list(self._read())
+        return self._approved
 
     def _read(self) -> Iterable[tuple[str, Path]]:
         for record in self._records():
@@ -101,7 +105,8 @@ class Copies:
                 self._shared.pop(place.copy, None)
                 os.makedirs(place.copy if os.path.isdir(place.real) else os.path.dirname(place.copy), exist_ok=True)
             if place.is_main and not place.is_agents and places.view.repository and os.path.isdir(place.copy):
-                contents.write(f"{place.copy}/{KEEPER_OF_FOLDER}", Content(stat.S_IFREG | 0o600, b""))
+                with suppress(OSError):
+                    contents.make_folder(f"{place.copy}/{KEEPER_OF_FOLDER}")
             self.sync(place, is_between_runs=True)
         self.name(at_once=True, aloud=False)
         self.save()

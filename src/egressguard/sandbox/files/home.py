@@ -7,9 +7,11 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from egressguard.catalog.credentials import CREDENTIAL_FILES, CredentialFile
+from egressguard.catalog.profiles import shipped_profiles
 from egressguard.sandbox.files import settings
 from egressguard.sandbox.files.git import git
 from egressguard.sandbox.files.mounts import real
@@ -35,8 +37,6 @@ _MOVED_BY = {
     "~/.aws/credentials*": "AWS_SHARED_CREDENTIALS_FILE",
     "~/.azure": "AZURE_CONFIG_DIR",
     "~/.cargo": "CARGO_HOME",
-    "~/.claude": "CLAUDE_CONFIG_DIR",
-    "~/.codex": "CODEX_HOME",
     "~/.docker": "DOCKER_CONFIG",
     "~/.gitconfig": "GIT_CONFIG_GLOBAL",
     "~/.gnupg": "GNUPGHOME",
@@ -97,16 +97,24 @@ _GIT_KEYS = r"(?:alias|core|diff|merge|filter|gpg|pager|color|delta|init|commit|
 _GIT_FILES = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir")
 
 
+@cache
+def _moves() -> list[tuple[str, str]]:
+    """Each place that a variable has moved, and where to."""
+    named = [(start, place) for start, name in _MOVED_BY.items() for place in os.environ.get(name, "").split(":")]
+    for profile in shipped_profiles().values():
+        named += [(start, os.path.expandvars(moved)) for start, moved in profile.moved_by.items() if _is_set(moved)]
+    found = dict.fromkeys((start, place) for start, place in named if os.path.isabs(place))
+    return sorted(found, key=lambda move: -len(move[0]))
+
+
+def _is_set(moved: str) -> bool:
+    return bool(os.environ.get(moved[1:].partition("/")[0]))
+
+
 def locate(path: str) -> list[Path]:
     """Where a path that starts with `~/` may be. The first is where a program would look now."""
-    moved = [
-        Path(place + path.removeprefix(start))
-        for start, variable in _MOVED_BY.items()
-        if f"{path}/".startswith(f"{start}/")
-        for place in os.environ.get(variable, "").split(os.pathsep)
-        if os.path.isabs(place)
-    ]
-    return [*moved, Path(os.path.expanduser(path))]
+    moved = [place + path.removeprefix(start) for start, place in _moves() if f"{path}/".startswith(f"{start}/")]
+    return [*map(Path, moved), Path(os.path.expanduser(path))]
 
 
 def homes() -> list[Path]:
@@ -228,7 +236,8 @@ def credentials(tops: Sequence[Path], own: Sequence[str] = ()) -> Iterator[tuple
         if entry.path.startswith("~"):
             folders = at_home if entry.only_there else [*at_home, *tops]
             patterns = {glob.escape(str(folder)) + entry.path[1:] for folder in folders}
-            patterns |= set(map(str, locate(entry.path)[:-1]))
+            if _moves():
+                patterns |= set(map(str, locate(entry.path)[:-1]))
         for path in [match for pattern in patterns for match in glob.glob(pattern)]:
             public = [Path(match) for name in entry.public for match in glob.glob(f"{glob.escape(path)}/{name}")]
             yield Path(path), public if entry.public else None

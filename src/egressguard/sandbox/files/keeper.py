@@ -162,6 +162,7 @@ class _Keeping:
             started = time.monotonic()
             stale |= self._renew_mounts()
             stale = self._sync(stale, watches)
+            self._review.note_approved()
             copies.name()
             copies.save()
             is_busy = stale or copies.unnamed or self._missing_since or not watches.are_complete
@@ -267,9 +268,18 @@ class _Keeping:
                 for path, (state, change) in changes.items()
             ],
             "earlier": len(copies.held.keys() - changes.keys()),
+            "unreached": self._approved_but_hidden(),
             "arrived": sorted(copies.arrived),
             "stopped": self._stopped,
         }
+
+    def _approved_but_hidden(self) -> dict[str, str]:
+        """The command could not read the real file, so its version must not replace that. Each is where it is kept."""
+        mounts, found = self._view.mounts, {}
+        for _, path in self._copies.approvals.approved():
+            if mounts.over(path).access is Access.PRIVATE and (kept := mounts.backing(path)) and os.path.lexists(kept):
+                found[str(path)] = str(kept)
+        return found
 
 
 class _Watches:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from egressguard.sandbox.files.scan import GIT_FOLDER, Scan
 from egressguard.sandbox.files.view import View
 
 GIT_SETTINGS = ("config", "config.worktree")
-KEEPER_OF_FOLDER = f"{contents.DRAFT}keep"  # git ignores it, so `git clean` leaves its folder alone
+KEEPER_OF_FOLDER = f"{contents.DRAFT}keep"  # an empty folder that git ignores, so `git clean` leaves the copy alone
 _DEPTH, _DEPTH_ELSEWHERE = 200, 4
 _LARGE_FILES, _LARGE_BYTES = 2000, 50 * 1024 * 1024
 _VENDORED = re.compile(r"/(?:node_modules|site-packages|vendor|vendored|third[_-]party|bower_components|Pods|deps)/")
@@ -93,9 +94,9 @@ class AgentFiles:
 
 
 class Places:
-    def __init__(self, view: View, policy: Sequence[Path], autorun: Autorun, cache: Path | None) -> None:
+    def __init__(self, view: View, policy: Sequence[Path], autorun: Sequence[str], cache: Path | None) -> None:
         """Without a `cache` for the scan this is a rehearsal, which changes nothing."""
-        self.view, self._autorun, mounts = view, autorun, view.mounts
+        self.view, self._rows, mounts = view, autorun, view.mounts
         self.copies: list[Place] = []
         self.placeholders: list[Path] = []
         self.empty_files: dict[Path, bytes] = {}  # to be made if they are missing, for mounts to stand on
@@ -105,7 +106,7 @@ class Places:
         self._lifted = [path for path in view.listed["write"] if self._matches(str(path)) or path in map(real, policy)]
         self.read_only: list[Path] = []  # the policy's files that git has no need to replace
         self._excluded: list[Path] = []
-        rows = [row for row in autorun.rows if row[0] not in "~/*" and not row.startswith(".git/")]
+        rows = [row for row in autorun if row[0] not in "~/*" and not row.startswith(".git/")]
         self.names = {row.partition("/")[0] for row in rows}
         self.roots = self._roots()
         skipped = {str(layer.path) for layer in mounts.layers if layer.access is not Access.WRITE}
@@ -145,6 +146,11 @@ class Places:
             if view.mounts.is_writable(tree) and not any(map(tree.is_relative_to, set(view.trees) - {tree})):
                 roots.setdefault(str(tree), _DEPTH)
         return roots
+
+    @cached_property
+    def _autorun(self) -> Autorun:
+        """It is slow to compile, and most starts never ask."""
+        return Autorun(self._rows)
 
     def _matches(self, path: str) -> bool:
         if path.startswith(f"{self._home}/"):
@@ -212,7 +218,7 @@ class Places:
         copy = self.view.folder / "copies" / hashlib.sha256(bytes(path)).hexdigest()[:16] / path.name
         place = Place(str(path), str(copy), kind_of, is_main, is_agents)
         self.copies.append(place)
-        if not place.is_agents and kind_of(str(path)) is Kind.KEYED:
+        if kind_of is _git_settings:
             # Git replaces its settings by renaming, and does that beside the target of a link.
             beside = self.view.links_folder / copy.parent.name
             mounts.put(self.view.links_folder, Access.READ)
@@ -231,6 +237,8 @@ class Places:
         """Some of a folder is better mounted than copied."""
         mounts = self.view.mounts
         for path in folder.glob("*") if folder.is_dir() else ():
+            if not (place.is_agents or path.is_dir() or path.is_symlink()):
+                continue
             kind = place.kind_of(str(path))
             if kind is Kind.APART or mounts.over(path).access is not Access.COPY:
                 continue
@@ -262,7 +270,7 @@ class Places:
         if path.is_symlink():
             self.uncopied.add(path)
             self._add_target(path, Kind.RUNS_LATER)
-        elif path.is_dir() or path in self.placeholders or (path.is_file() and kind_of(str(path)) is Kind.KEYED):
+        elif path.is_dir() or path in self.placeholders or (path.is_file() and kind_of is _git_settings):
             self._copy(path, kind_of, is_main=is_main)
         elif is_main and path.is_file() and not self._is_tracked(path):
             self._copy(path, kind_of)
@@ -300,6 +308,7 @@ class Places:
         for path in self.placeholders:
             if path.name == "worktrees" and real(path) == path:
                 view.mounts.put(path, Access.WRITE)
+                self._excluded.append(path)
         for site in dict.fromkeys(
             [*(tree for tree in view.trees if str(tree) in self.roots), view.top, view.working_folder]
         ):
@@ -319,7 +328,7 @@ class Places:
         if self.view.mounts.is_writable(file) and (content is None or self._is_tracked(file)):
             self.uncopied.add(file)
         else:
-            self._add(file, lambda _: Kind.KEYED)
+            self._add(file, _git_settings)
         if not (depth and content and re.search(rb"(?i)hookspath|include", content.data)):
             return
         try:
@@ -347,7 +356,7 @@ class Places:
             for name in self.sites[site]:
                 if name == GIT_FOLDER:
                     self._add(Path(site, "hooks"), self._kind_of_whole, is_main=False)
-                    self._add(Path(site, "config"), lambda _: Kind.KEYED, is_main=False)
+                    self._add(Path(site, "config"), _git_settings, is_main=False)
                 elif name != ".git":
                     self._add(Path(site, name), self.kind_in_project, is_main=False)
 
@@ -355,10 +364,10 @@ class Places:
         """These matter where the home is writable, or where they are links into the project."""
         for name in ("~/.gitconfig", "~/.config/git/config"):
             self._add_git_settings(home.locate(name)[0])
-        for row in self._autorun.rows:
+        for row in dict.fromkeys(self._rows):
             if row.startswith("~/") and "*" not in row:
                 path = home.locate(row)[0]
-                if os.path.lexists(path) or self._home in self.roots:
+                if self._home in self.roots or os.path.lexists(path):
                     self._add(real(path.parent) / path.name, self._kind_of_whole)
                     self._add_target(path, Kind.RUNS_LATER)
 
@@ -404,6 +413,10 @@ class Places:
                 is_hook = name == "hooks" and not path.endswith(".sample")
                 if is_hook or stat.S_ISLNK(status.st_mode) or (name != "hooks" and self._matches(path)):
                     yield path
+
+
+def _git_settings(_path: str) -> Kind:
+    return Kind.KEYED
 
 
 def _is_large(folder: Path) -> bool:

@@ -29,6 +29,7 @@ class Review:
         self._read_only = {str(path): contents.read(str(path)) for path in places.read_only}
         self._unread = tuple(f"{folder}/" for folder in places.scan.unread)
         self._suspects: dict[str, tuple[Content | None, Content | None]] = {}
+        self._noted: dict[Path, float] = {}
         self._probably_the_users: list[str] = []
 
     def _survey(self, sites: dict[str, list[str]]) -> dict[str, Content]:
@@ -50,6 +51,15 @@ class Review:
         if layer.source and not any(place.real == str(layer.path) for place in self._places.copies):
             return layer.path.parent
         return Path(path)
+
+    def note_approved(self) -> None:
+        """An approval covers the version that follows it, and by the end a script may have written another."""
+        for path in {*self._places.uncopied, *(self._places.view.top / name for name in self._places.names)}:
+            with suppress(OSError):
+                status = os.lstat(path)
+                if stat.S_ISREG(status.st_mode) and status.st_ctime > self._noted.get(path, self._workspace.started):
+                    self._noted[path] = status.st_ctime
+                    self._copies.approvals.covers(str(path), contents.read(str(path)))
 
     def suspect(self, place: Place, *, may_be_the_commands: bool) -> None:
         """The place had no mount for a moment."""

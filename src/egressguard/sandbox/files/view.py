@@ -135,10 +135,11 @@ class View:
 
     def _make_way(self, path: Path) -> None:
         """What is in the way is the command's own, and is kept under another name."""
-        steps = [step for step in reversed(path.parents) if self.folder in step.parents]
-        for step in steps:
-            if os.path.islink(step) or (os.path.lexists(step) and not step.is_dir()):
-                step.rename(f"{step}.{os.urandom(3).hex()}")
+        step = str(self.folder)
+        for name in path.parts[len(self.folder.parts) : -1]:
+            step += f"/{name}"
+            if os.path.islink(step) or (os.path.lexists(step) and not os.path.isdir(step)):
+                os.rename(step, f"{step}.{os.urandom(3).hex()}")
         self._mount_points += contents.make_folder(str(path.parent), 0o700)
 
     def clean_up(self) -> None:
