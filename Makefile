@@ -73,7 +73,7 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 # conda-forge's Python, like uv's, is built on an old system. It lacks newer system calls, and brings its own roots.
 $(VENV)-conda/.installed: pyproject.toml
 	test -d $(VENV)-conda || micromamba create --quiet --yes --prefix "$(CURDIR)/$(VENV)-conda" --channel conda-forge $(CONDA_PYTHON) pip
-	$(VENV)-conda/bin/python -m pip install --quiet --editable ".[test]"
+	$(VENV)-conda/bin/python -m pip install --quiet --editable ".[dev]"
 	@touch $@
 
 # torch is large, so the model detectors have an environment of their own.

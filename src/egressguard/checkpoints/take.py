@@ -81,6 +81,10 @@ class _Survey:
         self._changed: set[str] = set()  # of those that our index has
         self._suspect: set[str] = set()  # changed, though git may not see it
         self._held: dict[str, os.stat_result] = {}
+        self._mount_points: list[str] = []
+        if project.mount_points:
+            with suppress(FileNotFoundError), open(project.mount_points, "rb") as listed:
+                self._mount_points = split(listed.read())
 
     def look(self, pool: ThreadPoolExecutor, *, holds_new: bool = True) -> None:
         changed = pool.submit(self._git, "diff-files", "-z", "--name-only")
@@ -194,6 +198,8 @@ class _Survey:
             self._held[path] = status
 
     def _leave_out(self, path: str, status: os.stat_result, why: str) -> None:
+        if why == _UNREADABLE and self._status(path) is None:  # it has only just gone
+            return
         stamp = ""
         if not stat.S_ISDIR(status.st_mode):
             stamp = f"{status.st_size} {status.st_mtime_ns}"
@@ -203,16 +209,14 @@ class _Survey:
                 del self.facts.folders[inner]
 
     def _forget_mount_points(self) -> None:
-        if not self._project.mount_points:
-            return
         forgotten = set()
-        with suppress(FileNotFoundError), open(self._project.mount_points, "rb") as listed:
-            for place in sorted(split(listed.read()), reverse=True):
-                path = place.removeprefix(f"{self._project.top}/")
-                with suppress(OSError):
-                    if path in self.facts.folders and all(f"{place}/{name}" in forgotten for name in os.listdir(place)):
-                        forgotten.add(place)
-                        del self.facts.folders[path]
+        for place in sorted(self._mount_points, reverse=True):
+            names = []
+            with suppress(OSError):  # a sandbox that is ending has removed it
+                names = os.listdir(place)
+            if all(f"{place}/{name}" in forgotten for name in names):
+                forgotten.add(place)
+                self.facts.folders.pop(place.removeprefix(f"{self._project.top}/"), None)
 
     def _hold_large_files_that_fit(self) -> None:
         large = sorted((status.st_size, path) for path, status in self._held.items() if status.st_size > LARGE_BYTES)

@@ -105,3 +105,5 @@ def _serve(serve: Callable[[Callable[[], None]], None], report: BinaryIO) -> Non
             log.error(str(error))
         else:
             report.write(str(error).encode(errors="replace"))
+    except Exception as error:  # before the report closes, since `run` then kills us
+        log.crash("the proxy has failed", error)
