@@ -13,7 +13,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from egressguard.content.secrets.catalog import HOMES, home_hosts
+from egressguard.content.secrets.kinds.catalog import HOMES, home_hosts
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.destinations import HostList
 from tests.support.tokens import FAKED_KINDS, TEMPLATES, fake, fill

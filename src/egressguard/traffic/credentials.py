@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from egressguard.content.secrets.catalog import PREFIXED
+from egressguard.content.secrets.kinds.catalog import PREFIXED
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList, Url
 from egressguard.policy.schema import CredentialEntry

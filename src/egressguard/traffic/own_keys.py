@@ -15,7 +15,7 @@ from contextlib import suppress
 from urllib.parse import parse_qsl, unquote
 
 from egressguard.catalog.profiles import Profile, shipped_profiles
-from egressguard.content.secrets.catalog import GENERIC
+from egressguard.content.secrets.kinds.catalog import GENERIC
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import Entry, entries_in, secrets_in
 from egressguard.core.locks import ForkSafeLock

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, TypeVar
 
-from egressguard.content.secrets.catalog import GENERIC, home_hosts
+from egressguard.content.secrets.kinds.catalog import GENERIC, home_hosts
 from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.scanner import Hit, Scanner
 from egressguard.core.decision import Finding, finding

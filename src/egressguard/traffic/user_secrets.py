@@ -12,7 +12,7 @@ from pathlib import Path
 
 from egressguard.checkpoints.store import CheckpointError, run_git
 from egressguard.content.errors import ContentError
-from egressguard.content.secrets.catalog import GENERIC
+from egressguard.content.secrets.kinds.catalog import GENERIC
 from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import Entry, entries_in, secrets_in

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from itertools import count
 
-from egressguard.content.secrets.checks import is_placeholder
 from egressguard.content.secrets.custom import Custom
+from egressguard.content.secrets.kinds.checks import is_placeholder
 from egressguard.core import log
 from egressguard.core.locks import ForkSafeLock
 

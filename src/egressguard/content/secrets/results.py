@@ -10,7 +10,7 @@ from egressguard.content.decoding.escapes import Escaped
 from egressguard.content.decoding.layers import Edit, Found, Occurrence
 from egressguard.content.decoding.runs import Run
 from egressguard.content.errors import CannotRedact
-from egressguard.content.secrets.catalog import GENERIC
+from egressguard.content.secrets.kinds.catalog import GENERIC
 
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 

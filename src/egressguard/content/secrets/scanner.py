@@ -12,8 +12,8 @@ from egressguard.content.decoding.layers import Budget, Found, Occurrence, apply
 from egressguard.content.decoding.runs import host_readings
 from egressguard.content.errors import CannotRedact, ContentError
 from egressguard.content.secrets.bodies import Body, search_body
-from egressguard.content.secrets.catalog import GENERIC
 from egressguard.content.secrets.custom import Custom
+from egressguard.content.secrets.kinds.catalog import GENERIC
 from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.results import Located, edits_for, locate, require_editable
 from egressguard.content.secrets.search import Search, is_plain

@@ -9,7 +9,7 @@ from egressguard.content.decoding import archives, escapes, runs
 from egressguard.content.decoding.layers import MAX_CANDIDATES, MAX_DEPTH, Budget, Found, Layer
 from egressguard.content.errors import Unreadable
 from egressguard.content.secrets.custom import Custom, Leads
-from egressguard.content.secrets.detectors import ANCHORS, match_at
+from egressguard.content.secrets.kinds.detectors import ANCHORS, match_at
 from egressguard.content.secrets.patterns import PatternSet
 
 _FORMS = tuple(archives.SIGNATURES.items())

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 import yaml
 from dotenv.parser import parse_stream
 
+from egressguard.content.secrets.kinds.values import is_ciphertext, is_word
 from egressguard.content.secrets.known import is_telling
-from egressguard.content.secrets.values import is_ciphertext, is_word
 
 Entry = tuple[str, str]  # a name and its value
 

@@ -4,8 +4,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from egressguard.content.secrets import checks
-from egressguard.content.secrets.listings import LINE_BREAK, LINE_LABEL
+from egressguard.content.secrets.kinds import checks
+from egressguard.content.secrets.kinds.listings import LINE_BREAK, LINE_LABEL
 from egressguard.core.decision import Severity
 
 

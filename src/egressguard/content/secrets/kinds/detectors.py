@@ -5,12 +5,12 @@ from functools import cache
 
 from egressguard.content.decoding.layers import Occurrence
 from egressguard.content.decoding.runs import is_part_of_long_run
-from egressguard.content.secrets.assignments import ASSIGNMENT_ANCHOR, SPACED_ANCHOR, assignment_at
-from egressguard.content.secrets.catalog import PREFIXED, Prefixed
-from egressguard.content.secrets.checks import is_key_material, is_placeholder, key_material
-from egressguard.content.secrets.logins import LOGIN_ANCHORS, login_at
-from egressguard.content.secrets.shared import in_its_place
-from egressguard.content.secrets.urls import URL_ANCHOR, url_password_at
+from egressguard.content.secrets.kinds.assignments import ASSIGNMENT_ANCHOR, SPACED_ANCHOR, assignment_at
+from egressguard.content.secrets.kinds.catalog import PREFIXED, Prefixed
+from egressguard.content.secrets.kinds.checks import is_key_material, is_placeholder, key_material
+from egressguard.content.secrets.kinds.logins import LOGIN_ANCHORS, login_at
+from egressguard.content.secrets.kinds.shared import in_its_place
+from egressguard.content.secrets.kinds.logins import URL_ANCHOR, url_password_at
 
 # In the order of PREFIXED, so that an anchor's index names its kind.
 ANCHORS = (

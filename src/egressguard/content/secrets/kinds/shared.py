@@ -4,7 +4,7 @@ import base64
 import re
 
 from egressguard.content.decoding.layers import Occurrence
-from egressguard.content.secrets.catalog import GENERIC
+from egressguard.content.secrets.kinds.catalog import GENERIC
 
 _IS = r"""(?:=|%3D|\\{0,8}": ?\\{0,8}")\Z"""
 _ASSIGNED = r"""[\\"']{0,9} ?[:=] ?[\\"'`]{0,9}\Z"""

@@ -5,10 +5,10 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from egressguard.content.decoding.layers import Occurrence
-from egressguard.content.secrets import values
-from egressguard.content.secrets.catalog import GENERIC, NAMED, PREFIXED, Named
-from egressguard.content.secrets.checks import is_placeholder
-from egressguard.content.secrets.listings import FILLER, LINE_BREAK, MARK, PREFIX, WORD
+from egressguard.content.secrets.kinds import values
+from egressguard.content.secrets.kinds.catalog import GENERIC, NAMED, PREFIXED, Named
+from egressguard.content.secrets.kinds.checks import is_placeholder
+from egressguard.content.secrets.kinds.listings import FILLER, LINE_BREAK, MARK, PREFIX, WORD
 from egressguard.core.decision import Severity
 
 _VALUE_CHARACTER = rb"[^\x00-\x20\x7f-\xff\"'`\\,;<>(){}\[\]]"

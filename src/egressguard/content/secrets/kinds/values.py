@@ -5,7 +5,7 @@ import binascii
 import re
 from itertools import pairwise
 
-from egressguard.content.secrets.checks import is_placeholder
+from egressguard.content.secrets.kinds.checks import is_placeholder
 
 
 def _class_of(character: bytes) -> int:

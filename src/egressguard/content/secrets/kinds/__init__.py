@@ -1,0 +1,1 @@
+"""The built-in kinds of secret. `catalog` lists them, and `detectors` confirms one where its anchor was seen."""
