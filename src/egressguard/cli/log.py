@@ -1,4 +1,4 @@
-"""`egressguard log`."""
+"""`log` and `verify`: reading the audit trail, and checking its chain."""
 
 import os
 import sys
@@ -9,17 +9,20 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
+from egressguard.audit import verify as checking
 from egressguard.audit.display import CSV_HEADER, csv_lines, format_record, timeline
 from egressguard.audit.read.cursor import Log, log_files, newest_rotation, oldest_first
 from egressguard.audit.read.join import Join
 from egressguard.audit.read.query import Query
 from egressguard.audit.read.records import Parser, read_batches
 from egressguard.audit.read.search_terms import SOURCES, as_timestamp, wanted_host
-from egressguard.cli.options import AsJson, Logs, State, StateDir, seconds
+from egressguard.cli.options import AsJson, KeysDir, Logs, State, StateDir, seconds
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
+from egressguard.core.log import printable
+from egressguard.state.folder import Keys
 
 _Moment = Annotated[str | None, Option(metavar="TIME", help="An ISO 8601 time (UTC by default), or an age such as 2h.")]
 _LINES_PER_WRITE = 1000
@@ -92,11 +95,32 @@ def log(
     parse.warn()
 
 
+def verify(logs: Logs = None, state_dir: StateDir = None, keys_dir: KeysDir = None) -> None:
+    """Check the audit trail's hash chain, and name the first record that was changed, removed or reordered."""
+    state = State(state_dir, keys_dir)
+    keys = Keys.find(state.keys_dir)
+    result = checking.verify(state.logs(logs), keys.audit if keys else None, state.folder)
+    for note in result.notes:
+        print(printable(f"note: {note}"))
+    if result.problem:
+        print(printable(f"FAILED: {result.problem}"))
+        raise Exit(1)
+    if result.unkeyed:
+        print(f"note: {result.unkeyed} record(s) are a library's and have no key, so anyone could have written them")
+    if not result.noted:
+        print("note: the state folder does not say where this log ends, so records could be missing from its end")
+    print(f"ok: {result.records} record(s) verified")
+    for link in result.ends.values():
+        print(f"chain {link.chain} ends at record {link.seq} with mac {link.mac}")
+
+
 @contextmanager
 def _reading_progress(logs: Log | Sequence[Path]) -> Iterator[Callable[[int], None] | None]:
     """Gives a function to call with each number of bytes read. The bar needs standard error to be a terminal."""
+    if isinstance(logs, Log):
+        logs = log_files(logs.path)
     total = 0
-    for path in log_files(logs.path) if isinstance(logs, Log) else logs:
+    for path in logs:
         with suppress(OSError):  # the reader reports it, unless the file was only rotated
             total += os.path.getsize(path)
     if total < _WORTH_A_BAR_BYTES or not sys.stderr.isatty():

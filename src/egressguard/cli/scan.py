@@ -39,7 +39,8 @@ def scan(
     else:
         for item in findings:
             inside = f" in {item['where']}" if item["where"] else ""
-            inside += ", a public key" * (item["rule"] != "secret_in_egress")
+            if item["rule"] != "secret_in_egress":
+                inside += ", a public key"
             print(printable("{file}:{line}: {kind} (fingerprint {fingerprint})".format(**item) + inside))
     if problems:
         raise UsageError(printable(scanner.mask("; ".join(problems))))

@@ -9,7 +9,7 @@ from typer import Argument, Typer
 from egressguard.audit.read.cursor import Log
 from egressguard.audit.read.totals import Totals
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator
-from egressguard.cli.suggest import PolicyFile, policy_file
+from egressguard.cli.policy.suggest import PolicyFile, policy_file
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy

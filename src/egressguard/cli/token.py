@@ -29,7 +29,7 @@ def token(
     lifetime = seconds(ttl, "--ttl")
     if (session is None) == (reviewer is None):
         raise UsageError("give either --session NAME, for an agent, or --reviewer NAME, for a person")
-    if agent if reviewer is not None else read_only:
+    if (agent and session is None) or (read_only and reviewer is None):
         raise UsageError("--agent goes with --session, and --read-only with --reviewer")
     state = State(state_dir, keys_dir)
     if state.runtime and not keys_dir and not Keys.find(state.keys_dir):  # a new key's token would be refused

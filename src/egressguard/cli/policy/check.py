@@ -11,14 +11,16 @@ from typer import Argument, Exit, Option
 from egressguard.analysis import cases as analysis
 from egressguard.analysis.trial import Trial
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir
-from egressguard.cli.trust import offer_changes
-from egressguard.core.decision import Decision
+from egressguard.cli.policy.trust import offer_changes
+from egressguard.core.decision import Action, Decision
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
 from egressguard.state.folder import Keys
 from egressguard.tools.call import ToolCall
+
+_VERDICTS = {Action.REVIEW: "needs review", Action.BLOCK: "denied"}
 
 File = Annotated[Path | None, Argument(metavar="[FILE]", help="The policy. Default: the layers that `run` uses here.")]
 ToolName = Annotated[str, Option(metavar="T", help="Such as shell, fs.read, http.get or git.push.")]
@@ -40,7 +42,7 @@ def check(
     keys_dir: KeysDir = None,
 ) -> None:
     """Judge one tool call or request. Exits 0 if it is allowed and 1 if it is not."""
-    decision, _ = _judge(_policy(file, state_dir), ToolCall(tool, resource), agent, root, _key(state_dir, keys_dir))
+    decision, _ = _judge(file, ToolCall(tool, resource), agent, root, state_dir, keys_dir)
     _finish(decision, None, as_json)
 
 
@@ -55,9 +57,8 @@ def explain(
     keys_dir: KeysDir = None,
 ) -> None:
     """Judge one call and show each step that was tried. Exits as `check` does."""
-    _finish(
-        *_judge(_policy(file, state_dir), ToolCall(tool, resource), agent, root, _key(state_dir, keys_dir)), as_json
-    )
+    decision, steps = _judge(file, ToolCall(tool, resource), agent, root, state_dir, keys_dir)
+    _finish(decision, steps, as_json)
 
 
 def _policy(file: Path | None, state_dir: Path | None) -> Policy:
@@ -80,8 +81,9 @@ def _key(state_dir: Path | None, keys_dir: Path | None) -> bytes:
 
 
 def _judge(
-    policy: Policy, call: ToolCall, role: str | None, root: Path | None, key: bytes
+    file: Path | None, call: ToolCall, role: str | None, root: Path | None, state_dir: Path | None, keys: Path | None
 ) -> tuple[Decision, list[str]]:
+    policy, key = _policy(file, state_dir), _key(state_dir, keys)
     if not call.tool.strip():
         raise UsageError("--tool is empty; name a tool, such as shell, fs.read or http.get")
     return trial_of(policy, root, key).judge(call, role)
@@ -98,8 +100,10 @@ def _finish(decision: Decision, steps: list[str] | None, as_json: bool) -> None:
     if as_json:
         print(json.dumps(decision.to_dict() | ({} if steps is None else {"steps": steps}), indent=2))
     else:
-        lines = [f"{number:>3}. {step}" for number, step in enumerate(steps or (), 1)] + [""] * bool(steps)
-        verdict = "allowed" if decision.allowed else "needs review" if decision.needs_review else "denied"
+        lines = [f"{number:>3}. {step}" for number, step in enumerate(steps or (), 1)]
+        if steps:
+            lines.append("")
+        verdict = _VERDICTS.get(decision.action, "allowed")
         monitored = f" in monitor mode (enforcing would {decision.would_be} it)" if decision.would_be else ""
         lines += [f"{verdict}{monitored}: {decision.reason}", f"  rule: {decision.rule_id}", f"  risk: {decision.risk}"]
         others = [item for item in decision.findings if item.message != decision.reason]

@@ -44,8 +44,9 @@ def init(
         raise UsageError("--cases needs --output, which is where the policy goes")
     if cases and (cases == output or (cases.is_file() and cases.stat().st_size)):  # before the policy is written
         raise UsageError(f"--cases {cases}: that name is taken; choose another, or remove the file first")
-    advice = f"# To have an editor check this file, run beside it: egressguard schema > {_SCHEMA_FILE}\n" * is_printed
-    write_new(f"# yaml-language-server: $schema=./{_SCHEMA_FILE}\n{advice}{text}", output)
+    if is_printed:
+        text = f"# To have an editor check this file, run beside it: egressguard schema > {_SCHEMA_FILE}\n{text}"
+    write_new(f"# yaml-language-server: $schema=./{_SCHEMA_FILE}\n{text}", output)
     if output and output.is_file() and not is_printed:
         output.with_name(_SCHEMA_FILE).write_text(schema_text(), encoding="utf-8")
         print(f"wrote {output.with_name(_SCHEMA_FILE)}, with which an editor checks and completes it")

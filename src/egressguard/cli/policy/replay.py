@@ -36,16 +36,16 @@ def replay(
             continue
         changed += 1
         if as_json:
-            print(
-                json.dumps(
-                    {**call, "was": before, "action": after.action, "rule": after.rule_id, "reason": after.reason}
-                )
-            )
+            change = {"was": before, "action": after.action, "rule": after.rule_id, "reason": after.reason}
+            print(json.dumps(call | change))
         else:
             why = f"  {after.rule_id}: {after.reason}" if after.rule_id else ""
             print(printable(f"{before} -> {after.action}  {call['tool']} {call['resource']}  [{call['id']}]{why}"))
-    skipped = f"; {again.skipped} had no request to judge" if again.skipped else ""
-    skipped += f"; can't tell for {unsure}" if unsure else ""
-    print(f"{changed} of {again.judged} decision(s) would change{skipped}", file=sys.stderr)
+    summary = f"{changed} of {again.judged} decision(s) would change"
+    if again.skipped:
+        summary += f"; {again.skipped} had no request to judge"
+    if unsure:
+        summary += f"; can't tell for {unsure}"
+    print(summary, file=sys.stderr)
     if changed:
         raise Exit(1)

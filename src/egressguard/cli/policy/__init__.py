@@ -1,0 +1,1 @@
+"""The commands that write a policy, try it out or study it."""
