@@ -8,9 +8,8 @@ from egressguard.content.decoding.runs import is_part_of_long_run
 from egressguard.content.secrets.kinds.assignments import ASSIGNMENT_ANCHOR, SPACED_ANCHOR, assignment_at
 from egressguard.content.secrets.kinds.catalog import PREFIXED, Prefixed
 from egressguard.content.secrets.kinds.checks import is_key_material, is_placeholder, key_material
-from egressguard.content.secrets.kinds.logins import LOGIN_ANCHORS, login_at
+from egressguard.content.secrets.kinds.logins import LOGIN_ANCHORS, URL_ANCHOR, login_at, url_password_at
 from egressguard.content.secrets.kinds.shared import in_its_place
-from egressguard.content.secrets.kinds.logins import URL_ANCHOR, url_password_at
 
 # In the order of PREFIXED, so that an anchor's index names its kind.
 ANCHORS = (
