@@ -60,8 +60,9 @@ def test_a_password_is_known_without_its_name():
     assert guard.scan_tool_call("search", {"query": "database-primary DB_PASSWORD"}).allowed
 
 
-def test_a_full_memory_forgets_nothing():
-    memory = Memory(max_exact=10)
+def test_a_full_memory_forgets_nothing(monkeypatch):
+    monkeypatch.setattr("egressguard.tools.memory.MAX_EXACT_FACTS", 10)
+    memory = Memory()
     for number in range(2000):
         memory.add(f"session {number}", "tainted")
     assert all(memory.has(f"session {number}", "tainted") for number in range(2000))

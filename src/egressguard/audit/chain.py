@@ -46,8 +46,10 @@ def mac_of(key: bytes | None, previous: str, covered: bytes) -> str:
 def seal(record: bytes, after: ChainLink, key: bytes | None, *, first_in_file: bool) -> tuple[bytes, ChainLink]:
     """The record's line, and the link that it makes."""
     fields = f',"chain":"{after.chain}","seq":{after.seq + 1}'
-    fields += f',"prev":"{after.mac}"' if first_in_file or not after.seq else ""
-    fields += "" if key else ',"keyed":false'
+    if first_in_file or not after.seq:
+        fields += f',"prev":"{after.mac}"'
+    if not key:
+        fields += ',"keyed":false'
     covered = record[:-1] + fields.encode()
     mac = mac_of(key, after.mac, covered)
     return b'%s,"mac":"%s"}\n' % (covered, mac.encode()), ChainLink(after.chain, after.seq + 1, mac)

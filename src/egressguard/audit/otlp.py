@@ -141,10 +141,11 @@ class Exporter:
         id, event = str(record.get("id")), record.get("event")
         if trace := record.get("traceparent"):
             self._traces[id] = str(trace)
-        is_warning = record.get("action") in _WARNINGS or record.get("would_be") or record.get("error")
-        severity = (
-            SeverityNumber.ERROR if event in _FAULTS else SeverityNumber.WARN if is_warning else SeverityNumber.INFO
-        )
+        severity = SeverityNumber.INFO
+        if event in _FAULTS:
+            severity = SeverityNumber.ERROR
+        elif record.get("action") in _WARNINGS or record.get("would_be") or record.get("error"):
+            severity = SeverityNumber.WARN
         timestamp = None
         with suppress(ValueError):
             timestamp = round(datetime.fromisoformat(str(record.get("ts"))).timestamp() * 1000) * 1_000_000

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from egressguard.audit.chain import (
     FORMAT_VERSION,
@@ -24,20 +23,14 @@ from egressguard.audit.read.cursor import former_files, newest_rotation
 from egressguard.audit.retention import Retention
 
 
-class Sink(Protocol):
-    def append(self, record: bytes, patience: float) -> None:
-        """Seal a record into the chain and write it. Raises OSError, and TimeoutError after `patience` seconds."""
-
-    def close(self) -> None: ...
-
-
 def open_sink(
     path: str | os.PathLike[str],
     key: bytes | None,
     max_bytes: int | None,
     retention: Retention | None,
     state_dir: Path | None,
-) -> Sink:
+) -> "SharedFile | StreamSink":
+    """Its `append` seals a record and writes it. That raises OSError, and TimeoutError after `patience` seconds."""
     file = Path(path).expanduser().absolute()
     if path in ("-", "/dev/stdout"):
         return StreamSink(os.dup(1), key)

@@ -32,7 +32,6 @@ from egressguard.core.locks import ForkSafeLock
 _Choice = TypeVar("_Choice", bound=StrEnum)
 _Callback = Callable[[SecurityEvent], object]
 
-
 MAX_EVENTS = 10_000
 
 
@@ -96,7 +95,9 @@ class ContentGuard:
         self._detectors: dict[str, Detector] = {}
         self._disabled: set[str] = set()
         self._log = EventLog()
-        for detector in [detectors] if isinstance(detectors, Detector) else detectors:
+        if isinstance(detectors, Detector):
+            detectors = [detectors]
+        for detector in detectors:
             self.register_detector(detector)
         for callback in event_callbacks or ():
             self.register_callback(callback)
@@ -211,8 +212,9 @@ class ContentGuard:
         report = partial(emit, action=decision.action, would_be=decision.would_be)
         for failure in errors:
             report(EventType.SYSTEM_FAILURE, Severity.HIGH, str(failure), detector=failure.detector)
-        for result in results if emit_events else ():
-            report(EventType.DETECTION, result.severity, result.message, detector=result.detector)
+        if emit_events:
+            for result in results:
+                report(EventType.DETECTION, result.severity, result.message, detector=result.detector)
         return decision, results
 
     def run_detectors(
@@ -223,9 +225,11 @@ class ContentGuard:
         Failures are added to `errors`. Without that list they are events, and under `fail_closed` they are raised.
         """
         _require_text(key=key, operation=operation)
-        failures = [] if errors is None else errors
+        if errors is not None:
+            return self._run(key, value, operation, errors)
+        failures: list[DetectorExecutionError] = []
         results = self._run(key, value, operation, failures)
-        for failure in failures if errors is None else ():
+        for failure in failures:
             self._report_failure(str(failure), failure.detector)
             if self.fail_behavior is FailBehavior.FAIL_CLOSED or isinstance(failure.__cause__, Uninspectable):
                 raise failure

@@ -73,8 +73,10 @@ class HostList:
         self._by_name: dict[str, list[HostPattern]] = {}
         self._others: list[HostPattern] = []
         for pattern in self.patterns:
-            indexed = pattern.network is None and "*" not in pattern.host.removeprefix("*.")
-            (self._by_name.setdefault(pattern.host, []) if indexed else self._others).append(pattern)
+            if pattern.network is None and "*" not in pattern.host.removeprefix("*."):
+                self._by_name.setdefault(pattern.host, []).append(pattern)
+            else:
+                self._others.append(pattern)
 
     def __bool__(self) -> bool:
         return bool(self.patterns)

@@ -80,7 +80,11 @@ def _calls_in(state: Any, key: str) -> list[ToolCall]:
         return [state["tool_call"]]
     if isinstance(state, list) and state and isinstance(state[-1], dict) and state[-1].get("type") == "tool_call":
         return state
-    messages = state if isinstance(state, list) else state[key] if isinstance(state, Mapping) else getattr(state, key)
+    messages = state
+    if isinstance(state, Mapping):
+        messages = state[key]
+    elif not isinstance(state, list):
+        messages = getattr(state, key)
     return next((message.tool_calls for message in reversed(messages) if isinstance(message, AIMessage)), [])
 
 

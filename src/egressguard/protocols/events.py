@@ -191,8 +191,10 @@ class JsonArray(Framing):
     def feed(self, data: bytes) -> Iterator[Event]:
         self.pending += data
         # Each try reads the element from its start, so a long one is tried only as it grows by a quarter.
-        is_long = self._unfinished_bytes > _LONG_ELEMENT_BYTES
-        if len(self.pending) > 1.25 * self._unfinished_bytes if is_long else b"}" in data:
+        is_due = b"}" in data
+        if self._unfinished_bytes > _LONG_ELEMENT_BYTES:
+            is_due = len(self.pending) > 1.25 * self._unfinished_bytes
+        if is_due:
             yield from self._elements()
 
     def _elements(self) -> Iterator[Event]:

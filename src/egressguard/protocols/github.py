@@ -136,7 +136,9 @@ def _checked(name: str) -> str:
 
 def _route(path: str) -> tuple[_Route, tuple[str, ...]] | None:
     below = _REPOSITORY.fullmatch(route_of(path))
-    for route in _ROUTES if below else ():
-        if below and (found := re.fullmatch(route.path, below[1], re.IGNORECASE | re.DOTALL)):
+    if below is None:
+        return None
+    for route in _ROUTES:
+        if found := re.fullmatch(route.path, below[1], re.IGNORECASE | re.DOTALL):
             return route, found.groups()
     return None

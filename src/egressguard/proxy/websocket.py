@@ -18,7 +18,6 @@ from egressguard.protocols.http import Body, Fields
 from egressguard.proxy.wire.stream import Broken, RawStream
 from egressguard.traffic.body import too_large
 
-_CAN_CLOSE = (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING)
 _FRAMES_A_TURN = 64  # before other connections get one
 _HELD_SECONDS = 0.5  # after this, a side whose message is held is read on for its pings
 _READ_AHEAD_BYTES = 8 * 1024 * 1024
@@ -89,7 +88,8 @@ class _Side:
 
     def send(self, event: Event) -> None:
         state = self.protocol.state
-        if state in _CAN_CLOSE if isinstance(event, CloseConnection) else state is ConnectionState.OPEN:
+        is_a_reply_to_close = state is ConnectionState.REMOTE_CLOSING and isinstance(event, CloseConnection)
+        if state is ConnectionState.OPEN or is_a_reply_to_close:
             self.stream.send(data := self.protocol.send(event))
             self.bytes_sent += len(data)
 

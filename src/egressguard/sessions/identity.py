@@ -64,7 +64,11 @@ def identify(client: str, headers: Mapping[str, str], policy: Policy, token_key:
         return Identity("token", claims.session, role or agent, role, tool_call, client, key, claims.expires, label)
     if role is None and policy.requires_identity:
         raise NotIdentified("identity_required", "the policy requires a session token or a listed source address")
-    kind = "address" if role else "label" if session or agent or tool_call else "none"
+    kind = "none"
+    if role:
+        kind = "address"
+    elif session or agent or tool_call:
+        kind = "label"
     return Identity(kind, session, role or agent, role, tool_call, client, f"address:{client}")
 
 

@@ -13,8 +13,7 @@ _HASHES = 8
 class Memory:
     """A set of facts about sessions. Past its size, facts go to a Bloom filter, which never forgets."""
 
-    def __init__(self, max_exact: int = MAX_EXACT_FACTS) -> None:
-        self._max_exact = max_exact
+    def __init__(self) -> None:
         self._exact: set[bytes] = set()
         self._filter: bytearray | None = None
         self._lock = ForkSafeLock()
@@ -24,7 +23,7 @@ class Memory:
         digest = _digest(session, fact)
         with self._lock:
             self.is_empty = False
-            if len(self._exact) < self._max_exact:
+            if len(self._exact) < MAX_EXACT_FACTS:
                 self._exact.add(digest)
                 return
             self._filter = self._filter or bytearray(_FILTER_BITS // 8)

@@ -99,8 +99,11 @@ class Query:
     def _clues(self) -> list[list[bytes]]:
         """A matching line, in lower case, holds one of each list."""
         clues = [list(map(_clue, values)) for values in self.fields.values()]
-        clues += [[*dict.fromkeys(map(_clue, self._spellings)), *_ESCAPES]] if self.text else []
-        return [*clues, [f'"{event}"'.encode() for event in self.events]] if self.events else clues
+        if self.text:
+            clues.append([*dict.fromkeys(map(_clue, self._spellings)), *_ESCAPES])
+        if self.events:
+            clues.append([f'"{event}"'.encode() for event in self.events])
+        return clues
 
 
 def _clue(value: str) -> bytes:

@@ -1,5 +1,6 @@
 """Finds decisions in the log, a bounded stretch at a time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -35,7 +36,10 @@ def search(
         is_too_old, is_too_new = wanted.outside(block.data)
         if is_too_old:
             break
-        for position, line in block.lines_backwards() if not is_too_new and wanted.may_be_in(block.data) else ():
+        lines: Iterable[tuple[Position, bytes]] = ()
+        if not is_too_new and wanted.may_be_in(block.data):
+            lines = block.lines_backwards()
+        for position, line in lines:
             if not wanted.may_be_in(line):
                 continue
             record = parse_record(line)

@@ -37,7 +37,8 @@ def host_forms(record: Mapping[str, Any]) -> list[Any]:
     forms = [record.get("host")]
     with suppress(BadDestination):
         url = parse_url(str(record.get("resource")))
-        forms += [authority(url.host, url.port)] if url.host == forms[0] else []
+        if url.host == forms[0]:
+            forms.append(authority(url.host, url.port))
     return forms
 
 

@@ -103,12 +103,16 @@ def describe(name: str, policy: Policy) -> Tool:
         runs_code=runs and not parts.isdisjoint(_CODE_WORDS),
         takes_url="network" in capabilities and not parts.isdisjoint(_URL_WORDS) and not parts & {"pull", "merge"},
         deletes="write" in capabilities and (canonical == ("fs.delete",) or not parts.isdisjoint(_DELETE_WORDS)),
-        dialect="powershell"
-        if parts & {"powershell", "pwsh"} or own == "PowerShell"
-        else "cmd"
-        if own.lower() in ("cmd", "cmd.exe")
-        else "bash",
+        dialect=_dialect(own, parts),
     )
+
+
+def _dialect(name: str, parts: set[str]) -> Dialect:
+    if parts & {"powershell", "pwsh"} or name == "PowerShell":
+        return "powershell"
+    if name.lower() in ("cmd", "cmd.exe"):
+        return "cmd"
+    return "bash"
 
 
 def _roles(name: str) -> dict[str, str]:
