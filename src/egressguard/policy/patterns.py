@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 from egressguard.destinations import BadDestination, Url
 from egressguard.policy.globs import path_glob, plain_glob, regex
@@ -76,7 +77,7 @@ class ResourcePattern:
     def _matches_path(self, pattern: str, resource: PathResource) -> bool:
         if pattern in _OUTSIDE_THE_ROOT:
             return _below(resource.path, resource.root) is None
-        pattern = re.sub(r"(^|/)\*\*/\*$", r"\1**", _HOME.sub("~", _FILE_URL.sub("", pattern)))
+        pattern = _tidied(pattern)
         if self._refuses and pattern.endswith("/"):
             pattern += "**"
         folder = _LITERAL_FOLDERS.match(pattern)[0]  # type: ignore[index]
@@ -92,10 +93,26 @@ class ResourcePattern:
         return any(glob(rest) for path in paths for top in bases if (rest := _below(path, top)) is not None)
 
 
+@lru_cache(maxsize=4096)
+def _tidied(pattern: str) -> str:
+    return re.sub(r"(^|/)\*\*/\*$", r"\1**", _HOME.sub("~", _FILE_URL.sub("", pattern)))
+
+
 def _below(path: str, folder: str) -> str | None:
     """The rest of the path from its slash on, empty for the folder itself, or None if it lies elsewhere."""
     path, folder = path.rstrip("/"), folder.rstrip("/")
     return path[len(folder) :] if path == folder or path.startswith(f"{folder}/") else None
+
+
+@lru_cache(maxsize=4096)
+def _covers(glob: Callable[[str], object], name: str, meanings: tuple[str, ...], refuses: bool) -> bool:
+    """Every rule is asked this for each command and path of a call, and an agent has few tools."""
+    if glob(name):
+        return True
+    if refuses:
+        return any(map(glob, meanings))
+    # A tool that does two things is permitted only by a pattern that covers both.
+    return bool(meanings) and all(map(glob, meanings))
 
 
 class ToolPattern:
@@ -111,12 +128,7 @@ class ToolPattern:
         self._refuses = refuses
 
     def matches_name(self, tool: str) -> bool:
-        glob = self._regex or plain_glob(self.name)
-        if glob(tool.lower()):
-            return True
-        meanings = canonical_tools(tool)
-        # A tool that does two things is permitted only by a pattern that covers both.
-        return bool(meanings) and (any if self._refuses else all)(map(glob, meanings))
+        return _covers(self._regex or plain_glob(self.name), tool.lower(), canonical_tools(tool), self._refuses)
 
     def matches(self, tool: str, resource: Resource) -> bool:
         if self.resource is None:

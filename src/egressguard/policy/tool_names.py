@@ -1,6 +1,5 @@
 """Frameworks' and agents' names for the tools that policies speak of."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from egressguard.catalog.profiles import AgentTool, Profile, shipped_profiles
@@ -32,7 +31,7 @@ _NAMES = {
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[_.-]", "", name).lower()
+    return name.replace("_", "").replace(".", "").replace("-", "").lower()
 
 
 TOOL_NAMES = {tuple(meanings.split()): names.split() for meanings, names in _NAMES.items()}
