@@ -7,8 +7,9 @@ models:
   tool_calls: enforce # judge the tool calls in the model's replies
   # root: /workspace  # what ./ means to an agent in a container; `egressguard run` needs none
 
-# Keep the provider that you use. For package mirrors, see `egressguard run --learn`.
+# Keep the provider that you use.
 presets: [anthropic, openai, gemini, github]
+package_managers: [pip, uv, npm, pnpm, yarn, go] # `run` asks each where it downloads from
 # Writes to GitHub pass for the project's own remotes. List any other repositories of yours:
 # accounts: {github: ["acme/*"]}
 # Commands may name localhost. The proxy itself still refuses to go there, since it is not in private_hosts.

@@ -58,7 +58,7 @@ rules: [{action: allow, tool: git.push, resource: refs/heads/main}, {action: den
 """)
     assert files.stack().load().sandbox.host_ports == [5432]
     assert files.decide("http.get", "https://a.example") == "allow"
-    assert [files.decide("git.push", ref) for ref in ("main", "master")] == ["allow", "block"]
+    assert [files.decide("git.push", ref) for ref in ("main", "feature", "master")] == ["allow", "allow", "block"]
     assert [files.decide("shell", line) for line in ("make all", "ls")] == ["block", "allow"]
 
 

@@ -36,7 +36,9 @@ class Runner:
 
     def start(self, *command, options=(), env=None, program=None, **popen):
         program = [*(as_nobody(self.work.parent) if self.drops_root else ()), *(program or self.program)]
-        own = ["--policy", self.policy, "--state-dir", self.state, "--upstream-ca", self._ca.ca, *RESOLVE, *options]
+        own = ["--state-dir", self.state, "--upstream-ca", self._ca.ca, *RESOLVE, *options]
+        if self.policy:
+            own = ["--policy", self.policy, *own]
         return subprocess.Popen(
             [*program, "run", *own, "--", *command],
             env=clean_environment(**{"TMPDIR": str(self.temporary), "HOME": str(self.home), **(env or {})}),

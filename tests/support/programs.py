@@ -31,6 +31,7 @@ DEBIAN_PACKAGES = {
 SERVERS = ("openssh-server", "redis-server")
 LOCAL = Path(__file__).parents[2] / ".venv-programs"
 TOOLCHAINS = LOCAL / "toolchains"
+PACKAGE_MANAGERS = {"pnpm": "pnpm@9.15.9", "yarn-1": "yarn@1.22.22", "yarn-4": "@yarnpkg/cli-dist@4.9.1"}
 SKIP_PREFIX = "needs the package "
 
 
@@ -99,6 +100,12 @@ def install_toolchains():
         _succeeds("micromamba", "create", "-y", "-p", TOOLCHAINS, "-c", "conda-forge", *packages)
 
 
+def install_package_managers():
+    for name, package in PACKAGE_MANAGERS.items():
+        if not (LOCAL / name).exists():
+            _succeeds("npm", "install", "--global", "--prefix", LOCAL / name, package)
+
+
 def install_uv():
     if not shutil.which("uv"):
         _succeeds(sys.executable, "-m", "pip", "install", "--target", LOCAL / "uv", "uv")
@@ -111,3 +118,4 @@ if __name__ == "__main__":
         install_compose()
         install_toolchains()
         install_uv()
+        install_package_managers()

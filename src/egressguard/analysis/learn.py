@@ -1,5 +1,6 @@
 """Drafts the narrowest policy that allows recorded traffic."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from egressguard import shell
+from egressguard.analysis.policy_edit import PolicyEdit, edited, with_items
 from egressguard.analysis.replay import written_repositories
 from egressguard.analysis.yaml_text import (
     exact_pattern,
@@ -25,10 +27,9 @@ from egressguard.core.decision import RESULT, Action
 from egressguard.core.log import printable
 from egressguard.core.recent import Recent
 from egressguard.destinations import BadDestination, Url, is_address, is_public, normalize_host, parse_url
-from egressguard.policy import Policy, Ruleset, canonical_tools
+from egressguard.policy import Policy, PolicyError, Ruleset, canonical_tools
 from egressguard.policy.compiled import CompiledRule
 from egressguard.policy.keys import is_preset_file
-from egressguard.policy.schema import written
 from egressguard.policy.tool_names import AgentTools
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
@@ -37,9 +38,17 @@ from egressguard.shell.operands import DISCARDED
 MAX_SIBLINGS = 20  # paths under one folder, past which the folder is allowed whole
 MAX_REMARKS = 1000
 _IN_FLIGHT = 10_000
+_HEADING = "# Drafted from recorded traffic. What had a finding is commented out: read it before you allow it."
 _INEXACT = "it can't be written as an exact pattern"
 # It differs from run to run: a long number, a hash, a UUID, or an id such as msg_01Xy...
 _GENERATED = re.compile(r"[0-9]{6,}|(?=.*[0-9])(?:[0-9a-fA-F-]{16,}|[a-z]+[_-][0-9A-Za-z]{16,})")
+# The next install wants other packages and versions. Each of these matches the folder that holds them all.
+_PACKAGES = re.compile(
+    r"(?:/[^/]+)*?/\+?simple(?=/[^/]+/$)"  # a Python index's page
+    r"|(?:/[^/]+)?(?=/.*\.whl(?:\.metadata)?$)|/packages(?=/.*\.tar\.gz$)"
+    r"|(?:/[^/]+)*?(?=(?:/@[^/]+)?/[^/]+/-/[^/]+\.tgz$)"  # npm's
+    r"|(?=/.*/@v/[^/]+$)"  # Go's
+)
 
 
 @dataclass(slots=True)
@@ -50,7 +59,7 @@ class _Paths:
     is_whole: bool = False
     children: dict[str, "_Paths"] = field(default_factory=dict)
 
-    def add(self, segments: Iterable[str]) -> None:
+    def add(self, segments: Iterable[str], *, is_whole: bool = False) -> None:
         node = self
         for segment in segments:
             if segment not in node.children and len(node.children) >= MAX_SIBLINGS:
@@ -59,6 +68,8 @@ class _Paths:
                 return
             node = node.children.setdefault(segment, _Paths())
         node.is_end = True
+        if is_whole:
+            node.is_whole, node.children = True, {}
 
     def patterns(self, prefix: str) -> Iterator[str]:
         if self.is_whole or self.is_end:
@@ -128,6 +139,8 @@ class _Draft:
             self._take_call(record, tool, resource)
 
     def _take_request(self, id: str, tool: str, url: Url) -> None:
+        if self._base and self._base.downloads.covers(tool.removeprefix("http.").upper(), url):
+            return
         entry = host_entry(url)
         if not self._is_covered(tool, url):
             self.hosts["allowed_domains"].add(entry)
@@ -138,11 +151,15 @@ class _Draft:
         if tool == "http.connect":
             self.hosts["passthrough"].add(entry)
             return
+        tree = self.trees.setdefault((origin_of(url), tool), _Paths())
+        if tool in ("http.get", "http.head") and (folder := _PACKAGES.match(url.path)):
+            tree.add(folder[0].split("/")[1:64], is_whole=True)
+            return
         segments = url.path.split("/")[1:]
         segments = [
             "*" if _GENERATED.fullmatch(segment) and number else segment for number, segment in enumerate(segments)
         ]
-        self.trees.setdefault((origin_of(url), tool), _Paths()).add(segments[:64] + ["**"] * (len(segments) > 64))
+        tree.add(segments[:64] + ["**"] * (len(segments) > 64))
 
     def _is_covered(self, tool: str, url: Url) -> bool:
         """Whether the base lists the host, and has a rule for the request or needs none."""
@@ -203,75 +220,76 @@ class _Draft:
 def draft_policy(
     records: Iterable[Mapping[str, Any]], name: str = "learned", base: Policy | None = None, role: str | None = None
 ) -> str:
-    """The draft's YAML. With a `base`, it is that policy and what the records need besides, for `role` if given."""
+    """The draft's YAML. With a `base`, it is that text and what the records need besides, for `role` if given."""
     ruleset = base.ruleset(role) if base else None
     draft = _Draft(ruleset)
     for record in records:
         draft.take(record)
-    kept = _own_keys(ruleset) if ruleset else {}
-    if draft.has_model_calls and not (base and "models" in base.model_fields_set):
-        kept["models"] = {"tool_calls": "enforce", "hosts": sorted(draft.model_hosts)}
-    kept.pop("default_action", None)
-    default = "review" if base and base.default_action is Action.REVIEW else "deny"
-    # A role's hosts and rules stay its own.
-    owner = kept.setdefault("agents", {}).pop(role, {}) if role else kept
-    sections = {
-        key: sorted({*entries, *(owner if key == "allowed_domains" else kept).pop(key, ())})
-        for key, entries in draft.hosts.items()
+    if ruleset is None or base is None:
+        return _added_to("name: draft\n", name, draft, None)
+    text = _with_whole_paths(base.source, os.path.dirname(ruleset.layers[-1].name))
+    try:
+        return _added_to(text, name, draft, ruleset)
+    except PolicyError:  # it can't be edited in place, and the comments matter less than the run
+        return _added_to(
+            yaml.safe_dump(json.loads(json.dumps(yaml.safe_load(text), default=str))), name, draft, ruleset
+        )
+
+
+def _added_to(text: str, name: str, draft: _Draft, base: Ruleset | None) -> str:
+    known = base.policy if base else Policy(name=name)
+    owner = ("agents", base.role) if base and base.role else ()  # a role's hosts and rules stay its own
+    default = "review" if known.default_action is Action.REVIEW else "deny"
+    settings: dict[tuple[str, ...], str] = {("name",): quoted(name), ("default_action",): default}
+    lists: dict[tuple[str, ...], Iterable[str]] = {
+        (*owner, "allowed_domains"): draft.hosts["allowed_domains"],
+        ("private_hosts",): draft.hosts["private_hosts"],
+        ("passthrough",): draft.hosts["passthrough"],
+        ("allowed_tools",): draft.tools if known.allowed_tools else (),
+        ("accounts", "github"): [name for name, passed in draft.repositories.items() if passed],
     }
-    if "allowed_tools" in kept:
-        sections["allowed_tools"] = sorted({*kept.pop("allowed_tools"), *draft.tools})
-    sections = {key: [quoted(entry) for entry in entries] for key, entries in sections.items()}
-    owner.pop("rules", None)
-    sections["rules"] = _rules(draft, ruleset)
-    lines = [
-        "# Drafted from recorded traffic. What had a finding is commented out: read it before you allow it.",
-        f"name: {quoted(name)}",
-        f"default_action: {default}",
-    ]
-    own: list[str] = _as_lines(owner) if role else []
-    for key, entries in sections.items():
-        remarks = [
-            (entry, ", ".join(sorted(causes))) for (where, entry), causes in draft.remarks.items() if where == key
-        ]
-        body = [f"  - {entry}" for entry in entries]
-        body += [printable(f"  # - {entry}  # {cause}") for entry, cause in remarks if entry not in entries]
-        (own if role and key in ("allowed_domains", "rules") else lines).extend([f"{key}:", *body] if body else [])
-    lines += _accounts(draft, kept.pop("accounts", {}).get("github", []))
-    if role:
-        others = _as_lines(kept.pop("agents"))
-        lines += ["agents:", *(f"  {line}" for line in others), f"  {quoted(role)}:", *(f"    {line}" for line in own)]
-    return "\n".join([*lines, *_as_lines(kept)]) + "\n"
+    if draft.has_model_calls and "models" not in known.model_fields_set:
+        settings["models", "tool_calls"] = "enforce"
+        lists["models", "hosts"] = draft.model_hosts
+    text = edited(text, [PolicyEdit(path, value, is_item=False) for path, value in settings.items()])
+    for path, entries in lists.items():
+        listed = yaml.safe_load(text)
+        for key in path:
+            listed = (listed or {}).get(key)
+        new = sorted(set(entries).difference(listed or ()))
+        text = with_items(text, path, list(map(quoted, new)), len(listed or ()))
+    text = with_items(text, (*owner, "rules"), *_rules(draft, base))
+    return f"{_HEADING}\n{text}{_remarks(draft)}"
 
 
-def _accounts(draft: _Draft, listed: list[str]) -> list[str]:
+def _remarks(draft: _Draft) -> str:
+    remarks = dict(draft.remarks)
+    for name in (name for name, passed in draft.repositories.items() if not passed):
+        remarks["accounts.github", quoted(name)] = {"foreign_account"}
     lines = []
-    for name, passed in sorted({**draft.repositories, **dict.fromkeys(listed, True)}.items()):
-        lines.append(f"    - {quoted(name)}" if passed else f"    # - {quoted(name)}  # foreign_account")
-    return ["accounts:", "  github:", *lines] if lines else []
+    for key in sorted({key for key, _ in remarks}):
+        lines += ["", f"# {key}:"]
+        for (where, entry), causes in remarks.items():
+            if where == key and entry not in map(quoted, draft.hosts.get(key, ())):
+                lines.append(printable(f"  # - {entry}  # {', '.join(sorted(causes))}"))
+    return "".join(f"{line}\n" for line in lines)
 
 
-def _own_keys(base: Ruleset) -> dict[str, Any]:
+def _with_whole_paths(text: str, folder: str) -> str:
     """Its bases stay bases. The draft may be saved in another folder, so it names them by their whole paths."""
-    own = base.layers[-1]
-    kept = {name: value for name, value in written(own.keys).items() if name not in ("name", "description")}
-    for key in kept.keys() & {"extends", "presets", "profiles"}:
-        whole = [
-            os.path.abspath(os.path.join(os.path.dirname(own.name), os.path.expanduser(item))) for item in kept[key]
-        ]
-        kept[key] = [
-            path if key == "extends" or is_preset_file(item) else item
-            for item, path in zip(kept[key], whole, strict=True)
-        ]
-    return kept
+    root: Any = yaml.compose(text)
+    for key, entries in reversed(root.value):
+        if key.value not in ("extends", "presets", "profiles") or not isinstance(entries, yaml.SequenceNode):
+            continue
+        for entry in reversed(entries.value):
+            if key.value == "extends" or is_preset_file(entry.value):
+                whole = os.path.abspath(os.path.join(folder, os.path.expanduser(entry.value)))
+                text = text[: entry.start_mark.index] + quoted(whole) + text[entry.end_mark.index :]
+    return text
 
 
-def _as_lines(keys: Mapping[str, Any]) -> list[str]:
-    return yaml.safe_dump(keys, sort_keys=False).splitlines() if keys else []
-
-
-def _rules(draft: _Draft, base: Ruleset | None) -> list[str]:
-    """The base's rules, with the new ones ahead of its catch-all and behind every other refusal."""
+def _rules(draft: _Draft, base: Ruleset | None) -> tuple[list[str], int]:
+    """The new rules, and their place: ahead of the base's catch-all, and behind every other refusal."""
     # The proxy can't read a passthrough, so a rule by path for such a host would not load.
     hosts = draft.lacking - {parse_url(entry, "https").host for entry in draft.hosts["passthrough"]}
     trees = sorted(
@@ -280,7 +298,7 @@ def _rules(draft: _Draft, base: Ruleset | None) -> list[str]:
     learned = [rule_line(tool, path) for (top, tool), tree in trees for path in tree.patterns(top)]
     learned += [rule_line(*call) for call in sorted(draft.exact)]
     if base is None:
-        return learned
+        return learned, 0
     file = base.book.files[-1]
     everything = file.of_role + file.shared
     own = file.of_role if base.role else file.shared[: file.own_count]
@@ -291,5 +309,4 @@ def _rules(draft: _Draft, base: Ruleset | None) -> list[str]:
         if learned and item.refuses and not item.refuses_every_request
         if item.named_host is None or any(map(item.named_host.covers_host, hosts))
     ]
-    before, after = ([written_rule(item.rule) for item in rules] for rules in (own[:cut] + hidden, own[cut:]))
-    return list(dict.fromkeys(before + learned + after))
+    return list(dict.fromkeys([*(written_rule(item.rule) for item in hidden), *learned])), cut

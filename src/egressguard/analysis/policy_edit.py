@@ -10,12 +10,14 @@ from egressguard.analysis.yaml_text import quoted
 from egressguard.policy import PolicyError
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MARK = "egressguard-new-items"
 
 
 class PolicyEdit(NamedTuple):
     path: tuple[str, ...]
     value: str  # YAML on one line
-    is_item: bool = True  # it goes first in the list at `path`; otherwise it is the value there
+    is_item: bool = True  # it goes in the list at `path`; otherwise it is the value there
+    at: int = 0  # how many items stay ahead of it
 
 
 def edited(source: str, edits: Sequence[PolicyEdit]) -> str:
@@ -30,6 +32,16 @@ def edited(source: str, edits: Sequence[PolicyEdit]) -> str:
             key = ".".join(edit.path)
             raise PolicyError(f"{key} is written in a way, such as with an anchor, that has to be edited by hand")
     return text
+
+
+def with_items(source: str, path: tuple[str, ...], items: Sequence[str], at: int = 0) -> str:
+    """Many items in one step, from that position of the list on."""
+    if not items:
+        return source
+    text = edited(source, [PolicyEdit(path, _MARK, at=at)])
+    start = text[text.rfind("\n", 0, text.index(_MARK)) + 1 : text.index(_MARK)]
+    separator = ("\r\n" if "\r\n" in text else "\n") + start if start.strip() == "-" else ", "
+    return text.replace(_MARK, separator.join(items))
 
 
 def alone(edits: Sequence[PolicyEdit]) -> str:
@@ -54,7 +66,11 @@ def _with(data: Any, edit: PolicyEdit) -> Any:
         inner = _with((data or {}).get(edit.path[0]), edit._replace(path=edit.path[1:]))
         return {**(data or {}), edit.path[0]: inner}
     value = yaml.load(edit.value, _Loader)
-    return [value, *(data or [])] if edit.is_item else value
+    if not edit.is_item:
+        return value
+    items = list(data or [])
+    items.insert(edit.at, value)
+    return items
 
 
 def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: bool = False) -> tuple[int, int, str]:
@@ -67,6 +83,8 @@ def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: boo
     for name, value in node.value if edit.path else ():
         if name.value == edit.path[0]:
             return _place(text, value, edit._replace(path=edit.path[1:]), name, node.flow_style)
+    if edit.at and not edit.path:
+        return _after_item(text, node, edit)
     if node.flow_style:
         opening = re.compile(r"[\[{]").search(text, start).end()  # type: ignore[union-attr]
         return opening, opening, _in_flow(edit)[1:-1] + (", " if node.value else "")
@@ -74,6 +92,19 @@ def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: boo
         return end, end, _in_block(edit, node.value[0][0].start_mark.column)
     first_line = re.compile(r"\n( *)[^\s#]").search(text, key.end_mark.index)
     return _below(text, key, _in_block(edit, len(first_line[1]) if first_line else 0))
+
+
+def _after_item(text: str, node: Any, edit: PolicyEdit) -> tuple[int, int, str]:
+    if node.flow_style:
+        end = node.value[edit.at - 1].end_mark.index
+        return end, end, f", {edit.value}"
+    following = node.value[edit.at].start_mark if edit.at < len(node.value) else node.end_mark
+    lines = text[: following.index - following.column].splitlines(keepends=True)
+    while lines[-1].strip()[:1] in ("", "#"):  # those belong to what follows
+        lines.pop()
+    end, first = len("".join(lines)), node.value[0].start_mark
+    column = text.rindex("-", 0, first.index) - (first.index - first.column)
+    return end, end, _in_block(edit, column)
 
 
 def _below(text: str, key: Any, lines: str) -> tuple[int, int, str]:

@@ -13,16 +13,18 @@ from typer import Argument, Option
 from egressguard.catalog.profiles import Profile, find_profile
 from egressguard.cli import plugins
 from egressguard.cli.options import State, seconds
+from egressguard.cli.policy.trust import offer_changes
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
-from egressguard.policy.stack import Stack
+from egressguard.policy.stack import BUILT_IN_FILE, Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.checkpointing import Changed, start_checkpoints
 from egressguard.sandbox.github import Remotes
+from egressguard.sandbox.indexes import find_downloads
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import RunRecord
 from egressguard.sandbox.report import SessionLog, Summary
@@ -64,8 +66,9 @@ def run(
         raise UsageError("expected a command, as in: egressguard run -- curl https://example.com")
     if settings.audit_log == "-":
         raise UsageError("--audit-log -: standard output belongs to the command; name a file")
-    policy = Policy.from_file(settings.policy) if settings.policy else Policy.builtin()
-    policy, running = _with_agent(policy, profile, command or [])
+    stack, may_ask = Stack(settings.policy, settings.state_dir), os.isatty(0) and os.isatty(2) and not explain
+    offer_changes(stack, may_ask=may_ask)
+    policy, running = _with_agent(stack.load(), profile, command or [])
     policy.ruleset(agent)
     plugins.restore()
     if learn:
@@ -74,10 +77,11 @@ def run(
         _check_writable("--summary", summary, must_be_new=False)
     if env_only and explain:
         raise UsageError("--explain: with --env-only there is no sandbox, so all is writable and open")
-    remotes, is_at_a_terminal = Remotes(settings.state_dir.resolve()), os.isatty(0) and os.isatty(2)
+    remotes = Remotes(settings.state_dir.resolve()).trusted(policy, may_ask=may_ask)
+    downloads = find_downloads(policy.package_managers, stack.project_file.parent, settings.state_dir.resolve())
     plan = Plan(
         _as_served(settings),
-        policy.for_run(remotes.trusted(policy, may_ask=is_at_a_terminal and not explain)),
+        policy.for_run(remotes, downloads),
         session or new_session("run"),
         agent,
         seconds(ttl, "--ttl"),
@@ -85,7 +89,7 @@ def run(
         writable_python=writable_python,
         learning=learn is not None,
         profile=running,
-        stack=Stack(settings.policy, settings.state_dir),
+        stack=stack,
     )
     log.bind(session=plan.session)
     if running:
@@ -97,7 +101,7 @@ def run(
 
         print("\n".join(lines(plan.rehearse(command or ()), plan.policy.ruleset(agent))))
         return
-    if env_only and policy.sandbox:
+    if env_only and policy.sandbox and settings.policy:
         log.warning("with --env-only, the policy's `sandbox` has no effect")
     # The command may put a link where one of these folders is, to have us write elsewhere.
     summary, learn = (path and path.absolute().parent.resolve() / path.name for path in (summary, learn))
@@ -132,7 +136,7 @@ def run(
         whole = {**record.about, "status": status, "exit_code": code, "duration_ms": record.duration_ms}
         _write("--summary", summary, json.dumps({"v": 1, **whole, **report}, indent=2) + "\n")
     if learn:
-        _write_learned(learn, trail, policy, agent)
+        _write_learned(learn, trail, plan)
     sys.exit(code)
 
 
@@ -168,10 +172,13 @@ def _write(option: str, path: Path, text: str) -> None:
     write_whole(path, text.encode())
 
 
-def _write_learned(path: Path, trail: SessionLog, base: Policy, role: str | None) -> None:
+def _write_learned(path: Path, trail: SessionLog, plan: Plan) -> None:
     from egressguard.analysis.learn import draft_policy
 
-    _write("--learn", path, draft_policy(trail.records(), name=path.stem, base=base, role=role))
+    base = plan.policy
+    if not plan.settings.policy:  # the draft is for --policy, which leaves the layers out
+        base = Policy.from_file(BUILT_IN_FILE).in_place_of(base)
+    _write("--learn", path, draft_policy(trail.records(), name=path.stem, base=base, role=plan.role))
     log.info(f"wrote {os.path.relpath(path)}; read it, then use it with --policy")
 
 

@@ -235,7 +235,7 @@ class Gate:
 
     def _judge_addresses(self, check: RequestCheck, addresses: Sequence[str] | None) -> list[Finding]:
         url = check.request.url
-        findings = check.ruleset.judge_addresses(url.host, url.port, addresses or ())
+        findings = check.ruleset.judge_request_addresses(check.request.method, url, addresses or ())
         if any(self.network.is_own_port(address, url.port) for address in addresses or ()):
             findings.insert(0, finding("egress_own_port", "that is the proxy's own listener or console", "host"))
         return findings

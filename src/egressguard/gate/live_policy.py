@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 from egressguard.content.secrets.known import KnownValues
@@ -13,6 +14,7 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.recent import Recent
 from egressguard.policy import Policy
+from egressguard.policy.stack import Stack
 from egressguard.protocols.prompts import is_model_route
 from egressguard.traffic.leases import Leases
 from egressguard.traffic.secrets import Secrets
@@ -50,6 +52,12 @@ class FileWatch:
         return True
 
 
+def _needing_a_restart(old: Policy, new: Policy) -> list[str]:
+    """The command's mounts, ports and variables are made from these when it starts."""
+    keys = ("sandbox", "credentials", "secrets.protect_env", "secrets.protect_files", "tcp_hosts", "package_managers")
+    return [key for key in keys if attrgetter(key)(old) != attrgetter(key)(new)]
+
+
 @dataclass(frozen=True, slots=True)
 class Enforced:
     policy: Policy
@@ -64,21 +72,23 @@ class LivePolicy:
         fingerprint_key: bytes,
         *,
         learning: bool = False,
-        fixed: Policy | None = None,
+        first: Policy | None = None,
+        stack: Stack | None = None,
         leases: Leases | None = None,
         user: UserSecrets | None = None,
     ) -> None:
-        """A `fixed` policy stands for the file, which is then never read."""
-        self._fixed, self._leases = fixed, leases or (Leases.under_run(fixed) if fixed else Leases())
+        """A run gives its `first` policy, and the `stack` from which later ones come."""
+        self._first, self._stack = first, stack
+        self._leases = leases or (Leases.under_run(first) if first else Leases())
         self._path = path
         self.user, self._following = user, asyncio.Lock()
         self._key = fingerprint_key
         self._learning = learning
         self.error: str | None = None
-        self._files = FileWatch([path.absolute()] if path and not fixed else [])
+        self._files = FileWatch([path.absolute()] if path and not first else [])
         self._retry_at, self._retry_seconds = math.inf, _FIRST_RETRY_SECONDS
         self._sessions: Recent[str, tuple[Secrets, Secrets]] = Recent(_MAX_SESSIONS)  # the policy's, and the session's
-        self.current = self._load()
+        self.current = self._load(first or self._from_files())
         self.was_unchanged = False  # whether the last reload read what was in force already
 
     def secrets_of(self, session: str, enforced: Enforced) -> Secrets:
@@ -116,13 +126,15 @@ class LivePolicy:
     def read(self) -> Enforced | str:
         """The file's policy, or why it is rejected. This is the slow part, and any thread may run it."""
         try:
-            return self._load()
+            return self._load(self._from_files())
         except (UsageError, OSError) as error:
             return str(error)
 
     def apply(self, loaded: Enforced | str) -> None:
         """Put it in force, or keep the last good policy and set `error`."""
         if isinstance(loaded, str):
+            if self._first and loaded != self.error:
+                log.warning(f"the policy stays as it was: {loaded}")
             self._retry_seconds = (
                 min(2 * self._retry_seconds, _LAST_RETRY_SECONDS) if loaded == self.error else _FIRST_RETRY_SECONDS
             )
@@ -133,6 +145,8 @@ class LivePolicy:
             known.policy.source,
             known.hash,
         ) and loaded.secrets.are_those_of(known.secrets)
+        if self._first and (waiting := _needing_a_restart(known.policy, loaded.policy)):
+            log.warning(f"the change to {', '.join(waiting)} needs a restart of this run; the rest is in force")
         self.current = known if is_same else loaded
         self.error, self.was_unchanged, self._retry_at = None, is_same and not self.error, math.inf
 
@@ -150,15 +164,21 @@ class LivePolicy:
         log.mask_with(secrets.scanner.mask)
         return replace(known, secrets=secrets), failures
 
-    def _load(self) -> Enforced:
-        policy = self._fixed or (Policy.from_file(self._path) if self._path else Policy.builtin())
+    def _from_files(self) -> Policy:
+        if self._first and self._stack:
+            return self._stack.for_this_run(self._stack.load()).in_place_of(self._first)
+        if self._first:
+            return self._first
+        return Policy.from_file(self._path) if self._path else Policy.builtin()
+
+    def _load(self, policy: Policy) -> Enforced:
         if self._learning:
             policy = policy.opened()
         secrets = Secrets.load(policy, self._key, strict=True, leases=self._leases)
         if self.user:
             secrets = secrets.knowing(self.user.known)
         log.mask_with(secrets.scanner.mask)
-        policy_files = () if self._fixed else policy.files
+        policy_files = self._stack.watched if self._stack else policy.files
         for notice in secrets.notices:
             log.warning(notice)
         self._files.watch([*policy_files, *secrets.withheld_files])

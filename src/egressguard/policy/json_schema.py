@@ -5,6 +5,7 @@ from typing import Any
 
 from egressguard.catalog.profiles import shipped_profiles
 from egressguard.core.rules import BUILTIN_RULES
+from egressguard.policy.downloads import MANAGERS
 from egressguard.policy.keys import TOOL_CALL_SETTINGS, PolicyKeys
 from egressguard.policy.presets import preset_names
 from egressguard.policy.schema import CAPABILITIES, PLACES, VERDICTS
@@ -17,6 +18,7 @@ _DESCRIPTIONS = {
     "default_action": "What happens to a call that no rule matches. The default is deny.",
     "presets": "Bundles of hosts and rules: a name that ships with egressguard, or the path of a file of your own.",
     "profiles": "Agents whose own tools are known: a name that ships with egressguard, or the path of a profile.",
+    "package_managers": "Under run, downloads pass from wherever you have set these to download from.",
     "allowed_domains": "If this is not empty, every other host is refused. An entry may have a wildcard and a port.",
     "blocked_domains": "Hosts and CIDRs that are always refused. * is everything that is not allowed.",
     "private_hosts": "Names or CIDRs that may be at a private address. This allows nothing by itself.",
@@ -121,6 +123,7 @@ def _shapes() -> dict[str, dict[str, Any]]:
         "default_action": verdict,
         "presets": {**a_list, "items": preset},
         "profiles": {**a_list, "items": profile},
+        "package_managers": {**a_list, "items": {"enum": list(MANAGERS)}},
         "in": {**a_list, "items": {"enum": list(PLACES)}},
         "capabilities": {**a_map, "additionalProperties": {"type": "array", "items": capability}},
         "capability_actions": {**a_map, "propertyNames": capability, "additionalProperties": verdict},

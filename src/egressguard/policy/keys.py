@@ -9,6 +9,7 @@ from egressguard.core.decision import Action
 from egressguard.destinations import parse_url
 from egressguard.policy import schema
 from egressguard.policy.accounts import PATTERN, Accounts
+from egressguard.policy.downloads import MANAGERS
 from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED, Merge, tightens
 from egressguard.policy.presets import preset_names
 from egressguard.policy.sandbox import SandboxSection, TcpHost
@@ -97,6 +98,7 @@ class PolicyKeys(schema.Section):
     default_action: Annotated[schema.Verdict, tightens(*sorted(Action))] = Action.BLOCK
     presets: Annotated[ListOf[Annotated[Path, BeforeValidator(_preset)]], WEIGHED] = []
     profiles: Annotated[ListOf[Annotated[Path, BeforeValidator(_profile)]], _SHIPPED_ONLY] = []
+    package_managers: Annotated[ListOf[Annotated[str, BeforeValidator(one_of(*MANAGERS))]], FREE] = []
     allowed_domains: Annotated[ListOf[Host], WEIGHED] = []
     blocked_domains: Annotated[ListOf[Host], FREE] = []
     private_hosts: Annotated[ListOf[Host], FREE] = []

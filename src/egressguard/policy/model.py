@@ -15,6 +15,7 @@ from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.destinations import HostList
 from egressguard.policy.conflicts import no_role, refuse_conflicts
 from egressguard.policy.document import Document, PolicyError, as_text, read_file
+from egressguard.policy.downloads import Downloads
 from egressguard.policy.keys import PolicyKeys, is_preset_file
 from egressguard.policy.layers import Layer, LayerReader, Top, keys_in, parse_profile, validated
 from egressguard.policy.merging import merged
@@ -115,10 +116,11 @@ class Policy(PolicyKeys):
         policy._open = True
         return policy
 
-    def for_run(self, remotes: Iterable[str] = ()) -> "Policy":
+    def for_run(self, remotes: Iterable[str] = (), downloads: Downloads | None = None) -> "Policy":
         """This policy as `run` enforces it, in a project with these trusted remotes."""
         policy = self.model_copy()
-        policy._run = RunFacts(tuple(self.sandbox.host_ports if self.sandbox else ()), tuple(remotes))
+        host_ports = tuple(self.sandbox.host_ports if self.sandbox else ())
+        policy._run = RunFacts(host_ports, tuple(remotes), downloads=downloads or Downloads())
         return policy
 
     def asking(self) -> "Policy":

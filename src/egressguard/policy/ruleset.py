@@ -11,6 +11,7 @@ from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.destinations import HostList, Url, bracketed, parse_url
 from egressguard.policy.accounts import Accounts, repositories_written
 from egressguard.policy.compiled import VERBS, CompiledRule, Outcome
+from egressguard.policy.downloads import Downloads
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
@@ -38,6 +39,7 @@ class RunFacts(NamedTuple):
     host_ports: tuple[int, ...] = ()
     remotes: tuple[str, ...] = ()  # on GitHub, as OWNER/REPOSITORY
     asks: bool = False  # it has a terminal, where a person can answer
+    downloads: Downloads = Downloads()
 
 
 class Ruleset:
@@ -65,6 +67,7 @@ class Ruleset:
         self._host_ports, private = HostList(host_ports), [*policy.private_hosts, *host_ports]
         self.hosts = HostRules(allowed, policy.blocked_domains, private, is_open, policy.tcp_hosts)
         self.remotes, self.accounts = run.remotes, Accounts([*policy.accounts.github, *run.remotes])
+        self.downloads = run.downloads
         self.asks, self.hold_seconds = run.asks, policy.review.hold_seconds
         if run.asks and "hold_seconds" not in policy.review.model_fields_set:
             self.hold_seconds = _ASKING_SECONDS
@@ -114,6 +117,12 @@ class Ruleset:
     def judge_addresses(self, host: str, port: int, addresses: Sequence[str]) -> list[Finding]:
         return list(self._addresses(host, port, tuple(addresses)))
 
+    def judge_request_addresses(self, method: str, url: Url, addresses: Sequence[str]) -> list[Finding]:
+        findings = self.judge_addresses(url.host, url.port, addresses)
+        if findings and self.downloads.may_be_private(method, url):
+            return [item for item in findings if item.rule != "egress_private_address"]
+        return findings
+
     def judge_http(self, method: str, url: Url, trace: Trace = None, *, tool: str | None = None) -> Outcome:
         """All that the policy says about a request: tool lists, destination and rules.
 
@@ -128,6 +137,8 @@ class Ruleset:
         refusals = [*judge_host(url.host, url.port), *self.judge_tool_lists(name, [url])]
         for repository in repositories_written(method, url):
             refusals += self.accounts.judge(repository, "URL")
+        if self.downloads.indexes and self.downloads.covers(method, url):
+            return self._as_download(name, url, refusals, trace)
         if self._servers and (outcome := self._as_mcp(name, url, refusals, trace)):
             return outcome
         if trace is not None:
@@ -172,7 +183,7 @@ class Ruleset:
         if outcome := self._first_match(tool, resource, trace, among=rules):
             named = [replace(item, message=f"{what} is {item.message}", **call) for item in outcome.findings]
             return Outcome(tuple(named), outcome.rule)
-        if any(item.rule.action is Action.ALLOW for item in rules):
+        if any(item.rule.action is Action.ALLOW and item not in self.book.exceptions for item in rules):
             some = "pushing some refs" if tool == PUSH_TOOL else f"some calls of {tool}"
             return Outcome((finding("policy_rule", f"rules allow {some}, and {text} is not one", **call),))
         return Outcome(())
@@ -294,6 +305,14 @@ class Ruleset:
         if trace is not None:
             trace.append(passes.message)
         return Outcome((*(item for item in refusals if item.rule != "tool_not_allowed"), passes))
+
+    def _as_download(self, tool: str, url: Url, refusals: list[Finding], trace: Trace) -> Outcome:
+        """It stands for a listed host with a last rule that allows it, so every other rule comes first."""
+        passes = Outcome((finding("policy_rule", "a package manager downloads from there", action=Action.ALLOW),))
+        outcomes = [self._first_match(tool, reading, trace) or passes for reading in readings(url)]
+        outcome = max(outcomes, key=lambda item: item.action)
+        standing = [item for item in refusals if item.rule != "egress_not_allowed"]
+        return Outcome((*standing, *outcome.findings), outcome.rule)
 
     def _as_host_port(self, tool: str, url: Url, trace: Trace) -> Outcome:
         """The port is open anyway, and only a model's requests come this way. A rule that names its host binds it."""

@@ -23,6 +23,7 @@ from egressguard.policy.model import Policy
 from egressguard.policy.presets import TEMPLATES
 
 MACHINE_FILE = Path("/etc/egressguard/policy.yaml")
+BUILT_IN_FILE = TEMPLATES / "coding-agent.yaml"
 PROJECT_FILE = "egressguard.yaml"
 
 Changes = Mapping[Path, bytes | None]  # None for a file that is gone
@@ -46,6 +47,7 @@ class Stack:
         self._records = state_dir.resolve() / "accepted"
         self.own_file = self._named or user_file()  # the one that a lasting change goes into
         self.project_file = _project_file()
+        self.for_this_run: Callable[[Policy], Policy] = lambda policy: policy  # the proxy applies it to each reload
         self._in_force: dict[Path, bytes] = {}  # apart from the project's
         self._of_project: dict[Path, bytes] = {}
         self._is_exposed: Callable[[Path], bool] = lambda _: False
@@ -62,7 +64,7 @@ class Stack:
         if self._named:
             tops.append(Top("", self._named))
         else:
-            tops.append(Top(BUILT_IN, TEMPLATES / "coding-agent.yaml"))
+            tops.append(Top(BUILT_IN, BUILT_IN_FILE))
             if self._record(self.project_file).exists():
                 tops.append(Top(PROJECT, self.project_file))
                 of_project = _files_of(tops[-1], self._read_accepted)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from egressguard.catalog.profiles import Profile
 from egressguard.checkpoints.runs import Journal
 from egressguard.policy import Policy
+from egressguard.policy.stack import Stack
 
 if TYPE_CHECKING:
     from egressguard.traffic.leases import Leases
@@ -20,13 +21,14 @@ class RunContext:
 
     session: str  # of every request, since the listener has one client
     token: str  # that session's, which gives a request its role
-    policy: Policy  # in place of the files, which a branch switch may replace
+    policy: Policy  # as it was at the start
     folder: Path  # for the CA's certificates, since those in the state folder are `serve`'s
     learning: bool = False  # open the host lists and keep the built-in rules
     other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
     leases: "Leases | None" = None  # what the credentials' commands have printed, so that none runs twice
     checkpoints: Journal | None = None
     profile: Profile | None = None  # of the agent that the command starts
+    stack: Stack | None = None  # where a changed policy comes from
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,7 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
         ),
         "Left out": view.missing,
         "Open through the proxy": _hosts(ruleset) or ["what the policy's rules and default_action allow"],
+        "Open for downloads, since your package managers use them": ruleset.downloads.areas,
         "Accounts on GitHub that take writes": [
             *(f"{name}, a remote of the project" for name in ruleset.remotes),
             *(_from(layer, name, ruleset) for layer in ruleset.layers for name in layer.keys.accounts.github),

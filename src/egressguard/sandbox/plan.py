@@ -119,7 +119,17 @@ class Plan:
             # Outside the hidden state folder, the file that a rotation starts would be the command's to write.
             audit_max_bytes=settings.audit_max_bytes if self.audit_log.is_relative_to(state) else sys.maxsize,
             drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
-            run=RunContext(self.session, token, self.policy, private, self.learning, served, leases, self.checkpoints),
+            run=RunContext(
+                self.session,
+                token,
+                self.policy,
+                private,
+                self.learning,
+                served,
+                leases,
+                self.checkpoints,
+                stack=self.stack,
+            ),
         )
 
     def own_files(self, secrets: "Secrets | None", private: Path | None) -> OwnFiles:

@@ -111,7 +111,8 @@ def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
             settings.policy,
             keys.fingerprint,
             learning=run.learning,
-            fixed=run.policy,
+            first=run.policy,
+            stack=run.stack,
             leases=run.leases,
             user=UserSecrets(),
         )

@@ -62,7 +62,7 @@ class Loopback:
         forwards = [
             *(
                 _forward(
-                    "host_ports",
+                    "sandbox.host_ports",
                     port,
                     inside.make,
                     socket.socket,
@@ -71,8 +71,12 @@ class Loopback:
                 )
                 for port in dict.fromkeys(section.host_ports)
             ),
-            *(_forward("publish", port, socket.socket, inside.make) for port in dict.fromkeys(section.publish)),
+            *(_forward("sandbox.publish", port, socket.socket, inside.make) for port in dict.fromkeys(section.publish)),
         ]
+        local = {area.port: area.host for area in ruleset.downloads.areas if area.host in LOOPBACK_NAMES}
+        for port in local.keys() - {*section.host_ports, *section.publish}:
+            ends = (inside.make, socket.socket, lambda port: not is_own_port(port))
+            forwards.append(_forward("package_managers", port, *ends, _all_to(handovers, local[port], port)))
         if not section.publish:
             inside.close()
         for forward in filter(None, forwards):
@@ -94,8 +98,18 @@ def _forward(key: str, port: int, *ends: Callable[..., object]) -> Forward | Non
     try:
         return Forward(port, *ends)  # type: ignore[arg-type]
     except OSError as error:
-        log.warning(f"sandbox.{key}: can't listen on port {port}: {error.strerror}; going on without it")
+        log.warning(f"{key}: can't listen on port {port}: {error.strerror}; going on without it")
         return None
+
+
+def _all_to(proxy: socket.socket, host: str, port: int) -> Divert:
+    """An index on the host's loopback is reached through the proxy, which lets only downloads pass."""
+
+    def divert(client: socket.socket, _waiting: bytes) -> bool:
+        hand_over(proxy, host, port, client)
+        return True
+
+    return divert
 
 
 def _models_to(proxy: socket.socket, port: int) -> Divert:
