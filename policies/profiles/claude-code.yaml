@@ -2,6 +2,7 @@ name: claude-code
 title: Claude Code
 commands: [claude]
 packages: ["@anthropic-ai/claude-code"]
+resume: --resume
 
 folders: [~/.claude, ~/.claude.json]
 moved_by:

@@ -2,6 +2,7 @@ name: gemini-cli
 title: Gemini CLI
 commands: [gemini]
 packages: ["@google/gemini-cli"]
+resume: --resume
 
 folders: [~/.gemini]
 moved_by:

@@ -1,7 +1,10 @@
 from contextlib import closing
 
+import pytest
+
 from egressguard.audit.writer import AuditLog
-from egressguard.sandbox.report import SessionLog, Summary, summarize
+from egressguard.catalog.profiles import find_profile
+from egressguard.sandbox.report import SessionLog, Summary, resume_lines, summarize
 
 
 def test_only_this_sessions_new_records_are_read_through_rotations(tmp_path):
@@ -65,3 +68,25 @@ def test_tool_calls_are_counted_apart_from_requests():
     ]
     heading = summarize([*records, {**request, "action": "block"}], "s", "log")[0]
     assert heading == "egressguard: refused 1 of 3 requests and 1 of 2 tool calls in the session s"
+
+
+def test_a_refusal_names_its_tool():
+    refusal = {"event": "decision", "action": "block", "source": "model", "rule": "credential_file", "reason": "why"}
+    lines = summarize([{**refusal, "tool": tool} for tool in ("Bash", "Read", "Bash")], "s", "log")
+    assert [line.split()[:2] for line in lines[1:3]] == [["2", "Bash"], ["1", "Read"]]
+
+
+@pytest.mark.parametrize(
+    ("command", "printed", "expected"),
+    [
+        ("claude --yolo Hello", "claude --yolo --resume 94fa-1\r\n", "claude --yolo --resume 94fa-1"),
+        ("claude", 'claude --other --resume "my work"\r\n', "claude --resume 'my work'"),
+        ("npx @openai/codex Hello", "  codex resume 01a2\r\n", "npx @openai/codex resume 01a2"),
+        ("gemini", "│ To resume: gemini --resume    │\r\n│  3419-a  │", "gemini --resume 3419-a"),
+        ("claude", "claude --resume $(reboot)\r\n", None),
+    ],
+)
+def test_an_agents_line_for_resuming_gets_one_of_ours(command, printed, expected):
+    words = command.split()
+    lines = resume_lines(find_profile(words), ["egressguard", "run", "--"], words, printed)
+    assert lines[1:] == ([f"  egressguard run -- {expected}"] if expected else [])

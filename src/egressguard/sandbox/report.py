@@ -22,6 +22,7 @@ _MAX_ROWS = 10
 _MAX_REASON = 160
 _REFUSING = ("block", "review")
 _REQUEST, _CALL, _RESULT = "request", "tool call", "tool result"
+_CONVERSATION = r"""(\w[\w-]{0,99}(?=\s)|"\w[\w .-]{0,99}"|'\w[\w .-]{0,99}')"""  # its id, or its name
 _BYTES = ("bytes_sent", "bytes_received")
 _ON_CHANGES = {
     HELD: "held changes to {} that could start programs outside",
@@ -235,15 +236,17 @@ def resume_lines(profile: Profile, run: list[str], command: list[str], output: s
     """An agent may print how to resume, which would be with no sandbox. `run` is what came before `command`."""
     if not (profile.resume and profile.commands):
         return []
-    printed = re.escape(f"{profile.commands[0]} {profile.resume} ")
-    names = re.findall(printed + r"""([\w][\w-]{0,99}(?=\s)|"[\w][\w .-]{0,99}"|'[\w][\w .-]{0,99}')""", output)
-    if not names:
+    program, resume = re.escape(profile.commands[0]), re.escape(profile.resume)
+    printed = re.findall(rf"{program} ((?:\S+ ){{0,8}}){resume}[\s│]+{_CONVERSATION}", output)
+    if not printed:
         return []
+    options, name = printed[-1]
     starts = (command[:length] for length in range(1, len(command) + 1))
     start = next((words for words in starts if find_profile(words, [profile])), None)
     if not start or " " in start[-1]:  # a script, to which no argument can be added
         start = profile.commands[:1]
-    words = [*run, *start, *profile.resume.split(), names[-1].strip("\"'")]
+    kept = [word for word in options.split() if word in command]  # the agent's text adds none
+    words = [*run, *start, *kept, *profile.resume.split(), name.strip("\"'")]
     return ["egressguard: to resume in the sandbox, run:", f"  {shlex.join(words)}"]
 
 

@@ -1,5 +1,7 @@
 """The notice and the question, as bytes for the terminal. Each comes with the bytes that take it away again."""
 
+import textwrap
+
 from pyte.screens import Cursor
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -70,10 +72,10 @@ class Panel:
     def _lines(self) -> list[str]:
         """What the command wrote has a bar before it, so that it can't pass for our own lines."""
         question, width = self.question, max(20, min(self._model.columns, _MAX_WIDTH) - 4)
-        body = [_BOLD + line for line in _wrapped("", question.reasons, width)]
-        body += ["", *_wrapped("┃ ", question.call.split("\n"), width)]
+        body = [_BOLD + line for line in _in_words(question.reasons, width)]
+        body += ["", *_quoted(question.call, width)]
         if question.change:
-            body += ["", *_wrapped("", question.change, width)]
+            body += ["", *_in_words(question.change, width)]
         choices = [f"{_REVERSE} {key} \x1b[0m {meaning}" for key, meaning in question.offered.items()]
         foot = ["", "  ".join(choices)]
         room = max(2, self._model.lines - len(foot) - 2)
@@ -87,8 +89,13 @@ class Panel:
         return [head, *(f"│ {line}" for line in body + foot), "╰─ Esc goes back ".ljust(width + 3, "─")]
 
 
-def _wrapped(start: str, lines: list[str], width: int) -> list[str]:
-    return [start + part for line in lines for part in chop_cells(printable(line), width - len(start)) or [""]]
+def _quoted(text: str, width: int) -> list[str]:
+    return [f"┃ {part}" for line in text.split("\n") for part in chop_cells(printable(line), width - 2) or [""]]
+
+
+def _in_words(lines: list[str], width: int) -> list[str]:
+    wrapper = textwrap.TextWrapper(width, subsequent_indent=" " * 6, break_on_hyphens=False)
+    return [part for line in lines for row in wrapper.wrap(printable(line)) for part in chop_cells(row, width)]
 
 
 def _on_row(y: int, text: str) -> str:
