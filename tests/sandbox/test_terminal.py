@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -13,10 +14,12 @@ from egressguard.destinations import parse_url
 from egressguard.policy import Policy
 from egressguard.sandbox.terminal import keys
 from egressguard.sandbox.terminal.model import Model
+from tests.sandbox.helpers import commit, git, write
 from tests.support.commands import egressguard
 from tests.support.origin import Origin, eventually
 from tests.support.proxy import EGRESSGUARD, RESOLVE, clean_environment
 from tests.support.terminal import NOTICE, QUESTION, Terminal
+from tests.support.tokens import fake
 
 slow = pytest.mark.slow
 PRIVATE = ["origin.test", "docs.test"]
@@ -42,8 +45,12 @@ ROWS = "".join(f"\x1b[2;38;5;{n}mrow {n}\x1b[22;4m 日本 \x1b[48;2;1;2;3m✓\x1
 def terminal(run, ca):
     run.set_policy(private_hosts=PRIVATE, sandbox={})
     with Terminal(run.work, clean_environment(HOME=str(run.home), TMPDIR=str(run.temporary))) as terminal:
-        options = ["--policy", run.policy, "--state-dir", run.state, "--upstream-ca", ca.ca, *RESOLVE]
-        terminal.run = lambda *command, **more: terminal.start(*EGRESSGUARD, "run", *options, "--", *command, **more)
+
+        def start(*command, options=("--policy", run.policy), **more):
+            wiring = ["--state-dir", run.state, "--upstream-ca", ca.ca, *RESOLVE]
+            terminal.start(*EGRESSGUARD, "run", *options, *wiring, "--", *command, **more)
+
+        terminal.run = start
         yield terminal
 
 
@@ -161,6 +168,35 @@ def test_a_port_of_the_hosts_is_a_question(run, terminal, docs):
         terminal.wait_for("200 200 000 ended")
         assert other.connections == 0
     assert yaml.safe_load(run.policy.read_text())["sandbox"] == {"host_ports": [docs.port]}
+
+
+@slow
+@pytest.mark.parametrize("key", "ad")
+def test_held_changes_in_one_folder_are_one_question(run, terminal, key):
+    commit(run.work, {"README.md": "Hello\n"})
+    terminal.run("sh", "-c", "for name in pre-commit pre-push; do echo planted > .git/hooks/$name; done; read x")
+    terminal.wait_for("pre-commit, pre-push", "pre-push, pre-commit")
+    assert "┃ +planted" in terminal.answer(key)
+    terminal.press("Enter")
+    terminal.wait_for("ended 0")
+    assert (run.work / ".git/hooks/pre-push").exists() == (key == "a")
+    assert "held changes" not in terminal.screen()
+
+
+@slow
+@pytest.mark.parametrize(("key", "is_lent", "asks_again"), [("s", True, True), ("p", True, False), ("d", False, False)])
+def test_the_github_login_is_lent_only_if_the_user_says_so(run, terminal, key, is_lent, asks_again):
+    commit(run.work, {"README.md": "Hello\n"})
+    git(run.work, "remote", "add", "origin", "git@github.com:acme/app.git")
+    login = f"https://tester:{fake('github_token')}@github.com\n"
+    write(run.home, {".gitconfig": "[credential]\nhelper = store\n", ".git-credentials": login})
+    start = partial(terminal.run, "sh", "-c", "echo token=${GH_TOKEN:-none}", options=["--profile", "codex"])
+    start(then="; echo first ended")
+    assert "from_login: github.com" in terminal.answer(key)
+    terminal.wait_for("first ended")
+    assert ("egressguard-placeholder" in terminal.screen()) == is_lent
+    start()
+    assert (terminal.wait_for(NOTICE, "ended 0") == NOTICE) == asks_again
 
 
 @slow

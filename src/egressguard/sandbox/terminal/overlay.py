@@ -73,7 +73,8 @@ class Panel:
         """What the command wrote has a bar before it, so that it can't pass for our own lines."""
         question, width = self.question, max(20, min(self._model.columns, _MAX_WIDTH) - 4)
         body = [_BOLD + line for line in _in_words(question.reasons, width)]
-        body += ["", *_quoted(question.call, width)]
+        if question.call:
+            body += ["", *_quoted(question.call, width)]
         if question.change:
             body += ["", *_in_words(question.change, width)]
         choices = [f"{_REVERSE} {key} \x1b[0m {meaning}" for key, meaning in question.offered.items()]

@@ -30,7 +30,7 @@ class Change:
         self.stack.save(self.after)
 
 
-def _change(stack: Stack, policy: Policy, text: str, lines: str, notes: Sequence[str] = ()) -> Change:
+def change_of(stack: Stack, policy: Policy, text: str, lines: str, notes: Sequence[str] = ()) -> Change:
     file = stack.own_file
     if file.is_relative_to(Path.home()):
         file = "~" / file.relative_to(Path.home())
@@ -51,11 +51,11 @@ def draft(stack: Stack, role: str | None, approval: Approval) -> Change:
     elif approval.is_about_a_tool:
         edits = _for_a_tool(approval.tool, ruleset)
     if edits:
-        return _change(stack, policy, edited(policy.source, edits), alone(edits))
+        return change_of(stack, policy, edited(policy.source, edits), alone(edits))
     found = suggest(record, policy)
     if not (found.policy and found.lines):
         raise UsageError(found.obstacle)
-    return _change(stack, policy, found.policy, found.lines, found.reach)
+    return change_of(stack, policy, found.policy, found.lines, found.reach)
 
 
 def _for_reading(wish: Wish, hosts: set[str], ruleset: Ruleset) -> list[PolicyEdit]:

@@ -46,8 +46,8 @@ class Questions:
         self._pending: dict[str, Approval] = {}
         self._drafts: dict[str, Change] = {}
         self._earlier: list[Approval] = []  # answered by a person, here or elsewhere
-        self._held: dict[str, held.Change] = {}
-        self._held_before = set(self._held_changes())
+        self._held: dict[str, list[held.Change]] = {}
+        self._held_before = set(map(_name, self._held_changes()))
         self._files_seen_at = 0.0
 
     def start(self, network: Loopback | None) -> None:
@@ -78,7 +78,8 @@ class Questions:
         try:
             if id in self._held:
                 conclude = held.accept if key == "a" else held.discard
-                conclude(self._held[id])
+                for change in self._held[id]:
+                    conclude(change)
                 del self._held[id]
                 return
             if key == "p":
@@ -96,10 +97,10 @@ class Questions:
     def _look(self) -> None:
         self._look_at_the_queue()
         if time.monotonic() - self._files_seen_at > _FILES_SECONDS:
-            self._held = {id: change for id, change in self._held_changes().items() if id not in self._held_before}
+            self._look_at_the_files()
             self._files_seen_at = time.monotonic()
         current: dict[str, Callable[[], Question]] = {id: partial(_about, item) for id, item in self._pending.items()}
-        current |= {id: partial(_about_a_file, id, change) for id, change in self._held.items()}
+        current |= {id: partial(_about_files, id, changes) for id, changes in self._held.items()}
         if current.keys() != self._asked.keys():
             self._asked = {id: self._asked.get(id) or make() for id, make in current.items()}
             self._channel.send(list(self._asked.values()))
@@ -117,9 +118,20 @@ class Questions:
                 self._earlier.insert(0, approvals.find(id))
         self._pending = {id: item for id, item in pending.items() if not self._settle(item, approvals)}
 
-    def _held_changes(self) -> dict[str, held.Change]:
+    def _held_changes(self) -> list[held.Change]:
+        """Not those in the agent's own folders, where it updates itself. The summary lists them."""
+        agent = self._plan.profile
+        folders = [agent.locate(folder) for folder in agent.folders] if agent else []
         changes = held.list_held(self._plan.settings.state_dir, Path.cwd())
-        return {f"{item.path} {version(item.new)}": item for item in changes if item.state == held.HELD}
+        return [item for item in changes if item.state == held.HELD and not any(map(item.path.is_relative_to, folders))]
+
+    def _look_at_the_files(self) -> None:
+        """One question for each folder, since a tool may install a dozen hooks."""
+        by_folder: dict[Path, list[held.Change]] = {}
+        for change in self._held_changes():
+            if _name(change) not in self._held_before:
+                by_folder.setdefault(change.path.parent, []).append(change)
+        self._held = {" ".join(sorted(map(_name, changes))): changes for changes in by_folder.values()}
 
     def _settle(self, approval: Approval, approvals: Approvals) -> bool:
         """Whether an earlier answer has settled it."""
@@ -155,10 +167,15 @@ def _about(approval: Approval) -> Question:
     return Question(approval.id, f"{approval.tool} {approval.resource}", reasons, call)
 
 
-def _about_a_file(id: str, change: held.Change) -> Question:
-    reason = f"The command has changed its copy of {change}, which could start a program outside the sandbox."
-    choices = {"a": "Accept it for the real file", "d": "Discard it"}
-    return Question(id, f"keep the change to {change.path.name}?", [reason], "\n".join(change.diff()), choices)
+def _about_files(id: str, changes: list[held.Change]) -> Question:
+    reasons = ["The command has changed its copy of what could start a program outside:", *map(str, changes)]
+    diff = "\n".join(line for change in changes for line in change.diff())
+    title = f"accept the change to {', '.join(change.path.name for change in changes)}?"
+    return Question(id, title, reasons, diff, {"a": "Accept it for the real files", "d": "Discard it"})
+
+
+def _name(change: held.Change) -> str:
+    return f"{change.path} {version(change.new)}"
 
 
 def _still_counts(answer: Approval) -> bool:
