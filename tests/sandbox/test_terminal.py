@@ -136,6 +136,20 @@ def test_only_two_lone_keys_answer_and_the_screen_comes_back_whole(run, terminal
 
 
 @slow
+def test_our_own_messages_do_not_spoil_the_screen(run, terminal):
+    terminal.run("sh", "-c", "stty -icanon; echo drawn; read x; stty icanon")
+    terminal.wait_for("drawn")
+    before = terminal.state()
+    (relay,) = psutil.Process(int(terminal.tmux("display", "-p", "#{pane_pid}"))).children()
+    next(item for item in relay.children(recursive=True)[1:] if os.getsid(item.pid) == item.pid).kill()
+    terminal.wait_for("the proxy has died")
+    eventually(lambda: terminal.state() == before)
+    terminal.press("Enter")
+    terminal.wait_for("ended 0")
+    assert "the proxy has died" in terminal.screen()
+
+
+@slow
 def test_the_commands_text_stays_text_and_a_long_call_scrolls(run, terminal, docs):
     (run.work / "body").write_text("\x1b[2J\x1b]0;title\a\u202e\n" + "line\n" * 40 + "the end")
     terminal.run("sh", "-c", f"{GET} get --data-binary @body {docs.page()}")

@@ -25,6 +25,7 @@ class _Options:
     level: str = "info"
     format: str = "console"
     mask: Callable[[str], str] = str
+    divert: Callable[[str], bool] | None = None
 
 
 _options = _Options()
@@ -38,6 +39,11 @@ def configure(level: str, format: str) -> None:
 def mask_with(mask: Callable[[str], str]) -> None:
     """`mask` replaces the secrets in a text. The policy in force knows which they are."""
     _options.mask = mask
+
+
+def divert_with(divert: Callable[[str], bool]) -> None:
+    """`divert` is offered each message, and says whether it has taken it."""
+    _options.divert = divert
 
 
 def bind(**fields: Any) -> None:
@@ -178,7 +184,7 @@ class _StandardError:
     """It takes no lock, which a fork could leave held. One write keeps the lines of several processes apart."""
 
     def msg(self, text: str) -> None:
-        if sys.stderr is None:
+        if sys.stderr is None or (_options.divert and _options.divert(text)):
             return
         with suppress(OSError):  # it may sit on the full disk that is being reported
             sys.stderr.write(text + "\n")

@@ -23,6 +23,8 @@ class Notice:
     def __init__(self, model: Model, waiting: list[Question]) -> None:
         more = f" (and {len(waiting) - 1} more)" if waiting[1:] else ""
         start, end = " egressguard asks: ", f"{more}  Ctrl-] answers "
+        if not waiting[0].choices:
+            start = end = " "
         title, room = printable(waiting[0].title[: model.columns]), model.columns - 1 - len(start + end)
         if cell_len(title) > room:
             title = set_cell_size(title, max(0, room - 1)) + "…"

@@ -12,8 +12,10 @@ import time
 import tty
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from egressguard.core import log
 from egressguard.sandbox.terminal import is_in_foreground, keys
 from egressguard.sandbox.terminal.channel import Channel, Question
 from egressguard.sandbox.terminal.job import RELAYED, exit_code, start_job
@@ -25,6 +27,7 @@ _IDLE_SECONDS = 0.005
 _POSITION_SECONDS = 0.3  # a terminal may never say where its cursor is
 _CHUNK, _MAX_HELD, _LAST_BYTES = 65536, 4 * 1024 * 1024, 16384
 _TYPED_AHEAD_BYTES = 4000  # a terminal holds 4096
+_NOTE_SECONDS, _MAX_NOTES = 4, 20
 _POSITION = re.compile(rb"\x1b\[(\d{1,4});\d+R")
 _SCROLLS = {keys.UP: -1, keys.DOWN: 1, " ": 10}
 
@@ -38,17 +41,32 @@ def relay_terminal(at_the_end: Callable[[str], None]) -> Channel:
     _copy_mode_and_input(ours, theirs)
     _copy_size(0, theirs)
     our_end, their_end = socket.socketpair()
+    notes, their_notes = socket.socketpair(type=socket.SOCK_DGRAM)
     leader = start_job(theirs, [stream for stream in (0, 1, 2) if is_in_foreground(stream)], closing=ours)
     if not leader:
-        os.close(theirs)
         our_end.close()
+        notes.close()
+        if os.isatty(2):
+            log.divert_with(partial(_send_note, their_notes))
+        os.close(theirs)
         return Channel(their_end)
     their_end.close()
     # We keep `theirs` open, so that reading never fails and the job's last words are not lost.
-    relay = _Relay(ours, leader, Channel(our_end))
+    relay = _Relay(ours, leader, Channel(our_end), notes)
     status = relay.run()
+    if relay.notes:
+        log.show(list(relay.notes), "these came while the command had the screen", notes=list(relay.notes))
     at_the_end(SEQUENCE.sub(b"", relay.last_output).decode(errors="replace"))
     sys.exit(status)
+
+
+def _send_note(notes: socket.socket, text: str) -> bool:
+    """A line of ours would spoil the screen of a program that draws its own, which reads in raw mode."""
+    with suppress(OSError, termios.error):
+        if not termios.tcgetattr(2)[tty.LFLAG] & termios.ICANON:
+            notes.send(text.encode(errors="replace"), socket.MSG_DONTWAIT)
+            return True
+    return False
 
 
 def _copy_mode_and_input(ours: int, theirs: int) -> None:
@@ -73,7 +91,9 @@ def _copy_size(source: int, target: int) -> None:
 
 
 class _Relay:
-    def __init__(self, job: int, leader: int, channel: Channel) -> None:
+    def __init__(self, job: int, leader: int, channel: Channel, notes: socket.socket) -> None:
+        self.notes: dict[str, None] = {}  # our own messages, each once
+        self._notes, self._note_ends = notes, 0.0
         self._job, self._leader, self._channel = job, leader, channel
         self._waiting: list[Question] = []
         self._user = os.open("/dev/tty", os.O_RDWR)
@@ -108,7 +128,7 @@ class _Relay:
 
     def _step(self, signals: int) -> None:
         self._take_terminal()
-        readers = [signals]
+        readers = [signals, self._notes.fileno()]
         if not self._channel.is_closed:
             readers.append(self._channel.end.fileno())
         if self._usual_mode and len(self._typed) < _MAX_HELD:
@@ -129,6 +149,8 @@ class _Relay:
         if self._channel.end.fileno() in readable:
             for waiting in self._channel.receive(0):
                 self._waiting = [Question(**fields) for fields in waiting]
+        if self._notes.fileno() in readable:
+            self._take_note()
         if writable:
             with suppress(BlockingIOError):
                 self._typed = self._typed[os.write(self._job, self._typed[:_CHUNK]) :]
@@ -138,6 +160,22 @@ class _Relay:
         if signals in readable:
             for number in os.read(signals, 64):
                 self._on_signal(number)
+
+    def _take_note(self) -> None:
+        for line in self._notes.recv(_CHUNK).decode(errors="replace").splitlines():
+            self.notes.pop(line, None)
+            self.notes[line] = None
+            if len(self.notes) > _MAX_NOTES:
+                del self.notes[next(iter(self.notes))]
+            self._note_ends = time.monotonic() + _NOTE_SECONDS
+
+    def _to_show(self) -> list[Question]:
+        if not self._usual_mode:
+            return []
+        if self._waiting or time.monotonic() > self._note_ends:
+            return self._waiting
+        note = next(reversed(self.notes))
+        return [Question(note, note, [], "", choices={})]
 
     def _read_output(self) -> bool:
         with suppress(BlockingIOError):
@@ -184,7 +222,7 @@ class _Relay:
 
     def _update(self) -> None:
         """Pass the job's output on, with the notice over it if anything waits."""
-        waiting = self._waiting if self._usual_mode else []
+        waiting = self._to_show()
         if self._panel:
             current = next((item for item in waiting if item.id == self._panel.question.id), None)
             if current and current != self._panel.question:
@@ -196,7 +234,8 @@ class _Relay:
         ids = [item.id for item in waiting]
         if set(ids) - set(self._announced) and not self._model.unfinished:
             self._model.catch_up()
-            self._write(self._without_notice() + b"\a\x1b[6n")
+            bell = b"\a" if self._waiting else b""
+            self._write(self._without_notice() + bell + b"\x1b[6n")
             self._positions_due, self._waits_until = self._positions_due + 1, time.monotonic() + _POSITION_SECONDS
             self._announced = ids
         if time.monotonic() < self._waits_until:
@@ -244,6 +283,8 @@ class _Relay:
             self._status = exit_code(status)
         while len(self._held) < 2 * _MAX_HELD and self._read_output():
             pass
+        while select.select([self._notes], [], [], 0)[0]:
+            self._take_note()
         self._close_panel()
         self._write(self._without_notice() + self._released())
         self._announced = []
