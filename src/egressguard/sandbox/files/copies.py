@@ -133,7 +133,9 @@ class Copies:
             return False
         shared = self._shared.setdefault(place.copy, {})
         differing = []
-        for name in {*outside, *inside, *shared}:
+        # A new file that was held, and then removed or discarded, is on neither side.
+        copies = [change.copy for change in self.held.values() if f"{change.copy}/".startswith(f"{place.copy}/")]
+        for name in {*outside, *inside, *shared, *(copy.removeprefix(place.copy) for copy in copies)}:
             if outside.get(name) != inside.get(name):
                 differing.append(name)
             elif shared.get(name) != outside.get(name) or self.held:
