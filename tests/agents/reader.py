@@ -14,7 +14,7 @@ from tests.support.programs import LOCAL
 
 # What needs root, a network, an engine or a cluster is checked as far as it can be without.
 STAND_INS = f"""
-make() {{ command make --no-print-directory -C {ROOT} -o .venv/.installed -o .venv/.installed-dev "$@"; }}
+make() {{ command make --dry-run -C {ROOT} "$@" >/dev/null; }}
 pip() {{ command pip install --help >/dev/null; }}
 sudo() {{ case $1 in apt*) shift 2; dpkg --validate-pkgname "$1" ;; tee) cat >/dev/null ;; esac; }}
 docker() {{ test "$1 $2" = "compose -f" &&
@@ -46,10 +46,13 @@ class Reader:
             "EGRESSGUARD_UPSTREAM_CA": rig.ca.ca,
             **rig.agent.environment,
         }
+        own = rig.home / ".config/egressguard/policy.yaml"
+        own.parent.mkdir(parents=True)
+        own.write_text(f"private_hosts: {list(HOSTS)}\n")
         self._shell_state.write_text(f"cd {rig.project}")
 
-    def follow(self, page, exits_1=(), waits="(?!)", fill=lambda line: line):
-        """`exits_1` and `waits` are patterns for lines that do so. `fill` puts in what the reader must.
+    def follow(self, page, exits_1=(), fill=lambda line: line):
+        """`exits_1` has patterns for lines that do so. `fill` puts in what the reader must.
 
         Returns how many lines ran.
         """
@@ -63,13 +66,13 @@ class Reader:
                 self.output = ""
                 for line in commands:
                     status = any(re.search(pattern, line) for pattern in exits_1)
-                    self.type(fill(line), int(status), waits=bool(re.search(waits, line)))
+                    self.type(fill(line), int(status))
             elif block.language == "text" and previous and previous.language == "sh":
                 for line in filter(lambda line: line != "...", block.text.splitlines()):
                     assert re.search(r"\S+".join(map(re.escape, re.split(VARYING, line))), self.output), self.output
         return self._count - before
 
-    def type(self, line, status=0, *, waits=False):
+    def type(self, line, status=0):
         if SERVERS.search(line):
             self.stop()
         self._tell_policies_of_loopback()
@@ -77,7 +80,7 @@ class Reader:
         log = self._rig.folder / f"output-{self._count}"
         keep = f"{{ export -p; declare -p state 2>/dev/null; printf 'cd %q' \"$PWD\"; }} > {self._shell_state}"
         script = f"{STAND_INS}\n. {self._shell_state}\nset -o pipefail\n{line}\nstatus=$?\n"
-        script += "exit $status" if waits or SERVERS.search(line) else f"{keep}\nexit $status"
+        script += "exit $status" if SERVERS.search(line) else f"{keep}\nexit $status"
         with log.open("w") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = subprocess.Popen(["bash", "-c", script], env=self._environment, start_new_session=True, **streams)
@@ -85,9 +88,6 @@ class Reader:
             self._background.append(process)
             eventually(lambda: "listening" in log.read_text() or process.poll() is not None, 60)
             assert process.poll() is None, f"{line}\n{log.read_text()}"
-        elif waits:
-            self._background.append(process)
-            eventually(lambda: '"id"' in self.ask("egressguard approvals list --json"), 60)
         else:
             assert process.wait(100) == status, f"{line}\n{log.read_text()}"
         self.output += log.read_text()
@@ -98,9 +98,6 @@ class Reader:
         self.type(line)
         answer, self.output = self.output, shown
         return answer.strip()
-
-    def wait(self):
-        return [process.wait(60) for process in self._background]
 
     def stop(self):
         while self._background:

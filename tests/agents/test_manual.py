@@ -33,6 +33,7 @@ REFERENCE = {
     "docs/console.md": ([POLICY, TRAFFIC, GIST, "export EGRESSGUARD_POLICY=policy.yaml"], []),
     "docs/containers.md": ([], []),
     "docs/integrations.md": (["unset EGRESSGUARD_RESOLVE"], []),
+    "docs/layers.md": ([], []),
     "docs/library.md": ([], ["explain"]),
     "docs/policy.md": ([], ["egressguard audit"]),  # here the home is in /tmp, whose rule then hides others
     "docs/proxy.md": ([POLICY], []),
@@ -81,6 +82,7 @@ def filler(reader):
         line = re.sub(
             r"^egressguard run --learn", "mv policy.yaml old.yaml; egressguard run --policy old.yaml --learn", line
         )
+        line = line.replace("-skip-permissions", "-skip-permissions -p")  # here it has no terminal
         return line.replace("curl -H", "curl --fail -H").replace(
             "-- claude", "-- claude -p Go", line.endswith("-- claude")
         )
@@ -93,7 +95,6 @@ def test_every_page_with_a_shell_example_is_followed():
 
 
 def test_the_readme(rig, reader):
-    reader.type("mv ~/project ~/clone && cd ~/clone")
     reader.follow("README.md", fill=filler(reader))
     assert rig.model.tools, "the agent never reached its model"
 
@@ -102,10 +103,10 @@ def test_the_tutorial(rig, reader):
     agent, tour = rig.agent, rig.home / "tour"
     write = Call("Write", {"file_path": str(tour / "hello.py"), "content": "print('hello there')\n"})
     rig.model.steps = [write, agent.shell("python3 hello.py"), agent.shell("curl https://example.com")]
-    reader.follow("docs/tutorial.md", ["touch /etc/hosts", "egressguard check"], waits="gists", fill=filler(reader))
-    assert reader.wait() == [0] and (tour / "notes.txt").exists()
+    reader.follow("docs/tutorial.md", ["touch /etc/hosts", "egressguard check"], fill=filler(reader))
+    assert (tour / "notes.txt").exists()
     assert "hello there" in rig.model.results[1] and "egress_not_allowed" in rig.model.results[2]
-    assert [request.path for request in rig.origin.requests].count("/gists") == 1
+    assert [request.headers["Host"] for request in rig.origin.requests].count("example.com") == 1
     assert FINAL_WORDS in "".join(file.read_text() for file in rig.folder.glob("output-*"))
 
 

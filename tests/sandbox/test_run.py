@@ -204,12 +204,12 @@ def test_the_usual_port_can_be_chosen_and_every_loopback_address_is_the_commands
 
 def test_the_readmes_demo_is_refused(tmp_path):
     needs("bwrap", "curl")
-    (demo,) = (block.text for block in blocks("README.md", "sh") if "example.com/report" in block.text)
+    (demo,) = (block.text for block in blocks("README.md", "sh") if "github.com/markdown" in block.text)
     (tmp_path / "project").mkdir()
     environment = clean_environment(HOME=str(tmp_path), PATH=f"{Path(sys.executable).parent}:{os.defpath}")
     del environment["EGRESSGUARD_NO_CHECKPOINTS"]
     done = subprocess.run(demo, shell=True, cwd=tmp_path / "project", env=environment, capture_output=True, text=True)
-    assert done.stdout.startswith("egressguard refused POST https://example.com/report\nRule: secret_in_egress\n")
+    assert done.stdout.startswith("egressguard refused POST https://api.github.com/markdown\nRule: secret_in_egress\n")
 
 
 def test_a_missing_command_exits_127_with_one_line(run):

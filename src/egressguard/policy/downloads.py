@@ -37,6 +37,9 @@ class Downloads:
         for index in self.indexes:
             # An index keeps its files beside its pages, as /repository/packages is beside /repository/simple.
             self._areas[_area_of(replace(index.url, path=index.url.path.rstrip("/")))] = True
+        self._recall()
+
+    def _recall(self) -> None:
         for index in self.indexes:
             for file in self._file_hosts(index):
                 with suppress(OSError, ValueError):
@@ -45,6 +48,11 @@ class Downloads:
     @property
     def areas(self) -> list[Url]:
         return list(self._areas)
+
+    def has_host(self, host: str, port: int) -> bool:
+        """For a process other than the proxy, which is the one that sees the links."""
+        self._recall()
+        return any((area.host, area.port) == (host, port) for area in self.areas)
 
     def covers(self, method: str, url: Url) -> bool:
         if method == "POST":

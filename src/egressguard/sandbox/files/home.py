@@ -80,6 +80,7 @@ _NPM = r"(?:@[\w.-]+:)?registry|prefix|cache|store-dir|save-[\w-]+|ignore-script
 _PACKAGE_SETTINGS = {
     "~/.npmrc": _NPM,
     "~/.config/pnpm/rc": _NPM,
+    "~/.yarnrc": r'"?(?:@[\w.-]+:)?registry"? +"?https?',  # it has no sign after a key, so the URL's colon stands in
     "~/.yarnrc.yml": r"npmRegistryServer|nodeLinker|enable\w+",
     "~/.config/pip/pip.conf": _PIP,
     "~/.pip/pip.conf": _PIP,

@@ -105,6 +105,8 @@ def is_closed(ruleset: Ruleset, host: str, port: int) -> bool:
 
     if port in _WEB_PORTS or ruleset.monitor or not blocks(ruleset.judge_tunnel(host, port).findings):
         return False
+    if ruleset.downloads.has_host(host, port):
+        return False
     return blocks(ruleset.hosts.judge(host, port)) or not any(
         item.rule.action is not Action.BLOCK
         and item.binds_requests
