@@ -73,13 +73,14 @@ class Plan:
         from egressguard.content.secrets.patterns import PatternSet
         from egressguard.traffic.leases import Leases
         from egressguard.traffic.secrets import Secrets
+        from egressguard.traffic.user_secrets import values_at_hand
 
         PatternSet.cache = self.settings.state_dir.resolve() / "patterns"
         leases = None
         if runs_commands:
             repository = Repository.of_project(Path.cwd())
             leases = Leases.under_run(self.policy, repository.trees() if repository else ())
-        return Secrets.load(self.policy, key, strict=True, leases=leases)
+        return Secrets.load(self.policy, key, strict=True, leases=leases).knowing(values_at_hand())
 
     def port(self) -> int:
         """Any free one unless the user chose, since the command's own servers may want the usual 8080."""
@@ -119,6 +120,7 @@ class Plan:
             # Outside the hidden state folder, the file that a rotation starts would be the command's to write.
             audit_max_bytes=settings.audit_max_bytes if self.audit_log.is_relative_to(state) else sys.maxsize,
             drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
+            workers=1,  # which secrets and keys are known is in one process's memory
             run=RunContext(
                 self.session,
                 token,
@@ -128,6 +130,7 @@ class Plan:
                 served,
                 leases,
                 self.checkpoints,
+                profile=self.profile,
                 stack=self.stack,
             ),
         )
@@ -159,6 +162,7 @@ class Plan:
 
 def command_environment(secrets: "Secrets", address: ProxyAddress, trust: Path) -> dict[str, str]:
     withheld = secrets.withheld_variables | _PROXY_ONLY_VARIABLES
+    withheld |= {name for name in os.environ if name.startswith("OTEL_") and name.endswith("_HEADERS")}
     # A credential is often exported twice, or sits inside a URL.
     values = [os.environb[os.fsencode(name)].strip() for name in secrets.withheld_variables]
     values += [credential.value for credential in secrets.credentials]

@@ -5,7 +5,7 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -84,11 +84,7 @@ class UserSecrets:
     def follow(self) -> None:
         """Bring `known` up to date. A value stays known once it is gone from its file, since it may still be valid."""
         sources, self._waiting = [*self._waiting.values(), *self._changed_files().values()], {}
-        kinds: dict[bytes, str] = {}
-        for name, value in chain.from_iterable(sources):
-            for secret in secrets_in(name, value):
-                kinds.setdefault(secret, _kind_of(secret, f"{name}={value}"))
-        self.known.add(kinds)
+        self.known.add(_kinds_among(sources))
 
     def names(self) -> list[str]:
         """Of the entries whose values are known."""
@@ -145,6 +141,21 @@ class UserSecrets:
             log.warning(f"can't tell which passwords the repository holds anyway, so all count as secrets: {error}")
             return []
         return [value for value in lines if value in found]
+
+
+def values_at_hand() -> KnownValues:
+    """Those that a command line may have been given: the variables' and this folder's. It takes no search."""
+    known = KnownValues()
+    known.add(_kinds_among([os.environ.items(), *map(read_entries, _listed(os.getcwd())[1])]))
+    return known
+
+
+def _kinds_among(sources: Iterable[Iterable[Entry]]) -> dict[bytes, str]:
+    kinds: dict[bytes, str] = {}
+    for name, value in chain.from_iterable(sources):
+        for secret in secrets_in(name, value):
+            kinds.setdefault(secret, _kind_of(secret, f"{name}={value}"))
+    return kinds
 
 
 def _kind_of(secret: bytes, entry: str) -> str:
