@@ -145,7 +145,13 @@ def test_what_no_added_line_should_lift_gets_its_remedy_instead(rule):
     ("text", "tool", "resource", "other"),
     [
         ("", "Bash", "ls *.py", "ls a.py"),
-        ("", "mcp__corp__search", "", "more"),
+        ("", "Bash", "make && make test", "make && make clean"),
+        ("rules: [{action: allow, tool: shell}]", "Bash", "echo hi > /opt/out.txt", "echo hi > /opt/other.txt"),
+        ("rules: [{action: allow, tool: shell}]", "Bash", "echo hi > out.txt", "echo hi > other.txt"),
+        ("default_action: allow", "Bash", "git push --force origin topic", "sudo true"),
+        ("default_action: allow", "Bash", "git push -f origin a*", "git push -f origin ab"),
+        ("default_action: allow", "Bash", "cd a\nsudo make", "cd a\nsudo make; sudo id"),
+        ("default_action: allow", "Write", ".git/hooks/pre-commit", ".git/hooks/pre-push"),
         ("default_action: allow\nallowed_tools: [Read]", "Bash", "make", "make clean"),
         ("allowed_domains: [a.example]", "WebFetch", "https://b.example/x", "https://b.example/y"),
     ],
@@ -156,6 +162,60 @@ def test_a_tool_call_is_allowed_and_not_its_neighbour(source, text, tool, resour
     found = suggest({**call, **Guard(policy).explain(ToolCall(tool, resource))[0].to_dict()}, policy)
     guard = Guard(Policy.from_yaml(found.policy))
     assert [guard.explain(ToolCall(tool, item))[0].allowed for item in (resource, other)] == [True, False]
+
+
+def suggested_for_call(text, call):
+    """With the resource that the log would hold."""
+    policy = Policy.from_yaml(f"name: x\nmodels: {{tool_calls: enforce}}\n{text}")
+    decision = Guard(policy).explain(call)[0]
+    record = {"event": "decision", "source": "model", "tool": call.tool, "resource": call.resource}
+    return suggest({**record, "policy": policy.hash, **decision.to_dict()}, policy)
+
+
+def test_a_call_whose_text_is_not_in_the_log_is_allowed_and_refused_text_stays_refused():
+    text = "rules: [{action: deny, tool: 'mcp__*', resource: '*salary*'}]"
+    found = suggested_for_call(text, ToolCall("mcp__corp__search", arguments={"query": "login bug"}))
+    guard = Guard(Policy.from_yaml(found.policy))
+    calls = [("mcp__corp__search", "login bug"), ("mcp__corp__search", "a salary"), ("mcp__corp__post", "login bug")]
+    assert [guard.check(ToolCall(tool, arguments={"query": query})).allowed for tool, query in calls] == [1, 0, 0]
+    assert found.reach == ["The rule holds for this tool whatever its arguments."]
+
+
+@pytest.mark.parametrize("call", [("WebFetch", "https://b.example/x"), ("Bash", "curl -s https://b.example/x")])
+def test_the_request_that_a_tool_goes_on_to_make_passes_too(call):
+    found = suggested_for_call("allowed_domains: [a.example]\nrules: [{action: allow, tool: shell}]", ToolCall(*call))
+    requests = ("GET https://b.example/x", "GET https://b.example/y", "POST https://b.example/x")
+    assert passes(found, *requests) == [True, False, False]
+
+
+def test_an_exception_lifts_one_rule_for_its_roles_and_never_a_block():
+    text = """
+        name: x
+        default_action: allow
+        agents: {ci: {}, dev: {}}
+        rule_exceptions:
+          - {rule: risky_command, tool: shell, call: sudo make, agents: [ci]}
+          - {rule: risky_command, call: sudo crontab jobs}
+          - {rule: destructive_command, call: rm -rf /}
+    """
+    policy = Policy.from_yaml(text)
+    calls = [("ci", "sudo make"), ("dev", "sudo make"), ("ci", "sudo crontab jobs"), ("ci", "rm -rf /")]
+    decisions = [Guard(policy, agent=role).check(ToolCall("Bash", command)) for role, command in calls]
+    assert [(item.action.value, item.rule_id) for item in decisions] == [
+        ("warn", "risky_command"),
+        ("review", "risky_command"),
+        ("review", "persistence"),
+        ("block", "destructive_command"),
+    ]
+
+
+def test_an_exception_would_loosen_a_base(tmp_path):
+    (tmp_path / "base.yaml").write_text("name: base")
+    (tmp_path / "own.yaml").write_text(
+        "name: x\nextends: [base.yaml]\nrule_exceptions: [{rule: persistence, call: at}]"
+    )
+    with pytest.raises(PolicyError, match="rule_exceptions"):
+        Policy.from_file(tmp_path / "own.yaml")
 
 
 @pytest.mark.parametrize(

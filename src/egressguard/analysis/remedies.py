@@ -1,5 +1,6 @@
 """For each finding, the additions to a policy that would lift it for one recorded call."""
 
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,18 +16,22 @@ from egressguard.analysis.yaml_text import (
     is_literal,
     is_literal_path,
     is_whole,
+    is_whole_call,
     origin_of,
     quoted,
     rule_line,
+    written_action,
 )
 from egressguard.audit.read.records import Record
 from egressguard.core.decision import Action, Finding
 from egressguard.core.rules import builtin_rule
 from egressguard.destinations import BadDestination, Url, bracketed, parse_url
-from egressguard.policy import Policy
+from egressguard.policy import Policy, canonical_tools
+from egressguard.policy.ruleset import LOOPBACK_NAMES, NAMED_ONLY
 from egressguard.policy.url_patterns import readings
 
 _URL_IN_A_COMMAND = re.compile(r"""[a-z]+://[^\s"'`;|<>)]+""", re.IGNORECASE)
+_DOWNLOADS = re.compile(r"\b(?:curl|wget)\s")
 _NOT_WHOLE = "The log does not hold this call in full, so no rule can be written for it alone."
 _HOST_RULES = ("egress_not_allowed", "egress_exfil_service", "egress_blocked_domain")
 
@@ -59,10 +64,29 @@ class Wish:
 
     @property
     def fetches(self) -> list["Wish"]:
-        """The URLs that the provider was told to fetch. They are judged as the agent's own requests are."""
+        """The requests that follow from it: those that the provider was told to make, or the tool's own."""
+        if self.record.get("source") != "proxy":
+            return self._own_request()
         found = [item for item in self.record.get("findings") or () if item["rule"] == "provider_fetch"]
         calls = [{name: item.get(name) for name in ("tool", "resource", "host")} for item in found if item.get("tool")]
         return [Wish({**self.record, **call, "findings": [], "calls": []}, self.policy) for call in calls]
+
+    def _own_request(self) -> list["Wish"]:
+        url, tool = self.destination(), self._http_tool()
+        if not tool and _DOWNLOADS.search(self.resource):
+            tool = "http.get"
+        if not (tool and url) or url.host in LOOPBACK_NAMES:
+            return []
+        addresses = [item for item in self.record.get("findings") or () if item.get("address")]
+        request = {"source": "proxy", "tool": tool, "resource": str(url), "host": url.host, "findings": addresses}
+        return [Wish({**self.record, **request}, self.policy)]
+
+    def _http_tool(self) -> str | None:
+        """What the tool is on the wire, such as http.get for WebFetch."""
+        meanings = canonical_tools(self.policy.ruleset(self.role).book.tools.explain(self.tool))
+        if self.url and len(meanings) == 1 and meanings[0].startswith("http."):
+            return meanings[0]
+        return None
 
     @property
     def tool(self) -> str:
@@ -94,9 +118,10 @@ class Wish:
         if item.rule in (*_HOST_RULES, "egress_private_address") and (url := self.destination(item.host)):
             return self._opening(item.rule, url, style, own)
         if item.rule in ("policy_rule", "default_action"):
-            line = self._named_rule(item) if item.tool else self._rule(style)
-            # A role's rule can't lift a shared deny.
-            return [PolicyEdit(("rules",) if PolicyEdit((*own, "rules"), line) in made else (*own, "rules"), line)]
+            lines = self._rules(item, style)
+            if PolicyEdit((*own, "rules"), lines[-1]) in made:
+                own = ()  # a role's rule can't lift a shared deny
+            return [PolicyEdit((*own, "rules"), line) for line in lines]
         if item.rule == "secret_in_egress" and (url := self.destination()):
             return self._allowances(url)
         if item.rule == "foreign_account":
@@ -104,9 +129,17 @@ class Wish:
         if item.rule == "tool_not_allowed":
             return [PolicyEdit(("allowed_tools",), quoted(f"{self._tool()}:{self._pattern(style)}"))]
         builtin = builtin_rule(item.rule)
-        if builtin.action < Action.BLOCK and builtin.replayable and not builtin.fixed:
-            return [PolicyEdit(("rule_actions", item.rule), "warn", is_item=False)]
+        if item.action is Action.REVIEW and builtin.replayable and self.record.get("source") != "proxy":
+            return [self._exception(item.rule)]
         raise NoRemedy(builtin.remedy)
+
+    def _exception(self, rule: str) -> PolicyEdit:
+        if not is_whole_call(self.resource):
+            raise NoRemedy(_NOT_WHOLE)
+        entry = f"rule: {rule}, tool: {quoted(self._tool())}, call: {quoted(self.resource)}"
+        if self.role:
+            entry += f", agents: [{quoted(self.role)}]"
+        return PolicyEdit(("rule_exceptions",), f"{{{entry}}}")
 
     def _opening(self, rule: str, url: Url, style: Style, own: tuple[str, ...]) -> list[PolicyEdit]:
         entry = quoted(host_entry(url, with_port=style.fenced))
@@ -139,8 +172,31 @@ class Wish:
             if item.get("fingerprint") and item["action"] in ("review", "block")
         ]
 
+    def _rules(self, item: Finding, style: Style) -> list[str]:
+        if item.tool in NAMED_ONLY:
+            return [self._named_rule(item)]
+        if item.tool:
+            part = {"tool": item.tool, "resource": self._as_written(item.resource or "")}
+            return [Wish({**self.record, **part}, self.policy)._rule(style)]
+        if self.resource:
+            return [self._rule(style)]
+        # The log holds no message or query, so the rule takes any. What refuses some of them has to stay ahead of it.
+        kept = []
+        for rule in self.policy.ruleset(self.role).rules:
+            if rule.refuses and not rule.takes_any_resource and rule.tool.matches_name(self.tool):
+                pattern = (rule.tool.resource or rule.resource).text
+                kept.append(rule_line(self._tool(), pattern, written_action(rule.rule.action)))
+        return [*kept, self._rule(style)]
+
+    def _as_written(self, part: str) -> str:
+        """A relative path was resolved against this root, which need not be the agent's."""
+        root = os.path.realpath(self.policy.models.root or os.getcwd()).rstrip("/")
+        if part.startswith(f"{root}/") and part not in self.resource:
+            return f".{part.removeprefix(root)}"
+        return part
+
     def _rule(self, style: Style) -> str:
-        return rule_line(self._tool(), self._pattern(style))
+        return rule_line(self._http_tool() or self._tool(), self._pattern(style))
 
     def _tool(self) -> str:
         if not is_literal(self.tool) or ":" in self.tool:
@@ -154,7 +210,7 @@ class Wish:
                 return origin_of(url) + url.path
             forms = "|".join(escaped(origin_of(url) + reading.path) for reading in readings(url))
             return f"regex:{f'({forms})' if len(readings(url)) > 1 else forms}" + (r"\?.*" if url.query else "")
-        if not url and (pattern := exact_pattern(self.resource) if self.resource else "regex:^$"):
+        if not url and (pattern := exact_pattern(self.resource) if self.resource else "*"):
             return pattern
         raise NoRemedy(_NOT_WHOLE)
 

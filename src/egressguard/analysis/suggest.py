@@ -19,6 +19,7 @@ from egressguard.core.decision import Action, Decision, Finding
 from egressguard.core.rules import builtin_rule
 from egressguard.destinations import BadDestination, is_address, parse_url
 from egressguard.policy import Policy, PolicyError
+from egressguard.policy.ruleset import NAMED_ONLY
 
 RECENT_DECISIONS = 2000
 MAX_LISTED_CHANGES = 50
@@ -109,6 +110,8 @@ def suggest(
     wish = Wish(located(record), policy)
     others = [located(item) for item in recent if _call(item, policy) != _call(record, policy)]
     probes = [(what, located(probe)) for each in (wish, *wish.fetches) for what, probe in _probes(each)]
+    asked = [(each.tool, each.resource) for each in wish.fetches]
+    probes = [(what, probe) for what, probe in probes if (probe["tool"], probe["resource"]) not in asked]
     try:
         _check_is_reproduced(wish, before)
         neighbours = [item for item in others if item.get("host") == host][:_NEIGHBOURS]
@@ -193,10 +196,10 @@ def _draft(wish: Wish, before: _Judge, style: Style, judges: dict[str, _Judge]) 
     draft = _Draft([], before)
     for _ in range(_ROUNDS):
         objections = draft.judge.objections(wish.record)
-        if not objections:
-            return draft
         causes = [(wish, item) for item in objections if not (item.rule == "provider_fetch" and item.tool)]
         causes += [(fetch, item) for fetch in wish.fetches for item in draft.judge.objections(fetch.record)]
+        if not (objections or causes):
+            return draft
         wanted = [edit for each, item in causes for edit in each.edits(item, style, draft.edits)]
         edits = list(dict.fromkeys([*draft.edits, *wanted]))
         if edits == draft.edits:
@@ -207,7 +210,7 @@ def _draft(wish: Wish, before: _Judge, style: Style, judges: dict[str, _Judge]) 
         draft = _Draft(edits, judges[text])
     if before.policy.extends:
         raise NoRemedy("No line in this file lifts it, so it may have to change in a base.")
-    raise NoRemedy(builtin_rule(objections[0].rule).remedy)
+    raise NoRemedy(builtin_rule((objections or [causes[0][1]])[0].rule).remedy)
 
 
 def _changes(records: Iterable[Record], before: _Judge, after: _Judge) -> Iterator[Record]:
@@ -242,7 +245,7 @@ def _probes(wish: Wish) -> Iterator[tuple[str, Record]]:
             for what, other in [(f"other methods for {url}", url), *nearby]:
                 if other != url or f"http.{method}" != wish.tool:
                     yield what, {**request, "tool": f"http.{method}", "resource": str(other), "host": other.host}
-    if not wish.url:
+    if wish.resource and not wish.url:
         yield f"other calls of {wish.tool}", {**clean, "resource": "another"}
     for role in policy.agents.keys() - {wish.role}:
         yield "this call for other roles", {**wish.record, "identity": "token", "agent": role}
@@ -257,11 +260,11 @@ def _caveats(wish: Wish, edits: list[PolicyEdit]) -> Iterator[str]:
             yield "That repository then takes every write that the rules allow."
         elif edit.path == ("rule_actions", "egress_not_allowed"):
             yield "From then on, allowed_domains refuses no host for being unlisted."
-        elif edit.path[0] == "rule_actions":
-            yield f"It turns {edit.path[1]} into a warning for every call. Approving this one is narrower."
-        elif edit.path[-1] == "rules" and wish.fetches:
+        elif edit.path[0] == "rule_exceptions":
+            yield "The exception holds for this very command or path, in any folder and whatever is written there."
+        elif edit.path[-1] == "rules" and wish.fetches and "http." in edit.value:
             yield "The agent may then also ask for that URL itself, with any query."
-        elif edit.path[-1] == "rules" and any(item.get("tool") for item in wish.record["findings"]):
+        elif edit.path[-1] == "rules" and any(item.get("tool") in NAMED_ONLY for item in wish.record["findings"]):
             yield "A rule for a ref, a GraphQL field or a provider's tool holds at every repository and host."
         elif edit.path[-1] == "rules" and wish.record.get("source") != "proxy" and not wish.resource:
             yield "The rule holds for this tool whatever its arguments."

@@ -66,9 +66,14 @@ def exact_pattern(text: str) -> str | None:
     """A pattern for this command or text and no other. None if the log does not hold all of it."""
     if is_literal(text):
         return text
-    if not text or not text.isprintable() or text != text.strip() or _MASKED_OR_CUT.search(text):
+    if not (is_whole_call(text) and text.isprintable()) or text != text.strip():
         return None
     return f"regex:{escaped(text)}"
+
+
+def is_whole_call(text: str) -> bool:
+    """Whether the log holds a tool call's resource as it was."""
+    return bool(text) and not _MASKED_OR_CUT.search(text)
 
 
 def is_whole(path: str) -> bool:

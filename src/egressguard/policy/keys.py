@@ -82,6 +82,7 @@ def _profile(entry: object) -> object:
 
 # A profile of one's own can call any tool harmless.
 _SHIPPED_ONLY = Merge(lambda _, entry: is_preset_file(entry), default_binds=True)
+_NO_MORE = Merge(lambda listed, entry: entry not in listed, default_binds=True)
 
 
 def _sandbox(value: object) -> SandboxSection | Literal[False]:
@@ -113,6 +114,7 @@ class PolicyKeys(schema.Section):
     capability_actions: Annotated[MapOf[schema.Capability, schema.Verdict], WEIGHED] = {}
     remote_tools: Annotated[ListOf[Tool], FREE] = []
     rule_actions: Annotated[MapOf[schema.RuleId, schema.AnyAction], WEIGHED] = {}
+    rule_exceptions: Annotated[ListOf[schema.RuleException], _NO_MORE] = []
     rules: Annotated[ListOf[schema.Rule], OWN] = []
     agents: Annotated[MapOf[Name, Annotated[schema.Role, EMPTY_IF_NULL]], SECTION] = {}
     secrets: Annotated[schema.SecretsSection, EMPTY_IF_NULL, SECTION] = schema.SecretsSection()

@@ -190,6 +190,20 @@ class Rule:
         )
 
 
+class RuleException(Section):
+    """One call that a built-in rule does not hold. It is no pattern, as a wildcard would cover more commands."""
+
+    rule: RuleId
+    call: Name
+    tool: Tool = "*"
+    agents: ListOf[Name] = []
+
+    def covers(self, tool: str, call: str, role: str | None) -> bool:
+        if call.strip() != self.call or (self.agents and role not in self.agents):
+            return False
+        return ToolPattern(self.tool, refuses=False).matches(tool, call)
+
+
 class Role(Section):
     description: Annotated[str, FREE] = ""
     rules: Annotated[ListOf[Rule], OWN] = []

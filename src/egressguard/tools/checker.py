@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from difflib import unified_diff
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
+from egressguard.audit.masking import without_query_values
 from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import ContentError
 from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
@@ -24,7 +26,7 @@ from egressguard.traffic.body import unscannable
 
 _MAX_NAME_LENGTH = 256
 _MAX_FINDINGS = 100
-_SHOWN_CHARACTERS = 4000
+_MAX_COMPARED_LINES = 1000  # the time to compare them can grow with their square
 
 
 @dataclass(slots=True)
@@ -44,16 +46,28 @@ class Checked:
     def decision(self) -> Decision:
         ruleset, judgement = self.engine.ruleset, self.judgement
         findings = list(dict.fromkeys([*ruleset.weigh(judgement.findings), *judgement.notices]))
+        if ruleset.policy.rule_exceptions:
+            findings = [self._with_exceptions(item) for item in findings]
         if len(findings) > _MAX_FINDINGS:
             findings = sorted(findings, key=lambda item: item.action.rank, reverse=True)[:_MAX_FINDINGS]
         for index, item in enumerate(findings):
             if item.action is not Action.ALLOW or judgement.secret_hosts:
-                findings[index] = replace(item, message=_shortened(self.mask(item.message)))
+                part = item.resource and _shortened(without_query_values(self.mask(item.resource)))
+                findings[index] = replace(item, message=_shortened(self.mask(item.message)), resource=part)
         risk = overall_risk(judgement.risk, judgement.findings)
         decision = decide(findings, risk=risk, rule=judgement.rule, monitor=ruleset.monitor, session=judgement.session)
         if decision.risk is not risk:  # raised by a finding that is a matter of policy
             return replace(decision, risk=risk)
         return decision
+
+    def _with_exceptions(self, item: Finding) -> Finding:
+        if item.action is not Action.REVIEW or self.tool is None:
+            return item
+        ruleset = self.engine.ruleset
+        for exception in ruleset.policy.rule_exceptions:
+            if exception.rule == item.rule and exception.covers(self.tool.name, self.judgement.resource, ruleset.role):
+                return replace(item, action=Action.WARN, message=f"{item.message} (listed in rule_exceptions)")
+        return item
 
     def mask(self, text: str) -> str:
         for host, marker in self.judgement.secret_hosts.items():
@@ -65,8 +79,7 @@ class Checked:
         evidence = content = ""
         if decision.needs_review and self.arguments:
             fields = self.arguments.fields
-            lines = [f"{item.key}: {item.text}" if item.key else item.text for item in fields]
-            evidence = self.mask("\n".join(lines))[:_SHOWN_CHARACTERS]
+            evidence = _as_text(fields, self.mask)
             content = sha256(ascii(sorted(fields, key=lambda item: (item.parent, item.key))).encode()).hexdigest()
         name = self.engine.secrets.label(self.tool.name) if self.tool else "(unreadable)"
         return Shown(name, self.mask(self.judgement.resource), host and self.mask(host), evidence, content)
@@ -123,6 +136,26 @@ class Checker:
 
 def used_up(policy: Policy, limit: str) -> Finding:
     return finding("limit_exceeded", f"{limit} is {getattr(policy, limit)}, and that is used up", "tool", limit=limit)
+
+
+def _as_text(fields: list[Field], mask: Callable[[str], str]) -> str:
+    """All of the arguments. Where old_string is followed by new_string, or the like, they are shown as a diff."""
+    lines, diffs, waiting = [], [], fields[::-1]
+    while waiting:
+        item = waiting.pop()
+        if item.key.startswith("old") and waiting and waiting[-1].key == f"new{item.key[3:]}":
+            diffs += _diff(mask(item.text).split("\n"), mask(waiting.pop().text).split("\n"))
+        elif item.key:
+            lines.append(f"{item.key}: {item.text}")
+        else:
+            lines.append(item.text)
+    return "\n".join([mask("\n".join(lines)), *diffs])
+
+
+def _diff(old: list[str], new: list[str]) -> list[str]:
+    if old == new or len(old) + len(new) > _MAX_COMPARED_LINES:
+        return ["@@", *(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+    return ["@@", *list(unified_diff(old, new, n=_MAX_COMPARED_LINES, lineterm=""))[3:]]
 
 
 def _as_object(arguments: Any) -> dict[str, Any]:

@@ -142,6 +142,15 @@ def _judge_by_rules(ruleset: Ruleset, tool: str, resource: Resource, trace: list
     return outcome if outcome.findings else Outcome((passes,))
 
 
+def _for_part(outcome: Outcome, tool: str, resource: Resource) -> Outcome:
+    """Says which command or file of the call a rule was about."""
+    findings = [
+        replace(item, message=f"{item.message} (for {tool} {resource})", tool=str(tool), resource=str(resource))
+        for item in outcome.findings
+    ]
+    return Outcome(tuple(findings), outcome.rule)
+
+
 def _judge_rules(engine: Engine, judgement: ToolCheck) -> None:
     outcomes: list[Outcome] = []
     for name, resource in judgement.subjects:
@@ -150,9 +159,7 @@ def _judge_rules(engine: Engine, judgement: ToolCheck) -> None:
             judgement.note(f"rules for {name} {resource}")
         outcome = _judge_by_rules(engine.ruleset, name, resource, judgement.trace)
         if len(judgement.subjects) > 1 and outcome.findings[0].action is not Action.ALLOW:
-            part = f"{name} {resource}"
-            named = [replace(item, message=f"{item.message} (for {part})") for item in outcome.findings]
-            outcome = Outcome(tuple(named), outcome.rule)
+            outcome = _for_part(outcome, name, resource)
         outcomes.append(outcome)
     for name, resource in dict.fromkeys(judgement.side_effects):
         judgement.check_time()
@@ -160,7 +167,7 @@ def _judge_rules(engine: Engine, judgement: ToolCheck) -> None:
         # A rule for every tool has had its say on the call itself.
         if outcome.rule and outcome.rule.tool != "*" and outcome.action is not Action.ALLOW:
             judgement.note(f"as {name} {resource}, it is {outcome.findings[0].message}")
-            outcomes.append(outcome)
+            outcomes.append(outcome if name in NAMED_ONLY else _for_part(outcome, name, resource))
     if outcomes:
         # Among equals a rule that matched says more than the default does.
         if outcomes[1:]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from egressguard.core.decision import Severity, finding
 from egressguard.policy import CommandResource, resolve_path
@@ -103,6 +104,7 @@ def _judge_script(engine: Engine, judgement: ToolCheck, script: Script, effects:
         judgement.check_time()
         if judgement.trace is not None and command.argv:
             judgement.note(f"command: {' '.join(command.argv)}".replace(UNKNOWN, "(unknown)"))
+        known = len(findings)
         judgement.raise_risk(command_risk(command))
         acts = not only_asks_for_help(command)
         if acts:
@@ -115,6 +117,8 @@ def _judge_script(engine: Engine, judgement: ToolCheck, script: Script, effects:
             findings += judge_command(command, script, engine.root)
         if effects and not command.elsewhere:
             effects.add(command, accesses)
+        if len(findings) > known and len(script.commands) > 1:  # so that a reviewer need not search a long line
+            findings[known:] = [replace(item, resource=command.written or None) for item in findings[known:]]
 
 
 def _judge_files(engine: Engine, judgement: ToolCheck, accesses: list[FileAccess]) -> None:
