@@ -196,6 +196,7 @@ def test_a_notification_and_a_link_in_a_new_tab_lead_to_the_approval(page, conso
     first = page.browser.current_window_handle
     page.browser.switch_to.new_window("tab")
     page.open(f"approvals?id={console.pending(session)[0]['id']}")
+    page.click("#offers button")
     page.await_request("/noticed")
     page.browser.close()
     page.browser.switch_to.window(first)

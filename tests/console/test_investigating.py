@@ -212,7 +212,7 @@ def test_a_bar_of_the_chart_sets_the_range_and_what_is_listed_is_exported(page, 
     page.shows("#traffic-list", "No decision matches")
     page.run("[...document.querySelectorAll('.plot a:has(i.block)')].at(-1).click()")
     shown = page.shows("#traffic .row", "/exported")
-    assert page.find("[name=since]").get_attribute("value")[11:16] == shown[:5]
+    assert page.find("#filters [name=since]").get_attribute("value")[11:16] == shown[:5]
     for form in ("csv", "jsonl"):
         page.click(f"[data-export={form}]")
         eventually((tmp_path / f"decisions.{form}").exists)

@@ -9,8 +9,8 @@ import pytest
 from egressguard.audit.writer import AuditError, AuditLog
 from egressguard.core.decision import decide, finding
 from egressguard.core.errors import UsageError
-from egressguard.sessions.approval import listed
 from egressguard.sessions.approvals import Approvals
+from egressguard.sessions.history import AnswerSearch
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import MAX_APPROVALS_EACH, TooManyApprovals
 from tests.support.commands import egressguard
@@ -130,7 +130,7 @@ def test_an_answer_s_record_has_no_query_value(approvals, tmp_path):
 
 
 def standings(approvals):
-    return [(item.state, item.scope, item.by, item.ended) for item in approvals.answered()]
+    return [(item.state, item.scope, item.by, item.ended) for item in approvals.answered(AnswerSearch())[0]]
 
 
 @pytest.mark.parametrize("answer", [(True, "once"), (True, "session"), (True, 600), (False, "once")])
@@ -141,7 +141,7 @@ def test_a_withdrawn_answer_asks_again_and_is_on_record(approvals, tmp_path, ans
     approvals.withdraw(id, "bob")
     again = ask(approvals)
     assert (again.state, again.id == id, approvals.pending()[0].id) == ("pending", False, again.id)
-    [past] = approvals.answered()
+    [past], _ = approvals.answered(AnswerSearch())
     assert (past.by, past.ended, past.withdrawn_by) == ("ann", "withdrawn", "bob")
     record = json.loads((tmp_path / "audit.jsonl").read_text().splitlines()[-1])
     assert record.items() >= {"approval": id, "answer": "withdrawn", "by": "bob"}.items()
@@ -162,7 +162,7 @@ def test_answers_in_force_come_first_and_past_ones_say_how_they_ended(approvals)
 
 def test_what_a_longer_approval_covered_is_settled_for_good(approvals, tmp_path):
     first, second, _ = ask(approvals), ask(approvals, path="/other"), ask(approvals, host="b.example")
-    assert [item["also_covers"] for item in listed(approvals.pending())] == [1, 1, 0]
+    assert [item["also_covers"] for item in approvals.described(approvals.pending())] == [1, 1, 0]
     assert approvals.answer(first.id, True, 600, "ann").covered == [second.id]
     with pytest.raises(UsageError, match="answered already: approved by ann"):
         approvals.answer(second.id, False)

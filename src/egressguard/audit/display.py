@@ -21,7 +21,7 @@ COLUMNS = (
     *("ts", "event", "id", "source", "session", "agent", "client", "identity", "tool", "resource", "host"),
     *("action", "would_be", "rule", "reason", "approval", "answer", "by", "tool_call", "part_of", "inferred"),
     *("status", "error", "bytes_sent", "bytes_received", "duration_ms", "model", "input_tokens", "output_tokens"),
-    *("cache_tokens", "thinking_tokens"),
+    *("cache_tokens", "thinking_tokens", "count"),
 )
 CSV_HEADER = ",".join(COLUMNS)
 

@@ -1,6 +1,6 @@
 """How two checkpoints differ, and so what changed under each tool call of a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from egressguard.checkpoints.runs import CallSummary, Run, find_run
 from egressguard.checkpoints.store import Checkpoint, Facts, Store, parent_of, split
 from egressguard.checkpoints.take import REBUILT, take
+from egressguard.shell.settings_files import holds_secret_settings
 
 ADDED, DELETED, CHANGED = "added", "deleted", "changed"
+_MAX_SHOWN_DIFF = 200_000
 _KINDS = {"A": ADDED, "D": DELETED}
 
 
@@ -83,17 +85,18 @@ def steps(run: Run) -> list[Step]:
     return [step for step in found if step.changes or step.moves]
 
 
-def diff(store: Store, step: Step) -> str:
+def diff(store: Store, step: Step, without: Iterable[str] = ()) -> str:
     """As a patch. git takes a file of more than 1 MB for binary here."""
     options = ["-r", "--patch", "--no-renames", "--no-ext-diff", "--no-textconv"]
-    patch = store.git("-c", "core.bigFileThreshold=1m", "diff-tree", *options, step.before.tree, step.after.tree)
+    compared = [step.before.tree, step.after.tree, "--", *(f":(top,literal,exclude){path}" for path in without)]
+    patch = store.git("-c", "core.bigFileThreshold=1m", "diff-tree", *options, *compared)
     return patch.decode(errors="replace")
 
 
 def changes_by_tool_call(state_dir: Path, session: str, mask: Callable[[str], str]) -> list[dict[str, Any]]:
     """What changed under each turn's tool calls in a session's last run, fit for JSON.
 
-    `mask` replaces the secrets in a text, since a diff may be of a file such as `.env`.
+    `mask` replaces the secrets in a text. A file such as `.env` has no diff, since any value there may be one.
     """
     run = find_run(state_dir, session)
     if run is None:
@@ -103,10 +106,19 @@ def changes_by_tool_call(state_dir: Path, session: str, mask: Callable[[str], st
             "calls": [call._asdict() for call in step.calls],
             "files": [change._replace(path=mask(change.path))._asdict() for change in step.changes],
             "branches": [move._replace(branch=mask(move.branch))._asdict() for move in step.moves],
-            "diff": mask(diff(run.store, step)),
+            "diff": mask(_shown_diff(run.store, step)),
         }
         for step in steps(run)
     ]
+
+
+def _shown_diff(store: Store, step: Step) -> str:
+    """It is cut between files, since half of a secret would not be masked."""
+    text = diff(store, step, without=filter(holds_secret_settings, (change.path for change in step.changes)))
+    if len(text) <= _MAX_SHOWN_DIFF:
+        return text
+    start = text[: text.rfind("\ndiff --git ", 0, _MAX_SHOWN_DIFF) + 1]
+    return f"{start}… the rest is too long; `egressguard changes --diff` has it"
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> set[str]:

@@ -21,6 +21,7 @@ COMMANDS = {
     "run": ("run", "Run a command whose only way out is a private proxy."),
     "changes": ("changes", "List what a run changed, under each tool call."),
     "undo": ("changes", "Take back what a run changed."),
+    "console": ("console", "Open the console's page on your runs, live or ended."),
     "trust": ("policy.trust", "Accept the project's egressguard.yaml as it is now."),
     "doctor": ("doctor", "Check that `run` works on this machine, and say what to do."),
     "init": ("policy.init", "Write a policy file from a template."),

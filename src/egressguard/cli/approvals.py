@@ -16,8 +16,9 @@ from egressguard.audit.read.search import requests_under
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
-from egressguard.sessions.approval import Scope, listed
+from egressguard.sessions.approval import Approval, Scope
 from egressguard.sessions.approvals import Approvals
+from egressguard.sessions.history import AnswerSearch
 from egressguard.state.store import StoreError
 
 approvals = Typer(help="List, answer and withdraw approvals.", add_completion=False, rich_markup_mode=None)
@@ -30,6 +31,8 @@ _SCOPES = {"once": " once", "session": " for the session", None: ""}
 def list_approvals(
     answered: Annotated[bool, Option("--answered", help="The answers in force, and then past ones.")] = False,
     session: Annotated[str | None, Option(help="Only this session's, or this address's if it has none.")] = None,
+    by: Annotated[str | None, Option(metavar="NAME", help="Only the answers of this reviewer.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Only the answers of the last 12h or the like.")] = None,
     as_json: AsJson = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
@@ -37,10 +40,20 @@ def list_approvals(
     """Show what waits for an answer, oldest first."""
     with closing(State(state_dir, store=store).open_store()) as shared:
         queue = Approvals(shared, None)
-        found = [item.to_dict() for item in queue.answered()] if answered else listed(queue.pending())
+        answered = answered or bool(by or since)
+        wanted = AnswerSearch(session, by, time.time() - seconds(since, "--since") if since else None)
+        found = queue.described(_all_answers(queue, wanted) if answered else queue.pending())
     found = [item for item in found if session in (None, item["session"] or item["client"])]
     nothing = "Nothing has been answered." if answered else "Nothing waits for review."
     print(json.dumps(found, indent=2) if as_json else "\n\n".join(map(_described, found)) or nothing)
+
+
+def _all_answers(queue: Approvals, wanted: AnswerSearch) -> list[Approval]:
+    found, older = queue.answered(wanted)
+    while older:
+        more, older = queue.answered(wanted, older)
+        found += more
+    return found
 
 
 @approvals.command()
@@ -48,12 +61,14 @@ def show(id: _Id, as_json: AsJson = False, state_dir: StateDir = None, store: St
     """Show one approval, answered or not, and the requests that waited for it or passed under it."""
     state = State(state_dir, store=store)
     with closing(state.open_store()) as shared:
-        approval = Approvals(shared, None).find(id)
+        queue = Approvals(shared, None)
+        approval = queue.find(id)
+        shown = {**queue.described([approval])[0], "is_cut": False}
     requests = requests_under(Log(state.log), [id, *approval.covered], approval.created)
     if as_json:
-        print(json.dumps({**approval.to_dict(), "requests": requests}, indent=2))
+        print(json.dumps({**shown, "requests": requests}, indent=2))
     else:
-        print(_described(approval.to_dict()), *(f"  {format_decision(item)}" for item in reversed(requests)), sep="\n")
+        print(_described(shown), *(f"  {format_decision(item)}" for item in reversed(requests)), sep="\n")
 
 
 @approvals.command()
@@ -118,10 +133,18 @@ def _described(approval: dict[str, Any]) -> str:
         f"  from {approval['session'] or approval['client']} ({approval['identity']}), {_standing(approval)}",
         approval["identity"] != "token" and f"  with no token, an answer covers every session at {approval['client']}",
         others and f"  approving with --for also lets through {others} other waiting request(s)",
-        *(f"  {item['rule']}: {item['message']}" for item in approval["findings"]),
+        approval["no_retry"] and f"  no retry can pass, since {approval['no_retry']}",
+        *map(_finding, approval["findings"]),
         *(f"  | {line}" for line in approval["evidence"].split("\n") if approval["evidence"]),
+        approval["is_cut"] and f"  `egressguard approvals show {approval['id']}` has all of it",
     ]
     return "\n".join(printable(line) for line in lines if line)
+
+
+def _finding(item: dict[str, str]) -> str:
+    if item.get("resource") and item["resource"] not in item["message"]:
+        return f"  {item['rule']}: {item['message']}, in: {item['resource']}"
+    return f"  {item['rule']}: {item['message']}"
 
 
 def _standing(approval: dict[str, Any]) -> str:
@@ -129,7 +152,8 @@ def _standing(approval: dict[str, Any]) -> str:
     if approval["state"] == "pending":
         if approval["held_until"] > now:
             return f"held for {approval['held_until'] - now:.0f} s more"
-        return f"the agent has left; expires in {(approval['expires'] - now) / 60:.0f} min"
+        what = "the agent has left" if approval["was_left"] else "refused for now"
+        return f"{what}; expires in {(approval['expires'] - now) / 60:.0f} min"
     reach = f" for {timedelta(seconds=scope)}" if isinstance(scope, int) else _SCOPES[scope]
     when = datetime.fromtimestamp(approval["answered"] or approval["created"], UTC)
     endings = {

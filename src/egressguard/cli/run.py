@@ -126,6 +126,8 @@ def run(
     report = counted.to_dict()
     report["files_changed"] = in_project.files
     account = counted.lines(plan.session, _log_command(settings, plan.session)) + in_project.lines()
+    if counted.has_refusals or in_project.files:
+        account.append(f"egressguard: read this run in a browser with `{_console_command(settings)}`")
     log.show(account, "the command has ended", status=status, summary=report)
     code = 1 if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)) else status
     counts = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed", "stopped")
@@ -180,6 +182,12 @@ def _write_learned(path: Path, trail: SessionLog, plan: Plan) -> None:
         base = Policy.from_file(BUILT_IN_FILE).in_place_of(base)
     _write("--learn", path, draft_policy(trail.records(), name=path.stem, base=base, role=plan.role))
     log.info(f"wrote {os.path.relpath(path)}; read it, then use it with --policy")
+
+
+def _console_command(settings: Settings) -> str:
+    if settings.state_dir == default_state_dir():
+        return "egressguard console"
+    return f"egressguard console --state-dir {shlex.quote(str(settings.state_dir))}"
 
 
 def _log_command(settings: Settings, session: str) -> str:

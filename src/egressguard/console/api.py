@@ -1,6 +1,5 @@
 """The application: the page, the probes, the metrics and the JSON API."""
 
-import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -50,7 +49,7 @@ class _Status:
     def status(self, request: Request) -> Response:
         checks, settings = self._sources.readiness(), self._sources.settings
         pending = self._sources.pending() if checks["store"] else None
-        policy, state_dir = self._policy(), settings.state_dir.absolute()
+        policy = self._policy()
         return Json(
             {
                 "now": time.time(),
@@ -60,8 +59,9 @@ class _Status:
                 "newest_approval": {"id": pending[-1].id, "created": pending[-1].created} if pending else None,
                 "policy": {name: policy[name] for name in ("hash", "error", "agreed", "file")},
                 "reviewer": request.user._asdict(),
-                "state_option": f"--state-dir {shlex.quote(str(state_dir))}",
+                "state_option": self._sources.state_option,
                 "is_run": settings.run is not None,
+                "has_proxy": self._sources.has_proxy,
                 "webhook_failure": self._courier and self._courier.failure,
             }
         )

@@ -1,6 +1,7 @@
 """What the console reads and writes, apart from the workers: the log, the store and the CA."""
 
 import os
+import shlex
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from egressguard.audit.writer import AuditLog
 from egressguard.console.board import Board
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
+from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sessions.approvals import Approval, Approvals
 from egressguard.state.folder import Keys
@@ -47,11 +49,30 @@ class Sources:
 
     @property
     def policy_file(self) -> Path | None:
+        if not self.has_proxy:
+            return self._stack.own_file
         file = self.settings.policy
         return file and file.absolute()
 
+    @property
+    def has_proxy(self) -> bool:
+        return self.settings.workers > 0
+
+    @property
+    def _stack(self) -> Stack:
+        """What a run in this folder would go by."""
+        return Stack(self.settings.policy, self.settings.state_dir)
+
+    @property
+    def state_option(self) -> str:
+        """For a command that is shown to a person."""
+        return f"--state-dir {shlex.quote(str(self.settings.state_dir.absolute()))}"
+
     def policy(self) -> Policy | None:
         """The policy in force, if a worker has posted all of it and its bases can still be read."""
+        if not self.has_proxy:
+            with suppress(PolicyError):
+                return self._stack.load()
         notes = self.board.policies()
         if notes and not notes[0]["truncated"]:
             with suppress(PolicyError):
@@ -66,7 +87,8 @@ class Sources:
             return None
 
     def readiness(self) -> dict[str, bool]:
-        return {"workers": self.board.workers() > 0, "store": self._store_answers(), "audit_log": self._log_has_room()}
+        has_workers = self.board.workers() > 0 or not self.has_proxy
+        return {"workers": has_workers, "store": self._store_answers(), "audit_log": self._log_has_room()}
 
     def ca_expiry(self) -> float | None:
         """When the first of the certificates that clients are told to trust runs out."""

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from egressguard.audit.read.cursor import Log, Position
-from egressguard.audit.read.records import Record, parse_record
+from egressguard.audit.read.records import Record, decisions_in, parse_record
 from egressguard.audit.read.search_terms import who
 from egressguard.core.decision import Action
 
@@ -31,6 +31,7 @@ class _Seen(NamedTuple):
     host: str
     rule: str  # empty for a plain pass
     session: str
+    times: int  # more than one for refusals that repeated
 
 
 class _Stretch(NamedTuple):
@@ -66,7 +67,7 @@ class TrafficSummary:
             "since": start,
             "until": now,
             "coverage": coverage,
-            "decisions": len(seen),
+            "decisions": sum(item.times for item in seen),
             **_chart(seen, start, now),
             "hosts": _ranking(seen, "host", _TOP),
             "rules": _ranking(seen, "rule", _TOP),
@@ -97,7 +98,7 @@ def _read_stretch(trail: Log, before: Position, after: Position | None, lines: i
     seen: list[_Seen] = []
     for block in trail.backwards(before, after):
         for position, line in block.lines_backwards():
-            if b'"decision"' in line and (item := _digest(parse_record(line))):
+            if (b'"decision"' in line or b'"refusals_repeated"' in line) and (item := _digest(parse_record(line))):
                 seen.append(item)
             lines -= 1 + len(line) // 4096  # a long line costs more
             if lines <= 0:
@@ -106,14 +107,16 @@ def _read_stretch(trail: Log, before: Position, after: Position | None, lines: i
 
 
 def _digest(record: Record) -> _Seen | None:
-    if record.get("event") != "decision" or record.get("action") not in _ACTIONS:
+    times = decisions_in(record)
+    record.setdefault("action", "block")  # the first release's counts of repeats do not say
+    if not times or record["action"] not in _ACTIONS:
         return None
     try:
         time = datetime.fromisoformat(record["ts"]).timestamp()
     except (KeyError, TypeError, ValueError):
         return None
     rule = record.get("rule") if record["action"] != "allow" or record.get("would_be") else None
-    return _Seen(time, *map(_name, (record["action"], record.get("host"), rule, who(record))))
+    return _Seen(time, record["action"], _name(record.get("host")), _name(rule), _name(who(record)), times)
 
 
 def _name(value: object) -> str:
@@ -123,7 +126,9 @@ def _name(value: object) -> str:
 def _chart(seen: list[_Seen], start: float, now: float) -> dict[str, Any]:
     step = next((step for step in _BAR_SECONDS if step * _BARS >= now - start), _BAR_SECONDS[-1])
     first, last = math.floor(start / step), math.floor(now / step)
-    counts = Counter((min(int(item.time // step), last), item.action) for item in seen)
+    counts: Counter[tuple[int, str]] = Counter()
+    for item in seen:
+        counts[min(int(item.time // step), last), item.action] += item.times
     bars = [
         {"start": index * step, **{action: counts[index, action] for action in _ACTIONS}}
         for index in range(first, last + 1)
@@ -132,9 +137,14 @@ def _chart(seen: list[_Seen], start: float, now: float) -> dict[str, Any]:
 
 
 def _ranking(seen: list[_Seen], field: str, length: int, *, by_recency: bool = False) -> list[dict[str, Any]]:
-    column = _Seen._fields.index(field)
-    counts = Counter(item[column] for item in seen if item[column])
-    refused = Counter(item[column] for item in seen if item.action in _REFUSALS)
-    latest = {item[column]: item.time for item in reversed(seen)}
+    counts: Counter[str] = Counter()
+    refused: Counter[str] = Counter()
+    latest: dict[str, float] = {}
+    for item in seen:
+        if name := getattr(item, field):
+            counts[name] += item.times
+            latest.setdefault(name, item.time)
+            if item.action in _REFUSALS:
+                refused[name] += item.times
     names = list(counts)[:length] if by_recency else [name for name, _ in counts.most_common(length)]
     return [{"name": name, "count": counts[name], "refused": refused[name], "latest": latest[name]} for name in names]

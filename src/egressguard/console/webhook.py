@@ -14,6 +14,7 @@ from egressguard.console.delivery import Courier
 from egressguard.console.sources import Sources
 from egressguard.core import log
 from egressguard.core.log import printable
+from egressguard.sessions.approval import Approval
 
 POLL_SECONDS = 0.5
 MAX_LINES = 10
@@ -50,9 +51,10 @@ def _link(console: str | None, view: str, label: str) -> str:
     return f" <{console}#{view}|{label}>" if console else ""
 
 
-def approvals_message(approvals: Sequence[Mapping[str, Any]], console: str | None = None) -> str:
+def approvals_message(approvals: Sequence[Mapping[str, Any]], console: str | None = None, option: str = "") -> str:
+    option = option and f" {option}".translate(_SLACK_ESCAPES)
     lines = [
-        f"{_call(item)}: {quoted(item['reason'])}. To let it pass: `egressguard approvals approve {item['id']}`"
+        f"{_call(item)}: {quoted(item['reason'])}. To let it pass: `egressguard approvals approve {item['id']}{option}`"
         + _link(console, f"approvals?id={item['id']}", "Answer it")
         for item in approvals
     ]
@@ -92,7 +94,7 @@ class SharedPosition:
 class Announcer:
     def __init__(self, sources: Sources, courier: Courier, announced: SharedPosition) -> None:
         self._sources, self._courier, self._announced = sources, courier, announced
-        self._known_approvals: set[str] = set()
+        self._held_until: dict[str, float] = {}  # of each approval that was announced
         self._counted_blocks: Counter[str] = Counter()
         self._failure: str | None = None
 
@@ -119,9 +121,14 @@ class Announcer:
         pending = self._sources.pending()
         if pending is None:
             return
-        if fresh := [approval.to_dict() for approval in pending if approval.id not in self._known_approvals]:
-            self._courier.send(approvals_message(fresh, self._sources.url))
-        self._known_approvals = {approval.id for approval in pending}
+        if fresh := [approval.to_dict() for approval in pending if self._is_news(approval)]:
+            self._courier.send(approvals_message(fresh, self._sources.url, self._sources.state_option))
+        self._held_until = {approval.id: approval.held_until for approval in pending}
+
+    def _is_news(self, approval: Approval) -> bool:
+        """It is new, or a retry is being held after the last hold had ended."""
+        last = self._held_until.get(approval.id)
+        return last is None or last < approval.polled < approval.held_until
 
     def _announce_logged_blocks(self, trail: Log) -> None:
         end = trail.end()

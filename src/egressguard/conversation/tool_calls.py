@@ -226,10 +226,11 @@ class ToolCalls:
             content=" ".join(f"{item.resource} {item.content}" for item in shown),
         )
         try:
-            return (await self.gate.reviews.wait(asking, approval)).state, approval.id
+            approval = await self.gate.reviews.wait(asking, approval)
         except asyncio.CancelledError:  # the client has left, and the approval still waits
             self.record(replace(cases[0].decision, approval=approval.id), shown[0], cases[0].decision.id, {})
             raise
+        return approval.state, approval.id
 
     def _deliver(self, ledger: Ledger, case: _Case, call_id: str) -> None:
         decision, checked, shown = case.decision, case.checked, case.shown

@@ -21,7 +21,8 @@ async def ask_a_person(reviews: Reviews, scans: Scans, call: Call, body: bytes, 
     shown |= {"tool": fields_of(call)["tool"], "resource": check.resource}
     approval = await reviews.request(call, verdict, destination=f"{check.host}:{request.url.port}", **shown)
     call.approval = approval.id
-    state = (await reviews.wait(call, approval)).state
-    call.is_denied = state == "denied"
-    if state == "approved":
+    approval = await reviews.wait(call, approval)
+    call.approval = approval.id
+    call.is_denied = approval.state == "denied"
+    if approval.state == "approved":
         call.approved |= {item for item in verdict.findings if item.action is Action.REVIEW}

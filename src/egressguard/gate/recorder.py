@@ -63,7 +63,7 @@ class _Repeats:
         kind = self._kinds.setdefault(key, _Kind({}))
         kind.seen, kind.last = kind.seen + 1, time.monotonic()
         if kind.seen <= RECORDED_IN_FULL:
-            kind.like, kind.reported = {"id": decision.id, **caller, "rule": decision.rule_id}, kind.last
+            kind.like, kind.reported = {"id": decision.id, **caller, **_searched_by(decision, fields)}, kind.last
             return None
         kind.unreported += 1
         return str(kind.like["id"])
@@ -77,6 +77,13 @@ class _Repeats:
                 yield {**kind.like, "count": count}
             elif now - kind.last > _QUIET_SECONDS:
                 del self._kinds[key]
+
+
+def _searched_by(decision: Decision, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a filter that finds the refusals in full also finds their count."""
+    call = {name: fields.get(name) for name in ("source", "tool", "host")}
+    verdict = {"action": decision.action, "rule": decision.rule_id, "reason": decision.reason}
+    return {**call, "resource": without_query_values(fields["resource"]), **verdict, "approval": decision.approval}
 
 
 class Recorder:

@@ -52,7 +52,8 @@ class Reviews:
             while True:
                 answered.clear()
                 async with self._turns:
-                    approval = await self._shared.ask(self._approvals.claim, approval.id, approval)
+                    approval = await self._shared.ask(self._approvals.follow, approval)
+                self._held[answered] = approval
                 if approval.state != "pending" or time.monotonic() >= deadline:
                     return approval
                 with suppress(TimeoutError):

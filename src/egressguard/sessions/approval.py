@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 Scope = Literal["once", "session"] | int  # or a number of seconds
 READS = ("http.get", "http.head")
+PENDING_SECONDS = 3600  # after its hold
+EXCERPT_CHARACTERS = 4000
 
 _UNLISTED = re.compile(r"(\S+) is not in allowed_domains")
 _INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled", "holder")
@@ -34,7 +34,7 @@ class Approval:
     rule: str | None
     reason: str
     findings: list[dict[str, str]]
-    evidence: str
+    evidence: str  # only its start if it is long; `Approvals.in_full` gives the rest
     owner: str
     subject: str  # a digest of this very call, which is all that "once" covers
     grant: str  # a digest of the session, the destination and the findings, which a longer scope covers
@@ -66,6 +66,15 @@ class Approval:
         return self.state == "approved" and self.scope != "once"
 
     @property
+    def was_left(self) -> bool:
+        """Whether the agent went away before its hold ran out."""
+        return self.state == "pending" and self.expires - self.held_until > PENDING_SECONDS + 0.001
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.evidence) > EXCERPT_CHARACTERS
+
+    @property
     def is_call(self) -> bool:
         """Of a tool, and not a request on the wire."""
         return self.destination.startswith("tool ")
@@ -87,10 +96,4 @@ class Approval:
 
     def to_dict(self) -> dict[str, Any]:
         shown = {name: value for name, value in vars(self).items() if name not in _INTERNAL}
-        return {**shown, "in_force": self.is_in_force, "group": self.grant[:16]}
-
-
-def listed(pending: Sequence[Approval]) -> list[dict[str, Any]]:
-    """Each with the number of the others that approving it for longer than once would also let through."""
-    sizes = Counter(item.grant for item in pending)
-    return [{**item.to_dict(), "also_covers": sizes[item.grant] - 1} for item in pending]
+        return {**shown, "in_force": self.is_in_force, "was_left": self.was_left, "group": self.grant[:16]}

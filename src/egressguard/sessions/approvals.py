@@ -20,13 +20,14 @@ The rules:
    single approval, exactly one sees it approved.
 4. An answer counts only once it is in the audit log. `answer` marks the slot as `answering`, records, and then decides.
 5. A denial also answers retries for a while, so that an agent can't wear a reviewer down.
+6. An approval holds the start of its evidence, since every list reads it. The whole is a note of its own.
 """
 
 import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -35,24 +36,23 @@ from egressguard.audit.masking import without_query_values
 from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded
 from egressguard.core.decision import Action, Decision
 from egressguard.core.errors import UsageError
-from egressguard.sessions.approval import READS, Approval, Scope
+from egressguard.sessions.approval import EXCERPT_CHARACTERS, PENDING_SECONDS, READS, Approval, Scope
+from egressguard.sessions.history import AnswerSearch, History
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import Store, StoreError, TooManyApprovals
 
 __all__ = ["Approval", "Approvals", "Scope"]
 
-PENDING_SECONDS = 3600
 ONCE_SECONDS = 900  # how long a single approval waits for its retry
 DENIED_SECONDS = 300  # how long a denial also answers retries
 SESSION_SECONDS = 24 * 3600  # what "the session" means where no token ends it
-KEPT_SECONDS = 30 * 24 * 3600  # how long the history keeps an answer that has ended
-MAX_PAST_ANSWERS = 100  # in one list
+MAX_EVIDENCE_CHARACTERS = 1_000_000
+EVIDENCE_SECONDS = 7 * 24 * 3600  # how long all of it can be read after the answer
 
 _SLOT_LENGTH = 12
 _POLL_NOTE_SECONDS = 1  # how often a held call's polling is written down
 _GONE_SECONDS = 3  # a call that stops polling has left, or its worker has died
 _ANSWERS = "answers"
-_ANSWERED = "answered"
 _MAX_ANSWERS_LISTED = 100
 
 
@@ -90,12 +90,11 @@ class Approvals:
         grant = _digest(identity.key, identity.role, destination, causes)
         subject, now = _digest(grant, identity.session, tool, content or (resource, evidence)), time.time()
         resource = without_query_values(resource)
-        slot = subject[:_SLOT_LENGTH]
         if granted := self._granted(grant):
-            known = self._read(slot)[1]
+            known = self._read(subject[:_SLOT_LENGTH])[1]
             return known if known and known.state == "denied" else granted
         fresh = Approval(
-            id=subject[:_SLOT_LENGTH] + os.urandom(3).hex(),
+            id=_new_id(subject),
             state="pending",
             scope=None,
             created=now,
@@ -113,7 +112,7 @@ class Approvals:
             rule=decision.rule_id,
             reason=bounded(decision.reason),
             findings=[item.to_dict() for item in asked[:MAX_FINDINGS]],
-            evidence=evidence,
+            evidence=_cut(evidence, EXCERPT_CHARACTERS),
             owner=_digest(identity.key)[:32],
             subject=subject,
             grant=grant,
@@ -121,20 +120,33 @@ class Approvals:
             polled=now,
             holder=holder,
         )
+        approval = self._enqueue(fresh)
+        key = _evidence_key(approval)
+        if approval.state == "pending" and approval.is_cut and (approval is fresh or not self._store.note(key)):
+            whole = json.dumps(_cut(evidence, MAX_EVIDENCE_CHARACTERS))
+            self._store.set_notes({key: whole}, hold_seconds + 2 * PENDING_SECONDS)
+        return approval
+
+    def follow(self, held: Approval) -> Approval:
+        """`claim`, for a call that is being held. If an identical call has spent the answer, this one asks anew."""
+        approval, now = self.claim(held.id, held), time.time()
+        if approval.state not in ("used", "expired") or now >= held.held_until:
+            return replace(approval, id=held.id)  # also where a longer approval has covered it
+        return self._enqueue(replace(held, id=_new_id(held.subject), created=now, polled=now, answering=False))
+
+    def _enqueue(self, fresh: Approval) -> Approval:
+        slot = fresh.id[:_SLOT_LENGTH]
         while True:
             stored, known = self._read(slot)
-            if known and known.subject != subject:
+            if known and known.subject != fresh.subject:
                 raise TooManyApprovals  # another call has this slot, and its answer is not for this one
             if known is None or known.state == "used":
                 if self._swap(slot, stored, fresh):
                     return fresh
                 continue
-            if known.state == "pending" and hold_seconds and not known.answering:
-                self._swap(
-                    slot,
-                    stored,
-                    replace(known, held_until=fresh.held_until, expires=fresh.expires, polled=now, holder=holder),
-                )
+            if known.state == "pending" and fresh.held_until > fresh.created and not known.answering:
+                hold = {name: getattr(fresh, name) for name in ("held_until", "expires", "polled", "holder")}
+                self._swap(slot, stored, replace(known, **hold))
             claimed = self.claim(known.id, fresh)
             if claimed.state not in ("used", "expired"):
                 return claimed
@@ -172,20 +184,43 @@ class Approvals:
             (item if item.holder in alive else _as_it_stands(item) for item in waiting), key=lambda item: item.created
         )
 
-    def answered(self) -> list[Approval]:
-        """Every answer in force, and then the latest past ones, each newest first."""
+    def answered(self, wanted: AnswerSearch, before: int | None = None) -> tuple[list[Approval], int | None]:
+        """The answers in force and a page of past ones, each newest first, and the next page's `before` if any."""
         in_force = {item.id: item for item in self._all() if item.is_in_force}
-        latest = self._history.latest(MAX_PAST_ANSWERS + len(in_force))
-        past = [_as_past(item) for item in latest if item.id not in in_force][:MAX_PAST_ANSWERS]
-        return sorted(in_force.values(), key=lambda item: item.answered or item.created, reverse=True) + past
+        past, older = self._history.page(lambda item: item.id not in in_force and wanted.matches(item), before)
+        listed = [item for item in in_force.values() if before is None and wanted.matches(item)]
+        listed.sort(key=lambda item: item.answered or item.created, reverse=True)
+        return [replace(item, evidence="") for item in [*listed, *map(_as_past, past)]], older
 
     def find(self, id: str) -> Approval:
         """Raises UsageError."""
         current = [*self.pending(), *(item for item in self._all() if item.is_in_force)]
         for item in [*current, *map(_as_past, self._history.find([id]))]:
             if item.id == id:
-                return item
+                return self.in_full(item)
         raise _unknown(id)
+
+    def in_full(self, approval: Approval) -> Approval:
+        """With all of its evidence, as long as the store has that."""
+        if approval.is_cut and (whole := self._store.note(_evidence_key(approval))):
+            return replace(approval, evidence=json.loads(whole))
+        return approval
+
+    def described(self, approvals: list[Approval]) -> list[dict[str, Any]]:
+        """For JSON. `also_covers` counts the others here that approving one for longer than once lets through."""
+        sizes = Counter(item.grant for item in approvals if item.state == "pending")
+        stopped = self._store.revoked_among(list({name for item in approvals for name in _names_of(item)}))
+        described = []
+        for item in approvals:
+            fields = {**item.to_dict(), "is_cut": item.is_cut, "no_retry": None}
+            if item.state == "pending":
+                fields["also_covers"] = sizes[item.grant] - 1
+            if any(name in stopped for name in _names_of(item)):
+                fields["no_retry"] = "its session is stopped"
+            elif item.session_ends and item.session_ends < time.time():
+                fields["no_retry"] = "its token has expired"
+            described.append(fields)
+        return described
 
     def keep_holding(self, holder: str) -> None:
         self._store.set_notes({f"holder:{holder}": "alive"}, _GONE_SECONDS)
@@ -232,6 +267,8 @@ class Approvals:
             except TooManyApprovals:
                 answered = _answered(known, approve, "once", by)
         self._history.add(answered)
+        if known.is_cut:
+            self._store.set_notes({_evidence_key(known): self._store.note(_evidence_key(known))}, EVIDENCE_SECONDS)
         if not self._swap(slot, taken.document, _spent(answered) if answered.is_standing else answered):
             raise StoreError(f"the store lost the approval {id} while it was being answered")
         self._store.set_notes({f"{_ANSWERS}:{self._store.add(_ANSWERS, 1)}": known.grant}, 60)
@@ -291,35 +328,30 @@ class Approvals:
         return self._store.swap_approval(slot, stored, new.document, new.owner, new.expires)
 
 
-class History:
-    """Past answers, so that every proxy that shares the store can tell what became of an approval."""
+def _new_id(subject: str) -> str:
+    return subject[:_SLOT_LENGTH] + os.urandom(3).hex()
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
 
-    def add(self, answered: Approval) -> None:
-        self.update(answered)
-        self._store.set_notes({f"{_ANSWERED}#{self._store.add(_ANSWERED, 1)}": answered.id}, _lifetime(answered))
+def _evidence_key(approval: Approval) -> str:
+    return f"evidence:{approval.subject}"
 
-    def update(self, answered: Approval) -> None:
-        self._store.set_notes({f"{_ANSWERED}:{answered.id}": answered.document}, _lifetime(answered))
 
-    def find(self, ids: Iterable[str]) -> list[Approval]:
-        keys = [f"{_ANSWERED}:{id}" for id in ids if id.isascii() and id.isalnum()]
-        return [Approval.read(document) for document in self._store.notes(keys) if document]
+def _cut(evidence: str, most: int) -> str:
+    if len(evidence) <= most:
+        return evidence
+    return f"{evidence[:most]}\n… and {len(evidence) - most:,} more characters that are not shown"
 
-    def latest(self, count: int) -> list[Approval]:
-        newest = int(self._store.note(_ANSWERED) or 0)
-        keys = [f"{_ANSWERED}#{number}" for number in range(newest, max(0, newest - count), -1)]
-        return self.find(filter(None, self._store.notes(keys)))
+
+def _names_of(approval: Approval) -> list[str]:
+    """Those by which its caller can be stopped."""
+    names = [approval.session]
+    if approval.identity != "token":
+        names.append(approval.client)
+    return list(filter(None, names))
 
 
 def _as_past(answered: Approval) -> Approval:
     return replace(answered, ended=answered.ended or "expired")
-
-
-def _lifetime(answered: Approval) -> float:
-    return max(0, answered.expires - time.time()) + KEPT_SECONDS
 
 
 def _unknown(id: str) -> UsageError:
@@ -332,14 +364,14 @@ def _spent(approval: Approval) -> Approval:
 
 def _as_it_stands(approval: Approval) -> Approval:
     """A hold ends early once nobody waits in it."""
-    if time.time() - approval.polled < _GONE_SECONDS:
+    if time.time() - approval.polled < _GONE_SECONDS or time.time() >= approval.held_until:
         return approval
     return replace(approval, held_until=min(approval.held_until, max(approval.polled, approval.created)))
 
 
 def _answered(approval: Approval, approve: bool, scope: Scope, by: str) -> Approval:
     now = time.time()
-    approval = replace(approval, by=by, answered=now, evidence="")
+    approval = replace(approval, by=by, answered=now)
     if not approve:
         return replace(approval, state="denied", expires=now + DENIED_SECONDS)
     if scope == "session":

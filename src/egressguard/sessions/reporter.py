@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from hashlib import sha256
 from http.client import HTTPConnection, HTTPException
@@ -80,8 +81,7 @@ class Reporter:
         headers = self._headers | {name: quote(text, "", errors="replace") for name, text in labels.items() if text}
         report = {**decision.to_dict(), "approval": decision.approval, **call}
         report["findings"] = report["findings"][:_MAX_FINDINGS]
-        bodies = (json.dumps(_shortened(report, length), ensure_ascii=False).encode() for length in (4096, 1024, 64))
-        body = next(body for body in bodies if len(body) <= MAX_REPORT_BYTES)
+        body = next(body for body in _bodies(report) if len(body) <= MAX_REPORT_BYTES)
         try:
             with closing(HTTPConnection(*self._address, timeout=_TIMEOUT_SECONDS)) as connection:
                 connection.request("POST", f"http://{REPORT_HOST}{path}", body, headers)
@@ -96,6 +96,15 @@ class Reporter:
         if response.status != 200:
             raise ReportError(f"the proxy did not take the report: {answer.get('error')}")
         return answer
+
+
+def _bodies(report: dict[str, Any]) -> Iterator[bytes]:
+    """Ever shorter. The evidence gets most of the room, since a reviewer reads it."""
+    for length, of_evidence in ((4096, MAX_REPORT_BYTES), (4096, 32768), (4096, 4096), (1024, 1024), (64, 64)):
+        fields = _shortened(report, length)
+        if "evidence" in report:
+            fields["evidence"] = _shortened(report["evidence"], of_evidence)
+        yield json.dumps(fields, ensure_ascii=False).encode()
 
 
 def _shortened(value: Any, length: int) -> Any:

@@ -87,7 +87,7 @@ class ReportEndpoint:
                 resource=resource,
                 # The agent words all of this, so it must never come to equal a proxied request's destination.
                 destination=f"tool {tool}: {host or resource}",
-                evidence=mask(report.evidence)[:8000],
+                evidence=mask(report.evidence),
                 content=report.content and f"{resource} {report.content}",
                 hold_seconds=report.hold_seconds,
             )
@@ -106,6 +106,7 @@ def _masked_decision(report: _Report, mask: _Mask) -> Decision:
             mask(item.where),
             item.kind and mask(item.kind),
             item.fingerprint and mask(item.fingerprint),
+            resource=item.resource and mask(item.resource),
         )
         for item in report.findings
     )

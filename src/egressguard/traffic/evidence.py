@@ -10,7 +10,7 @@ from egressguard.traffic.head import CREDENTIAL_NAME, METHOD_OVERRIDES
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
-_SHOWN_CHARACTERS = 2000
+_CONTEXT_CHARACTERS = 500
 _SEARCHED_BYTES = 1024 * 1024
 _BOUNDARY = re.compile(r'multipart/.*?\bboundary="?([^";]+)', re.IGNORECASE)
 # These say what is done, or to what. Others, such as a retry's count or a signature, change between attempts.
@@ -24,11 +24,11 @@ def shown_headers(request: Request) -> list[tuple[str, str]]:
 
 
 def evidence(request: Request, body: bytes, resource: str, secrets: Secrets) -> str:
-    """The request line, the headers and the telling part of the body, with secrets masked."""
+    """The request line, the headers and the body, with secrets masked."""
     lines = [f"{request.method} {_PARAMETER.sub(_without_credential, resource)}"]
     lines += [f"{name}: {value}" for name, value in shown_headers(request) if name != "host"]
-    head = secrets.scanner.mask("\n".join(lines))[:_SHOWN_CHARACTERS]
-    return f"{head}\n\n{_excerpt(request, body, secrets)}".rstrip()
+    head = secrets.scanner.mask("\n".join(lines))
+    return f"{head}\n\n{_body_text(request, body, secrets)}".rstrip()
 
 
 def content_digest(request: Request, body: bytes, secrets: Secrets, *, has_secret: bool) -> str:
@@ -53,7 +53,7 @@ def _without_credential(parameter: re.Match[str]) -> str:
     return f"{parameter[1]}=(hidden)" if CREDENTIAL_NAME.search(parameter[1]) else parameter[0]
 
 
-def _excerpt(request: Request, body: bytes, secrets: Secrets) -> str:
+def _body_text(request: Request, body: bytes, secrets: Secrets) -> str:
     try:
         body = decode(body, request.content_encoding, secrets.max_body_bytes) if body else b""
     except ContentError as error:
@@ -63,7 +63,10 @@ def _excerpt(request: Request, body: bytes, secrets: Secrets) -> str:
         return f"({len(body)} bytes of binary data)"
     masked = secrets.scanner.mask(text)
     if len(body) > _SEARCHED_BYTES:
-        masked = masked[: len(masked) // 2]  # a secret that the cut above split would not have been masked
-    start = max(0, masked.find("[REDACTED:") - _SHOWN_CHARACTERS // 2)
-    shown = masked[start : start + _SHOWN_CHARACTERS]
-    return shown if shown == masked else f"{shown}\n(an excerpt of {len(body)} bytes)"
+        # A secret that the cut above split would not have been masked.
+        masked = f"{masked[: len(masked) // 2]}\n… and the rest of {len(body):,} bytes, which is not shown"
+    secret = masked.find("[REDACTED:")
+    if secret < 2 * _CONTEXT_CHARACTERS:
+        return masked
+    around = masked[secret - _CONTEXT_CHARACTERS : secret + _CONTEXT_CHARACTERS]
+    return f"(around the first secret)\n…{around}…\n\n(the body from its start)\n{masked}"

@@ -112,3 +112,10 @@ def is_ip_address(value: object) -> bool:
     with suppress(ValueError):
         return isinstance(value, str) and ip_address(value) is not None
     return False
+
+
+def decisions_in(record: Record) -> int:
+    """How many decisions a record stands for."""
+    if record.get("event") == "refusals_repeated" and isinstance(record.get("count"), int):
+        return int(record["count"])
+    return int(record.get("event") == "decision")

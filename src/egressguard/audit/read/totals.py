@@ -7,14 +7,14 @@ from egressguard.audit.display import is_turn
 from egressguard.audit.read.cursor import Log, Position
 from egressguard.audit.read.join import Completions, was_forwarded
 from egressguard.audit.read.query import Query
-from egressguard.audit.read.records import Record
+from egressguard.audit.read.records import Record, decisions_in
 from egressguard.audit.read.search import MAX_PARSED_RECORDS, search
 from egressguard.core.decision import RESULT
 
 _SEARCHES_PER_CALL = 4
 _MAX_EVENTS = 100
 _MAX_UNFINISHED = 2000
-_EVENTS = ("decision", "session_revoked", "revocation_undone", "taint_cleared", "run_started", "run_ended")
+_EVENTS = ("session_revoked", "revocation_undone", "taint_cleared", "run_started", "run_ended")
 _SUMMED = ("bytes_sent", "bytes_received", "input_tokens", "output_tokens", "cache_tokens", "thinking_tokens")
 _COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
 
@@ -22,7 +22,7 @@ _COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
 class Totals:
     def __init__(self, trail: Log, session: str) -> None:
         self._trail, self._completions = trail, Completions(trail)
-        self._wanted = Query({"session": [session]}, events=_EVENTS)
+        self._wanted = Query({"session": [session]}, events=("decision", "refusals_repeated", *_EVENTS))
         self._newest: Position | None = None
         self._unread: list[tuple[Position, Position | None]] = []  # stretches, the newest last
         self._unfinished: deque[Record] = deque(maxlen=_MAX_UNFINISHED)
@@ -52,16 +52,18 @@ class Totals:
 
     def _add(self, newest_first: list[Record]) -> None:
         decisions = [record for record in newest_first if record["event"] == "decision"]
-        events = [*self.events, *(record for record in newest_first if record["event"] != "decision")]
+        events = [*self.events, *(record for record in newest_first if record["event"] in _EVENTS)]
         self.events = sorted(events, key=_time)[-_MAX_EVENTS:]
         self.latest = max(filter(None, [*decisions[:1], self.latest]), key=_time, default=None)
-        for record in decisions:
-            self._counts["decisions"] += 1
-            self._counts["refused"] += record["action"] in ("block", "review")
-            if record.get("source") == "proxy":
-                self._counts["requests"] += not record.get("part_of")
-            else:
-                self._counts["tool_calls"] += record.get("resource") != RESULT
+        for record in newest_first:
+            count = decisions_in(record)
+            self._counts["decisions"] += count
+            if record.get("action", "block") in ("block", "review"):
+                self._counts["refused"] += count
+            if record.get("source", "proxy") != "proxy":
+                self._counts["tool_calls"] += count if record.get("resource") != RESULT else 0
+            elif not record.get("part_of"):
+                self._counts["requests"] += count
         self._add_outcomes(list(filter(was_forwarded, decisions)))
 
     def _add_outcomes(self, forwarded: list[Record]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -13,11 +14,11 @@ from starlette.routing import Route
 
 from egressguard.audit.read.search import requests_under
 from egressguard.audit.writer import AuditError
-from egressguard.console.routes.web import Json, Posted, actor, body_of, flag, refuse_unknown
+from egressguard.console.routes.web import Json, Posted, actor, body_of, flag, number, refuse_unknown, time_range
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
-from egressguard.sessions.approval import listed
 from egressguard.sessions.approvals import Approvals
+from egressguard.sessions.history import AnswerSearch
 from egressguard.state.store import StoreError
 
 MAX_GRANT_SECONDS = 7 * 24 * 3600
@@ -45,17 +46,22 @@ class ApprovalRoutes:
         ]
 
     def list_all(self, request: Request) -> Response:
-        refuse_unknown(request, "answered", "session")
+        refuse_unknown(request, "answered", "session", "by", "since", "until", "before")
         queue, session = Approvals(self._sources.store, None), request.query_params.get("session") or None
-        found = [item.to_dict() for item in queue.answered()] if flag(request, "answered") else listed(queue.pending())
-        return Json({"approvals": [item for item in found if session in (None, item["session"] or item["client"])]})
+        if not flag(request, "answered"):
+            found = queue.described(queue.pending())
+            return Json({"approvals": [item for item in found if session in (None, item["session"] or item["client"])]})
+        since, until = (datetime.fromisoformat(text).timestamp() if text else None for text in time_range(request))
+        before = number(request, "before", 1, 10**9 - 1) if request.query_params.get("before") else None
+        answers, older = queue.answered(AnswerSearch(session, request.query_params.get("by"), since, until), before)
+        return Json({"approvals": queue.described(answers), "older": older})
 
     def show(self, request: Request) -> Response:
+        queue, trail = Approvals(self._sources.store, None), self._sources.trail
         with _failing_as(404):
-            approval = Approvals(self._sources.store, None).find(request.path_params["id"])
-        trail = self._sources.trail
+            approval = queue.find(request.path_params["id"])
         requests = requests_under(trail, [approval.id, *approval.covered], approval.created) if trail else []
-        return Json({**approval.to_dict(), "requests": requests})
+        return Json({**queue.described([approval])[0], "is_cut": False, "requests": requests})
 
     async def answer(self, request: Request) -> Response:
         scopes = f'"once", "session" or 1 to {MAX_GRANT_SECONDS} seconds'

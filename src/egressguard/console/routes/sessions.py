@@ -1,5 +1,6 @@
 """A session's standing, stopping it, and clearing its taint. A name may be `..`, so it is never part of a path."""
 
+import shlex
 import threading
 import time
 from functools import lru_cache, partial
@@ -13,14 +14,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from egressguard.audit.read.totals import Totals
+from egressguard.checkpoints.compare import changes_by_tool_call
 from egressguard.console.routes.web import Json, Posted, actor, body_of, refuse_unknown
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
+from egressguard.policy import Policy
 from egressguard.sessions.identity import as_address
 from egressguard.sessions.standing import standing
 from egressguard.sessions.taints import Taints
 from egressguard.sessions.tokens import MAX_LABEL_LENGTH
 from egressguard.state.store import REVOCATION_CACHE_SECONDS
+from egressguard.traffic.secrets import Secrets
 
 _WATCHED_SESSIONS = 16
 _EXPECTED = f"session, a name of 1 to {MAX_LABEL_LENGTH} characters"
@@ -37,6 +41,7 @@ class SessionRoutes:
         self._lock = threading.Lock()
         self.routes = [
             Route("/sessions", self.show),
+            Route("/sessions/changes", self.changes),
             Route("/sessions/revoke", self.revoke, methods=["POST"]),
             Route("/sessions/clear-taint", self.clear_taint, methods=["POST"]),
         ]
@@ -48,6 +53,20 @@ class SessionRoutes:
         with self._lock:
             totals = self._totals(name) if self._totals else None
             return Json(standing(name, self._sources.store, totals, self._sources.policy()))
+
+    def changes(self, request: Request) -> Response:
+        refuse_unknown(request, "session")
+        if not (name := request.query_params.get("session")):
+            raise UsageError("give the parameter session")
+        sources = self._sources
+        secrets = Secrets.load(sources.policy() or Policy.builtin(), sources.keys.fingerprint, strict=False)
+        steps = changes_by_tool_call(sources.settings.state_dir, name, secrets.scanner.mask)
+        for step in steps:
+            words = ["egressguard", "undo", name]
+            if step["calls"]:
+                words += ["--before", step["calls"][0]["decision"]]
+            step["undo"] = f"{shlex.join(words)} {sources.state_option}"
+        return Json({"steps": steps})
 
     async def revoke(self, request: Request) -> Response:
         name = (await body_of(request, _Named, _EXPECTED)).session

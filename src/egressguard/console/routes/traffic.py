@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from datetime import datetime
 from itertools import chain, islice
 
 from starlette.exceptions import HTTPException
@@ -20,14 +19,14 @@ from egressguard.audit.read.join import Completions, Join
 from egressguard.audit.read.query import Query
 from egressguard.audit.read.records import Record
 from egressguard.audit.read.search import Page, decision_at, decision_named, search, search_all
-from egressguard.audit.read.search_terms import SOURCES, as_timestamp, wanted_host
-from egressguard.console.routes.web import Json, choice, flag, number, refuse_unknown
+from egressguard.audit.read.search_terms import SOURCES, wanted_host
+from egressguard.console.routes.web import Json, choice, flag, number, refuse_unknown, time_range
 from egressguard.console.sources import Sources
 from egressguard.console.summary import MAX_WINDOW_SECONDS, TrafficSummary
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
 from egressguard.proxy.network import Resolver
-from egressguard.sessions.approvals import History
+from egressguard.sessions.history import History
 from egressguard.sessions.taints import Taints
 
 MAX_PAGE = 500
@@ -149,14 +148,9 @@ class TrafficRoutes:
         with suppress(UsageError):
             for answer in History(self._sources.store).find(fields["approval"]) if "approval" in fields else ():
                 fields["approval"] += answer.covered
-        return Query(fields, query.get("q", "").strip(), _moment(request, "since"), _moment(request, "until"))
-
-
-def _moment(request: Request, name: str) -> str | None:
-    try:
-        return as_timestamp(datetime.fromisoformat(text)) if (text := request.query_params.get(name)) else None
-    except (ValueError, OverflowError):
-        raise UsageError(f"{name} must be a time such as 2027-01-31T09:00:00Z") from None
+        since, until = time_range(request)
+        events = ("decision",) if "id" in fields else ("decision", "refusals_repeated")
+        return Query(fields, query.get("q", "").strip(), since, until, events)
 
 
 def _chunks(lines: Iterator[str]) -> Iterator[bytes]:

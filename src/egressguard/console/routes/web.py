@@ -1,6 +1,7 @@
 """What every route needs to read a request and answer it."""
 
 import json
+from datetime import datetime
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -8,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from egressguard.audit.read.search_terms import as_timestamp
 from egressguard.core.errors import UsageError
 
 MAX_BODY_BYTES = 4096
@@ -66,3 +68,20 @@ def choice(request: Request, name: str, *choices: str) -> str:
 
 def flag(request: Request, name: str) -> bool:
     return choice(request, name, "false", "true") == "true"
+
+
+def time_range(request: Request) -> tuple[str | None, str | None]:
+    """`since` and `until`. A date with no time stands for all of that day."""
+    since, until = _moment(request, "since", "T00:00"), _moment(request, "until", "T23:59:59.999")
+    if since and until and since > until:
+        raise UsageError("since is later than until")
+    return since, until
+
+
+def _moment(request: Request, name: str, time_of_day: str) -> str | None:
+    if not (text := request.query_params.get(name)):
+        return None
+    try:
+        return as_timestamp(datetime.fromisoformat(text + time_of_day if len(text) <= 10 else text))
+    except (ValueError, OverflowError):
+        raise UsageError(f"{name} must be a time such as 2027-01-31T09:00:00Z") from None

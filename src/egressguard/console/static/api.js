@@ -29,7 +29,7 @@ async function send(path, parameters, options) {
 }
 
 function unreachable() {
-  throw new ApiError(0, "the proxy can't be reached");
+  throw new ApiError(0, "the console can't be reached");
 }
 
 async function call(path, parameters, options) {

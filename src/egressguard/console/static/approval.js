@@ -2,8 +2,8 @@
 
 import { now, post } from "./api.js";
 import { ending, findingList, isRefused, toolCallBehind, whoAsks } from "./decision.js";
-import { code, facts, h, route, tellFailure } from "./dom.js";
-import { clock, duration, personName, plural, scopeName, shortened, toolName } from "./format.js";
+import { code, facts, h, route, tellFailure, withDiff } from "./dom.js";
+import { clock, duration, joined, personName, plural, scopeName, shortened, toolName } from "./format.js";
 
 export const isHeld = (approval) => approval.held_until > now();
 export const whoOf = (approval) => approval.session ?? approval.client;
@@ -25,7 +25,7 @@ export function withdrawButton({ id }) {
   return h("button.acts", { onclick }, "Withdraw");
 }
 
-function fate({ id, state, scope, ended, under, requests, tool }) {
+function fate({ id, state, scope, ended, under, requests, tool, no_retry: noRetry }) {
   const passed = requests.filter((record) => !isRefused(record));
   const link = (text) => h("a", { href: route("traffic", { approval: id }) }, text);
   const isRequest = tool.startsWith("http.");
@@ -34,7 +34,8 @@ function fate({ id, state, scope, ended, under, requests, tool }) {
   if (passed.length && !passed.some((record) => record.completed?.status)) return [link("It was let through"), `: ${passed[0].completed?.error ?? "no response is on record yet"}.`];
   if (passed.length) return [link(scope === "once" || under ? "The request was sent" : "Requests were sent under it"), `; the latest: ${ending(passed[0])}.`];
   if (ended === "used") return "The agent has used the approval. This proxy's log has no record of the request being sent.";
-  return `This proxy's log has no request that was sent under it.${ended ? "" : " One that waits, or a retry, passes."}`;
+  const next = noRetry ? ` No retry can pass, since ${noRetry}.` : " One that waits, or a retry, passes.";
+  return `This proxy's log has no request that was sent under it.${ended ? "" : next}`;
 }
 
 export function outcome(approval) {
@@ -58,15 +59,36 @@ function reach({ identity, client, destination }) {
   return h("p.reach.muted", "Approving for the session or for a time also lets through later requests from ", who, ", if they are for ", code(shortened(destination)), " and are held for the same reasons.");
 }
 
+function evidenceBlock({ evidence, tool, is_cut: isCut }) {
+  const title = isCut ? "Loading the rest…" : `What would ${tool.startsWith("http.") ? "be sent" : "run"}, with secrets masked (${plural(evidence.length, "character")})`;
+  return [h("h3", title), h("pre.evidence", withDiff(evidence, marked))];
+}
+
+/** What a request holds beside its method and path: its query and its body, or a call's arguments. */
+function content({ tool, evidence }) {
+  if (!tool.startsWith("http.")) return evidence;
+  const [head, ...body] = evidence.split("\n\n");
+  return joined(head.match(/^.*?(\?.*)/)?.[1], body.join(" "));
+}
+
+/** For each of several requests whose rows read alike, its content from where they first differ. */
+export function differences(alike) {
+  const texts = alike.map(content);
+  let at = 0;
+  while (at < texts[0].length && texts.every((text) => text[at] === texts[0][at])) at++;
+  const start = Math.max(0, at - 12);
+  return texts.map((text, index) => (texts.indexOf(text) === texts.lastIndexOf(text) ? `${start ? "…" : ""}${text.slice(start, start + 80)}` : `approval ${alike[index].id}`));
+}
+
 export function inFull(approval) {
   return [
     approval.tool.startsWith("http.") ? h("h2", "To ", code(approval.destination)) : h("h2", "A tool call"),
-    h("p.subject", h("b", toolName(approval.tool)), " ", code(approval.resource)),
+    h("p.subject", h("b", toolName(approval.tool)), " ", code(approval.evidence ? shortened(approval.resource) : approval.resource)),
     h("h3", "Why it was held"),
     approval.findings.length ? findingList(approval.findings) : h("p", approval.reason),
+    approval.evidence && evidenceBlock(approval),
     h("h3", "Who asks"),
     facts({ ...whoAsks(approval), "Tool call": toolCallBehind(approval), Asked: clock(approval.created), Approval: code(approval.id) }),
     reach(approval),
-    approval.evidence && [h("h3", "Evidence, with secrets masked"), h("pre.evidence", { tabIndex: 0 }, marked(approval.evidence))],
   ];
 }

@@ -3,7 +3,7 @@
 
 import { drawAnswers } from "./answers.js";
 import { command, get, link, now, post } from "./api.js";
-import { force, inBrief, inFull, isHeld, outcome, verdict, whoOf } from "./approval.js";
+import { differences, force, inBrief, inFull, isHeld, outcome, verdict, whoOf } from "./approval.js";
 import { byId, code, confirmFirst, empty, fill, h, here, redraw, route, speak, tellFailure } from "./dom.js";
 import { duration, joined, plural, scopeName, shortened } from "./format.js";
 
@@ -25,19 +25,22 @@ const listed = () => [...entries.values()].filter((entry) => !session || whoOf(e
 const waiting = () => listed().filter(isWaiting);
 const ticked = () => waiting().filter((entry) => entry.box.checked);
 const alike = (entry) => [...entries.values()].filter((other) => other !== entry && isWaiting(other) && other.approval.group === entry.approval.group);
-const canAnswer = () => selected && isWaiting(selected) && !selected.isSending && performance.now() >= armedAt && !link.status?.reviewer.read_only;
+const canAnswer = () => selected && isWaiting(selected) && !selected.approval.is_cut && !selected.isSending && performance.now() >= armedAt && !link.status?.reviewer.read_only;
 
 function standing({ approval, isGone }) {
   if (approval.state !== "pending") return verdict(approval);
   if (isGone) return approval.expires <= now() ? "Expired unanswered" : "No longer waiting";
-  return isHeld(approval) ? `${duration(approval.held_until - now())} left` : "The agent has left";
+  if (isHeld(approval)) return `${duration(approval.held_until - now())} left`;
+  if (approval.was_left) return "The agent has left";
+  return approval.held_until > approval.created ? "The hold ran out" : "Refused for now";
 }
 
 function advice(entry) {
   const { approval, failure } = entry;
   if (!isWaiting(entry)) return [h("b", standing(entry)), failure && h("span.trouble", " · yours did not count"), approval.state !== "pending" && ` · ${force(approval)}`];
   if (failure) return h("span.trouble", `Not confirmed: ${failure.message}`);
-  const next = isHeld(approval) ? "the agent is waiting" : "approve it, and a retry passes";
+  let next = isHeld(approval) ? "the agent is waiting" : "approve it, and a retry passes";
+  if (approval.no_retry) next = `no retry can pass, since ${approval.no_retry}`;
   return [h("b", standing(entry)), ` · ${link.status.reviewer.read_only ? "your link is read-only" : next}`];
 }
 
@@ -67,7 +70,7 @@ function draw() {
   for (const button of buttons) button.ariaDisabled = !canAnswer();
   byId("next-approval").disabled = !waiting().some((entry) => entry !== selected);
   fill(byId("approval-state"), selected && advice(selected));
-  redraw(byId("approval"), [selected?.approval.id, linked, isUnknown], () => (selected ? inFull(selected.approval) : nothingSelected()));
+  redraw(byId("approval"), [selected?.approval.id, selected?.approval.is_cut, linked, isUnknown], () => (selected ? inFull(selected.approval) : nothingSelected()));
   const [answered, others] = [selected && selected.approval.state !== "pending" && selected.approval, selected && isWaiting(selected) ? alike(selected).length : 0];
   redraw(byId("outcome"), [answered, others], () => (answered ? outcome(answered) : others > 0 && h("p.also", "Approving for the session or for a time also lets through ", h("b", plural(others, "other waiting request")), ".")));
 }
@@ -87,6 +90,7 @@ function select(entry) {
   [selected, linked, isUnknown] = [entry, null, false];
   history.replaceState(null, "", here({ id: entry.approval.id }));
   draw();
+  if (entry.approval.is_cut) dispatchEvent(new Event("poll"));
   // On a narrow screen the list lies below the buttons, and the request that they answer must be the one in view.
   if (byId("answers").getBoundingClientRect().top < 0) scrollTo(0, 0);
 }
@@ -105,16 +109,24 @@ function next() {
 }
 
 function add(approval) {
-  const entry = { approval, box: h("input.acts", { type: "checkbox", ariaLabel: "Select for denying", onchange: drawList }) };
+  const entry = { approval, box: h("input.acts", { type: "checkbox", ariaLabel: "Tick for denying", onchange: drawList }) };
   const where = approval.tool.startsWith("http.") && approval.destination;
-  entry.row = h("button", { onclick: () => select(entry) }, h("span.brief", inBrief(approval)), h("span.muted", shortened(joined(where, approval.reason))), h("span", shortened(whoOf(approval))), h("span.standing"));
+  entry.row = h("button", { onclick: () => select(entry) }, h("span.brief", inBrief(approval)), h("code.difference"), h("span.muted", shortened(joined(where, approval.reason))), h("span", shortened(whoOf(approval))), h("span.standing"));
+  entry.brief = entry.row.firstChild.textContent;
   entries.set(approval.id, entry);
   byId("approval-list").append(h("li", entry.box, entry.row));
 }
 
-/** An answer is final, and the store drops its evidence. */
-function update(entry, approval) {
-  if (approval.state !== "pending" || entry.approval.state === "pending") entry.approval = { ...entry.approval, ...approval, evidence: entry.approval.evidence };
+function tellApart() {
+  for (const alike of Map.groupBy(entries.values(), (entry) => entry.brief).values()) {
+    if (alike.length < 2) continue;
+    differences(alike.map((entry) => entry.approval)).forEach((text, index) => fill(alike[index].row.querySelector(".difference"), text));
+  }
+}
+
+/** An answer is final. A list has only the start of the evidence, or none of it. */
+function update(entry, { evidence, is_cut, ...approval }) {
+  if (approval.state !== "pending" || entry.approval.state === "pending") entry.approval = { ...entry.approval, ...approval };
 }
 
 function clearFinished() {
@@ -172,15 +184,19 @@ async function denyTicked() {
   if (missed.length) confirmFirst(`${plural(missed.length, "request")} could not be denied`, h("ul.changes", missed.map((why) => h("li", why))));
 }
 
-/** What became of an approval that does not wait. That takes a search of the log, so a slow one is repeated seldom. */
+/** What became of an approval that does not wait, or the rest of a long one. That takes a search of the log, so a slow one is repeated seldom. */
 let learned = { id: null, until: 0 };
 async function learnOutcome() {
-  const [id, started] = [linked ?? (selected && !isWaiting(selected) && selected.approval.id), Date.now()];
+  const [id, started] = [linked ?? (selected && (!isWaiting(selected) || selected.approval.is_cut) && selected.approval.id), Date.now()];
   if (!id || (id === learned.id && started < learned.until)) return;
   const approval = await get(`approvals/${encodeURIComponent(id)}`).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
   learned = { id, until: approval ? started + 10 * (Date.now() - started) : Infinity };
   if (approval && !entries.has(id)) add(approval);
   if (approval) update(entries.get(id), approval);
+  if (approval && entries.get(id).approval.is_cut) {
+    Object.assign(entries.get(id).approval, { evidence: approval.evidence, is_cut: false });
+    arm();
+  }
   isUnknown = !approval && id === linked;
 }
 
@@ -204,7 +220,8 @@ export const approvals = {
   },
   async refresh(status) {
     draw();
-    const [queue, answers] = (await Promise.all([get("approvals"), get("approvals", { answered: true })])).map((body) => body.approvals);
+    const [{ approvals: queue }, latest] = await Promise.all([get("approvals"), get("approvals", { answered: true })]);
+    const answers = latest.approvals;
     const known = new Map([...queue, ...answers].map((approval) => [approval.id, approval]));
     for (const { id: under, covered, state, scope, by, answered } of answers) {
       for (const id of covered) known.set(id, { state, scope, by, answered, under, ended: "covered" });
@@ -217,17 +234,21 @@ export const approvals = {
     }
     const arrivals = queue.filter((approval) => !entries.has(approval.id));
     arrivals.forEach(add);
+    if (arrivals.length) tellApart();
+    if (session && !entries.size) {
+      session = ""; // its picker goes with the queue
+      history.replaceState(null, "", here({ session }));
+    }
     // A console left open for weeks must not grow without end; it tidies up only while nobody is at it.
     if (entries.size > MAX_ROWS && !byId("queue").matches(":hover") && !document.hasFocus()) clearFinished();
     if (arrivals.length) speak(`${queue.length} waiting for approval`);
-    drawAnswers(answers.filter((approval) => !session || whoOf(approval) === session));
     const standingCount = answers.filter((approval) => approval.in_force && approval.state === "approved").length;
     redraw(byId("no-approvals"), standingCount, () => nothingWaits(standingCount));
     selectFirst();
-    await learnOutcome();
+    await Promise.all([learnOutcome(), drawAnswers(latest)]);
     selectFirst();
   },
-  keys: { a: () => answer("once"), s: () => answer("session"), t: () => answer("time"), d: () => answer("deny"), j: () => step(1), k: () => step(-1), n: next, x: () => selected?.box.click() },
+  keys: { a: () => answer("once"), s: () => answer("session"), t: () => answer("time"), d: () => (ticked().length ? byId("deny-ticked").click() : answer("deny")), j: () => step(1), k: () => step(-1), n: next, x: () => selected?.box.click() },
 };
 
 function nothingWaits(inForce) {

@@ -10,7 +10,8 @@ export const IDENTITIES = { token: "proved by a token", address: "known by its a
 
 export const clicked = { record: null }; // saves the full view a search of the log
 export const badge = (action, text = action) => h(`span.badge.${ACTIONS.includes(action) ? action : "allow"}`, String(text));
-export const isRefused = ({ action }) => action === "block" || action === "review";
+export const isRefused = ({ action = "block" }) => action === "block" || action === "review";
+export const isCount = ({ event }) => event === "refusals_repeated";
 export const isUnfinished = (record) => record.source === "proxy" && !isRefused(record) && !record.completed;
 export const isTurn = ({ completed }) => Boolean(completed) && (completed.model ?? completed.input_tokens ?? completed.output_tokens ?? null) !== null;
 export function tokens({ input_tokens: input, output_tokens: output, cache_tokens: cached, thinking_tokens: thinking }) {
@@ -38,12 +39,13 @@ export function row(record) {
   const cause = record.would_be ? `would ${record.would_be}: ${record.rule}` : record.action !== "allow" && record.rule;
   const outcome = shortened(joined(ending(record), cause));
   const [name, subject] = isTurn(record) ? ["Model turn", record.completed.model ?? record.resource] : [toolName(record.tool), record.resource];
-  const tags = [approvalTag(record), [record.inferred && "inferred", record.resource === "(result)" ? "result" : TAGS[record.source]].filter(Boolean).map((tag) => h("span.tag", tag))];
+  const repeats = isCount(record) && h("span.tag.block", { title: "Refusals like this one, which the log only counts" }, `${number(record.count)} more times`);
+  const tags = [repeats, approvalTag(record), [record.inferred && "inferred", record.resource === "(result)" ? "result" : TAGS[record.source]].filter(Boolean).map((tag) => h("span.tag", tag))];
   return h(
     "a.row",
-    { href: here({ decision: nameOf(record) }), onclick: () => (clicked.record = record), cursor: record.cursor },
+    { href: here({ decision: nameOf(record) }), onclick: () => (clicked.record = isCount(record) ? null : record), cursor: record.cursor },
     h("span.when", clock(record.ts)),
-    h("span.verdict", badge(record.action)),
+    h("span.verdict", badge(record.action ?? "block")),
     h("span.what", tags, h("b", shortened(name)), " ", code(shortened(subject)), isTurn(record) && h("span.muted", ` at ${shortened(record.host)}`)),
     h("span.who", shortened(record.session ?? record.client)),
     h("span.outcome", { title: outcome }, outcome),
@@ -70,10 +72,10 @@ export function whoAsks({ session, agent, client, identity }) {
 export function findingList(findings) {
   return h(
     "ul.findings",
-    findings.map(({ action, rule, message, where, kind, fingerprint }) => {
+    findings.map(({ action, rule, message, where, kind, fingerprint, resource }) => {
       const unsaid = (detail) => detail && !String(message).includes(detail);
       const details = [rule, unsaid(where) && `in ${where}`, unsaid(kind) && kind, unsaid(fingerprint) && `fingerprint ${fingerprint}`];
-      return h("li", badge(action), h("div", h("div", String(message)), h("div.muted", details.filter(Boolean).join(" · "))));
+      return h("li", badge(action), h("div", h("div", String(message)), unsaid(resource) && h("pre.cause", resource), h("div.muted", details.filter(Boolean).join(" · "))));
     }),
   );
 }

@@ -1,12 +1,14 @@
 // Every string reaches the page through here: as text, with the characters that could hide or reorder it spelled out.
 
 const HIDDEN = /([\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
+const SPACES = { "\n": { className: "newline muted", textContent: " ↵ " }, "\t": { className: "muted", textContent: " ⇥ " } };
 
 export const byId = (id) => document.getElementById(id);
 
 function visible(text, keepsLines) {
-  return (keepsLines ? text.replaceAll("\r\n", "\n") : text).split(HIDDEN).map((part, index) => {
+  return text.replaceAll("\r\n", "\n").split(HIDDEN).map((part, index) => {
     if (index % 2 === 0 || (keepsLines && "\n\t".includes(part))) return part;
+    if (part in SPACES) return Object.assign(document.createElement("span"), SPACES[part]);
     const mark = document.createElement("span");
     mark.className = "unseen";
     mark.title = "An invisible character";
@@ -19,7 +21,7 @@ export function fill(element, ...children) {
   const nodes = document.createDocumentFragment();
   for (const child of children.flat(Infinity)) {
     if (child instanceof Node) nodes.append(child);
-    else if (child || child === 0) visible(String(child), element.tagName === "PRE").forEach((part) => nodes.append(part));
+    else if (child || child === 0) visible(String(child), ["PRE", "INS", "DEL"].includes(element.tagName)).forEach((part) => nodes.append(part));
   }
   element.replaceChildren(nodes);
   return element;
@@ -41,6 +43,17 @@ export function redraw(element, state, draw) {
   element.drawn = key;
 }
 
+/** Like `fill`, but leaves in place the nodes that stay, since laying out a long list anew is slow. */
+export function place(element, nodes) {
+  const wanted = new Set(nodes);
+  for (const child of [...element.childNodes]) if (!wanted.has(child)) child.remove();
+  let next = element.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else element.insertBefore(node, next);
+  }
+}
+
 /** True while the pointer or the keyboard is on the element, which must then keep still. */
 export function isInUse(element) {
   const pointed = matchMedia("(hover: hover)").matches && element.matches(":hover");
@@ -53,6 +66,15 @@ export function facts(pairs) {
 }
 
 export const code = (text) => (text ? h("code", String(text)) : null);
+
+/** A text, with the lines after its first hunk's head coloured as a diff's. `inside` may mark up each piece. */
+export function withDiff(text, inside = (piece) => piece) {
+  const start = text.search(/^(@@|\*\*\* Begin Patch)/m);
+  if (start < 0) return inside(text);
+  const runs = text.slice(start).split(/((?:^\+(?!\+\+ ).*\n?)+|(?:^-(?!-- ).*\n?)+)/m);
+  return [inside(text.slice(0, start)), runs.map((run, index) => (index % 2 ? h(run[0] === "+" ? "ins" : "del", inside(run)) : inside(run)))];
+}
+
 export const route = (view, parameters) => `#${view}?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`;
 export const sessionLink = (session) => (session ? h("a", { href: route("sessions", { session }) }, code(session)) : null);
 export const speak = (message) => fill(byId("spoken"), message);

@@ -1,8 +1,8 @@
 // A list of decisions that follows the log and pages back through it, without ever moving what someone is reading.
 
 import { findDecisions, get, link } from "./api.js";
-import { isUnfinished, row } from "./decision.js";
-import { code, empty, fill, h, isInUse, redraw } from "./dom.js";
+import { isCount, isUnfinished, row } from "./decision.js";
+import { code, empty, fill, h, isInUse, place, redraw } from "./dom.js";
 import { clock, number, plural } from "./format.js";
 
 const PAGE = 100;
@@ -17,6 +17,7 @@ export class Feed {
   others = []; // things with no decision of their own, for `arrange` to place
   #filters = null;
   #search = null;
+  #state = null; // of what is drawn
 
   /** `arrange(records, others)` makes the rows, given the newest first; `whenEmpty()` says why there are none. */
   constructor(parent, { arrange, whenEmpty, newestLast = false }) {
@@ -42,7 +43,8 @@ export class Feed {
     this.#filters = filters;
     this.#search = null;
     this.more.hidden = true;
-    redraw(this.rows, null, () => []);
+    this.#state = null;
+    fill(this.rows);
     fill(this.note, "Searching…");
   }
 
@@ -127,11 +129,14 @@ export class Feed {
   #draw(isFirst = false) {
     if (this.rows.matches(":active")) return; // the click would be lost
     const { records, older, reached, isPaging } = this.#search;
-    const state = [records.map((record) => [record.cursor, record.completed !== null]), this.others.map((other) => other.id ?? other.cursor), Boolean(older)];
+    const state = JSON.stringify([records.map((record) => [record.cursor, record.completed !== null]), this.others.map((other) => other.id ?? other.cursor), Boolean(older)]);
+    const count = records.reduce((sum, record) => sum + (isCount(record) ? record.count : 1), 0);
     const extent = older ? (reached ? `back to ${clock(reached)}` : "so far") : "in all";
     this.#keepingPlace(isFirst, () => {
-      redraw(this.rows, state, () => (records.length || this.others.length ? this.arrange(records, this.others) : !older && this.whenEmpty()));
-      fill(this.note, `${plural(records.length, "decision")} ${extent}`);
+      if (state !== this.#state && (records.length || this.others.length)) place(this.rows, this.arrange(records, this.others));
+      else if (state !== this.#state) fill(this.rows, !older && this.whenEmpty());
+      this.#state = state;
+      fill(this.note, `${plural(count, "decision")} ${extent}`);
       if (!isPaging) redraw(this.more, records.length > 0, () => (records.length ? "Load older" : "Search further back"));
       this.more.hidden = !older;
     });

@@ -26,7 +26,7 @@ export function bytes(count) {
 
 export const elapsed = (milliseconds) => (milliseconds < 1000 ? `${Math.round(milliseconds)} ms` : `${(milliseconds / 1000).toFixed(1)} s`);
 export const toolName = (tool) => (/^http\.[a-z]+$/.test(tool) ? tool.slice(5).toUpperCase() : tool);
-export const shortened = (text) => String(text ?? "").slice(0, 300);
+export const shortened = (text) => String(text ?? "").replace(/^(.{300}).+/s, "$1…");
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 export const scopeName = (scope) => ({ once: "once", session: "for the session" })[scope] ?? `for ${duration(scope)}`;
 export const personName = (by) => by?.replace(/^reviewer:/, "").replace(/^console:/, "the admin link at ").replace(/^cli:(.*)/, "$1 (command line)") ?? "someone";

@@ -1,6 +1,6 @@
 // Signing in, choosing the view, polling, and the keyboard.
 
-import { forgetToken, get, keepToken, link, token } from "./api.js";
+import { command, forgetToken, get, keepToken, link, token } from "./api.js";
 import { approvals } from "./approvals.js";
 import { detail } from "./detail.js";
 import { address, byId, code, fill, h, here, redraw } from "./dom.js";
@@ -57,13 +57,18 @@ function drawStatus(status) {
   if (status.webhook_failure) troubles.push(`The webhook is failing: ${status.webhook_failure}`);
   const { name, read_only: readOnly, expires } = status.reviewer;
   document.body.classList.toggle("read-only", readOnly);
-  redraw(byId("reviewer"), status.reviewer, () => name && h("span", { title: `Until ${fullTime(expires)}` }, name, readOnly && " (read-only)"));
+  redraw(byId("reviewer"), status.reviewer, () => h("span", { title: expires ? `Until ${fullTime(expires)}` : "" }, "Signed in as ", h("b", name || "the admin"), readOnly && " (read-only)"));
   drawHealth(troubles.length || status.policy.error ? "Needs attention" : "Running");
   return troubles;
 }
 
 function drawHealth(label) {
   redraw(byId("health"), label, () => [h(label === "Running" ? "i.dot.good" : "i.dot.bad"), label]);
+}
+
+function firstView(status) {
+  if (status.pending_approvals || !status.has_log) return "#approvals";
+  return status.has_proxy ? "#traffic" : "#sessions";
 }
 
 async function poll() {
@@ -77,16 +82,18 @@ async function poll() {
     Object.assign(link, { status, serverAhead: status.now - Date.now() / 1000 });
     troubles = drawStatus(status);
     notify(status);
-    if (!view) return location.replace(status.pending_approvals || !status.has_log ? "#approvals" : "#traffic");
+    if (!view) return location.replace(firstView(status));
     if (!document.hidden) await Promise.all([view.refresh(status), detail.refresh()]);
     lastAnswer = Date.now() / 1000;
     link.isStale = false;
   } catch (error) {
     if (mine !== round) return;
-    if (error.status === 401) return signOut(error);
-    if (error.status === 0) drawHealth("Offline");
+    if (error.status === 401) return askAgain(error);
+    const hasEnded = error.status === 0 && link.status?.is_run;
+    if (error.status === 0) drawHealth(hasEnded ? "Ended" : "Offline");
     link.isStale = true;
-    troubles.push(`Not up to date${lastAnswer ? ` since ${clock(lastAnswer)}` : ""}: ${error.message}`);
+    if (hasEnded) troubles.push(`This run has ended. To go on reading it: ${command("console")}`);
+    else troubles.push(`Not up to date${lastAnswer ? ` since ${clock(lastAnswer)}` : ""}: ${error.message}`);
   }
   if (mine !== round) return;
   view?.feed?.drawSign();
@@ -94,15 +101,17 @@ async function poll() {
   timer = setTimeout(poll, POLL_MS);
 }
 
-function signOut({ message }) {
+function askAgain({ message }) {
   forgetToken();
   redraw(byId("notice"), [], () => []);
   const why = message.includes("expired") ? "That link has expired." : "That token was not accepted.";
-  fill(byId("sign-in-why"), h("span.trouble", why), " Use the link that ", code("egressguard serve"), " printed, or one from ", code("egressguard token --reviewer NAME"), ".");
+  fill(byId("sign-in-why"), h("span.trouble", why), " Use the link that ", code("egressguard"), " printed as it started, or one from ", code("egressguard token --reviewer NAME"), ".");
   navigate();
 }
 
 function signIn(text) {
+  offers.clear();
+  drawOffers();
   keepToken(text.split("#token=").at(-1));
   navigate();
 }
@@ -113,15 +122,38 @@ byId("sign-in").onsubmit = (event) => {
   event.target.reset();
 };
 
-// A link from the webhook opens a tab with no token, which asks the console's other tabs for theirs.
+// A link from the webhook opens a tab with no token. The console's other tabs offer theirs, and the person chooses.
 const tabs = new BroadcastChannel("sign-in");
-tabs.onmessage = ({ data }) => (data ? token() || signIn(data) : token() && tabs.postMessage(token()));
+const offers = new Map();
+
+function drawOffers() {
+  const button = ([offered, { name, read_only: readOnly }]) => h("button", { type: "button", onclick: () => signIn(offered) }, `Continue as ${name || "the admin"}`, readOnly && " (read-only)");
+  fill(byId("offers"), [...offers].map(button));
+}
+
+function signOut() {
+  forgetToken();
+  location.reload(); // so that nothing of what was shown stays in the page
+}
+
+tabs.onmessage = ({ data: { offered, reviewer, ended } }) => {
+  if (ended) offers.delete(ended);
+  if (ended && ended === token()) signOut();
+  if (offered && !token()) offers.set(offered, reviewer);
+  if (!ended && !offered && token() && link.status) tabs.postMessage({ offered: token(), reviewer: link.status.reviewer });
+  drawOffers();
+};
+
+byId("sign-out").onclick = () => {
+  tabs.postMessage({ ended: token() });
+  signOut();
+};
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
   if (event.key === "Escape") return document.activeElement.blur();
   if (!view || !byId("use-keys").checked || event.target.matches("input:not([type=checkbox]), #filters select, #queue-session")) return;
-  const name = [...VIEWS.keys()][Number(event.key) - 1];
+  const name = !event.target.matches("select") && [...VIEWS.keys()][Number(event.key) - 1];
   const act = name ? () => document.querySelector(`nav a[href^="#${name}"]`).click() : event.key === "?" ? () => byId("keys").showModal() : view.keys[event.key];
   if (!act) return;
   event.preventDefault();
@@ -137,6 +169,7 @@ byId("use-keys").checked = localStorage.getItem("shortcuts") !== "off";
 byId("use-keys").onchange = (event) => localStorage.setItem("shortcuts", event.target.checked ? "on" : "off");
 addEventListener("keydown", onKey);
 addEventListener("hashchange", navigate);
+addEventListener("poll", poll);
 document.addEventListener("visibilitychange", poll);
 navigate();
-if (!token()) tabs.postMessage(null);
+if (!token()) tabs.postMessage({});

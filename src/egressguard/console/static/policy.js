@@ -5,6 +5,7 @@ import { byId, code, copyButton, empty, facts, h, redraw } from "./dom.js";
 import { fullTime } from "./format.js";
 
 function describe({ file, hash, loaded, error, source, truncated, agreed }) {
+  if (!link.status.has_proxy) return empty("Each run has a policy of its own", "To see the one for a project, run this there:", code("egressguard run --explain"));
   if (!hash) return empty("No worker is running", "The policy appears here once one has started.");
   const text = h("pre.source", { copied: source, tabIndex: 0, ariaLabel: "The policy's text" }, source);
   return [
@@ -19,15 +20,11 @@ function describe({ file, hash, loaded, error, source, truncated, agreed }) {
   ];
 }
 
-let shownFor = null;
-
 export const policy = {
   open() {},
-  async refresh(status) {
-    if (shownFor === JSON.stringify(status.policy)) return;
+  async refresh() {
     const current = await get("policy");
     redraw(byId("policy"), current, () => describe(current));
-    shownFor = JSON.stringify(status.policy);
   },
   keys: {},
 };

@@ -35,7 +35,7 @@ function choice(entry) {
 function invitation(hasSessions) {
   if (!link.status.has_log) return noLog();
   if (hasSessions) return empty("Choose a session", "Its story shows each model turn, the tool calls in it and the requests that they caused.");
-  if (link.status.is_run) return empty("No session yet", "It appears with the command's first request.");
+  if (link.status.is_run || !link.status.has_proxy) return empty("No session yet", "A run appears here once it has started.");
   return empty("No session yet", "Give a shell a session of its own:", code(`eval "$(${command("env --session my-agent")})"`));
 }
 
@@ -59,9 +59,14 @@ async function act(path, name, title, body, label) {
   if (await confirmFirst(title, body, label)) await post(`sessions/${path}`, { session: name }).then(forgetSummary, tellFailure);
 }
 
+function unseen({ totals, events, is_whole: isWhole }) {
+  const isUnseen = totals?.decisions === 0 && isWhole && !events.some(({ event }) => event === "run_started");
+  return isUnseen && h("p.trouble", "This log has never seen a session of that name. Check its spelling.");
+}
+
 function stop(report) {
   const effect = report.is_address ? " has its open connections ended." : " is refused for good, and its open connections are ended. This can't be undone.";
-  const body = [h("p", code(report.session), effect), h("p", reachOfStopping(report))];
+  const body = [unseen(report), h("p", code(report.session), effect), h("p", reachOfStopping(report))];
   act("revoke", report.session, "Stop this session?", body, "Stop it");
 }
 
@@ -77,6 +82,7 @@ function heading(report) {
   return [
     h("div.bar", h("h2", { id: "session-name" }, marks(report), code(report.session)), h("div.buttons.acts", buttons)),
     h("p.muted", known),
+    unseen(report),
     revoked && h("p.trouble", "Stopped. ", reachOfStopping(report)),
     taint && h("p", "It ", h("a", { href: here({ decision: taint }) }, "read injection text"), ", so its calls that act need review."),
   ];
@@ -102,15 +108,28 @@ function figures({ totals, limits, is_whole: isWhole, identity }) {
   ];
 }
 
+/** It takes a checkpoint of a live run, so it is asked for only once the run has gone a step further. */
+let changes = { key: null, steps: [] };
+async function learnChanges({ session: name, totals, events }) {
+  const key = JSON.stringify([name, totals?.turns, totals?.tool_calls, events.length]);
+  if (key === changes.key) return;
+  const { steps } = events.some(({ event }) => event === "run_started") ? await get("sessions/changes", { session: name }) : { steps: [] };
+  const known = new Map(changes.steps.map((step) => [step.id, step])); // so that one that is open stays open
+  for (const step of steps) step.id = JSON.stringify([step.undo, step.files, step.diff.length]);
+  changes = { key, steps: steps.map((step) => known.get(step.id) ?? step) };
+}
+
 async function drawSession(status) {
   const name = session;
   const [report, pending] = await Promise.all([status.checks.store && get("sessions", { session: name }), status.pending_approvals && get("approvals", { session: name })]);
   if (name !== session) return;
   if (report) {
-    redraw(byId("session-head"), [name, report.revoked, report.tainted_by, report.identity, report.is_address], () => heading(report));
+    redraw(byId("session-head"), [name, report.revoked, report.tainted_by, report.identity, report.is_address, Boolean(unseen(report))], () => heading(report));
     redraw(byId("session-totals"), report, () => figures(report));
   }
-  feed.others = [...(report?.events ?? []), ...(pending?.approvals ?? []).filter((approval) => approval.held_until > status.now)];
+  if (report) await learnChanges(report);
+  if (name !== session) return;
+  feed.others = [...(report?.events ?? []), ...changes.steps, ...(pending?.approvals ?? []).filter((approval) => approval.held_until > status.now)];
   await feed.refresh();
 }
 
@@ -130,6 +149,7 @@ export const sessions = {
     byId("no-session").hidden = Boolean(session);
     redraw(byId("session-head"), null, () => h("h2", code(session)));
     redraw(byId("session-totals"), null, () => []);
+    changes = { key: null, steps: [] };
     feed.show({ session });
     scrollTo(0, 0);
   },

@@ -1,9 +1,9 @@
 // A session's story, oldest first: each model turn, the tool calls in it, and the requests that they caused.
 
 import { heldRow } from "./decision.js";
-import { code, h } from "./dom.js";
+import { code, copyButton, h, withDiff } from "./dom.js";
 import { rowOf } from "./feed.js";
-import { clock, personName, shortened } from "./format.js";
+import { clock, personName, plural, shortened } from "./format.js";
 
 const MAX_DEPTH = 6; // an agent's labels could chain requests without end
 const EVENTS = {
@@ -16,7 +16,22 @@ const EVENTS = {
 
 const drawn = ({ line, caused }) => [line, caused.length > 0 && h("div.caused", { role: "group" }, caused.map(drawn))];
 
-/** `others` are the session's events, and its approvals that are being held. */
+/** What changed between two checkpoints. A turn's calls may run side by side, so they share one. */
+function filesChanged({ calls, files, branches, diff, undo }) {
+  const names = [...files.map(({ kind, path }) => [`${kind} `, code(path)]), ...branches.map(({ branch }) => ["moved ", code(branch)])];
+  const command = h("code", { copied: undo }, undo);
+  const title = [names.slice(0, 3).map((name, index) => [index > 0 && ", ", name]), names.length > 3 && ` and ${names.length - 3} more`];
+  const whose = calls.length !== 1 && h("span.muted", calls.length ? ` (by this turn's ${plural(calls.length, "call")})` : " (with no tool call)");
+  return h(
+    "details.aside.files",
+    h("summary", title, whose),
+    names.length > 3 && h("ul.changes", names.map((name) => h("li", name))),
+    diff && h("pre", withDiff(diff)),
+    h("div.bar", h("p", calls.length ? "To go back to before this: " : "To take back the whole run: ", command), copyButton(command)),
+  );
+}
+
+/** `others` are the session's events, its changes to files, and its approvals that are being held. */
 export function timeline(newestFirst, others) {
   const top = { caused: [], depth: 0 };
   const steps = new Map();
@@ -41,7 +56,11 @@ export function timeline(newestFirst, others) {
     while (events[0]?.ts < record.ts) addEvent(events.shift());
     add(parentOf(record, record.id), rowOf(record), record.id);
   }
+  for (const change of others.filter((other) => other.undo)) {
+    const call = change.calls.at(-1)?.decision;
+    if (!call || steps.has(call)) add(steps.get(call), (change.line ??= filesChanged(change)));
+  }
   events.forEach(addEvent);
-  for (const approval of others.filter((other) => !other.event)) add(parentOf(approval, approval.decision), heldRow(approval));
+  for (const approval of others.filter((other) => other.held_until)) add(parentOf(approval, approval.decision), heldRow(approval));
   return top.caused.map((step) => h("div.step", drawn(step)));
 }

@@ -4,23 +4,17 @@ import { command, getFile, link } from "./api.js";
 import { byId, code, empty, here, save, tellFailure } from "./dom.js";
 import { Feed, moveFocus, noLog, rowOf } from "./feed.js";
 import { drawOverview } from "./overview.js";
+import { localTime, readSearch, readTime } from "./range.js";
 
 const TYPING_MS = 250;
 const form = byId("filters");
 const fields = [...form.elements].filter((field) => field.name);
-const isTime = (field) => field.type === "datetime-local";
 let filters = null;
 
-/** Times are local in the form, and UTC in the address. */
-function read(field) {
-  if (!isTime(field) || !field.value) return field.value.trim();
-  return new Date(new Date(field.value).getTime() + (field.name === "until" ? 999 : 0)).toISOString();
-}
-
 function write(field, value) {
-  const date = new Date(value);
-  const local = () => new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19);
-  if (read(field) !== value) field.value = !isTime(field) ? value : Number.isNaN(date.getTime()) ? "" : local();
+  const isTime = field === form.since || field === form.until;
+  if (isTime && readTime(field) !== value) field.value = localTime(value);
+  if (!isTime && field.value.trim() !== value) field.value = value;
 }
 
 const feed = new Feed(byId("traffic-list"), {
@@ -28,7 +22,7 @@ const feed = new Feed(byId("traffic-list"), {
   whenEmpty() {
     if (!link.status.has_log) return noLog();
     if (Object.keys(filters).length) return empty("No decision matches", "The whole log was searched, rotated files included.");
-    if (link.status.is_run) return empty("No traffic yet", "The command's requests appear here.");
+    if (link.status.is_run || !link.status.has_proxy) return empty("No traffic yet", "A run's requests appear here.");
     return empty("No traffic yet", "Point a shell at the proxy, and its requests appear here:", code(`eval "$(${command("env")})"`));
   },
 });
@@ -40,8 +34,9 @@ let lastEdited = null;
 function applySoon({ target }) {
   clearTimeout(typing);
   typing = setTimeout(() => {
-    if (byId("traffic").hidden) return;
-    const next = here(Object.fromEntries(fields.map((field) => [field.name, read(field)])));
+    const wanted = readSearch(form);
+    if (byId("traffic").hidden || !wanted) return;
+    const next = here(wanted);
     if (next !== location.hash) history[target === lastEdited ? "replaceState" : "pushState"](null, "", next);
     dispatchEvent(new Event("hashchange"));
     lastEdited = target.matches("input") ? target : null;
@@ -53,7 +48,10 @@ form.onsubmit = (event) => event.preventDefault();
 byId("window").onchange = (event) => (location.hash = here({ window: event.target.value }));
 for (const button of document.querySelectorAll("[data-export]")) {
   const format = button.dataset.export;
-  button.onclick = () => getFile("export", { ...filters, format }).then((blob) => save(`decisions.${format}`, blob), tellFailure);
+  button.onclick = () => {
+    const wanted = readSearch(form);
+    if (wanted) getFile("export", { ...wanted, format }).then((blob) => save(`decisions.${format}`, blob), tellFailure);
+  };
 }
 
 export const traffic = {
@@ -63,6 +61,7 @@ export const traffic = {
     const wanted = Object.fromEntries(fields.map(({ name }) => [name, parameters[name]]).filter(([, value]) => value));
     if (JSON.stringify(wanted) !== JSON.stringify(filters)) feed.show((filters = wanted));
     for (const field of fields) write(field, filters[field.name] ?? "");
+    readSearch(form);
     form.approval.hidden = !filters.approval;
     byId("window").value = parameters.window;
     byId("window").value ||= "3600";
