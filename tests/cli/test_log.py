@@ -58,9 +58,10 @@ def test_a_session_s_requests_stand_under_their_tool_calls(tmp_path, log):
     ]
 
 
-def test_the_timeline_holds_only_a_window_of_records():
+def test_the_timeline_holds_only_a_window_of_records(monkeypatch):
+    monkeypatch.setattr("egressguard.audit.display.TIMELINE_WINDOW", 10)
     records = iter([{"event": "decision", "tool_call": "same"}] * 100)
-    next(timeline(records, window=10))
+    next(timeline(records))
     assert len(list(records)) == 89
 
 

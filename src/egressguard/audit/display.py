@@ -80,7 +80,7 @@ class _Step:
         return (step.line for step in self.steps())
 
 
-def timeline(records: Iterable[Mapping[str, Any]], window: int = TIMELINE_WINDOW) -> Iterator[str]:
+def timeline(records: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     """Lines in order of time, except that a tool call stands under its model's turn, and a request under its call."""
     roots: deque[_Step] = deque()
     by_id: dict[str, _Step] = {}
@@ -100,7 +100,7 @@ def timeline(records: Iterable[Mapping[str, Any]], window: int = TIMELINE_WINDOW
         if record.get("event") == "decision":
             by_id.setdefault(str(record.get("id")), step)
         held += 1
-        if held > window:
+        if held > TIMELINE_WINDOW:
             for _ in range(len(roots) // 2 + 1):
                 yield from roots.popleft().lines()
             kept = {id(step) for root in roots for step in root.steps()}

@@ -9,7 +9,6 @@ from egressguard.checkpoints.runs import Journal
 from egressguard.core import log
 from egressguard.core.decision import Finding, decide, finding
 from egressguard.destinations import is_address
-from egressguard.gate.asking import ask_a_person
 from egressguard.gate.async_store import AsyncStore
 from egressguard.gate.budget import BodyBudget
 from egressguard.gate.callers import Callers
@@ -17,7 +16,7 @@ from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
 from egressguard.gate.inspector import Inspector
 from egressguard.gate.live_policy import Enforced, LivePolicy
 from egressguard.gate.recorder import Recorder, as_refusal, fields_of, record_fields
-from egressguard.gate.reviews import Reviews
+from egressguard.gate.reviews import Reviews, ask_a_person
 from egressguard.gate.scanning import Scans
 from egressguard.protocols.http import Fields
 from egressguard.sessions.endpoint import REPORT_HOST

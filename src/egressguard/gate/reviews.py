@@ -8,11 +8,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from egressguard.core.decision import Decision
+from egressguard.core.decision import Action, Decision
 from egressguard.gate.async_store import AsyncStore
 from egressguard.gate.calls import Call
+from egressguard.gate.recorder import fields_of
+from egressguard.gate.scanning import Scans
 from egressguard.sessions.approvals import Approval, Approvals
 from egressguard.state.store import StoreError
+from egressguard.traffic.evidence import content_digest, evidence
 
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 1
@@ -81,10 +84,31 @@ class Reviews:
             await ask(approvals.keep_holding, self._holder)
             self._heartbeat_at = time.monotonic()
         self._answers_seen, grants = await ask(approvals.answers_since, self._answers_seen)
-        for answered, approval in self._held.items() if grants != set() else ():
-            if grants is None or approval.grant in grants:
-                answered.set()
+        if grants != set():
+            for answered, approval in self._held.items():
+                if grants is None or approval.grant in grants:
+                    answered.set()
         if self._deserted:
             self._deserted -= {approval.id for approval in self._held.values()}
         for _ in range(min(len(self._deserted), 200)):
             await ask(approvals.stop_holding, self._deserted.pop())
+
+
+async def ask_a_person(reviews: Reviews, scans: Scans, call: Call, body: bytes, verdict: Decision) -> None:
+    """The answer, if one comes in time, changes the call's verdict."""
+    check, has_secret = call.check, any(item.fingerprint for item in verdict.findings)
+    request, secrets = check.request, check.secrets
+
+    def show() -> dict[str, str]:
+        content = content_digest(request, body, secrets, has_secret=has_secret)
+        return {"evidence": evidence(request, body, check.resource, secrets), "content": content}
+
+    shown = await scans.run(call, len(body), show)
+    shown |= {"tool": fields_of(call)["tool"], "resource": check.resource}
+    approval = await reviews.request(call, verdict, destination=f"{check.host}:{request.url.port}", **shown)
+    call.approval = approval.id
+    approval = await reviews.wait(call, approval)
+    call.approval = approval.id
+    call.is_denied = approval.state == "denied"
+    if approval.state == "approved":
+        call.approved |= {item for item in verdict.findings if item.action is Action.REVIEW}

@@ -25,7 +25,10 @@ def judge_call(engine: Engine, judgement: ToolCheck, tool: Tool, arguments: Argu
     """Raises ContentError for arguments past a limit."""
     if judgement.trace is not None:
         kind = "untagged, so it has every capability" if tool.is_untagged else ", ".join(sorted(tool.capabilities))
-        judgement.note(f"tool {tool.name}: {kind or 'declared harmless'}{'; remote' * tool.is_remote}")
+        kind = kind or "declared harmless"
+        if tool.is_remote:
+            kind += "; remote"
+        judgement.note(f"tool {tool.name}: {kind}")
     if tool.acts and not (tool.is_shell or tool.http_method):
         judgement.raise_risk(Severity.HIGH if tool.deletes else Severity.MEDIUM)
     requests = _judge_arguments(engine, judgement, tool, arguments)

@@ -46,7 +46,8 @@ class Totals:
             if self._unread:
                 before, after = self._unread.pop()
                 page = search(self._trail, self._wanted, MAX_PARSED_RECORDS, before, after)
-                self._unread += [(page.older, after)] if page.older else []
+                if page.older:
+                    self._unread.append((page.older, after))
                 self._add(page.decisions)
         return dict(self._counts)
 
