@@ -1,16 +1,22 @@
 """The policy of a `run`: the built-in one, and the machine's, the project's and the user's files."""
 
+import json
 import os
 
 import pytest
 
 from egressguard.analysis.policy_edit import PolicyEdit, edited
 from egressguard.analysis.trial import Trial
+from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy import stack as stacks
 from egressguard.policy.stack import Stack
 from egressguard.tools.call import ToolCall
+from egressguard.traffic.pipeline import RequestCheck
+from egressguard.traffic.request import Request
+from egressguard.traffic.secrets import Secrets
 from tests.support.commands import egressguard
+from tests.support.tokens import fake
 
 MERGE = "https://api.github.com/repos/acme/app/pulls/1/merge"
 
@@ -47,6 +53,14 @@ def test_with_no_file_it_is_the_coding_agent_template(files):
     assert files.stack().load().models.tool_calls == "enforce"
     assert files.decide("shell", "cat ~/.ssh/id_ed25519") == files.decide("http.get", "https://a.example") == "block"
     assert files.decide("shell", "make") == files.decide("http.get", "https://docs.python.org/3/") == "allow"
+
+
+def test_that_of_serve_stays_open_and_redacts_for_a_model():
+    policy, token = Policy.builtin(), fake("github_token")
+    request = Request("POST", parse_url("https://api.anthropic.com/v1/messages"))
+    check = RequestCheck(request, policy.ruleset(), Secrets(policy, b"key")).head()
+    sent = check.body(json.dumps({"model": "any", "messages": [{"role": "user", "content": token}]}).encode())
+    assert check.decision().allowed and b"REDACTED" in sent and token.encode() not in sent
 
 
 def test_the_users_file_adds_and_loosens(files):

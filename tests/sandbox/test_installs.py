@@ -13,7 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from egressguard.policy.stack import BUILT_IN_FILE
 from tests.sandbox.helpers import write
+from tests.support.commands import egressguard
 from tests.support.origin import Origin
 from tests.support.programs import LOCAL, TOOLCHAINS, needs, unavailable
 
@@ -134,6 +136,8 @@ def test_an_install_works(run, origin, index, manager):
     write(run.work, {"package.json": '{"name": "app"}'})
     assert run.shell(script, env=variables(folder)).splitlines()[-1] == "42"
     assert [record["resource"] for record in run.decisions() if record["action"] != "allow"] == []
+    replayed = egressguard("replay", BUILT_IN_FILE, "--state-dir", run.state)
+    assert (replayed.code, replayed.out, "can't tell" in replayed.err) == (0, "", False)
     assert any(request.headers["Host"].startswith("files.") for request in origin.requests)
 
 

@@ -30,8 +30,8 @@ class Shell:
         print(f"echo $({line})", file=self.process.stdin, flush=True)
         return self.process.stdout.readline().strip()
 
-    def status(self):
-        return self.do(f"curl -so /dev/null -w '%{{http_code}}' {self._origin.url()}")
+    def status(self, options=""):
+        return self.do(f"curl {options} -so /dev/null -w '%{{http_code}}' {self._origin.url()}")
 
     def after(self, event, change):
         before = len(self._run.decisions(event))
@@ -52,6 +52,7 @@ def test_with_no_flags_it_is_safe_and_edits_from_outside_apply_at_once(run, orig
     shell.do(f"mkdir -p {user.parent}; printf '{OPEN}' | tee {user} > {project}")
     assert not user.exists()
     assert shell.after("policy_loaded", lambda: trust(run)) == "200"
+    assert shell.status("--noproxy '*'") == "200"
     assert shell.after("policy_loaded", lambda: user.write_text("blocked_domains: [origin.test]\n")) == "403"
     assert shell.after("policy_rejected", lambda: user.write_text("blocked: [\n")) == "403"
     assert shell.after("policy_loaded", lambda: user.write_text("sandbox: {publish: [39999]}\n")) == "200"

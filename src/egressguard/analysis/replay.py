@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from egressguard.audit.read.records import is_ip_address
@@ -15,6 +15,7 @@ from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, Ruleset, canonical_tools
 from egressguard.policy.accounts import PATTERN, WRITE_TOOL, repositories_written
+from egressguard.policy.downloads import IS_A_DOWNLOAD, Downloads
 from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
 from egressguard.protocols.models.prompt import Prompt
 from egressguard.protocols.prompts import is_model_route
@@ -58,6 +59,10 @@ def role_of(record: Record, policy: Policy) -> str | None:
     return policy.role_for_address(record["client"]) if is_ip_address(record.get("client")) else None
 
 
+def _method(record: Record) -> str:
+    return str(record.get("tool")).removeprefix("http.").upper()
+
+
 class Replay:
     """Both sides are what enforcing would do: before monitor mode, and before any approval."""
 
@@ -65,7 +70,8 @@ class Replay:
         self.judged = self.skipped = 0
         self._policy, self._secrets = policy, Secrets(policy, b"")
         self._of_runs: dict[str, Policy] = Recent(_IN_FLIGHT)  # by session
-        self._for_run = cache(policy.for_run)
+        self._downloads = Downloads()
+        self._for_run = cache(partial(policy.for_run, downloads=self._downloads))
         self._guards: dict[tuple[str | None, int], Guard] = {}
         self._forwarded: dict[str, tuple[Record, Url, list[Finding]]] = Recent(_IN_FLIGHT)
 
@@ -80,9 +86,8 @@ class Replay:
                 # Only now is the address known.
                 request, url, findings = waiting
                 if is_ip_address(address := str(record.get("address"))):
-                    change = self._compare(
-                        request, findings + self._ruleset(request).judge_addresses(url.host, url.port, [address])
-                    )
+                    found = self._ruleset(request).judge_request_addresses(_method(request), url, [address])
+                    change = self._compare(request, findings + found)
             if change:
                 yield change
 
@@ -114,8 +119,9 @@ class Replay:
         return change
 
     def _judge_request(self, record: Record, url: Url) -> list[Finding]:
-        method = str(record.get("tool")).removeprefix("http.").upper()
-        check = RequestCheck(Request(method, url), self._ruleset(record), self._secrets).head()
+        if record.get("reason") == IS_A_DOWNLOAD and self._policy.package_managers:
+            self._downloads.assume(url)
+        check = RequestCheck(Request(_method(record), url), self._ruleset(record), self._secrets).head()
         addresses = [url.host] if is_address(url.host) else []
         calls = [(item["tool"], item["resource"]) for item in record.get("calls") or ()]
         for item in record.get("findings") or ():

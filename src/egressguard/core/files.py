@@ -1,4 +1,4 @@
-"""Atomic writes."""
+"""Atomic writes, and telling that a file has changed."""
 
 import os
 import tempfile
@@ -6,6 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from egressguard.core.errors import UsageError
+
+
+def stamp(path: str | Path) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def write_whole(path: Path, content: bytes, mode: int = 0o644, *, replace_existing: bool = True) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from pathlib import Path
 from egressguard.content.secrets.known import KnownValues
 from egressguard.core import log
 from egressguard.core.errors import UsageError
+from egressguard.core.files import stamp
 from egressguard.core.recent import Recent
 from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
@@ -20,32 +20,23 @@ from egressguard.traffic.leases import Leases
 from egressguard.traffic.secrets import Secrets
 from egressguard.traffic.user_secrets import UserSecrets
 
-_Stamp = tuple[int, ...] | None
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 8.0
 _MAX_SESSIONS = 10_000  # whose known values are kept
-
-
-def _stamp(path: Path) -> _Stamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class FileWatch:
     """Polls, since that also sees a rename, a swapped symlink and a network mount."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
-        self._applied = self._seen = {path: _stamp(path) for path in paths}
+        self._applied = self._seen = {path: stamp(path) for path in paths}
 
     def watch(self, paths: Iterable[Path]) -> None:
         """Watch these from now on. A change to one that was watched already is not lost."""
-        self._applied = self._seen = {path: self._applied.get(path) or _stamp(path) for path in paths}
+        self._applied = self._seen = {path: self._applied.get(path) or stamp(path) for path in paths}
 
     def changed(self) -> bool:
         """True once for each change, after the files have rested for one poll: half a policy can be a valid one."""
-        previous, self._seen = self._seen, {path: _stamp(path) for path in self._seen}
+        previous, self._seen = self._seen, {path: stamp(path) for path in self._seen}
         if self._seen != previous or self._seen == self._applied:
             return False
         self._applied = self._seen
@@ -54,7 +45,7 @@ class FileWatch:
 
 def _needing_a_restart(old: Policy, new: Policy) -> list[str]:
     """The command's mounts, ports and variables are made from these when it starts."""
-    keys = ("sandbox", "credentials", "secrets.protect_env", "secrets.protect_files", "tcp_hosts", "package_managers")
+    keys = ("sandbox", "credentials", "secrets.protect_env", "secrets.protect_files", "package_managers")
     return [key for key in keys if attrgetter(key)(old) != attrgetter(key)(new)]
 
 
@@ -166,7 +157,7 @@ class LivePolicy:
 
     def _from_files(self) -> Policy:
         if self._first and self._stack:
-            return self._stack.for_this_run(self._stack.load()).in_place_of(self._first)
+            return self._stack.reloaded(self._first)
         if self._first:
             return self._first
         return Policy.from_file(self._path) if self._path else Policy.builtin()

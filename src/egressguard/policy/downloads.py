@@ -14,6 +14,7 @@ from egressguard.destinations import Url, parse_url
 from egressguard.policy.url_patterns import readings
 
 MANAGERS = ("pip", "uv", "npm", "pnpm", "yarn", "go")
+IS_A_DOWNLOAD = "a package manager downloads from there"
 _MAX_FILE_HOSTS = 32  # for one index
 _AUDIT = re.compile(r"-/npm/v1/security/(?:advisories/bulk|audits(?:/quick)?)")  # `npm install` posts its list there
 
@@ -49,12 +50,20 @@ class Downloads:
     def areas(self) -> list[Url]:
         return list(self._areas)
 
+    def assume(self, url: Url) -> None:
+        """For a replay, which knows only that a request passed as a download."""
+        self._areas[replace(url, path="/", query="")] = True
+        if audit := _AUDIT.search(url.path):
+            self.indexes = list({*self.indexes, Index("npm", replace(url, path=url.path[: audit.start()], query=""))})
+
     def has_host(self, host: str, port: int) -> bool:
         """For a process other than the proxy, which is the one that sees the links."""
         self._recall()
         return any((area.host, area.port) == (host, port) for area in self.areas)
 
     def covers(self, method: str, url: Url) -> bool:
+        if not self._areas:
+            return False
         if method == "POST":
             return any(_AUDIT.fullmatch(index.page_at(url) or "") for index in self.indexes)
         return method in ("GET", "HEAD") and any(_is_below(url, area) for area in self.areas)

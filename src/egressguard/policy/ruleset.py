@@ -11,7 +11,7 @@ from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.destinations import HostList, Url, bracketed, parse_url
 from egressguard.policy.accounts import Accounts, repositories_written
 from egressguard.policy.compiled import VERBS, CompiledRule, Outcome
-from egressguard.policy.downloads import Downloads
+from egressguard.policy.downloads import IS_A_DOWNLOAD, Downloads
 from egressguard.policy.host_rules import HostRules
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
@@ -137,7 +137,7 @@ class Ruleset:
         refusals = [*judge_host(url.host, url.port), *self.judge_tool_lists(name, [url])]
         for repository in repositories_written(method, url):
             refusals += self.accounts.judge(repository, "URL")
-        if self.downloads.indexes and self.downloads.covers(method, url):
+        if self.downloads.covers(method, url):
             return self._as_download(name, url, refusals, trace)
         if self._servers and (outcome := self._as_mcp(name, url, refusals, trace)):
             return outcome
@@ -308,7 +308,7 @@ class Ruleset:
 
     def _as_download(self, tool: str, url: Url, refusals: list[Finding], trace: Trace) -> Outcome:
         """It stands for a listed host with a last rule that allows it, so every other rule comes first."""
-        passes = Outcome((finding("policy_rule", "a package manager downloads from there", action=Action.ALLOW),))
+        passes = Outcome((finding("policy_rule", IS_A_DOWNLOAD, action=Action.ALLOW),))
         outcomes = [self._first_match(tool, reading, trace) or passes for reading in readings(url)]
         outcome = max(outcomes, key=lambda item: item.action)
         standing = [item for item in refusals if item.rule != "egress_not_allowed"]

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
-from egressguard.core.files import write_whole
+from egressguard.core.files import stamp, write_whole
 from egressguard.policy.document import MAX_BYTES, PolicyError, read_file
 from egressguard.policy.layers import BUILT_IN, MACHINE, PROJECT, USER, LayerReader, Reader, Top, keys_in
 from egressguard.policy.model import Policy
@@ -47,7 +47,7 @@ class Stack:
         self._records = state_dir.resolve() / "accepted"
         self.own_file = self._named or user_file()  # the one that a lasting change goes into
         self.project_file = _project_file()
-        self.for_this_run: Callable[[Policy], Policy] = lambda policy: policy  # the proxy applies it to each reload
+        self.for_this_run: Callable[[Policy], Policy] = lambda policy: policy  # applied to each reload
         self._in_force: dict[Path, bytes] = {}  # apart from the project's
         self._of_project: dict[Path, bytes] = {}
         self._is_exposed: Callable[[Path], bool] = lambda _: False
@@ -73,6 +73,13 @@ class Stack:
         policy = Policy.from_layers(tops, {**of_project, **files})
         self._in_force, self._of_project = files, of_project
         return policy
+
+    def reloaded(self, first: Policy) -> Policy:
+        """What now takes the place of a run's first policy."""
+        return self.for_this_run(self.load()).in_place_of(first)
+
+    def stamps(self) -> list[tuple[int, ...] | None]:
+        return list(map(stamp, self.watched))
 
     def counts_on_disk(self, path: Path) -> bool:
         """The sandbox must guard such a file."""

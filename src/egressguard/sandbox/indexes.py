@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egressguard.core import log
-from egressguard.core.files import write_whole
+from egressguard.core.files import stamp, write_whole
 from egressguard.destinations import BadDestination, parse_url
 from egressguard.policy.downloads import Downloads, Index
 from egressguard.sandbox.files.home import locate
@@ -117,7 +117,7 @@ class _Asker:
     def _ask(self, command: list[str], question: Question) -> list[str]:
         variables = sorted(item for item in os.environ.items() if re.match(question.variables, item[0].upper()))
         files = [command[-1], *(str(locate(name)[0]) for name in question.settings.split())]
-        causes = [command, variables, [(file, self._stamp(file)) for file in files]]
+        causes = [command, variables, [(file, stamp(file)) for file in files if self._is_outside(file)]]
         kept = self._folder / f"answer-{hashlib.sha256(json.dumps(causes).encode()).hexdigest()[:16]}"
         with suppress(OSError):
             if time.time() - kept.stat().st_mtime < _KEPT_SECONDS:
@@ -131,13 +131,6 @@ class _Asker:
                 urls.append(str(replace(parse_url(text), query="")))  # which also leaves out a password
         write_whole(kept, "\n".join(urls).encode(), 0o600)
         return urls
-
-    def _stamp(self, file: str) -> tuple[int, ...] | None:
-        with suppress(OSError):
-            if self._is_outside(file):
-                status = os.stat(file)
-                return status.st_ino, status.st_size, status.st_ctime_ns
-        return None
 
     def _output(self, command: list[str]) -> str | None:
         bwrap = system_program("bwrap")

@@ -3,8 +3,9 @@
 import ipaddress
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ class Isolation:
     ) -> None:
         """Without `scratch`, a private folder, this is a rehearsal, which changes nothing on the machine."""
         self._settings, self._scratch, self._command = settings, scratch, command
+        self.follow: Callable[[Ruleset], Ruleset] = lambda first: first  # gives the one that is in force now
         self._workspace = workspace = Workspace(settings.state_dir)
         self._check_policy(own.policy)
         if scratch:
@@ -84,7 +86,7 @@ class Isolation:
         self._keeper.watch(command.first_pid)
         network = Loopback(
             command,
-            ruleset,
+            partial(self.follow, ruleset),
             handovers,
             self.view.listed["sockets"],
             lambda port: port in own_ports(self._settings),  # a `serve` may start later

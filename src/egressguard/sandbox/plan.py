@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from egressguard.audit.read.cursor import log_files
 from egressguard.catalog.profiles import Profile
 from egressguard.checkpoints.runs import Journal
 from egressguard.core.errors import UsageError
-from egressguard.policy import Policy, PolicyError
+from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.stack import Stack, user_file
 from egressguard.proxy.settings import RunContext, Settings
 from egressguard.sandbox.files.git import Repository
@@ -66,7 +66,22 @@ class Plan:
         isolation = Isolation(self.settings, self.policy, own, arguments, self.profile, private)
         if self.stack:
             self.stack.guard(isolation.exposes, isolation.places.read_only)
+            isolation.follow = self._follower(self.stack)
         return isolation
+
+    def _follower(self, stack: Stack) -> Callable[[Ruleset], Ruleset]:
+        """The proxy reloads in its own process. This one decides which ports are closed, and must keep up."""
+        seen, newest = stack.stamps(), None
+
+        def follow(first: Ruleset) -> Ruleset:
+            nonlocal seen, newest
+            if (stamps := stack.stamps()) != seen and not self.learning:
+                seen = stamps
+                with suppress(UsageError):  # the proxy reports it
+                    newest = stack.reloaded(self.policy).ruleset(self.role)
+            return newest or first
+
+        return follow
 
     def load_secrets(self, key: bytes, *, runs_commands: bool = True) -> "Secrets":
         """The scanner's imports take as long as making the sandbox, so the two go side by side where they can."""

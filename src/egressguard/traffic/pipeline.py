@@ -58,7 +58,7 @@ class RequestCheck:
         self.seen += judge_trailers(fields, self.request, self.ruleset, self.secrets)
 
     def addresses(self, addresses: Sequence[str]) -> None:
-        self.seen += self.ruleset.judge_addresses(self.request.url.host, self.request.url.port, addresses)
+        self.seen += self.ruleset.judge_request_addresses(self.request.method, self.request.url, addresses)
 
     def named(self, tool: str, resource: str) -> None:
         """A further call that the request stands for, such as pushing a ref."""

@@ -26,7 +26,9 @@ class Capture:
     # Given a port of the sandbox's loopback, what is to take the connection instead, if anything.
     claim_port: Callable[[int], Callable[[socket.socket], object] | None] | None = None
 
-    def __init__(self, listener: socket.socket, names: StandIns, ruleset: Ruleset, proxy: socket.socket) -> None:
+    def __init__(
+        self, listener: socket.socket, names: StandIns, ruleset: Callable[[], Ruleset], proxy: socket.socket
+    ) -> None:
         """`listener` is on the sandbox's loopback, and `proxy` is the channel for handing connections over."""
         self._listener, self._names, self._ruleset, self._proxy = listener, names, ruleset, proxy
         self._port, self._namespace = listener.getsockname()[1], _namespace_of(listener)
@@ -52,7 +54,7 @@ class Capture:
         host = self._names.name_of(address) if isinstance(address, IPv4Address) and address in STAND_INS else None
         host = host or str(address)
         with suppress(BadDestination):  # the proxy records that
-            if is_closed(self._ruleset, normalize_host(host), port):
+            if is_closed(self._ruleset(), normalize_host(host), port):
                 hand_over(self._proxy, host, port, None)
                 raise ConnectionRefusedError
         self._divert(client, lambda accepted: hand_over(self._proxy, host, port, accepted))

@@ -35,7 +35,7 @@ class Loopback:
     def __init__(
         self,
         command: CommandProcess,
-        ruleset: Ruleset,
+        current: Callable[[], Ruleset],
         handovers: socket.socket,
         sockets: Sequence[Path],
         is_own_port: Callable[[int], bool],
@@ -43,6 +43,7 @@ class Loopback:
     ) -> None:
         """This starts threads, so every fork comes first."""
         self._ports = (command, is_own_port, partial(_models_to, handovers))
+        ruleset = current()
         section = ruleset.policy.sandbox or SandboxSection()
         _allow_many_descriptors()
         inside = Inside(command.first_pid)
@@ -52,7 +53,7 @@ class Loopback:
                 listener = inside.make(socket.AF_INET)
                 listener.bind(("127.0.0.1", 0))
                 listener.listen(socket.SOMAXCONN)
-                self._capture = Capture(listener, names, ruleset, handovers)
+                self._capture = Capture(listener, names, current, handovers)
                 for address in SERVERS:
                     servers.append(inside.make(socket.AF_INET, socket.SOCK_DGRAM))
                     servers[-1].bind((address, _DNS_PORT))
