@@ -1,5 +1,6 @@
 """The policy of a `run`: the built-in one, and the machine's, the project's and the user's files."""
 
+import io
 import json
 import os
 
@@ -7,6 +8,7 @@ import pytest
 
 from egressguard.analysis.policy_edit import PolicyEdit, edited
 from egressguard.analysis.trial import Trial
+from egressguard.cli.policy.trust import offer_changes
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy import stack as stacks
@@ -92,6 +94,15 @@ def test_the_projects_file_counts_as_it_was_last_accepted(files):
     assert files.decide("shell", "ls") == "block"
     files.stack().accept(files.stack().unaccepted())
     assert files.decide("shell", "ls") == "allow"
+
+
+@pytest.mark.parametrize(("answer", "action"), [("y\n", "allow"), ("\n", "block"), ("", "block")])
+def test_at_a_terminal_the_user_is_shown_the_file_and_asked(files, monkeypatch, capsys, answer, action):
+    files.project.write_text("allowed_domains: [a.example]\n")
+    monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+    offer_changes(files.stack(), may_ask=True)
+    assert "+allowed_domains: [a.example]" in capsys.readouterr().err
+    assert files.decide("http.get", "https://a.example") == action
 
 
 def test_what_the_projects_file_names_must_be_accepted_too(files):
