@@ -122,6 +122,12 @@ def test_the_projects_file_is_at_the_top_of_the_repository(files, monkeypatch):
     assert files.decide("shell", "ls") == "block"
 
 
+def test_a_home_that_is_a_repository_is_not_the_project(files, tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert files.stack().project_file == files.project
+
+
 def test_neither_file_lifts_the_others_refusal_and_the_users_setting_stands(files):
     files.accept("default_action: allow\nrules: [{action: allow, tool: one}, {action: deny, tool: two}]\n")
     files.user.write_text("default_action: deny\nrules: [{action: deny, tool: one}, {action: allow, tool: two}]\n")

@@ -50,7 +50,8 @@ def test_with_no_flags_it_is_safe_and_edits_from_outside_apply_at_once(run, orig
     shell = Shell(run, origin)
     assert (shell.do("cat ~/diary"), shell.status()) == ("", "403")
     shell.do(f"mkdir -p {user.parent}; printf '{OPEN}' | tee {user} > {project}")
-    assert not user.exists()
+    assert not user.parent.exists()
+    user.parent.mkdir(parents=True)
     assert shell.after("policy_loaded", lambda: trust(run)) == "200"
     assert shell.status("--noproxy '*'") == "200"
     assert shell.after("policy_loaded", lambda: user.write_text("blocked_domains: [origin.test]\n")) == "403"
@@ -87,9 +88,11 @@ def test_the_commands_own_edit_of_the_policy_does_not_apply(run, origin, is_trac
 
 
 @pytest.mark.slow
-def test_with_open_files_the_command_still_cannot_write_the_users_layer(run):
-    run.set_policy(sandbox=False)
-    assert run("sh", "-c", "echo 'mode: monitor' > ~/.config/egressguard/policy.yaml", env=BARE).returncode
+@pytest.mark.parametrize("sandbox", [False, {"write": ["~"]}])
+def test_with_an_open_home_the_command_still_cannot_write_the_users_layer(run, sandbox):
+    run.set_policy(sandbox=sandbox)
+    script = "mkdir -p ~/.config/egressguard; echo 'mode: monitor' > ~/.config/egressguard/policy.yaml"
+    assert "Read-only file system" in run("sh", "-c", script, env=BARE).stderr
     assert list((run.home / ".config/egressguard").iterdir()) == []
 
 

@@ -35,9 +35,13 @@ def user_file() -> Path:
 
 def _project_file() -> Path:
     """There is one place for it, so that a file further down can't stand in its way."""
-    here = Path.cwd()
-    top = next((folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), here)
-    return top / PROJECT_FILE
+    here, home = Path.cwd(), Path.home().resolve()
+    for folder in (here, *here.parents):
+        if home.is_relative_to(folder):  # a repository of dotfiles is not the project of everything in it
+            break
+        if os.path.lexists(folder / ".git"):
+            return folder / PROJECT_FILE
+    return here / PROJECT_FILE
 
 
 class Stack:

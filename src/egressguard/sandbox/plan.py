@@ -16,6 +16,7 @@ from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.stack import Stack, user_file
 from egressguard.proxy.settings import RunContext, Settings
 from egressguard.sandbox.files.git import Repository
+from egressguard.sandbox.files.mounts import real
 from egressguard.sandbox.files.view import OwnFiles
 from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.network.own_ports import own_ports
@@ -150,15 +151,24 @@ class Plan:
             ),
         )
 
+    def _may_write(self, path: Path) -> bool:
+        section = self.policy.containment
+        if section is None:
+            return True
+        repository = Repository.of_project(Path.cwd())
+        folders = [Path.cwd(), *(repository.trees() if repository else ())]
+        folders += [Path(os.path.expanduser(os.path.expandvars(entry))) for entry in section.write]
+        return any(real(path).is_relative_to(real(folder)) for folder in folders)
+
     def own_files(self, secrets: "Secrets | None", private: Path | None) -> OwnFiles:
         settings = self.settings
         hidden = [private, settings.state_dir, default_state_dir(), self.keys_dir, settings.ca_key]
         hidden += log_files(self.audit_log)
         read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
-        if private:
+        if private and self._may_write(user_file()):
             with suppress(OSError):  # a mount needs something to stand on
                 user_file().parent.mkdir(parents=True, exist_ok=True)
-        read_only += [user_file().parent, Path(os.path.realpath(user_file()))]
+        read_only += [user_file().parent, real(user_file())]
         if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
             hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
             if served.policy:  # it would load a change at once
