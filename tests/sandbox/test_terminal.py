@@ -10,6 +10,7 @@ import psutil
 import pytest
 import yaml
 
+from egressguard import Guard
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy
 from egressguard.sandbox.terminal import keys
@@ -127,7 +128,7 @@ def test_only_two_lone_keys_answer_and_the_screen_comes_back_whole(run, terminal
     terminal.paste("a")
     terminal.press("Escape")
     terminal.wait_until_gone(QUESTION)
-    assert len(pending(run)) == 1 and not docs.requests
+    assert len(pending(run)) == 1 and not docs.connections
     terminal.answer("a")
     eventually((run.work / "fetched").exists)
     assert terminal.state() == before
@@ -137,7 +138,7 @@ def test_only_two_lone_keys_answer_and_the_screen_comes_back_whole(run, terminal
 
 @slow
 def test_our_own_messages_do_not_spoil_the_screen(run, terminal):
-    terminal.run("sh", "-c", "stty -icanon; echo drawn; read x; stty icanon")
+    terminal.run("sh", "-c", "stty -icanon; echo drawn; read x")
     terminal.wait_for("drawn")
     before = terminal.state()
     (relay,) = psutil.Process(int(terminal.tmux("display", "-p", "#{pane_pid}"))).children()
@@ -180,7 +181,7 @@ def test_a_port_of_the_hosts_is_a_question(run, terminal, docs):
         terminal.wait_for(f"localhost:{other.port}")
         terminal.answer("d")
         terminal.wait_for("200 200 000 ended")
-        assert other.connections == 0
+        assert other.connections == 0 and "restart" not in terminal.screen()
     assert yaml.safe_load(run.policy.read_text())["sandbox"] == {"host_ports": [docs.port]}
 
 
@@ -241,6 +242,12 @@ def test_which_hosts_are_asked_about(host, keys, action):
     ruleset = Policy(name="x", allowed_domains=["origin.test"], **keys).asking().ruleset()
     findings = ruleset.weigh(ruleset.judge_http("GET", parse_url(f"https://{host}/")).findings)
     assert max(item.action for item in findings).value == action
+
+
+@pytest.mark.parametrize(("command", "action"), [("curl docs.test", "review"), ("ssh docs.test", "block")])
+def test_a_call_is_asked_about_only_if_the_answer_could_let_it_through(command, action):
+    guard = Guard(Policy(name="x", allowed_domains=["origin.test"], default_action="allow").asking())
+    assert guard.scan_tool_call("bash", {"cmd": command}).action.value == action
 
 
 @slow

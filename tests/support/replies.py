@@ -14,6 +14,10 @@ class Call(NamedTuple):
     arguments: dict | str  # text for a tool that takes free-form input
 
 
+class Grouped(Call):
+    """A call of mcp__SERVER__TOOL, as Codex names it: by a namespace and the tool."""
+
+
 class Written(str):
     """Arguments as the model wrote them, which need not be valid JSON."""
 
@@ -82,6 +86,8 @@ def _response_item(part):
         content = [{"type": "output_text", "text": part, "annotations": []}]
         return {"type": "message", "id": _id("msg"), "role": "assistant", "status": "completed", "content": content}
     item = {"call_id": _id("call"), "name": part.name, "status": "completed"}
+    if isinstance(part, Grouped):
+        item["namespace"], _, item["name"] = part.name.rpartition("__")
     if type(part.arguments) is str:
         return {"type": "custom_tool_call", "id": _id("ctc"), **item, "input": part.arguments}
     return {"type": "function_call", "id": _id("fc"), **item, "arguments": _json_text(part.arguments)}

@@ -12,6 +12,7 @@ from egressguard.analysis.policy_edit import PolicyEdit, edited
 from egressguard.core.decision import Action, decide, finding
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
+from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.network.ports import Divert, in_background, relay
 from egressguard.sandbox.process.command import CommandProcess
@@ -29,8 +30,10 @@ _REACHED_BY_LOOPBACK = {"0" * 8, "0100007F", "0" * 32, "0" * 24 + "01000000"}
 
 
 class HostPorts:
-    def __init__(self, ruleset: Ruleset, session: str, settings: Settings) -> None:
-        self._policy, self._hold_seconds, self._settings = cast(Policy, ruleset.policy), ruleset.hold_seconds, settings
+    def __init__(self, ruleset: Ruleset, stack: Stack, session: str, settings: Settings) -> None:
+        self._policy, self._hold_seconds = cast(Policy, ruleset.policy), ruleset.hold_seconds
+        self._stack, self._settings = stack, settings
+        self._listed: set[int] = set()  # in the policy's files since the run began
         self._identity = Identity("token", session, None, None, None, "127.0.0.1", f"session:{session}")
         self._is_openable: dict[int, bool] = {}
         self._turns: dict[
@@ -67,8 +70,17 @@ class HostPorts:
                 self._is_openable[port] = True
         return self._is_openable[port]
 
+    def _is_listed_by_now(self, port: int) -> bool:
+        if port not in self._listed:
+            with suppress(UsageError, OSError):  # the proxy reports a bad policy
+                if section := self._stack.load().containment:
+                    self._listed.update(section.host_ports)
+        return port in self._listed
+
     def _ask(self, port: int) -> bool:
         """Waits for the answer."""
+        if self._is_listed_by_now(port):
+            return True
         where, deadline = f"localhost:{port}", time.monotonic() + self._hold_seconds
         message = f"port {port} of this machine is not in sandbox.host_ports, and what passes there is not scanned"
         decision = decide([finding("egress_private_address", message, "host", action=Action.REVIEW)])
@@ -76,13 +88,11 @@ class HostPorts:
         store = open_store(self._settings.store, self._settings.state_dir)
         with self._turns.setdefault(port, threading.Lock()), suppress(StoreError, TooManyApprovals), closing(store):
             approvals = Approvals(store, None)
-            while True:
-                approval = approvals.request(decision, self._identity, hold_seconds=self._hold_seconds, **shown)
-                while approval.state == "pending" and time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
-                    approval = approvals.claim(approval.id, approval)
-                if approval.state != "used":  # "once" went to another run of this session
-                    return approval.state == "approved"
+            approval = approvals.request(decision, self._identity, hold_seconds=self._hold_seconds, **shown)
+            while approval.state == "pending" and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+                approval = approvals.follow(approval)
+            return approval.state == "approved"
         return False
 
 

@@ -28,7 +28,10 @@ from contextlib import suppress
 
 def can_ask() -> bool:
     """Not in a pipeline, where another program, such as a pager, may be reading the terminal."""
-    modes = [os.fstat(stream).st_mode for stream in (1, 2)]
+    try:
+        modes = [os.fstat(stream).st_mode for stream in (1, 2)]
+    except OSError:  # it is closed
+        return False
     if any(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes) or os.environ.get("TERM") == "dumb":
         return False
     return is_in_foreground(0)

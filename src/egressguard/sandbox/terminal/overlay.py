@@ -12,8 +12,9 @@ from egressguard.sandbox.terminal.model import Model, styled
 _SAVE, _RESTORE = "\x1b7", "\x1b8"
 # The command may have left on another character set, a moved origin or hidden text. A restore undoes all of this.
 _PLAIN = "\x1b(B\x1b[?6l\x1b[0m"
-# End an unfinished sequence, and a synchronized update, which would freeze the screen on the command's own picture.
-_TAKE_OVER = "\x18\x1b\\\x0f\x1b[?2026l"
+# End an unfinished sequence, side margins, and a synchronized update, which would freeze the command's own picture.
+_TAKE_OVER = "\x18\x1b\\\x0f\x1b[?2026l\x1b[?69l"
+_SINGLE_WIDTH = "\x1b#5"
 _ENTER_ALTERNATE, _LEAVE_ALTERNATE = "\x1b[?1049h", "\x1b[?1049l"
 _BOLD, _REVERSE = "\x1b[1m", "\x1b[1;7m"
 _MAX_WIDTH = 120
@@ -59,7 +60,7 @@ class Panel:
         lines = self._lines()[-self._model.lines :]
         top = self._model.lines - len(lines)
         self._top = min(self._top, top)
-        return (_PLAIN + "".join(_on_row(y, line) for y, line in enumerate(lines, top))).encode()
+        return (_PLAIN + "".join(_on_row(y, _SINGLE_WIDTH + line) for y, line in enumerate(lines, top))).encode()
 
     def closing(self) -> bytes:
         model = self._model
@@ -97,8 +98,11 @@ def _quoted(text: str, width: int) -> list[str]:
 
 
 def _in_words(lines: list[str], width: int) -> list[str]:
-    wrapper = textwrap.TextWrapper(width, subsequent_indent=" " * 6, break_on_hyphens=False)
-    return [part for line in lines for row in wrapper.wrap(printable(line)) for part in chop_cells(row, width)]
+    rows = []
+    for line in lines:
+        indent = " " * 8 if line.startswith(" ") else ""
+        rows += textwrap.wrap(printable(line), width, subsequent_indent=indent, break_on_hyphens=False)
+    return [part for row in rows for part in chop_cells(row, width)]
 
 
 def _on_row(y: int, text: str) -> str:

@@ -2,6 +2,8 @@
 
 import getpass
 import os
+import signal
+import termios
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -49,11 +51,12 @@ class Questions:
         self._held: dict[str, list[held.Change]] = {}
         self._held_before = set(map(_name, self._held_changes()))
         self._files_seen_at = 0.0
+        self._mode = termios.tcgetattr(0)
 
     def start(self, network: Loopback | None) -> None:
         plan = self._plan
-        if network:
-            network.ask_about(HostPorts(plan.policy.ruleset(plan.role), plan.session, plan.settings))
+        if network and plan.stack:
+            network.ask_about(HostPorts(plan.policy.ruleset(plan.role), plan.stack, plan.session, plan.settings))
         self._thread = in_background(self._work)
 
     def stop(self) -> None:
@@ -61,6 +64,9 @@ class Questions:
         self._channel.stop_listening()
         self._thread.join()
         self._channel.send([])
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTOU})  # a shell in the sandbox may have the terminal
+        with suppress(termios.error):  # an agent that crashes leaves it raw, and we may have more to ask
+            termios.tcsetattr(0, termios.TCSANOW, self._mode)
 
     def _work(self) -> None:
         while True:
@@ -138,15 +144,17 @@ class Questions:
         for earlier in self._earlier:
             is_denied = earlier.state == "denied" and _is_denied_by(earlier, approval)
             scope = earlier.state == "approved" and _scope_under(earlier, approval)
-            if (is_denied or scope) and _still_counts(approvals.find(earlier.id)):
-                self._decide(approval.id, not is_denied, scope or "once")
-                return True
+            with suppress(UsageError):  # one of the two has just ended
+                if (is_denied or scope) and _still_counts(approvals.find(earlier.id)):
+                    self._decide(approval.id, not is_denied, scope or "once")
+                    return True
         return False
 
     def _drafted(self, question: Question) -> Question:
         from egressguard.sandbox.terminal.permanent import draft
 
         assert self._plan.stack
+        question = replace(question, call=_about(Approvals(self._store, None).in_full(self._pending[question.id])).call)
         try:
             change = self._drafts[question.id] = draft(self._plan.stack, self._plan.role, self._pending[question.id])
         except Exception as error:  # the other answers must go on working
@@ -156,7 +164,11 @@ class Questions:
 
 
 def _about(approval: Approval) -> Question:
-    reasons = [f"{item['message']} ({item['rule']})" for item in approval.findings]
+    reasons = []
+    for item in approval.findings:
+        reasons.append(f"{item['message']} ({item['rule']})")
+        if item.get("resource") not in (None, approval.resource):  # the part of the call that is held
+            reasons.append(f"  {item['resource']}")
     call = approval.evidence or approval.resource
     if approval.is_call:
         call = f"{approval.tool}\n{call}"

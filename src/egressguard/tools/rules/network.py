@@ -1,9 +1,10 @@
 """Where a call would connect, judged by the proxy's own rules."""
 
 import re
+from dataclasses import replace
 
 from egressguard.content.secrets.scanner import marker
-from egressguard.core.decision import Finding, finding
+from egressguard.core.decision import Action, Finding, finding
 from egressguard.destinations import BadDestination, Url, parse_url
 from egressguard.shell import UNKNOWN
 from egressguard.shell.destinations import Destination
@@ -17,6 +18,7 @@ from egressguard.traffic.request import Request
 _AUTHORITY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://|//)?(?:([^/?#]*)@)?([^/?#:]*)")
 _UNKNOWN_PORT = re.compile(rf":[0-9]*{UNKNOWN}[0-9{UNKNOWN}]*(?=[/?#]|$)")
 _MAX_CLEAN_HOSTS = 1024
+_WEB_SCHEMES = ("http", "https", "ws", "wss")
 _LISTS = ("egress_not_allowed", "egress_blocked_domain")
 
 
@@ -40,6 +42,10 @@ def judge_destination(engine: Engine, judgement: ToolCheck, destination: Destina
         return
     port = None if text != destination.text else url.port or None
     findings = judge_host(engine, judgement, url.host, port, text)
+    if url.scheme not in _WEB_SCHEMES:  # no answer at the terminal would let the connection through
+        findings = [
+            replace(item, action=Action.BLOCK) if item.rule == "egress_not_allowed" else item for item in findings
+        ]
     if is_partly_unknown:
         findings = [item for item in findings if item.rule not in _LISTS]
         judgement.hosts[-1] = ("", None)
