@@ -129,7 +129,6 @@ def test_a_working_day_takes_a_few_answers_and_the_next_takes_none(rig, github):
 
         questions, last_screen = work(rig, command, port, day=1)
         assert len(questions) <= 5 and "restart" not in last_screen, "\n".join([*questions, last_screen])
-        print(len(questions), "QUESTIONS")
         assert "egressguard run --state-dir" in last_screen.partition("to resume in the sandbox")[2]
         assert work(rig, command, port, day=2)[0] == []
     # Claude Code tries ssh first when it fetches its list of plugins.

@@ -1,4 +1,4 @@
-"""The one way to fork. A child never returns into its parent's code, whatever it raises."""
+"""The one way to fork. Except from `hand_on`, a child never returns into its parent's code, whatever it raises."""
 
 import os
 import signal
@@ -29,6 +29,17 @@ def fork(work: Callable[[], object], *, name: str = "a child process", ends_with
         log.crash(f"{name} has failed", error)
     finally:
         os._exit(status)
+
+
+def hand_on() -> int:
+    """0 in a child that goes on with this process's work, and is killed when its parent ends. Otherwise its pid."""
+    parent = os.getpid()
+    if child := os.fork():
+        return child
+    syscalls.signal_at_parents_end(signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    return 0
 
 
 def succeeds_in_child(work: Callable[[], object]) -> bool:

@@ -46,6 +46,11 @@ class FileWatch:
 def _needing_a_restart(old: Policy, new: Policy) -> list[str]:
     """The command's mounts, ports and variables are made from these when it starts."""
     keys = ("sandbox", "credentials", "secrets.protect_env", "secrets.protect_files", "package_managers")
+    before, after = old.containment, new.containment
+    if old.ruleset().asks and before and after and set(before.host_ports) <= set(after.host_ports):
+        # At a terminal, a further port is opened by its first connection.
+        old = old.model_copy(update={"sandbox": before.model_copy(update={"host_ports": after.host_ports})})
+        new = new.model_copy(update={"sandbox": after})
     return [key for key in keys if attrgetter(key)(old) != attrgetter(key)(new)]
 
 

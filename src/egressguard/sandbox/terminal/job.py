@@ -11,7 +11,7 @@ import termios
 from contextlib import suppress
 from typing import NoReturn
 
-from egressguard.core import syscalls
+from egressguard.core.forks import hand_on
 from egressguard.sandbox.process.signals import PASSED_ON
 
 RELAYED = {*PASSED_ON, signal.SIGTSTP, signal.SIGCONT, signal.SIGCHLD}
@@ -21,14 +21,14 @@ def start_job(terminal: int, streams: list[int], *, closing: int) -> int:
     """Returns twice, as fork does: the leader's pid, and 0 in the job, which has `terminal` as its `streams`."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*RELAYED, signal.SIGTTOU})
-    if leader := _fork():
+    if leader := hand_on():
         return leader
     os.close(closing)
     os.setsid()
     fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
     for stream in streams:
         os.dup2(terminal, stream)
-    if job := _fork():
+    if job := hand_on():
         _lead(job)
     os.setpgid(0, 0)
     os.tcsetpgrp(terminal, os.getpid())
@@ -41,16 +41,6 @@ def exit_code(status: int) -> int:
     if os.WIFSIGNALED(status):
         return 128 + os.WTERMSIG(status)
     return os.WEXITSTATUS(status)
-
-
-def _fork() -> int:
-    parent = os.getpid()
-    if child := os.fork():
-        return child
-    syscalls.signal_at_parents_end(signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
-    return 0
 
 
 def _lead(job: int) -> NoReturn:
