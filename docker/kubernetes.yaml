@@ -1,4 +1,4 @@
-# First make the Secret and the ConfigMap that docs/containers.md describes.
+# First make the Secret and the two ConfigMaps that docs/containers.md describes.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -7,6 +7,15 @@ data:
   policy.yaml: |
     name: container
     allowed_domains: [example.com]
+    identity:
+      require: true
+      issuers:
+        - url: https://kubernetes.default.svc.cluster.local  # your cluster's, if it differs
+          audience: egressguard
+          claims: {kubernetes.io.namespace: default}
+          session: "{kubernetes.io.pod.name}/{kubernetes.io.pod.uid}"
+          user: "{kubernetes.io.namespace}/{kubernetes.io.serviceaccount.name}"
+          jwks_file: /etc/egressguard/issuer/jwks.json
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -31,7 +40,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: proxy
-          image: egressguard:0.1.0  # built from docker/Dockerfile and pushed where the cluster can pull it
+          image: egressguard:0.2.0  # built from docker/Dockerfile and pushed where the cluster can pull it
           env:
             - {name: EGRESSGUARD_POLICY, value: /etc/egressguard/policy/policy.yaml}
             - {name: EGRESSGUARD_KEYS_DIR, value: /etc/egressguard/keys}
@@ -55,11 +64,13 @@ spec:
           volumeMounts:
             - {name: policy, mountPath: /etc/egressguard/policy, readOnly: true}
             - {name: keys, mountPath: /etc/egressguard/keys, readOnly: true}
+            - {name: issuer, mountPath: /etc/egressguard/issuer, readOnly: true}
             - {name: state, mountPath: /var/lib/egressguard}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: policy, configMap: {name: egressguard-policy}}
         - {name: keys, secret: {secretName: egressguard-keys, defaultMode: 288}}  # 0440
+        - {name: issuer, configMap: {name: egressguard-issuer}}
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
 ---
@@ -103,7 +114,7 @@ spec:
       ports:
         - {protocol: TCP, port: 8080}
 ---
-# An example. Yours needs the label, the variables and the volume.
+# An example. Yours needs the label, the start of the command, the variables and the volumes.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -118,13 +129,17 @@ spec:
   containers:
     - name: agent
       image: python:3.13-slim
-      command: [sleep, infinity]
-      env:
+      command:
+        - sh
+        - -ec
         # Kubernetes gives a pod the address of each Service that is older than it, so no DNS is needed.
-        - {name: http_proxy, value: "http://$(EGRESS_PROXY_SERVICE_HOST):8080"}
-        - {name: https_proxy, value: $(http_proxy)}
-        - {name: HTTP_PROXY, value: $(http_proxy)}
-        - {name: HTTPS_PROXY, value: $(http_proxy)}
+        - |
+          read -r token < /identity/token || [ -n "$token" ]
+          url="http://pod:$token@$EGRESS_PROXY_SERVICE_HOST:8080"
+          exec env http_proxy="$url" https_proxy="$url" HTTP_PROXY="$url" HTTPS_PROXY="$url" "$@"
+        - sh
+      args: [sleep, infinity]
+      env:
         - {name: no_proxy, value: "localhost,127.0.0.1,::1"}
         - {name: NO_PROXY, value: $(no_proxy)}
         - {name: SSL_CERT_FILE, value: /trust/ca.pem}
@@ -139,5 +154,11 @@ spec:
         capabilities: {drop: [ALL]}
       volumeMounts:
         - {name: trust, mountPath: /trust, readOnly: true}
+        - {name: identity, mountPath: /identity, readOnly: true}
   volumes:
+    - name: identity
+      projected:
+        sources:
+          # The audience makes it useless at the cluster's API. It is read once, so it must outlast the agent's task.
+          - serviceAccountToken: {path: token, audience: egressguard, expirationSeconds: 86400}
     - {name: trust, configMap: {name: egressguard-trust}}

@@ -37,3 +37,17 @@ def test_the_policy_counters_revocations_and_approvals_hold(state):
     [approval] = json.loads(egressguard("approvals", "list", "--json", "--state-dir", state).out)
     assert egressguard("approvals", "approve", approval["id"], "--state-dir", state).code == 0
     assert Runtime.load(state).listen == "127.0.0.1:8080"
+
+
+def test_an_approval_by_url_alone_is_not_said_to_be_in_force(state):
+    with closing(sqlite3.connect(state / "store.sqlite3")) as database, database:
+        database.execute("UPDATE approvals SET document = json_set(document, '$.state', 'approved', '$.scope', 'once')")
+    [answer] = json.loads(egressguard("approvals", "list", "--answered", "--json", "--state-dir", state).out)
+    assert (answer["in_force"], answer["ended"]) == (False, "outdated")
+    assert "a retry asks again" in egressguard("approvals", "list", "--answered", "--state-dir", state).out
+
+
+def test_counts_that_were_kept_for_ever_get_an_end(state):
+    assert open_store(None, state).usage("session:s1")[0]
+    with closing(sqlite3.connect(state / "store.sqlite3")) as database:
+        assert (b"session:s1",) in database.execute("SELECT key FROM usage_ends").fetchall()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from egressguard.core.decision import Action, Decision, Severity, decide, finding
 from egressguard.core.errors import UsageError
+from egressguard.core.home import at_home
 from egressguard.destinations import BadDestination, is_address, parse_url
 from egressguard.policy import Policy, Ruleset
 from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
@@ -24,20 +25,22 @@ class Trial:
         """`key` is the one for fingerprints."""
         if root and not root.is_dir():
             raise UsageError(f"--root {root}: there is no such folder")
-        self._policy, self._root, self._key = policy, root or policy.models.root, key or os.urandom(32)
+        self._policy, self._root, self._key = policy, root, key or os.urandom(32)
         self._secrets = Secrets.load(policy, self._key, strict=False)
         self._guards: dict[str | None, Guard] = {}
         self.warnings, self.mask = self._secrets.warnings, self._secrets.scanner.mask
 
     def judge(self, call: ToolCall, role: str | None) -> tuple[Decision, list[str]]:
         """The decision and each step. A request is judged as the proxy would, unless it has arguments."""
+        root, home = self._policy.folders(role)
         if role not in self._guards:
-            with warnings.catch_warnings(action="ignore"):
-                self._guards[role] = Guard(self._policy, agent=role, root=self._root, fingerprint_key=self._key)
+            with warnings.catch_warnings(action="ignore"), at_home(home):
+                self._guards[role] = Guard(self._policy, agent=role, root=self._root or root, fingerprint_key=self._key)
         ruleset, name = self._policy.ruleset(role), call.tool.strip().lower()
         if name in NAMED_ONLY:
             return _named_as_the_proxy(ruleset, name, call.resource.strip(), self._secrets)
-        decision, steps = self._guards[role].explain(call)
+        with at_home(home):
+            decision, steps = self._guards[role].explain(call)
         family, _, method = name.partition(".")
         if family != "http" or not method.isalpha() or call.arguments:
             return decision, steps

@@ -21,7 +21,7 @@ COLUMNS = (
     *("ts", "event", "id", "source", "session", "agent", "client", "identity", "tool", "resource", "host"),
     *("action", "would_be", "rule", "reason", "approval", "answer", "by", "tool_call", "part_of", "inferred"),
     *("status", "error", "bytes_sent", "bytes_received", "duration_ms", "model", "input_tokens", "output_tokens"),
-    *("cache_tokens", "thinking_tokens", "count"),
+    *("cache_tokens", "thinking_tokens", "count", "user", "cost"),
 )
 CSV_HEADER = ",".join(COLUMNS)
 
@@ -121,12 +121,12 @@ def json_lines(records: Iterable[dict[str, Any]]) -> Iterator[str]:
     return (json.dumps(record, separators=(",", ":")) for record in records)
 
 
-def csv_lines(records: Iterable[dict[str, Any]]) -> Iterator[str]:
+def csv_lines(records: Iterable[dict[str, Any]], columns: Iterable[str] = COLUMNS) -> Iterator[str]:
     """One line a record. Every cell is quoted, since a spreadsheet may take another character to part cells."""
     merged = (done | record if isinstance(done := record.get("completed"), dict) else record for record in records)
     for fields in merged:
         line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_ALL, lineterminator="").writerow(_cell(fields.get(name)) for name in COLUMNS)
+        csv.writer(line, quoting=csv.QUOTE_ALL, lineterminator="").writerow(_cell(fields.get(name)) for name in columns)
         yield line.getvalue()
 
 

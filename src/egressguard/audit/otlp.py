@@ -24,6 +24,7 @@ _MAX_OPEN_REQUESTS = 10_000
 _ENVELOPE = ("v", "ts", "event")
 _CONVENTIONS = {
     "session": "session.id",
+    "user": "user.name",
     "agent": "gen_ai.agent.name",
     "client": "client.address",
     "host": "server.address",

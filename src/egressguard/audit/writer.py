@@ -79,6 +79,7 @@ class AuditLog:
         client: str | None = None,
         identity: str = "none",
         session: str | None = None,
+        user: str | None = None,
         agent: str | None = None,
         tool_call: str | None = None,
         policy: str | None = None,
@@ -112,6 +113,7 @@ class AuditLog:
                 "findings": findings,
                 "approval": decision.approval,
                 "policy": policy,
+                "user": user,
                 **extra,
             }
         )

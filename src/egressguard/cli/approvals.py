@@ -84,6 +84,8 @@ def approve(
     with _recording(State(state_dir, keys_dir, store)) as queue:
         answered = queue.answer(id, True, chosen, operator())
     print(printable(f"approved {id}: {answered.tool} {answered.resource}"))
+    if answered.ended == "outdated":
+        print("The first release asked this by URL alone, so the answer covers nothing; a retry asks again.")
     if answered.covered:
         print(f"It also let through {len(answered.covered)} other waiting request(s): {' '.join(answered.covered)}")
 
@@ -159,6 +161,7 @@ def _standing(approval: dict[str, Any]) -> str:
     endings = {
         None: f"in force, {timedelta(seconds=max(0, round(approval['expires'] - now)))} left",
         "withdrawn": f"withdrawn by {approval['withdrawn_by']}",
+        "outdated": "outdated, since the first release asked it by URL alone; a retry asks again",
         "covered": f"as part of {approval['under']}",
     }
     ending = endings.get(approval["ended"], approval["ended"])

@@ -29,6 +29,7 @@ _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def env(
     session: Annotated[str | None, Option(metavar="NAME", help="The session that the client's requests join.")] = None,
     agent: Annotated[str | None, Option(metavar="ROLE", help="A role under `agents:` in the policy.")] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="The person whose session it is.")] = None,
     ttl: Annotated[str, Option(metavar="TIME", help="How long the session's token is valid.")] = "12h",
     proxy: Annotated[str | None, Option(metavar="HOST:PORT", help="The proxy, as the client reaches it.")] = None,
     trust_dir: Annotated[Path | None, Option(metavar="DIR", help="Copy the certificates here, and use those.")] = None,
@@ -43,8 +44,9 @@ def env(
     host, port = _split(proxy or runtime.listen)
     if agent:
         state.check_role(agent)
-        session = session or new_session(agent)
-    token = _token(state.keys_dir, session, agent, lifetime) if session else ""
+    if agent or user:
+        session = session or new_session(agent or "env")
+    token = _token(state.keys_dir, session, agent, lifetime, user) if session else ""
     trust_dir = (trust_dir or default_trust_dir(state.folder)).absolute()
     write_trust_files(state.folder, trust_dir)
     variables = client_environment(ProxyAddress(host, port, session, token), trust_dir, os.environ)
@@ -63,11 +65,11 @@ def _split(address: str) -> tuple[str, int]:
     raise UsageError(f"--proxy {address!r}: expected HOST:PORT, such as proxy:8080")
 
 
-def _token(keys_dir: Path, session: str, role: str | None, lifetime: int) -> str:
+def _token(keys_dir: Path, session: str, role: str | None, lifetime: int, user: str | None) -> str:
     """Empty if the keys are not ours to read, which leaves the session a label."""
     with suppress(UsageError):
         if keys := Keys.find(keys_dir):
-            return issue_token(keys.token, session, role, lifetime)
-    if role:
-        raise UsageError(f"--agent needs a token, and the keys in {keys_dir} can't be read")
+            return issue_token(keys.token, session, role, lifetime, user)
+    if role or user:
+        raise UsageError(f"{'--agent' if role else '--user'} needs a token, and the keys in {keys_dir} can't be read")
     return ""

@@ -24,7 +24,7 @@ from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.state.folder import Keys
 
-_Moment = Annotated[str | None, Option(metavar="TIME", help="An ISO 8601 time (UTC by default), or an age such as 2h.")]
+Moment = Annotated[str | None, Option(metavar="TIME", help="An ISO 8601 time (UTC by default), or an age such as 2h.")]
 _LINES_PER_WRITE = 1000
 _WORTH_A_BAR_BYTES = 8 * 1024 * 1024
 
@@ -32,6 +32,7 @@ _WORTH_A_BAR_BYTES = 8 * 1024 * 1024
 def log(
     logs: Logs = None,
     session: Annotated[str | None, Option(help="One session's story: model turns, tool calls and requests.")] = None,
+    user: Annotated[str | None, Option()] = None,
     host: Annotated[str | None, Option()] = None,
     action: Annotated[str | None, Option(help="allow, warn, redact, review or block.")] = None,
     rule: Annotated[str | None, Option(help="The id of the deciding rule, or of any finding.")] = None,
@@ -40,8 +41,8 @@ def log(
     source: Annotated[str | None, Option(help="proxy, library, model or mcp.")] = None,
     approval: Annotated[str | None, Option(help="An approval's answers, and what waited or passed under it.")] = None,
     search: Annotated[str, Option(metavar="TEXT", help="Text in a URL, command, id or reason, as pasted.")] = "",
-    since: _Moment = None,
-    until: _Moment = None,
+    since: Moment = None,
+    until: Moment = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Keep printing new records.")] = False,
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, with each request's outcome.")] = False,
@@ -56,12 +57,13 @@ def log(
         "id": id,
         "fingerprint": fingerprint,
         "session": session,
+        "user": user,
         "host": host and wanted_host(host),
         "any_rule": rule,
     }
     wanted |= {"action": action and _action(action), "source": source, "approval": approval}
     fields = {name: [value] for name, value in wanted.items() if value is not None}
-    query = Query(fields, search, _timestamp(since, "--since"), _timestamp(until, "--until"), events=())
+    query = Query(fields, search, timestamp_of(since, "--since"), timestamp_of(until, "--until"), events=())
     parse, join = Parser(), Join()
 
     def lines(batches: Iterable[list[bytes]]) -> Iterator[str]:
@@ -90,7 +92,7 @@ def log(
                 _write(lines([batch]))
     else:
         paths = state.logs(logs)
-        with _reading_progress(paths) as advance:
+        with reading_progress(paths) as advance:
             _write(chain(header, lines(read_batches(paths, advance))))
     parse.warn()
 
@@ -115,7 +117,7 @@ def verify(logs: Logs = None, state_dir: StateDir = None, keys_dir: KeysDir = No
 
 
 @contextmanager
-def _reading_progress(logs: Log | Sequence[Path]) -> Iterator[Callable[[int], None] | None]:
+def reading_progress(logs: Log | Sequence[Path]) -> Iterator[Callable[[int], None] | None]:
     """Gives a function to call with each number of bytes read. The bar needs standard error to be a terminal."""
     if isinstance(logs, Log):
         logs = log_files(logs.path)
@@ -149,7 +151,7 @@ def _action(text: str) -> str:
         raise UsageError(f"--action {text}: expected one of {', '.join(Action)}") from None
 
 
-def _timestamp(text: str | None, option: str) -> str | None:
+def timestamp_of(text: str | None, option: str) -> str | None:
     if text is None:
         return None
     try:

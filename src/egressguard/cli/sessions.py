@@ -4,21 +4,50 @@ import json
 from contextlib import closing
 from typing import Annotated, Any
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 from egressguard.audit.read.cursor import Log
 from egressguard.audit.read.totals import Totals
-from egressguard.cli.options import AsJson, KeysDir, State, StateDir, StoreUrl, operator
+from egressguard.audit.read.usage import COUNTS
+from egressguard.cli.log import Moment
+from egressguard.cli.options import AsJson, KeysDir, Logs, State, StateDir, StoreUrl, operator
 from egressguard.cli.policy.suggest import PolicyFile, policy_file
+from egressguard.cli.report import print_table, tallied
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.sessions.standing import standing
 from egressguard.sessions.taints import Taints
 
-sessions = Typer(help="Show a session's totals, or clear its taint.", add_completion=False, rich_markup_mode=None)
+sessions = Typer(help="List sessions, show one, or clear its taint.", add_completion=False, rich_markup_mode=None)
 
 _Name = Annotated[str, Argument(metavar="NAME", help="The session's name, or its client's address if it has none.")]
+
+
+@sessions.command("list")
+def list_all(
+    logs: Logs = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="Only this person's.")] = None,
+    since: Moment = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+) -> None:
+    """List the sessions in the log, the most recent first."""
+    state = State(state_dir, store=store)
+    rows = [row for row in tallied(state, logs, "session", since) if row["session"] and user in (None, row["user"])]
+    rows.sort(key=lambda row: row["last_seen"], reverse=True)
+    names = [str(row["session"]) for row in rows]
+    with closing(state.open_store()) as shared:
+        revoked, tainted = shared.revoked_among(names), Taints(shared).causes(names)
+    for name, row in zip(names, rows, strict=True):
+        row |= {"revoked": name in revoked, "tainted": name in tainted}
+    if as_json:
+        print(json.dumps(rows, indent=2))
+        return
+    for row in rows:
+        row["state"] = ", ".join(mark for mark in ("revoked", "tainted") if row[mark])
+    print_table(("session", "user", "agent", "last_seen", "state", *COUNTS), rows)
 
 
 @sessions.command()
@@ -50,7 +79,7 @@ def _described(report: dict[str, Any]) -> list[str]:
     marks = [report["revoked"] and "revoked", report["tainted_by"] and f"tainted by decision {report['tainted_by']}"]
     known = f"{report['identity']} at {report['client']}" if report["identity"] else "no record in the log"
     return [
-        f"{report['session']}: {', '.join(filter(None, [known, *marks]))}",
+        f"{report['session']}: {', '.join(filter(None, [known, report['user'] and 'for ' + report['user'], *marks]))}",
         *(f"  {name.replace('_', ' '):<18}{count:,}" for name, count in report["totals"].items()),
-        *(f"  {item['name']:<18}{item['used']:,} of {item['limit']:,}" for item in report["limits"]),
+        *(f"  {item['name']:<17} {item['used']:,} of {item['limit']:,}" for item in report["limits"]),
     ]

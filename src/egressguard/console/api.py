@@ -48,7 +48,9 @@ class _Status:
 
     def status(self, request: Request) -> Response:
         checks, settings = self._sources.readiness(), self._sources.settings
-        pending = self._sources.pending() if checks["store"] else None
+        pending = None
+        if checks["store"] and (waiting := self._sources.pending()) is not None:
+            pending = [item for item in waiting if request.user.may_see(vars(item))]
         policy = self._policy()
         return Json(
             {

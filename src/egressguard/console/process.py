@@ -12,7 +12,7 @@ from egressguard.console.api import application
 from egressguard.console.delivery import Courier, Endpoint
 from egressguard.console.sources import Sources
 from egressguard.console.webhook import Announcer, SharedPosition
-from egressguard.sessions.tokens import reviewer_key
+from egressguard.sessions.tokens import is_recalled, reviewer_key
 
 MAX_CONNECTIONS = 256
 
@@ -45,7 +45,13 @@ def _serve(
     app = application(sources, courier)
     config = uvicorn.Config(
         AccessControl(
-            app, token=keys.admin.hex(), reviewer_key=reviewer_key(keys), name=name, url=url, loopback=loopback
+            app,
+            token=keys.admin.hex(),
+            reviewer_key=reviewer_key(keys),
+            name=name,
+            url=url,
+            loopback=loopback,
+            is_recalled=lambda reviewer: is_recalled(sources.store, reviewer),
         ),
         http="h11",
         ws="none",

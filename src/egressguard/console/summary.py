@@ -4,6 +4,7 @@ import math
 import sys
 import threading
 from collections import Counter, deque
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -42,8 +43,8 @@ class _Stretch(NamedTuple):
 class TrafficSummary:
     """Reads only when asked, so a console that nobody watches costs nothing."""
 
-    def __init__(self, trail: Log | None) -> None:
-        self._trail = trail
+    def __init__(self, trail: Log | None, is_visible: Callable[[Record], bool] = bool) -> None:
+        self._trail, self._is_visible = trail, is_visible
         self._lock = threading.Lock()
         self._seen: deque[_Seen] = deque(maxlen=MAX_DECISIONS)  # newest first
         self._newest: Position | None = None
@@ -79,7 +80,7 @@ class TrafficSummary:
         if end is None:
             return
         is_first = self._newest is None
-        fresh = _read_stretch(trail, end, self._newest, _FIRST_LINES if is_first else _LINES_PER_CALL)
+        fresh = _read_stretch(trail, end, self._newest, _FIRST_LINES if is_first else _LINES_PER_CALL, self._is_visible)
         self._newest = end
         if is_first or fresh.older:  # too much is new to join it to what we have
             self._seen.clear()
@@ -89,16 +90,19 @@ class TrafficSummary:
         self._seen.extendleft(reversed(fresh.seen))
         room = MAX_DECISIONS - len(self._seen)
         if self._older and room and not is_first and not (self._seen and self._seen[-1].time < start):
-            old = _read_stretch(trail, self._older, None, _LINES_PER_CALL)
+            old = _read_stretch(trail, self._older, None, _LINES_PER_CALL, self._is_visible)
             self._seen.extend(old.seen[:room])
             self._older, self._dropped = old.older, len(old.seen) > room
 
 
-def _read_stretch(trail: Log, before: Position, after: Position | None, lines: int) -> _Stretch:
+def _read_stretch(
+    trail: Log, before: Position, after: Position | None, lines: int, is_visible: Callable[[Record], bool]
+) -> _Stretch:
     seen: list[_Seen] = []
     for block in trail.backwards(before, after):
         for position, line in block.lines_backwards():
-            if (b'"decision"' in line or b'"refusals_repeated"' in line) and (item := _digest(parse_record(line))):
+            is_counted = b'"decision"' in line or b'"refusals_repeated"' in line
+            if is_counted and is_visible(record := parse_record(line)) and (item := _digest(record)):
                 seen.append(item)
             lines -= 1 + len(line) // 4096  # a long line costs more
             if lines <= 0:

@@ -46,7 +46,7 @@ class _Request(Conversation):
     def response(self, head: ResponseHead, onward: Body) -> Body:
         if self._turn is None or not (head.has_body and 200 <= head.status < 300):
             return onward
-        if self._call.enforced.policy.limits.max_tokens is not None:
+        if self._call.enforced.policy.limits.has_budget:
             onward = _Charging(onward, self._turn)
         return self._turn.read(onward, head)
 

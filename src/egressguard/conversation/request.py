@@ -73,7 +73,7 @@ class Conversation(Inspector):
             prompt = self._route.format.read_prompt(document)
         judge_prompt(check, prompt)
         self._read = _Read(route, document, prompt, content)
-        if check.ruleset.policy.limits.max_tokens is not None:
+        if check.ruleset.policy.limits.has_budget:
             self._text_bytes = len(_ENCODED.sub(b"", content.decoded))
 
     async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 
 from egressguard.checkpoints.runs import CallSummary
 from egressguard.core.decision import Action, Decision, Finding, finding
+from egressguard.core.home import at_home
 from egressguard.destinations import parse_url
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
@@ -82,13 +83,15 @@ class Knowledge(Memory):
 @lru_cache(maxsize=64)
 def _equipment(ruleset: Ruleset, secrets: Secrets) -> tuple[Engine, Checker]:
     policy = cast(Policy, ruleset.policy)
-    root = os.path.realpath(policy.models.root or os.getcwd())
-    return Engine(ruleset, secrets, None, root, Memory()), Checker(policy)
+    root, home = policy.folders(ruleset.role)
+    with at_home(home):
+        return Engine(ruleset, secrets, None, os.path.realpath(root or os.getcwd()), Memory()), Checker(policy)
 
 
 def ledger_of(gate: Gate, call: Call) -> Ledger:
     identity = call.identity
-    return Ledger(gate.shared.store, identity.key, call.check.secrets.label(identity.session or identity.client))
+    session = call.check.secrets.label(identity.session or identity.client)
+    return Ledger(gate.shared.store, identity.key, session, identity.kept_seconds)
 
 
 @dataclass(slots=True)
@@ -122,9 +125,12 @@ class ToolCalls:
         ask, ledger, engine = self.gate.shared.ask, ledger_of(self.gate, self.call), copy.copy(self.engine)
         engine.memory = Knowledge(engine.secrets.scanner.keyed, *await ask(ledger.knowledge))
         deadline = Deadline()  # one for all, since a short script can make many calls
-        cases = await self.gate.scans.off_loop(
-            self.call, size, lambda: [self._check(engine, ledger, call, deadline) for call in calls]
-        )
+
+        def check_all() -> list[_Case]:
+            with at_home(self.call.enforced.policy.folders(self.call.identity.role)[1]):
+                return [self._check(engine, ledger, call, deadline) for call in calls]
+
+        cases = await self.gate.scans.off_loop(self.call, size, check_all)
         for case in cases:
             if self.source == "mcp":
                 case.handed = await ask(ledger.take_over, "mcp", case.shown.tool, case.digest)

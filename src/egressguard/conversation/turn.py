@@ -1,11 +1,14 @@
 """One turn of a conversation with a model: its reply's tool calls, and its tokens."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any, NamedTuple
 
+from egressguard.audit.prices import Cost, cost_of, load_prices
 from egressguard.content.errors import TooLarge
 from egressguard.conversation.reply_filter import Reading
 from egressguard.conversation.tool_calls import Proposed, ToolCalls, ledger_of, marker_in
@@ -18,7 +21,8 @@ from egressguard.protocols.events import dump
 from egressguard.protocols.http import Body, ResponseHead
 from egressguard.protocols.models.base import Format, Malformed, ModelCall, Ruling, Usage
 from egressguard.protocols.models.prompt import Declared
-from egressguard.sessions.ledger import TOKENS
+from egressguard.sessions.budgets import Budgets, in_parts
+from egressguard.sessions.ledger import COST, TOKENS
 from egressguard.state.store import StoreError
 from egressguard.tools.oversight import Shown
 from egressguard.tools.refusals import failing_arguments
@@ -49,14 +53,23 @@ def enforces(call: Call) -> bool:
 
 def is_read(call: Call) -> bool:
     policy = call.enforced.policy
-    return policy.models.tool_calls != "ignore" or policy.limits.max_tokens is not None
+    return policy.models.tool_calls != "ignore" or policy.limits.has_budget
 
 
 async def refuse_past_budget(gate: Gate, call: Call) -> None:
-    most = call.enforced.policy.limits.max_tokens
-    if most is not None and await gate.shared.ask(ledger_of(gate, call).used, TOKENS) >= most:
-        message = f"this session has reached its limit of {most} for max_tokens"
-        await gate.settle_more(call, b"", [finding("limit_exceeded", message, "limits.max_tokens", limit="max_tokens")])
+    if call.enforced.policy.limits.has_budget and (cause := await gate.shared.ask(_budgets_of(gate, call).used_up)):
+        await gate.settle_more(call, b"", [cause])
+
+
+def _budgets_of(gate: Gate, call: Call) -> Budgets:
+    identity = call.identity
+    return Budgets(gate.shared.store, call.enforced.policy.limits, identity.key, identity.user, identity.kept_seconds)
+
+
+@cache
+def _start_loading_prices() -> None:
+    """While the first turn waits for its model."""
+    threading.Thread(target=load_prices).start()
 
 
 class Asked(NamedTuple):
@@ -85,9 +98,10 @@ class Turn:
         self.reply = format(self._judge)
         self.reply.count(asked.model)
         self.reading: Reading | None = None
-        self._calls = self._charged = self._counted = 0
+        self._calls = self._charged = self._paid = self._counted = 0
         self._remembered: dict[str, int] = {}  # for each stored conversation, how many answers it is owed
         self._note_usage(self.reply.usage)
+        _start_loading_prices()
 
     def read(self, onward: Body, head: ResponseHead | None) -> Reading:
         self.reading = Reading(
@@ -104,7 +118,8 @@ class Turn:
     async def charge_by_size(self) -> None:
         """A stream of Chat Completions gives counts only if the client asks, and a budget must hold regardless."""
         if not self.reply.usage.total:
-            await self._charge(self._asked.text_bytes // _BYTES_A_TOKEN)
+            guess = Usage(self.reply.usage.model, self._asked.text_bytes // _BYTES_A_TOKEN)
+            await self._charge(guess.total, self._cost(guess).dollars)
 
     def break_off(self) -> None:
         """OpenAI's counts come last, so a client that always left before them would never be charged."""
@@ -124,26 +139,48 @@ class Turn:
         if self._asked.is_fetch and not self.reply.is_background:
             return
         if usage.total > self._counted:
-            if not await self._new_tokens(_RECORDED, usage.total, self._counted):
+            if not await self._increase(_RECORDED, usage.total, self._counted):
                 return
             self._counted = usage.total
-        self._note_usage(usage)
-        await self._charge(usage.total)
+        await self._charge(usage.total, self._note_usage(usage))
 
-    def _note_usage(self, usage: Usage) -> None:
-        facts = asdict(usage)
+    def _note_usage(self, usage: Usage) -> float:
+        """Put its counts and its cost in the `completed` record. Returns the cost."""
+        facts = self._counts(usage)
+        if usage.total:
+            steps = [replace(step, model=step.model or usage.model) for step in usage.steps]
+            if sum(step.total for step in steps) != usage.total:
+                steps = [usage]
+            costs = [self._cost(step) for step in steps]
+            facts["cost"] = round(sum(cost.dollars for cost in costs), 9)
+            if any(cost.is_estimate for cost in costs):
+                facts["cost_estimated"] = True
+            for step, cost in zip(steps, costs, strict=True):
+                if step.model != usage.model:
+                    facts.setdefault("other_models", []).append({**self._counts(step), "cost": round(cost.dollars, 9)})
+        self.call.progress.facts |= facts
+        return float(facts.get("cost", 0))
+
+    def _counts(self, usage: Usage) -> dict[str, Any]:
+        counts = asdict(replace(usage, steps=[]))
         if usage.model:
-            facts["model"] = self.call.check.secrets.label(usage.model[:200])
+            counts["model"] = self.call.check.secrets.label(usage.model[:200])
         always = ("model", "input_tokens", "output_tokens")
-        self.call.progress.facts |= {name: value for name, value in facts.items() if value or name in always}
+        return {name: value for name, value in counts.items() if value or name in always}
 
-    async def _charge(self, total: int) -> None:
-        if total <= self._charged or self.call.enforced.policy.limits.max_tokens is None:
+    def _cost(self, usage: Usage) -> Cost:
+        return cost_of(self._counts(usage), self.call.request.url.host, self.call.enforced.policy.models.prices)
+
+    async def _charge(self, total: int, dollars: float) -> None:
+        cost = in_parts(dollars)
+        if (total <= self._charged and cost <= self._paid) or not self.call.enforced.policy.limits.has_budget:
             return
-        before, self._charged = self._charged, total
-        await self._gate.shared.ask(self._ledger.use, TOKENS, await self._new_tokens(TOKENS, total, before))
+        charged, self._charged = self._charged, max(total, self._charged)
+        paid, self._paid = self._paid, max(cost, self._paid)
+        more = await self._increase(TOKENS, self._charged, charged), await self._increase(COST, self._paid, paid)
+        await self._gate.shared.ask(_budgets_of(self._gate, self.call).charge, *more)
 
-    async def _new_tokens(self, what: str, total: int, before: int) -> int:
+    async def _increase(self, what: str, total: int, before: int) -> int:
         if self.reply.is_background and self.reply.stored_as:
             return await self._gate.shared.ask(self._ledger.raise_count, what, self.reply.stored_as[0], total)
         return total - before

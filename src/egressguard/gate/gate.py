@@ -262,7 +262,8 @@ class Gate:
         counts_requests = limits.max_requests is not None or limits.requests_per_minute is not None
         if limits.max_upload_bytes is None and not (requests and counts_requests):
             return []
-        exceeded = await self.shared.ask(self.shared.store.spend, call.identity.key, limits, upload_bytes, requests)
+        key, seconds = call.identity.key, call.identity.kept_seconds
+        exceeded = await self.shared.ask(self.shared.store.spend, key, limits, upload_bytes, requests, seconds)
         return [exceeded] if exceeded else []
 
     async def _resolve(self, call: Call) -> tuple[Pass, list[Finding]]:

@@ -54,7 +54,7 @@ class _Repeats:
 
     def counted_under(self, decision: Decision, fields: Mapping[str, Any]) -> str | None:
         """The id of the record that stands for this refusal, or None if it is to be recorded itself."""
-        caller = {name: fields.get(name) for name in ("client", "session", "agent")}
+        caller = {name: fields.get(name) for name in ("client", "session", "user", "agent")}
         rules = {item.rule for item in decision.findings}
         target = () if rules <= _ABOUT_THE_CALLER else (fields["tool"], fields["resource"], decision.approval)
         key = (*caller.values(), hash((decision.findings, target)))
@@ -81,7 +81,7 @@ class _Repeats:
 
 def _searched_by(decision: Decision, fields: Mapping[str, Any]) -> dict[str, Any]:
     """So that a filter that finds the refusals in full also finds their count."""
-    call = {name: fields.get(name) for name in ("source", "tool", "host")}
+    call = {name: fields.get(name) for name in ("source", "identity", "tool", "host")}
     verdict = {"action": decision.action, "rule": decision.rule_id, "reason": decision.reason}
     return {**call, "resource": without_query_values(fields["resource"]), **verdict, "approval": decision.approval}
 
@@ -129,6 +129,7 @@ class Recorder:
                 duration_ms=round(seconds * 1000, 1),
                 error=error,
                 address=progress.address,
+                user=call.identity.user and call.check.secrets.label(call.identity.user),
                 **progress.facts,
             )
         except AuditError as failure:
@@ -215,6 +216,7 @@ def record_fields(
     if identity:
         fields["identity"] = identity.kind
         fields["session"] = identity.session and label(identity.session)
+        fields["user"] = identity.user and label(identity.user)
         fields["agent"] = identity.agent and label(identity.agent)
         fields["tool_call"] = identity.tool_call and label(identity.tool_call)
         if identity.label:

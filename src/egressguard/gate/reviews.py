@@ -36,7 +36,8 @@ class Reviews:
         """`shown` is the tool, resource, destination, evidence and content, as `Approvals.request` takes them."""
         label, identity = call.check.secrets.label, call.identity
         labels: dict[str, Any] = {
-            name: (text := getattr(identity, name)) and label(text) for name in ("session", "agent", "tool_call")
+            name: (text := getattr(identity, name)) and label(text)
+            for name in ("session", "user", "agent", "tool_call")
         }
         hold_seconds = call.check.ruleset.hold_seconds
         ask = partial(self._approvals.request, hold_seconds=hold_seconds, holder=self._holder, **shown)

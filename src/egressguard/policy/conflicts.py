@@ -30,6 +30,9 @@ def _within(own: PolicyKeys, policy: PolicyKeys) -> Iterator[tuple[Location, str
     for index, allowance in enumerate(own.secrets.allow):
         for role in set(allowance.agents) - set(policy.agents):
             yield ["secrets", "allow", index, "agents"], no_role(role, policy)
+    for index, issuer in enumerate(own.identity.issuers):
+        if issuer.agent and issuer.agent not in policy.agents:
+            yield ["identity", "issuers", index, "agent"], no_role(issuer.agent, policy)
     yield from _repeats(["secrets", "patterns"], [pattern.id for pattern in own.secrets.patterns])
     yield from _repeats(["credentials"], [entry.placeholder_env for entry in own.credentials])
 
@@ -63,7 +66,7 @@ def _hosts_that_are_read(policy: PolicyKeys, layers: Sequence[Layer]) -> list[tu
     hosts += [("its model's replies read", host) for host in policy.models.hosts]
     servers = map(parse_url, policy.mcp.servers.values())
     hosts += [("an MCP server", bracketed(url.host)) for url in servers]
-    if policy.models.tool_calls != "ignore" or policy.limits.max_tokens is not None:
+    if policy.models.tool_calls != "ignore" or policy.limits.has_budget:
         hosts += [("its model's replies read", host) for entry in known_models() for host in entry.hosts]
     hosts += [("a credential", host) for entry in policy.credentials for host in entry.to]
     read = [(what, HostPattern.parse(host)) for what, host in hosts]

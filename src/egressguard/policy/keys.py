@@ -10,18 +10,13 @@ from egressguard.destinations import parse_url
 from egressguard.policy import schema
 from egressguard.policy.accounts import PATTERN, Accounts
 from egressguard.policy.downloads import MANAGERS
-from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED, Merge, tightens
+from egressguard.policy.identity import IdentitySection
+from egressguard.policy.merges import FREE, LIMIT, OWN, SECTION, WEIGHED, Merge, tightens
 from egressguard.policy.presets import preset_names
 from egressguard.policy.sandbox import SandboxSection, TcpHost
 from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, MapOf, Name, Path, Tool, one_of
 
 TOOL_CALL_SETTINGS = ("ignore", "record", "enforce")  # from the loosest
-
-
-def _absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError(f"{path!r} is not an absolute path; it is the folder as the agent sees it, such as /workspace")
-    return path
 
 
 def _server_url(text: str) -> str:
@@ -41,10 +36,25 @@ def _server_name(name: str) -> str:
 _ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$"), AfterValidator(_server_name)]
 
 
-class ModelsSection(schema.Section):
+class Price(schema.Section):
+    """Dollars for a million tokens."""
+
+    input: Annotated[schema.Dollars, WEIGHED]
+    output: Annotated[schema.Dollars, WEIGHED]
+    cache_read: Annotated[schema.Dollars | None, WEIGHED] = None
+    cache_write: Annotated[schema.Dollars | None, WEIGHED] = None
+
+    def of(self, fresh: int, made: int, read: int, written: int) -> float:
+        total = fresh * self.input + made * self.output
+        for count, price in ((read, self.cache_read), (written, self.cache_write)):
+            total += count * (self.input if price is None else price)
+        return total / 1e6
+
+
+class ModelsSection(schema.Folders):
     tool_calls: Annotated[str, BeforeValidator(one_of(*TOOL_CALL_SETTINGS)), tightens(*TOOL_CALL_SETTINGS)] = "ignore"
     hosts: Annotated[ListOf[Host], FREE] = []
-    root: Annotated[Annotated[Name, AfterValidator(_absolute)] | None, FIXED] = None
+    prices: Annotated[MapOf[Name, Price], SECTION] = {}
 
 
 class McpSection(schema.Section):
@@ -121,7 +131,7 @@ class PolicyKeys(schema.Section):
     credentials: Annotated[ListOf[schema.CredentialEntry], WEIGHED] = []
     accounts: Annotated[AccountsSection, EMPTY_IF_NULL, SECTION] = AccountsSection()
     limits: Annotated[schema.Limits, EMPTY_IF_NULL, SECTION] = schema.Limits()
-    identity: Annotated[schema.IdentitySection, EMPTY_IF_NULL, SECTION] = schema.IdentitySection()
+    identity: Annotated[IdentitySection, EMPTY_IF_NULL, SECTION] = IdentitySection()
     review: Annotated[schema.ReviewSection, EMPTY_IF_NULL, SECTION] = schema.ReviewSection()
     models: Annotated[ModelsSection, EMPTY_IF_NULL, SECTION] = ModelsSection()
     mcp: Annotated[McpSection, EMPTY_IF_NULL, SECTION] = McpSection()
@@ -136,6 +146,11 @@ class PolicyKeys(schema.Section):
         if self.sandbox is False:
             return None
         return self.sandbox or SandboxSection()
+
+    def folders(self, role: str | None) -> tuple[str | None, str | None]:
+        """The root and the home of an agent with this role, where the policy sets them."""
+        own = self.agents[role].models if role and role in self.agents else self.models
+        return own.root or self.models.root, own.home or self.models.home
 
     @model_serializer(mode="wrap")
     def _as_it_loads(self, dump: SerializerFunctionWrapHandler) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -128,6 +128,7 @@ class LayerReader:
         for machine in (item for item in self._layers.values() if item.kind == MACHINE):
             layer.bases.update({machine.name}, machine.bases)
         folder = path.parent if path else Path()
+        layer = replace(layer, keys=_with_key_files_in(folder, layer.keys))
         self._open[real] = name
         for key in ("extends", "presets", "profiles"):
             for index in (index for index, entry in enumerate(getattr(layer.keys, key)) if "://" in entry):
@@ -169,6 +170,17 @@ class LayerReader:
         except PolicyError as error:
             naming.fail(location, str(error))
         return self.files[key]
+
+
+def _with_key_files_in(folder: Path, keys: PolicyKeys) -> PolicyKeys:
+    """An issuer's jwks_file is read later, when it is no longer known which file named it."""
+    if not any(issuer.jwks_file for issuer in keys.identity.issuers):
+        return keys
+    identity = keys.identity.model_dump(exclude_unset=True)
+    for issuer in identity["issuers"]:
+        if issuer.get("jwks_file"):
+            issuer["jwks_file"] = str(_beside(folder, issuer["jwks_file"]).absolute())
+    return keys.model_copy(update={"identity": keys.identity.model_validate(identity)})
 
 
 def _beside(folder: Path, written: str) -> Path:

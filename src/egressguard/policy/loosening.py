@@ -53,6 +53,7 @@ def loosenings(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterat
     own = layer.keys
     yield from _as_declared(base, own, [])
     yield from _of_settings(base, own)
+    yield from _of_budgets(base, own)
     yield from _of_openings(base, files, own)
     yield from _of_roles(base, own)
     yield from _of_hosts(base, files, layer)
@@ -93,12 +94,26 @@ def _of_settings(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
     is_required = bool(base.agents) if base.identity.require is None else base.identity.require
     if is_required and is_set(own, location) and not own.identity.require:
         yield Loosening(location, location if base.identity.require else ["agents"], "requires an identity")
+    # An issuer says who its callers are, and so whose role and budget they get.
+    grounds: list[Location] = [["identity", "issuers"], ["limits", "per_user_daily"], ["identity", "require"]]
+    ground = next((item for item in grounds if is_set(base, item)), ["agents"])
+    for location, issuer in _entries(own.identity, "issuers", "identity"):
+        if issuer not in base.identity.issuers and (is_required or ground in grounds[:2]):
+            yield Loosening(location, ground, "goes by who a caller is, and does not trust this issuer")
     for rule, action in own.rule_actions.items():
         if action < (standing := base.rule_actions.get(rule, BUILTIN_RULES[rule].action)):
             yield Loosening(["rule_actions", rule], ["rule_actions", rule], f"has {rule} at {standing}")
     for name, action in own.capability_actions.items():
         if action < (standing := base.capability_actions.get(name, Action.ALLOW)):
             yield Loosening(["capability_actions", name], ["capability_actions", name], f"has {name} at {standing}")
+
+
+def _of_budgets(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
+    if base.limits.max_cost is None and base.limits.per_user_daily.max_cost is None:
+        return
+    for model, price in own.models.prices.items():
+        if price != base.models.prices.get(model):
+            yield Loosening(["models", "prices", model], ["limits"], "has a max_cost, so it alone sets prices")
 
 
 def _of_openings(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iterator[Loosening]:
@@ -118,6 +133,12 @@ def _of_roles(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
     for name, role in own.agents.items():
         known = base.agents.get(name)
         mode = known and known.mode
+        for key in role.models.model_fields_set:
+            location: Location = ["agents", name, "models", key]
+            own_to_role = known and getattr(known.models, key)
+            standing = own_to_role or getattr(base.models, key)
+            if standing and getattr(role.models, key) != standing:
+                yield Loosening(location, location if own_to_role else location[2:], f"has {key}: {standing}")
         if is_set(role, ["mode"]) and (role.mode or base.mode, mode or base.mode) == ("monitor", "enforce"):
             yield Loosening(
                 ["agents", name, "mode"], ["agents", name, "mode"] if mode else ["mode"], "has mode: enforce"
@@ -125,7 +146,7 @@ def _of_roles(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
         for index, entry in enumerate(role.sources):
             if known is None or entry in known.sources:
                 continue  # the base's roles are tried first
-            location: Location = ["agents", name, "sources", index]
+            location = ["agents", name, "sources", index]
             if (role.mode or mode, base.mode) == ("monitor", "enforce"):
                 yield Loosening(location, ["mode"], f"has mode: enforce for that address, and {name} is only monitored")
             for other, rival in base.agents.items():

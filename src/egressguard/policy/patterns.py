@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
+from egressguard.core.home import expand_home
 from egressguard.destinations import BadDestination, Url
 from egressguard.policy.globs import path_glob, plain_glob, regex
 from egressguard.policy.resources import CommandResource, PathResource, Resource, slashed
@@ -82,7 +83,7 @@ class ResourcePattern:
             pattern += "**"
         folder = _LITERAL_FOLDERS.match(pattern)[0]  # type: ignore[index]
         glob = path_glob(f"/{pattern[len(folder) :]}") if folder != pattern else "".__eq__
-        expanded = os.path.expanduser(folder)
+        expanded = expand_home(folder)
         base = os.path.normpath(os.path.join(resource.root, expanded))
         # An agent could turn a folder of its own into a link, so only an absolute allow pattern follows links.
         bases = {slashed(os.path.realpath(base) if self._refuses or os.path.isabs(expanded) else base)}

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from egressguard.core.home import expand_home
 from egressguard.destinations import Url
 
 
@@ -33,7 +34,7 @@ Resource = Url | PathResource | CommandResource | str
 def resolve_path(text: str, root: str | os.PathLike[str] | None = None) -> PathResource:
     """Raises ValueError for text that no file system takes, such as a NUL."""
     real_root = os.path.realpath(root or os.getcwd())
-    joined = os.path.join(real_root, os.path.expanduser(text))
+    joined = os.path.join(real_root, expand_home(text))
     return PathResource(slashed(os.path.realpath(joined)), slashed(real_root), slashed(os.path.normpath(joined)))
 
 

@@ -15,7 +15,7 @@ from egressguard.core.durations import duration
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern
 from egressguard.policy.globs import regex
-from egressguard.policy.merges import FREE, LIMIT, OWN, WEIGHED
+from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
 
 _T = TypeVar("_T")
@@ -80,6 +80,12 @@ def _path(text: str) -> str:
     if odd := next((character for character in text if not character.isprintable()), None):
         raise ValueError(f"the path has the invisible character U+{ord(odd):04X}")
     return text
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{path!r} is not an absolute path; it is the folder as the agent sees it, such as /workspace")
+    return path
 
 
 def _checked_by(parse: Callable[[str], object]) -> AfterValidator:
@@ -160,6 +166,7 @@ Name = Annotated[str, Field(min_length=1)]
 Path = Annotated[Name, AfterValidator(_path)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, lt=2**53)]
+Dollars = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
 Host = Annotated[str, _checked_by(HostPattern.parse)]
 Tool = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: ToolPattern(text, refuses=True))]
 Target = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: ResourcePattern(text, refuses=True))]
@@ -204,12 +211,20 @@ class RuleException(Section):
         return ToolPattern(self.tool, refuses=False).matches(tool, call)
 
 
+class Folders(Section):
+    """As the agent sees them."""
+
+    root: Annotated[Annotated[Name, AfterValidator(_absolute)] | None, FIXED] = None
+    home: Annotated[Annotated[Name, AfterValidator(_absolute)] | None, FIXED] = None
+
+
 class Role(Section):
     description: Annotated[str, FREE] = ""
     rules: Annotated[ListOf[Rule], OWN] = []
     allowed_domains: Annotated[ListOf[Host], WEIGHED] = []
     sources: Annotated[ListOf[Annotated[str, _checked_by(_address_range)]], WEIGHED] = []
     mode: Annotated[Mode | None, WEIGHED] = None
+    models: Annotated[Folders, EMPTY_IF_NULL, SECTION] = Folders()
 
 
 class SecretPattern(Section):
@@ -287,16 +302,25 @@ class CredentialEntry(Section):
         return self
 
 
+class DailyLimits(Section):
+    max_tokens: Annotated[Count | None, LIMIT] = None
+    max_cost: Annotated[Dollars | None, LIMIT] = None
+
+
 class Limits(Section):
     max_body_bytes: Annotated[Count, LIMIT] = 64 * 1024 * 1024
     max_requests: Annotated[Count | None, LIMIT] = None
     max_upload_bytes: Annotated[Count | None, LIMIT] = None
     requests_per_minute: Annotated[Count | None, LIMIT] = None
     max_tokens: Annotated[Count | None, LIMIT] = None
+    max_cost: Annotated[Dollars | None, LIMIT] = None
+    per_user_daily: Annotated[DailyLimits, EMPTY_IF_NULL, SECTION] = DailyLimits()
 
-
-class IdentitySection(Section):
-    require: Annotated[bool | None, WEIGHED] = None
+    @property
+    def has_budget(self) -> bool:
+        """Whether a model's replies must be read for their tokens."""
+        daily = self.per_user_daily
+        return any(most is not None for most in (self.max_tokens, self.max_cost, daily.max_tokens, daily.max_cost))
 
 
 class ReviewSection(Section):

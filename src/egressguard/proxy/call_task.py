@@ -79,6 +79,8 @@ class CallTask:
     async def _run(self) -> None:
         self._task = asyncio.current_task()
         try:
+            if keys := self._gate.callers.wait_for_keys(self._arrival, self._gate.policy.current.policy):
+                await keys
             self.call = self._gate.begin(self._arrival)
             log.bind(decision=self.call.id)
             await self.serve(self.call)

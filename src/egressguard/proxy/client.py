@@ -148,10 +148,16 @@ class Client(Receiver):
         Http1FromClient(self.link, self)
         on_open(self)
 
-    def _connect(self, stream: Stream, head: RequestHead) -> None:
+    def _connect(self, stream: Stream, head: RequestHead, *, may_wait: bool = True) -> None:
+        if not may_wait and self.link.is_closing:
+            return
         try:
             tunnel = read_tunnel(head.authority, head.fields)
-            self._gate.admit_connect(Arrival(self.address, tunnel.labels, tunnel.as_request()))
+            arrival = Arrival(self.address, tunnel.labels, tunnel.as_request())
+            if may_wait and (keys := self._gate.callers.wait_for_keys(arrival, self._gate.policy.current.policy)):
+                keys.add_done_callback(lambda _: self._connect(stream, head, may_wait=False))
+                return
+            self._gate.admit_connect(arrival)
         except Malformed as error:
             self.on_malformed(unreadable(str(error)), stream)
         except Refused as refused:

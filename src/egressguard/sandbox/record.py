@@ -32,7 +32,7 @@ class RunRecord:
         # Each word by itself too, since quoting can split a secret.
         line = mask(shlex.join(without_query_values(mask(word)) for word in command))
         folder = mask(os.getcwd())
-        self.about = {"session": secrets.label(session), "agent": role, "user": _user(), "folder": folder}
+        self.about = {"session": secrets.label(session), "agent": role, "user": account_name(), "folder": folder}
         self.about["command"] = line if len(line) <= MAX_TEXT else f"{line[: MAX_TEXT - 1]}…"
 
     def start(self, settings: Settings, key: bytes, policy: Policy, *, is_isolated: bool) -> None:
@@ -70,7 +70,7 @@ def openings(policy: PolicyKeys) -> dict[str, list[Any]]:
     return {key: list(entries) for key, entries in {**lists, "tcp_hosts": policy.tcp_hosts}.items() if entries}
 
 
-def _user() -> str:
+def account_name() -> str:
     """By the account, since anyone can set USER."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name

@@ -17,7 +17,7 @@ from egressguard.sandbox.plan import Plan, command_environment
 from egressguard.sandbox.process import signals
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.private_proxy import PrivateProxy
-from egressguard.sandbox.record import RunRecord
+from egressguard.sandbox.record import RunRecord, account_name
 from egressguard.sandbox.report import SessionLog
 from egressguard.sandbox.trust.certificates import Trust
 from egressguard.sandbox.trust.environment import ProxyAddress
@@ -36,7 +36,7 @@ def execute(
     secrets = None
     if plan.policy.secrets.protect_files or plan.policy.credentials:  # the sandbox must know which files to hide
         secrets = plan.load_secrets(keys.fingerprint)
-    token = issue_token(keys.token, plan.session, plan.role, plan.token_seconds)
+    token = issue_token(keys.token, plan.session, plan.role, plan.token_seconds, account_name())
     port = plan.port()
     plan.create_log()
     remotes = Remotes(plan.settings.state_dir.resolve())

@@ -1,8 +1,9 @@
 """One request for a person's answer, and what became of it."""
 
+import hashlib
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 Scope = Literal["once", "session"] | int  # or a number of seconds
@@ -12,6 +13,10 @@ EXCERPT_CHARACTERS = 4000
 
 _UNLISTED = re.compile(r"(\S+) is not in allowed_domains")
 _INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled", "holder")
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,21 @@ class Approval:
     answered: float | None = None
     covered: list[str] = field(default_factory=list)  # the other waiting approvals that this answer settled
     under: str | None = None  # the longer approval that settled this one
-    ended: str | None = None  # why the answer is no longer in force: used, expired, withdrawn or covered
+    ended: str | None = None  # why the answer is no longer in force: used, expired, withdrawn, covered or outdated
     withdrawn_by: str | None = None
+    user: str | None = None
 
     @classmethod
     def read(cls, document: str) -> Self:
-        return cls(**json.loads(document))
+        fields = json.loads(document)
+        # The first release knew a call by its URL alone. No retry finds such an answer, which says nothing of a body.
+        is_by_url = "holder" not in fields or fields["subject"] == digest(
+            *map(fields.get, ("grant", "tool", "resource"))
+        )
+        approval = cls(**fields)
+        if is_by_url and approval.is_in_force and not approval.is_standing:
+            return replace(approval, ended="outdated")
+        return approval
 
     @property
     def document(self) -> str:

@@ -23,7 +23,6 @@ The rules:
 6. An approval holds the start of its evidence, since every list reads it. The whole is a note of its own.
 """
 
-import hashlib
 import json
 import os
 import time
@@ -36,7 +35,7 @@ from egressguard.audit.masking import without_query_values
 from egressguard.audit.writer import MAX_FINDINGS, AuditError, AuditLog, bounded
 from egressguard.core.decision import Action, Decision
 from egressguard.core.errors import UsageError
-from egressguard.sessions.approval import EXCERPT_CHARACTERS, PENDING_SECONDS, READS, Approval, Scope
+from egressguard.sessions.approval import EXCERPT_CHARACTERS, PENDING_SECONDS, READS, Approval, Scope, digest
 from egressguard.sessions.history import AnswerSearch, History
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import Store, StoreError, TooManyApprovals
@@ -54,10 +53,6 @@ _POLL_NOTE_SECONDS = 1  # how often a held call's polling is written down
 _GONE_SECONDS = 3  # a call that stops polling has left, or its worker has died
 _ANSWERS = "answers"
 _MAX_ANSWERS_LISTED = 100
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 class Approvals:
@@ -87,8 +82,8 @@ class Approvals:
         causes = sorted({(item.rule, item.fingerprint or item.message) for item in asked})
         if tool in READS and any(item.rule == "egress_not_allowed" for item in asked):
             causes.append(("reading", ""))  # so that opening a host to read it lets nothing be sent there
-        grant = _digest(identity.key, identity.role, destination, causes)
-        subject, now = _digest(grant, identity.session, tool, content or (resource, evidence)), time.time()
+        grant = digest(identity.key, identity.role, destination, causes)
+        subject, now = digest(grant, identity.session, tool, content or (resource, evidence)), time.time()
         resource = without_query_values(resource)
         if granted := self._granted(grant):
             known = self._read(subject[:_SLOT_LENGTH])[1]
@@ -102,6 +97,7 @@ class Approvals:
             held_until=now + hold_seconds,
             decision=decision.id,
             session=bounded(identity.session),
+            user=identity.user,
             agent=identity.agent,
             client=identity.client,
             identity=identity.kind,
@@ -113,7 +109,7 @@ class Approvals:
             reason=bounded(decision.reason),
             findings=[item.to_dict() for item in asked[:MAX_FINDINGS]],
             evidence=_cut(evidence, EXCERPT_CHARACTERS),
-            owner=_digest(identity.key)[:32],
+            owner=digest(identity.key)[:32],
             subject=subject,
             grant=grant,
             session_ends=identity.expires,
@@ -186,15 +182,15 @@ class Approvals:
 
     def answered(self, wanted: AnswerSearch, before: int | None = None) -> tuple[list[Approval], int | None]:
         """The answers in force and a page of past ones, each newest first, and the next page's `before` if any."""
-        in_force = {item.id: item for item in self._all() if item.is_in_force}
-        past, older = self._history.page(lambda item: item.id not in in_force and wanted.matches(item), before)
-        listed = [item for item in in_force.values() if before is None and wanted.matches(item)]
+        stored = {item.id: item for item in self._stored_answers()}
+        past, older = self._history.page(lambda item: item.id not in stored and wanted.matches(item), before)
+        listed = [item for item in stored.values() if before is None and wanted.matches(item)]
         listed.sort(key=lambda item: item.answered or item.created, reverse=True)
         return [replace(item, evidence="") for item in [*listed, *map(_as_past, past)]], older
 
     def find(self, id: str) -> Approval:
         """Raises UsageError."""
-        current = [*self.pending(), *(item for item in self._all() if item.is_in_force)]
+        current = [*self.pending(), *self._stored_answers()]
         for item in [*current, *map(_as_past, self._history.find([id]))]:
             if item.id == id:
                 return self.in_full(item)
@@ -274,7 +270,7 @@ class Approvals:
         self._store.set_notes({f"{_ANSWERS}:{self._store.add(_ANSWERS, 1)}": known.grant}, 60)
         for other in answered.covered:
             self._cover(other, answered)
-        return answered
+        return Approval.read(answered.document)  # which tells if it is outdated
 
     def withdraw(self, id: str, by: str = "") -> Approval:
         """End an answer that is in force, so that the next such request asks again."""
@@ -309,9 +305,13 @@ class Approvals:
 
     def _record(self, approval: Approval, answer: str, by: str | None, **more: str) -> None:
         if self._audit:
-            shown = ("session", "agent", "client", "tool", "resource", "destination", "rule", "scope")
+            shown = ("session", "user", "agent", "client", "tool", "resource", "destination", "rule", "scope")
             details = {name: getattr(approval, name) for name in shown} | more
             self._audit.event("approval", id=approval.decision, approval=approval.id, answer=answer, by=by, **details)
+
+    def _stored_answers(self) -> list[Approval]:
+        """An outdated one may be in no history."""
+        return [item for item in self._all() if item.is_in_force or item.ended == "outdated"]
 
     def _all(self) -> list[Approval]:
         return list(map(Approval.read, self._store.approvals()))

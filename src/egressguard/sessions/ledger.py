@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from egressguard.sessions.taints import REMEMBERED_SECONDS, Taints, note_key
-from egressguard.state.store import Store
+from egressguard.state.store import KEPT_SECONDS, Store
 
 OPEN_SECONDS = 900  # a call that gets no result is taken for ended after this
 _HISTORY_SECONDS = 30 * 24 * 3600
@@ -17,7 +17,7 @@ _MAX_OPEN_CALLS = 100
 _KEYS_AT_ONCE = 500
 _MAX_RESOURCE = 500  # of what names a call that is handed over; a report may cut the rest
 
-TOKENS, TOOL_CALLS, EXECUTIONS = "tokens", "tool_calls", "executions"
+TOKENS, COST, TOOL_CALLS, EXECUTIONS = "tokens", "cost", "tool_calls", "executions"
 
 
 class OpenCall(NamedTuple):
@@ -34,14 +34,14 @@ class OpenCall(NamedTuple):
 class Ledger:
     """Counts go by `key`, as limits do. The rest goes by `session`: its name, or else its client's address."""
 
-    def __init__(self, store: Store, key: str, session: str = "") -> None:
-        self._store, self._key, self.session = store, key, session
+    def __init__(self, store: Store, key: str, session: str = "", seconds: float = KEPT_SECONDS) -> None:
+        self._store, self._key, self.session, self._seconds = store, key, session, seconds
 
     def used(self, what: str) -> int:
         return int(self._store.note(note_key(what, self._key)) or 0)
 
-    def use(self, what: str, amount: int = 1) -> int:
-        return self._store.add(note_key(what, self._key), amount)
+    def use(self, what: str) -> int:
+        return self._store.add(note_key(what, self._key), 1, self._seconds)
 
     def raise_count(self, what: str, response: str, total: int) -> int:
         """For a response that is seen more than once, by any session: by how much `total` passes those before."""
@@ -58,7 +58,7 @@ class Ledger:
         if tainted_by:
             Taints(self._store).add(self.session, tainted_by)
         if facts:
-            number = self._store.add(self._own("facts"), 1)
+            number = self._store.add(self._own("facts"), 1, REMEMBERED_SECONDS)
             self._store.set_notes({self._own("facts", number): " ".join(facts)}, REMEMBERED_SECONDS)
 
     def have_been_read(self, digests: Sequence[str]) -> list[bool]:
@@ -123,7 +123,7 @@ class Ledger:
         self._store.set_notes({key: None}, 0)
         approval = note.partition(" ")[0]
         # A person approved one call, however many workers read the note or spellings it has.
-        if approval and self._store.add(note_key("taken", note), 1) > 1:
+        if approval and self._store.add(note_key("taken", note), 1, _HANDOVER_SECONDS) > 1:
             return None
         return approval
 

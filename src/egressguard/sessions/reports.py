@@ -69,6 +69,7 @@ class ReportEndpoint:
                 client=identity.client,
                 identity=identity.kind,
                 session=session,
+                user=identity.user and mask(identity.user),
                 agent=agent,
                 tool_call=decision.id,
                 policy=report.policy or policy_hash,

@@ -4,7 +4,8 @@ from typing import Any
 
 from egressguard.audit.read.totals import Totals
 from egressguard.policy import Policy
-from egressguard.sessions.ledger import EXECUTIONS, TOKENS, TOOL_CALLS, Ledger
+from egressguard.sessions.budgets import Budgets
+from egressguard.sessions.ledger import EXECUTIONS, TOOL_CALLS, Ledger
 from egressguard.sessions.taints import Taints
 from egressguard.state.store import Store
 
@@ -23,21 +24,22 @@ def standing(session: str, store: Store, totals: Totals | None, policy: Policy |
         "tainted_by": Taints(store).causes([session]).get(session),
         "identity": latest.get("identity"),
         "is_address": bool(latest) and not latest.get("session"),
+        "user": latest.get("user"),
         "agent": latest.get("agent"),
         "client": latest.get("client"),
         "totals": counts,
         "is_whole": totals is None or totals.is_whole,
-        "limits": _limits(key, store, policy) if policy and latest else [],
+        "limits": _limits(key, latest.get("user"), store, policy) if policy and latest else [],
         "events": totals.events if totals else [],
     }
 
 
-def _limits(key: str, store: Store, policy: Policy) -> list[dict[str, Any]]:
+def _limits(key: str, user: str | None, store: Store, policy: Policy) -> list[dict[str, Any]]:
     """The store's own counts, since those decide, and a caller with no token shares them with its address."""
     requests, upload_bytes = store.usage(key)
     ledger = Ledger(store, key)
-    pairs = {
-        "max_tokens": (ledger.used(TOKENS), policy.limits.max_tokens),
+    pairs: dict[str, tuple[float, float | None]] = {
+        **Budgets(store, policy.limits, key, user).standing(),
         "max_tool_calls": (ledger.used(TOOL_CALLS), policy.max_tool_calls),
         "max_executions": (ledger.used(EXECUTIONS), policy.max_executions),
         "max_requests": (requests, policy.limits.max_requests),

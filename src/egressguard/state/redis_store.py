@@ -1,5 +1,6 @@
 """The store that several machines share. Each change is one script, so it is atomic."""
 
+import math
 import os
 import re
 import time
@@ -33,7 +34,11 @@ _NOTE = f"{_PREFIX.decode()}note:"
 
 # These two scripts use the server's clock, since the proxies' clocks may differ. A limit of -1 is no limit.
 _NOW = "local time = redis.call('TIME'); local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"
-_SPEND = f"""{_NOW}
+_KEEP = (
+    "local function keep(ms) if redis.call('PTTL', KEYS[1]) < ms + 0 then redis.call('PEXPIRE', KEYS[1], ms) end end"
+)
+_SPEND = f"""{_NOW}{_KEEP}
+keep(ARGV[7])
 local requests, bytes = tonumber(ARGV[1]), tonumber(ARGV[2])
 local max_requests, max_bytes, rate = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 local used = redis.call('HMGET', KEYS[1], 'requests', 'upload_bytes')
@@ -48,6 +53,12 @@ if requests > 0 and rate >= 0 then
 end
 redis.call('HINCRBY', KEYS[1], 'requests', ARGV[1])
 redis.call('HINCRBY', KEYS[1], 'upload_bytes', ARGV[2])
+keep(ARGV[7])
+"""
+_ADD = f"""{_KEEP}
+local total = redis.call('INCRBY', KEYS[1], ARGV[1])
+keep(ARGV[2])
+return total
 """
 _SWAP = f"""{_NOW}
 if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 'changed' end
@@ -95,6 +106,7 @@ class RedisStore(Store):
             message = "expected redis://HOST:PORT/NUMBER, with redis-py's options alone and a percent-encoded password"
             raise UsageError(f"--store: the Redis URL is not valid; {message}") from None
         self._spend_script = self._client.register_script(_SPEND)
+        self._add_script = self._client.register_script(_ADD)
         self._swap_script = self._client.register_script(_SWAP)
         self._swap_note_script = self._client.register_script(_SWAP_NOTE)
         self._is_checked = False
@@ -134,20 +146,23 @@ class RedisStore(Store):
         with self._redis():
             return bool(self._swap_note_script([_NOTE + key], [old or "", new, max(1, round(seconds * 1000))]))
 
-    def add(self, key: str, amount: int) -> int:
+    def add(self, key: str, amount: int, seconds: float = math.inf) -> int:
         with self._redis() as client:
-            return int(client.incrby(_NOTE + key, amount))
+            if seconds == math.inf:
+                return int(client.incrby(_NOTE + key, amount))
+            return int(self._add_script([_NOTE + key], [amount, math.ceil(seconds * 1000)]))
 
     def close(self) -> None:
         self._client.close()
 
-    def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int) -> str | None:
+    def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int, seconds: float) -> str | None:
         ceilings = (limits.max_requests, limits.max_upload_bytes, limits.requests_per_minute)
         arguments: list[int | bytes] = [
             requests,
             upload_bytes,
             *(-1 if most is None else most for most in ceilings),
             os.urandom(8),
+            math.ceil(seconds * 1000),
         ]
         with self._redis():
             exceeded: str | None = self._spend_script(

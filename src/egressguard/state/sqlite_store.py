@@ -22,6 +22,7 @@ from egressguard.state.store import (
 )
 
 _BUSY_SECONDS = 2
+_IN_A_YEAR = "CAST(strftime('%s', 'now', '+1 year') AS REAL)"
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS usage (key BLOB PRIMARY KEY, requests INTEGER NOT NULL, upload_bytes INTEGER NOT NULL);
@@ -34,6 +35,11 @@ _SCHEMA = f"""
     );
     CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, expires REAL NOT NULL, value TEXT NOT NULL);
     CREATE INDEX IF NOT EXISTS notes_by_expiry ON notes (expires);
+    CREATE TABLE IF NOT EXISTS usage_ends (key BLOB PRIMARY KEY, expires REAL NOT NULL);
+    CREATE INDEX IF NOT EXISTS usage_by_expiry ON usage_ends (expires);
+    -- Earlier releases kept a session's counts for ever, and did not note when its token ends. They get a year.
+    INSERT OR IGNORE INTO usage_ends SELECT key, {_IN_A_YEAR} FROM usage;
+    UPDATE notes SET expires = {_IN_A_YEAR} WHERE expires > 1e300 AND key LIKE '%:%';
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
@@ -90,12 +96,14 @@ class SqliteStore(Store):
             database.execute("REPLACE INTO notes VALUES (?, ?, ?)", [key, now + seconds, new])
             return True
 
-    def add(self, key: str, amount: int) -> int:
+    def add(self, key: str, amount: int, seconds: float = math.inf) -> int:
         with self._transaction() as database:
-            total = amount + sum(
-                int(row[0]) for row in database.execute("SELECT value FROM notes WHERE key = ?", [key])
-            )
-            database.execute("REPLACE INTO notes VALUES (?, ?, ?)", [key, math.inf, str(total)])
+            now = time.time()
+            database.execute("DELETE FROM notes WHERE expires <= ?", [now])
+            known = database.execute("SELECT value, expires FROM notes WHERE key = ?", [key]).fetchall()
+            before, expires = known[0] if known else (0, 0)
+            total = int(before) + amount
+            database.execute("REPLACE INTO notes VALUES (?, ?, ?)", [key, max(expires, now + seconds), str(total)])
             return total
 
     def close(self) -> None:
@@ -103,8 +111,9 @@ class SqliteStore(Store):
             self._connection.close()
         self._connection = None
 
-    def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int) -> str | None:
+    def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int, seconds: float) -> str | None:
         with self._transaction() as database:
+            _keep_usage(database, key, seconds)
             used = _usage(database, key)
             if requests and limits.max_requests is not None and used[0] + requests > limits.max_requests:
                 return "max_requests"
@@ -172,8 +181,8 @@ class SqliteStore(Store):
         [version] = database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise sqlite3.DatabaseError(f"its format is {version}, and this release reads {FORMAT_VERSION}; upgrade")
-        # The table of notes is an addition that the format's older readers ignore.
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'notes'").fetchall():
+        # The notes and the ends of counts are additions that the format's older readers ignore.
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'usage_ends'").fetchall():
             with suppress(sqlite3.OperationalError):  # this does not wait for another process that is doing the same
                 database.execute("PRAGMA journal_mode = WAL")
             database.executescript(_SCHEMA)
@@ -184,6 +193,17 @@ class SqliteStore(Store):
 def _approval(database: sqlite3.Connection, slot: str) -> str | None:
     rows = database.execute("SELECT document FROM approvals WHERE slot = ? AND expires > ?", [slot, time.time()])
     return next((document for [document] in rows.fetchall()), None)
+
+
+def _keep_usage(database: sqlite3.Connection, key: bytes, seconds: float) -> None:
+    now = time.time()
+    for ended in database.execute("SELECT key FROM usage_ends WHERE expires <= ?", [now]).fetchall():
+        database.execute("DELETE FROM usage WHERE key = ?", ended)
+        database.execute("DELETE FROM usage_ends WHERE key = ?", ended)
+    # In whole minutes, so that most requests write nothing here.
+    expires = math.ceil((now + seconds) / 60) * 60
+    query = "INSERT INTO usage_ends VALUES (:key, :end) ON CONFLICT (key) DO UPDATE SET expires = :end"
+    database.execute(f"{query} WHERE expires < :end", {"key": key, "end": expires})
 
 
 def _usage(database: sqlite3.Connection, key: bytes) -> tuple[int, int]:

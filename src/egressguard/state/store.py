@@ -1,5 +1,6 @@
 """Counters, revocations and approvals, shared by every worker and proxy that uses one store."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 
@@ -10,6 +11,7 @@ from egressguard.policy import Limits
 FORMAT_VERSION = 1
 RATE_SECONDS = 60
 REVOCATION_CACHE_SECONDS = 0.3  # how long a worker trusts that a session was not revoked
+KEPT_SECONDS = 30 * 24 * 3600  # a session's counts, after its token's end or else its last use
 MAX_APPROVALS_EACH = 200
 MAX_APPROVALS = 5000
 
@@ -25,9 +27,14 @@ class TooManyApprovals(Exception):
 class Store(ABC):
     """Any call may wait, on the network or on another process's lock."""
 
-    def spend(self, key: str, limits: Limits, upload_bytes: int, requests: int) -> Finding | None:
-        """Count a request and its bytes, unless that would pass a limit. What is refused is not counted."""
-        if exceeded := self._spend(as_key(key), limits, upload_bytes, requests):
+    def spend(
+        self, key: str, limits: Limits, upload_bytes: int, requests: int, seconds: float = KEPT_SECONDS
+    ) -> Finding | None:
+        """Count a request and its bytes, unless that would pass a limit. What is refused is not counted.
+
+        The counts last for at least `seconds` from now.
+        """
+        if exceeded := self._spend(as_key(key), limits, upload_bytes, requests, seconds):
             message = f"this session has reached its limit of {getattr(limits, exceeded)} for {exceeded}"
             return finding("limit_exceeded", message, f"limits.{exceeded}", limit=exceeded)
         return None
@@ -59,8 +66,8 @@ class Store(ABC):
         """Set the note, if it is still `old`."""
 
     @abstractmethod
-    def add(self, key: str, amount: int) -> int:
-        """Add to a note that is a number and never expires. Returns the sum."""
+    def add(self, key: str, amount: int, seconds: float = math.inf) -> int:
+        """Add to a note that is a number, which then lasts for at least `seconds`. Returns the sum."""
 
     @abstractmethod
     def approval(self, slot: str) -> str | None:
@@ -77,7 +84,7 @@ class Store(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int) -> str | None:
+    def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int, seconds: float) -> str | None:
         """The name of the limit that would be passed."""
 
     @abstractmethod

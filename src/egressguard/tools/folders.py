@@ -16,6 +16,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from egressguard.catalog.autorun import Autorun
+from egressguard.core.home import expand_home
 from egressguard.policy import PathResource, Ruleset, resolve_path
 from egressguard.policy.globs import path_glob
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
@@ -145,7 +146,7 @@ def _absolute(pattern: str, root: str) -> str:
     if pattern.startswith("**"):
         return f"/{pattern}"
     pattern = re.sub(r"^\$(?:HOME|\{HOME\})", "~", pattern.removeprefix("file://"))
-    return os.path.normpath(os.path.join(root, os.path.expanduser(pattern)))
+    return os.path.normpath(os.path.join(root, expand_home(pattern)))
 
 
 def _existing(pattern: str, source: str) -> list[str]:

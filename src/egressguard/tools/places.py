@@ -11,6 +11,7 @@ from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
 from egressguard.catalog.credentials import CREDENTIAL_FILES, logins_of
 from egressguard.catalog.profiles import Profile
 from egressguard.core.decision import Finding, finding
+from egressguard.core.home import expand_home, home_folder
 from egressguard.shell import UNKNOWN
 from egressguard.shell.options import words
 from egressguard.shell.settings_files import holds_secret_settings
@@ -73,7 +74,7 @@ class Place(str):
 
     @staticmethod
     def of(path: str, root: str) -> "Place":
-        return _place(_tidy(path)[-_MAX_LENGTH:], root, os.environ.get("HOME", ""))
+        return _place(_tidy(path)[-_MAX_LENGTH:], root, home_folder())
 
     @property
     def whole(self) -> str:
@@ -207,7 +208,7 @@ def is_scratch(path: str, root: str) -> bool:
     """Whether a path, with its links followed, is below /tmp or the like, and apart from the project."""
     if UNKNOWN in path or _GLOB.search(path) or "\0" in path:
         return False
-    real = os.path.realpath(os.path.join(root, os.path.expanduser(path.encode(errors="replace").decode())))
+    real = os.path.realpath(os.path.join(root, expand_home(path.encode(errors="replace").decode())))
     project = os.path.realpath(root) + "/"
     if project.startswith(f"{real}/") or (real.startswith(project) and project not in _SCRATCH):
         return False

@@ -39,9 +39,12 @@ class Query:
     since: str | None = None  # in the records' own form, which sorts as text
     until: str | None = None
     events: tuple[str, ...] = ("decision",)  # or none, for every kind
+    is_visible: Callable[[Record], bool] | None = None
 
     def matches(self, record: Record) -> bool:
         if self.events and record.get("event") not in self.events:
+            return False
+        if self.is_visible and not self.is_visible(record):
             return False
         if (self.since and str(record.get("ts")) < self.since) or (self.until and str(record.get("ts")) > self.until):
             return False

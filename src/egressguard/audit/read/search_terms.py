@@ -14,7 +14,7 @@ from egressguard.destinations import BadDestination, authority, parse_url
 SOURCES = ("proxy", "library", "model", "mcp")
 
 _SEARCHED_FIELDS = (
-    *("id", "session", "agent", "client", "tool", "resource", "host", "rule", "reason"),
+    *("id", "session", "user", "agent", "client", "tool", "resource", "host", "rule", "reason"),
     *("tool_call", "part_of", "approval", "calls"),
 )
 # As a refusal, its headers, its JSON, `log` or the webhook prints one.

@@ -49,18 +49,21 @@ class ApprovalRoutes:
         refuse_unknown(request, "answered", "session", "by", "since", "until", "before")
         queue, session = Approvals(self._sources.store, None), request.query_params.get("session") or None
         if not flag(request, "answered"):
-            found = queue.described(queue.pending())
+            found = queue.described([item for item in queue.pending() if request.user.may_see(vars(item))])
             return Json({"approvals": [item for item in found if session in (None, item["session"] or item["client"])]})
         since, until = (datetime.fromisoformat(text).timestamp() if text else None for text in time_range(request))
         before = number(request, "before", 1, 10**9 - 1) if request.query_params.get("before") else None
         answers, older = queue.answered(AnswerSearch(session, request.query_params.get("by"), since, until), before)
+        answers = [item for item in answers if request.user.may_see(vars(item))]
         return Json({"approvals": queue.described(answers), "older": older})
 
     def show(self, request: Request) -> Response:
         queue, trail = Approvals(self._sources.store, None), self._sources.trail
         with _failing_as(404):
+            self._check_access(request, request.path_params["id"])
             approval = queue.find(request.path_params["id"])
         requests = requests_under(trail, [approval.id, *approval.covered], approval.created) if trail else []
+        requests = list(filter(request.user.may_see, requests))
         return Json({**queue.described([approval])[0], "is_cut": False, "requests": requests})
 
     async def answer(self, request: Request) -> Response:
@@ -70,7 +73,8 @@ class ApprovalRoutes:
         def give() -> Response:
             with _failing_as(409):
                 id = request.path_params["id"]
-                return Json(self._recording().answer(id, answer.approve, answer.scope, actor(request)).to_dict())
+                queue = self._queue_for(request, id)
+                return Json(queue.answer(id, answer.approve, answer.scope, actor(request)).to_dict())
 
         return await run_in_threadpool(give)
 
@@ -82,7 +86,7 @@ class ApprovalRoutes:
             for id in dict.fromkeys(selection.ids):
                 try:
                     with _failing_as(409):
-                        denied.append(self._recording().answer(id, False, by=actor(request)).to_dict())
+                        denied.append(self._queue_for(request, id).answer(id, False, by=actor(request)).to_dict())
                 except HTTPException as error:
                     missed[id] = error.detail
             return Json({"denied": denied, "missed": missed})
@@ -91,10 +95,16 @@ class ApprovalRoutes:
 
     def withdraw(self, request: Request) -> Response:
         with _failing_as(409):
-            return Json(self._recording().withdraw(request.path_params["id"], actor(request)).to_dict())
+            id = request.path_params["id"]
+            return Json(self._queue_for(request, id).withdraw(id, actor(request)).to_dict())
 
-    def _recording(self) -> Approvals:
+    def _queue_for(self, request: Request, id: str) -> Approvals:
+        self._check_access(request, id)
         return Approvals(self._sources.store, self._sources.audit)
+
+    def _check_access(self, request: Request, id: str) -> None:
+        if request.user.is_confined and not request.user.may_see(vars(Approvals(self._sources.store, None).find(id))):
+            raise HTTPException(403, "this link is confined to other users or roles")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import chain, islice
 
 from starlette.exceptions import HTTPException
@@ -28,20 +29,22 @@ from egressguard.core.errors import UsageError
 from egressguard.proxy.network import Resolver
 from egressguard.sessions.history import History
 from egressguard.sessions.taints import Taints
+from egressguard.sessions.tokens import Reviewer
 
 MAX_PAGE = 500
 MAX_CURSORS = 100
 
-_EXACT_FILTERS = ("id", "session", "rule", "tool_call", "part_of", "approval")
+_EXACT_FILTERS = ("id", "session", "user", "rule", "tool_call", "part_of", "approval")
 _FILTERS = (*_EXACT_FILTERS, "host", "action", "source", "q", "since", "until")
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
+_KEPT_SUMMARIES = 8  # one for each set of users and roles that links are confined to
 _LINES_PER_WRITE = 1000
 
 
 class TrafficRoutes:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._summary = TrafficSummary(sources.trail)
+        self._summary_for = lru_cache(_KEPT_SUMMARIES)(lambda reviewer: TrafficSummary(sources.trail, reviewer.may_see))
         self._completions = Completions(sources.trail) if sources.trail else None
         self.routes = [
             Route("/summary", self.summary),
@@ -53,7 +56,8 @@ class TrafficRoutes:
 
     def summary(self, request: Request) -> Response:
         refuse_unknown(request, "window")
-        report = self._summary.report(number(request, "window", 3600, MAX_WINDOW_SECONDS), time.time())
+        summary = self._summary_for(Reviewer(users=request.user.users, roles=request.user.roles))
+        report = summary.report(number(request, "window", 3600, MAX_WINDOW_SECONDS), time.time())
         names = [item["name"] for item in report["sessions"]]
         with suppress(UsageError):  # the log can be read without the store
             store = self._sources.store
@@ -82,9 +86,9 @@ class TrafficRoutes:
         name, trail, private = request.path_params["name"], self._trail(), flag(request, "private")
         is_id = re.fullmatch(r"[0-9a-f]{8,32}", name)
         record = decision_named(trail, name) if is_id else decision_at(trail, Position.parse(name))
-        if record is None:
+        if record is None or not request.user.may_see(record):
             raise HTTPException(404, "the log holds no such decision")
-        record["suggestion"] = asdict(self._suggestion(record, private)) if is_refusal(record) else None
+        record["suggestion"] = asdict(self._suggestion(record, private, request.user)) if is_refusal(record) else None
         return Json(self._with_outcomes([record])[0])
 
     def completions(self, request: Request) -> Response:
@@ -93,6 +97,7 @@ class TrafficRoutes:
         if len(cursors) > MAX_CURSORS:
             raise UsageError(f"give at most {MAX_CURSORS} cursors")
         records = list(filter(None, (decision_at(self._trail(), Position.parse(cursor)) for cursor in cursors)))
+        records = list(filter(request.user.may_see, records))
         return Json({"completions": {record["cursor"]: record["completed"] for record in self._with_outcomes(records)}})
 
     def export(self, request: Request) -> Response:
@@ -122,11 +127,11 @@ class TrafficRoutes:
                         record["answer"] = {"state": answer.state, "scope": answer.scope, "by": answer.by}
         return records
 
-    def _suggestion(self, record: Record, private: bool) -> Suggestion:
+    def _suggestion(self, record: Record, private: bool, reviewer: Reviewer) -> Suggestion:
         policy, file = self._sources.policy(), self._sources.policy_file
         if policy is None:
             return Suggestion(explanation(record), "The console does not have the whole of the policy in force.")
-        recent = search_all(self._trail(), Query(), RECENT_DECISIONS)
+        recent = search_all(self._trail(), Query(is_visible=reviewer.may_see), RECENT_DECISIONS)
         addresses = Resolver(self._sources.settings.resolve).known(record.get("host") or "") or ()
         name = file.name if file else "policy.yaml"
         return suggest(record, policy, recent, addresses=addresses, private=private, file=name)
@@ -150,7 +155,7 @@ class TrafficRoutes:
                 fields["approval"] += answer.covered
         since, until = time_range(request)
         events = ("decision",) if "id" in fields else ("decision", "refusals_repeated")
-        return Query(fields, query.get("q", "").strip(), since, until, events)
+        return Query(fields, query.get("q", "").strip(), since, until, events, request.user.may_see)
 
 
 def _chunks(lines: Iterator[str]) -> Iterator[bytes]:

@@ -4,13 +4,14 @@ from typing import Any
 
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.events import Event, dump
-from egressguard.protocols.models.base import ModelCall, Ruling, refuse_unknown_call
+from egressguard.protocols.models.base import ModelCall, Ruling, Usage, refuse_unknown_call
 from egressguard.protocols.models.blocks import BlockFormat
 from egressguard.protocols.models.prompt import Node, Prompt, nodes
 
 _PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
 _QUOTE_TOOLS = ("mcp_tool_listing", "compaction")  # a tool's definition can look like a call
 _PLAIN_DELTAS = ("text_delta", "thinking_delta", "signature_delta", "citations_delta")
+_MAX_STEPS = 100  # that are priced one by one
 _BASH_SCHEMA = {"properties": {"command": {"type": "string"}}}  # of Anthropic's own tool, which is declared without
 
 
@@ -173,23 +174,30 @@ class Anthropic(BlockFormat):
 
     def _count(self, usage: Node | None, model: object = None) -> None:
         usage = usage or {}
-        read, written = _tokens(usage, "cache_read_input_tokens"), _tokens(usage, "cache_creation_input_tokens")
-        self.count(
-            model,
-            input_tokens=_tokens(usage, "input_tokens"),
-            output_tokens=_tokens(usage, "output_tokens"),
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-        )
+        # The top-level counts leave out the steps of a compaction or an advisor.
+        counts, steps = _counts(usage), usage.get("iterations") or []
+        if steps:
+            self.usage.steps = [_as_step(step) for step in steps[:_MAX_STEPS]]
+            for name, count in counts.items():
+                counts[name] = max(count or 0, sum(_counts(step)[name] or 0 for step in steps)) or count
+        self.count(model, **counts)
         self.count_cache()
 
 
-def _tokens(usage: Node, name: str) -> int | None:
-    """The top-level counts leave out the steps of a compaction or an advisor."""
-    steps = usage.get("iterations")
-    if not steps:
-        return usage.get(name)
-    return max(usage.get(name) or 0, sum(step.get(name) or 0 for step in steps))
+def _counts(usage: Node) -> dict[str, Any]:
+    return {
+        "input_tokens": usage.get("input_tokens"),
+        "output_tokens": usage.get("output_tokens"),
+        "cache_read_tokens": usage.get("cache_read_input_tokens"),
+        "cache_write_tokens": usage.get("cache_creation_input_tokens"),
+        "cache_write_1h_tokens": (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+    }
+
+
+def _as_step(step: Node) -> Usage:
+    counts = {name: count for name, count in _counts(step).items() if type(count) is int and count >= 0}
+    cached = counts.get("cache_read_tokens", 0) + counts.get("cache_write_tokens", 0)
+    return Usage(str(step.get("model") or "") or None, cache_tokens=cached, **counts)  # type: ignore[arg-type]
 
 
 def _declare(prompt: Prompt, tool: Node) -> None:

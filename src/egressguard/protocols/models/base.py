@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from egressguard.content.errors import Unreadable
@@ -67,6 +67,9 @@ class Usage:
     thinking_tokens: int | None = None  # only if it leaves them out of the output
     cache_read_tokens: int | None = None  # these two have prices of their own, and are part of the counts above
     cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None  # the part of those that is kept for an hour, at a higher price
+    # Where the provider ran several passes, each is priced by itself. An advisor's has another model.
+    steps: list["Usage"] = field(default_factory=list, compare=False)
 
     @property
     def total(self) -> int:

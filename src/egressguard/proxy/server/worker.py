@@ -56,9 +56,9 @@ class Worker:
         self._recorder = recorder = Recorder(setup.open_audit_log(), observer, viewer, show=show_decisions)
         shared = AsyncStore(open_store(settings.store, settings.state_dir))
         approvals = Approvals(shared.store, recorder.audit)
-        callers, own_keys = Callers(setup.keys.token), None
+        callers, own_keys = Callers(setup.keys.token, "", settings.upstream_ca, settings.upstream_proxy), None
         if run := settings.run:
-            callers = Callers(setup.keys.token, run.session, run.token)
+            callers = Callers(setup.keys.token, run.token)
             own_ports = [*own_ports, *run.other_own_ports]
         if run and (user := setup.policy.user):
             own_keys = OwnKeys(user.own_entries(), run.profile, run.policy.own_profiles)

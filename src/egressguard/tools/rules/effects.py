@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
+from egressguard.core.home import expand_home
 from egressguard.policy import resolve_path
 from egressguard.policy.ruleset import PUSH_TOOL
 from egressguard.shell import UNKNOWN, Command
@@ -132,7 +133,7 @@ class Effects:
 
     def _on_disk(self, path: str) -> str:
         if path not in self._real_paths:
-            self._real_paths[path] = os.path.realpath(locate(os.path.expanduser(path), self._engine.root))
+            self._real_paths[path] = os.path.realpath(locate(expand_home(path), self._engine.root))
         return self._real_paths[path]
 
     def _expanded(self, path: str) -> list[str]:
@@ -141,7 +142,7 @@ class Effects:
         if not glob.has_magic(path) or sum(map(glob.has_magic, path.split("/"))) > _MAX_GLOB_DEPTH:
             return [path]
         self._check.check_time()
-        matches = glob.iglob(os.path.expanduser(path), root_dir=self._engine.root)
+        matches = glob.iglob(expand_home(path), root_dir=self._engine.root)
         return [path, *map(_encodable, islice(matches, _MAX_GLOB_MATCHES))]
 
 

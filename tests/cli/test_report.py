@@ -1,0 +1,82 @@
+"""`report` and `sessions list`."""
+
+import csv
+import json
+
+import pytest
+
+from egressguard.audit.read import usage
+from egressguard.audit.writer import AuditLog
+from tests.support.commands import egressguard
+from tests.support.records import write_decision
+
+ANA = {"session": "s1", "user": "ana", "agent": "coder", "client": "10.0.0.1"}
+
+
+@pytest.fixture
+def state(tmp_path):
+    log = AuditLog(tmp_path / "audit.jsonl")
+    turn = write_decision(log, host="model.example", **ANA)
+    write_decision(log, "ls", tool="Bash", source="model", part_of=turn.id, **ANA)
+    write_decision(log, "rm -rf /", "destructive_command", tool="Bash", source="model", part_of=turn.id, **ANA)
+    refused = write_decision(log, "https://b.example/", "egress_not_allowed", host="b.example", client="10.0.0.2")
+    log.event("refusals_repeated", id=refused.id, client="10.0.0.2", source="proxy", host="b.example", count=99)
+    log.completed(turn.id, model="m", input_tokens=10, cache_tokens=90, output_tokens=5, thinking_tokens=2, cost=1.25)
+    log.close()
+    return tmp_path
+
+
+def report(state, *arguments):
+    result = egressguard("report", *arguments, "--json", "--state-dir", state)
+    return [tuple(row.values()) for row in json.loads(result.out)]
+
+
+@pytest.mark.parametrize(
+    ("by", "known", "other"),
+    [("user", "ana", None), ("session", "s1", "10.0.0.2"), ("agent", "coder", None), ("model", "m", None)],
+)
+def test_each_grouping_has_the_same_totals_with_folded_refusals(state, by, known, other):
+    assert report(state, "--by", by) == [(known, 1, 1, 2, 100, 7, 1.25), (other, 100, 100, 0, 0, 0, 0)]
+
+
+def test_by_host_since_a_time_and_as_a_table(state):
+    assert [row[:3] for row in report(state, "--by", "host")[:2]] == [("model.example", 1, 0), ("b.example", 100, 100)]
+    assert report(state, "--since", "2999-01-01") == []
+    total = egressguard("report", "--state-dir", state).out.splitlines()[-1]
+    assert total.split() == ["total", "101", "101", "2", "100", "7", "$1.25"]
+    assert "expected one of user" in egressguard("report", "--by", "colour", "--state-dir", state).err
+
+
+def test_other_machines_logs_add_up_and_an_older_turn_is_priced(state):
+    log = AuditLog(other := state / "other.jsonl")
+    log.completed(write_decision(log, **ANA).id, model="claude-sonnet-4-5", input_tokens=100_000, output_tokens=0)
+    log.completed(write_decision(log, user="=cmd()\x1b").id, model="odd", input_tokens=1000, output_tokens=0)
+    log.completed(write_decision(log, **ANA).id, model="m", input_tokens="many", cost=1)
+    log.close()
+    result = egressguard("report", state / "audit.jsonl", other, "--csv")
+    rows = list(csv.DictReader(result.out.splitlines()))
+    assert [(row["user"], row["cost"]) for row in rows[:2]] == [("ana", "1.55"), ("'=cmd()\\x1b", "0.015")]
+    assert "the cost of odd is an estimate" in result.err
+    assert "skipped 1 line" in result.err
+
+
+def test_a_turn_is_counted_however_much_else_starts_and_ends_meanwhile(monkeypatch):
+    monkeypatch.setattr(usage, "_MAX_OPEN", 3)
+    tally, request = usage.Tally("user"), {"event": "decision", "ts": "t", "source": "proxy", "user": "ana"}
+    tally.add({**request, "id": "long"})
+    for number in range(50):
+        tally.add({**request, "id": str(number)})
+        tally.add({"event": "completed", "id": str(number)})
+    tally.add({"event": "completed", "id": "long", "input_tokens": 7, "cost": 1})
+    assert tally.rows()[0]["input_tokens"] == 7
+
+
+def test_sessions_are_listed_with_their_owner_and_state(state):
+    egressguard("revoke", "s1", "--state-dir", state)
+    listed = json.loads(egressguard("sessions", "list", "--json", "--state-dir", state).out)
+    assert {row["session"]: (row["user"], row["revoked"]) for row in listed} == {
+        "s1": ("ana", True),
+        "10.0.0.2": (None, False),
+    }
+    [_, line] = egressguard("sessions", "list", "--user", "ana", "--state-dir", state).out.splitlines()
+    assert line.split()[:3] + line.split()[4:5] == ["s1", "ana", "coder", "revoked"]
