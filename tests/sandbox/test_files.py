@@ -12,7 +12,9 @@ from egressguard.catalog.credentials import CREDENTIAL_FILES
 from egressguard.sandbox.files import home
 from egressguard.sandbox.files.workspace import Workspace
 from egressguard.state.folder import Runtime
+from tests.sandbox.conftest import as_nobody
 from tests.sandbox.helpers import IDENTITY, commit, contents, git, write
+from tests.support.programs import needs
 
 NESTED = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc"
 # Linux lets a process rename a mount point once its own mount namespace has no mount there.
@@ -303,3 +305,18 @@ def test_sshs_includes_are_followed_at_any_depth(tmp_path):
     files = {"config": f'Include "{tmp_path}/a b"/*.conf\n', "a b/50.conf": f"Match all\n  include={tmp_path}/crypto\n"}
     write(tmp_path, {**files, "crypto": f"Include {tmp_path}/config # a loop\n"})
     assert set(home.ssh_includes(tmp_path / "config")) == {tmp_path / name for name in (*files, "crypto")}
+
+
+@slow
+@pytest.mark.skipif(os.getuid() != 0, reason="it needs files that are root's")
+def test_ssh_reads_the_files_of_roots_that_its_settings_include(user, tmp_path_factory):
+    needs("ssh")
+    settings = tmp_path_factory.mktemp("ssh")
+    files = {"ssh_config": "Include ssh_config.d/*.conf\n", "ssh_config.d/50.conf": "Include /etc/ssh/crypto\n"}
+    write(settings, {**files, "policies/default": "Port 2222\n"})
+    (settings / "crypto").symlink_to("policies/default")
+    settings.chmod(0o755)
+    prefix = as_nobody(user.work.parent)
+    prefix[4:4] = ["--bind", settings, "/etc/ssh"]
+    user.drops_root = False
+    assert "port 2222\n" in user.shell("ssh -G origin.test", program=[*prefix, *user.program])
