@@ -46,6 +46,8 @@ held_keys:
   ~/.claude.json: [mcpServers, env, "*Helper", projects.*.mcpServers, projects.*.allowedTools, projects.*.enabledMcp*]
 settings_commands: [mcp add, mcp add-json, mcp remove, plugin install, plugin uninstall, plugin marketplace, config set]
 private: [~/.claude/shell-snapshots, ~/.claude/session-env, ~/.claude/backups, ~/.claude/plugins/store]
+environment:
+  CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1" # every file of that clone would be held
 autorun:
   - .mcp.json
   - .claude.json

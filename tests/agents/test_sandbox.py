@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 
@@ -70,11 +71,11 @@ def test_geminis_shell_is_caught_in_ci_where_it_has_no_proxy_variables(rig):
     assert (seen["docs.python.org"], seen["other.test"]) == ("allow", "block")
 
 
-# What it asks in a new folder, the keys that say yes, and what it shows once it is ready.
+# What it asks in a new folder, the keys that say yes, what it shows once it is ready, and where it keeps the answer.
 AT_A_TERMINAL = {
-    "claude": ("Yes, I trust", ["Down", "Enter"], "Claude Code v"),
-    "codex": ("Trust and continue", ["Enter"], "OpenAI Codex"),
-    "gemini": ("Trust folder", ["Enter"], "Type your message"),
+    "claude": ("Yes, I trust", ["Down", "Enter"], "Claude Code v", ".claude.json"),
+    "codex": ("Trust and continue", ["Enter"], "OpenAI Codex", ".codex/config.toml"),
+    "gemini": ("Trust folder", ["Enter"], "Type your message", ".gemini/trustedFolders.json"),
 }
 
 
@@ -88,7 +89,7 @@ def test_at_a_terminal_it_gets_past_its_first_question(rig):
     rig.set_policy(presets=[])
     environment = {"HOME": rig.home, "PATH": f"{PREFIX}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
     environment |= dict.fromkeys(("GEMINI_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "made-up")
-    question, keys, ready = AT_A_TERMINAL[rig.agent.name]
+    question, keys, ready, trust_file = AT_A_TERMINAL[rig.agent.name]
 
     def tmux(*arguments):
         command = ["tmux", "-S", "../tmux", *arguments]
@@ -105,6 +106,10 @@ def test_at_a_terminal_it_gets_past_its_first_question(rig):
             time.sleep(1.5)  # each ignores keys for a moment after it has asked
             tmux("send-keys", key)
         eventually(lambda: ready in screen().rpartition(question)[2], 50)
+        if rig.agent.name == "codex":
+            eventually(lambda: list(rig.state.glob("sandboxes/*/0/copies/*/.codex/skills/.system/*/SKILL.md")))
+        # Its answer reaches the real file, so it won't ask again.
+        eventually(lambda: re.search("Accepted.: true|trusted|TRUST", contents(rig.home).get(trust_file) or ""))
         assert list_held(rig.state, rig.project) == []
     finally:
         print(screen())

@@ -157,6 +157,7 @@ class Profile(_Section):
     autorun: _List[_Path] = []  # what it runs later, or takes commands from: at home, or in any folder of a project
     notes: _List[_HomePath] = []  # where its tools write outside the project
     ca_variables: _List[_Word] = []  # its own, for a file of trusted certificates
+    environment: _Map[_Word, _Word] = {}  # set in the sandbox, unless the user has set them
     telemetry: _List[Annotated[_Word, AfterValidator(_host)]] = []
     tools: _Map[_Word, AgentTool] = {}
     mcp_prefix: Annotated[_Word, AfterValidator(_names_a_server)] = "mcp__SERVER__"  # of an MCP server's tools

@@ -248,7 +248,7 @@ class Places:
                 mounts.put(path, Access.WRITE)
             elif not path.is_dir():
                 continue
-            elif place.is_agents and self.agent and kind is Kind.STAYS and self.agent.has_rows_below(str(path)):
+            elif place.is_agents and self.agent and self.agent.has_rows_below(str(path)):
                 self._divide(place, path)
             elif kind is Kind.PASSES and (path.name == "worktrees" or _is_large(path)):
                 mounts.put(path, Access.WRITE)
