@@ -62,6 +62,7 @@ SETTINGS = {
 
 def test_with_no_sandbox_key_the_home_is_hidden_and_only_the_project_changes(user):
     write(user.home, {**CREDENTIALS, **dict.fromkeys(PRIVATE.split(), "private"), **SETTINGS, ".cache/pip/old": "old"})
+    (user.home / ".config/egressguard").mkdir()
     before, scratch = contents(user.home), f"/tmp/{uuid.uuid4().hex}"
     own = [scratch, f"/var{scratch}", "$TMPDIR/made", "~/.cache/pip/old", "~/.zshrc", "~/.local/bin/git", "~/notes"]
     found = "grep -Rhos 'private\\|[a-z]*\\.test\\|caching' ~ | LC_ALL=C sort -u"
@@ -118,6 +119,7 @@ def test_caches_are_warm_and_no_edit_reaches_the_host_or_another_project(user):
         (project / ".venv/lib/six.py").hardlink_to(user.home / ".cache/uv/archive/six.py")
     write(user.work, {"one": "linked within the project"})
     (user.work / "two").hardlink_to(user.work / "one")
+    (user.home / ".config/egressguard").mkdir(parents=True)
     before = contents(user.home)
     user.shell("echo cached >> ~/.cache/uv/archive/six.py; echo edited >> .venv/lib/six.py")
     assert (contents(user.home), (user.work / ".venv/lib/six.py").read_text()) == (before, "six\nedited\n")
