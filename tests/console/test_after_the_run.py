@@ -26,6 +26,7 @@ POLICY = {
     "rules": [{"action": "review", "tool": "http.delete"}],
     "models": {"tool_calls": "enforce", "hosts": ["origin.test"]},
 }
+WITH_CHECKPOINTS = {"EGRESSGUARD_NO_CHECKPOINTS": "0"}
 LINK = re.compile(r"((http://\S+)/#token=\S+)")
 
 
@@ -67,7 +68,7 @@ def test_an_ended_run_is_read_and_undone_and_a_live_one_is_answered(run, origin,
     run.set_policy(**POLICY)
     run.outside("git init -q; echo 'answer = 41' > app.py; echo 'rm app.py; echo PIN=zebra > .env' > reset.sh")
     script = as_an_agent(origin, "echo 'answer = 42' > app.py", "sh reset.sh")
-    done = run("sh", "-c", f"{script}; curl -s https://other.test/", options=["--session", "ended"])
+    done = run("sh", "-c", f"{script}; curl -s https://other.test/", options=["--session", "ended"], env=WITH_CHECKPOINTS)
     assert f"egressguard console --state-dir {run.state}" in done.stderr
 
     with console_on(run, browser) as page:
@@ -90,10 +91,11 @@ def test_an_ended_run_is_read_and_undone_and_a_live_one_is_answered(run, origin,
     assert egressguard("verify", "--state-dir", run.state).code == 0
 
 
-def test_a_run_s_own_page_says_when_it_has_ended(run, browser):
-    with run.start("cat", options=["--admin", "0"]) as process:
+def test_a_run_s_own_page_suggests_a_change_and_says_when_it_has_ended(run, browser):
+    with run.start("sh", "-c", "curl -s https://other.test/; cat", options=["--admin", "0"]) as process:
         page = page_at(browser, process.stderr)
-        page.shows("#health", "Running")
+        page.click("#traffic .row")
+        page.shows(".suggestion ins", "other.test")
         process.communicate("", timeout=60)
     page.shows("#notice", f"This run has ended. To go on reading it: egressguard console --state-dir {run.state}")
     browser.get("about:blank")

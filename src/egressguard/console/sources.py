@@ -49,7 +49,7 @@ class Sources:
 
     @property
     def policy_file(self) -> Path | None:
-        if not self.has_proxy:
+        if self._stack:
             return self._stack.own_file
         file = self.settings.policy
         return file and file.absolute()
@@ -59,8 +59,10 @@ class Sources:
         return self.settings.workers > 0
 
     @property
-    def _stack(self) -> Stack:
-        """What a run in this folder would go by."""
+    def _stack(self) -> Stack | None:
+        """The files that this run goes by. With no proxy, those that a run in this folder would."""
+        if self.has_proxy:
+            return self.settings.run.stack if self.settings.run else None
         return Stack(self.settings.policy, self.settings.state_dir)
 
     @property
@@ -70,9 +72,10 @@ class Sources:
 
     def policy(self) -> Policy | None:
         """The policy in force, if a worker has posted all of it and its bases can still be read."""
-        if not self.has_proxy:
+        if self._stack:
             with suppress(PolicyError):
                 return self._stack.load()
+            return None
         notes = self.board.policies()
         if notes and not notes[0]["truncated"]:
             with suppress(PolicyError):

@@ -27,7 +27,7 @@ function change({ explanation, obstacle, diff, policy, reach, checked, changed, 
   return [
     meaning,
     h("h3", "The change that would allow it"),
-    h("p", file ? ["To ", code(file), (link.status.is_run || !link.status.has_proxy) && ", for the next run"] : "To the built-in policy. Save it, and start with --policy", "."),
+    h("p", file ? ["To ", code(file)] : "To the built-in policy. Save it, and start with --policy", "."),
     block,
     (mayBePrivate || shown.isPrivate) && h("p", h("label", h("input", { type: "checkbox", checked: shown.isPrivate, onchange }), " The host is at a private address (its name was not looked up)")),
     h("p.checked", "It loads and allows this call. It changes ", h("b", changed ? number(changed) : "none"), ` of ${plural(checked, "other recent decision")}${changed ? ":" : "."}`),

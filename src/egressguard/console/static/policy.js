@@ -13,7 +13,7 @@ function describe({ file, hash, loaded, error, source, truncated, agreed }) {
     h(
       "div.card",
       h("div.bar", h("h2", "The policy in force"), !truncated && copyButton(text)),
-      facts({ File: file ? [code(file), link.status.is_run && " (this run keeps the copy that it started with)"] : ["None: this is the built-in policy. Write one with ", code("egressguard init my-agent -o policy.yaml"), " and start with ", code("--policy policy.yaml")], Hash: code(hash), Loaded: fullTime(loaded), Workers: !agreed && h("span.trouble", "Some have not loaded it yet") }),
+      facts({ File: file ? [code(file), link.status.is_run && [" (", code("egressguard run --explain"), " shows all of its layers)"]] : ["None: this is the built-in policy. Write one with ", code("egressguard init my-agent -o policy.yaml"), " and start with ", code("--policy policy.yaml")], Hash: code(hash), Loaded: fullTime(loaded), Workers: !agreed && h("span.trouble", "Some have not loaded it yet") }),
       text,
       truncated && h("p.muted", "Only the start of a policy this long is shown."),
     ),
