@@ -68,7 +68,9 @@ def test_an_ended_run_is_read_and_undone_and_a_live_one_is_answered(run, origin,
     run.set_policy(**POLICY)
     run.outside("git init -q; echo 'answer = 41' > app.py; echo 'rm app.py; echo PIN=zebra > .env' > reset.sh")
     script = as_an_agent(origin, "echo 'answer = 42' > app.py", "sh reset.sh")
-    done = run("sh", "-c", f"{script}; curl -s https://other.test/", options=["--session", "ended"], env=WITH_CHECKPOINTS)
+    done = run(
+        "sh", "-c", f"{script}; curl -s https://other.test/", options=["--session", "ended"], env=WITH_CHECKPOINTS
+    )
     assert f"egressguard console --state-dir {run.state}" in done.stderr
 
     with console_on(run, browser) as page:
