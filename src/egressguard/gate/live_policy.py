@@ -45,13 +45,14 @@ class FileWatch:
 
 def _needing_a_restart(old: Policy, new: Policy) -> list[str]:
     """The command's mounts, ports and variables are made from these when it starts."""
-    keys = ("sandbox", "credentials", "secrets.protect_env", "secrets.protect_files", "package_managers")
-    before, after = old.containment, new.containment
-    if old.ruleset().asks and before and after and set(before.host_ports) <= set(after.host_ports):
-        # At a terminal, a further port is opened by its first connection.
-        old = old.model_copy(update={"sandbox": before.model_copy(update={"host_ports": after.host_ports})})
-        new = new.model_copy(update={"sandbox": after})
-    return [key for key in keys if attrgetter(key)(old) != attrgetter(key)(new)]
+    keys = ("credentials", "secrets.protect_env", "secrets.protect_files", "package_managers")
+    changed = [key for key in keys if attrgetter(key)(old) != attrgetter(key)(new)]
+    before, after = (item.containment and item.containment.model_dump(exclude={"may_add"}) for item in (old, new))
+    if old.ruleset().asks and before and after and set(before["host_ports"]) <= set(after["host_ports"]):
+        before["host_ports"] = after["host_ports"]  # at a terminal, a further port is opened by its first connection
+    if before != after:
+        changed.insert(0, "sandbox")
+    return changed
 
 
 @dataclass(frozen=True, slots=True)
