@@ -29,6 +29,23 @@ def test_a_refusal_fails_the_run_and_the_summary_and_log_say_what_happened(run, 
         assert record["command"].startswith("sh -c 'curl -s -d key=[REDACTED:github_token")
         assert secret not in json.dumps(record) and "private" not in record["command"]
     assert (ended["status"], ended["refused"]) == (0, 1)
+    assert {record["user"] for record in run.decisions() + run.decisions("completed")} == {getpass.getuser()}
+
+
+def test_a_summary_for_a_job_s_page_has_the_cost_and_keeps_text_as_text(run, origin):
+    run.set_policy(limits={"max_cost": 5})
+    reply = {"model": "claude-sonnet-4-5", "content": [], "usage": {"input_tokens": 100_000, "output_tokens": 0}}
+    body = json.dumps(reply).encode()
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(body)
+    origin.routes["/v1/messages"] = lambda handler: handler.wfile.write(head + body)
+    prompt = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]})
+    script = f"curl -s --json '{prompt}' {origin.url('/v1/messages')}; curl -s http://other.test/\n# <img src=x> ```"
+    run("sh", "-c", script, options=["--summary", "summary.md"])
+    heading, _, _, _, numbers, _, *rest = (run.work / "summary.md").read_text().splitlines()
+    assert heading.startswith("### egressguard: exit code 0")
+    assert numbers == "| 2 | 1 | 0 | 0 | 0 | 100,000 | 0 | $0.30 |"
+    assert all(line.startswith("    ") for line in rest)
+    assert "<img" in rest[0] and any("other.test  egress_not_allowed" in line for line in rest)
 
 
 @slow

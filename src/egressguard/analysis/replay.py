@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.read.records import is_ip_address
 from egressguard.core.decision import RESULT, Action, Decision, Finding, decide, finding
+from egressguard.core.home import at_home
 from egressguard.core.recent import Recent
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import BadDestination, Url, is_address, parse_url
@@ -106,12 +107,13 @@ class Replay:
         elif record.get("source") == "model" and is_bookkeeping(self._ruleset(record), str(record.get("tool"))):
             findings = []
         else:
-            guard, tool = self._guard(record), str(record.get("tool"))
+            tool, home = str(record.get("tool")), self._policy.folders(role_of(record, self._policy))[1]
             # A call on several files is recorded with one on each line.
             meanings = canonical_tools(self._ruleset(record).book.tools.explain(tool))
             takes_files = any(name.startswith("fs.") for name in meanings)
             for part in resource.split("\n") if takes_files else [resource]:
-                judged = guard.explain(ToolCall(tool, part))[0].findings
+                with at_home(home):
+                    judged = self._guard(record).explain(ToolCall(tool, part))[0].findings
                 findings += [item for item in judged if item.rule not in _AS_RECORDED]
         change = self._compare(record, findings)
         if is_request and url and not change:
@@ -217,7 +219,7 @@ class Replay:
         policy, role = self._policy_for(record), role_of(record, self._policy)
         if (key := (role, id(policy))) not in self._guards:
             with warnings.catch_warnings(action="ignore"):  # protected values play no part here
-                self._guards[key] = Guard(policy, agent=role, root=policy.models.root)
+                self._guards[key] = Guard(policy, agent=role, root=policy.folders(role)[0])
         return self._guards[key]
 
 

@@ -42,6 +42,8 @@ def cost_of(
 ) -> Cost:
     """`counts` has the fields of a turn's `completed` record. `own` are a policy's prices, by glob."""
     model, used, made = str(counts.get("model") or "").lower(), tokens_in(counts), tokens_out(counts)
+    if not (used or made):
+        return Cost(0)
     read = min(counts.get("cache_read_tokens") or 0, used)
     written = min(counts.get("cache_write_tokens") or 0, used - read)
     for pattern, price in (own or {}).items():
@@ -61,7 +63,7 @@ def cost_of(
             # An entry with no prices comes to nothing, and that is not the same as free.
             if total := listed.get_prices(when or datetime.now(UTC)).calc_price(usage)["total_price"]:
                 return Cost(float(total))
-    return Cost((used * UNKNOWN_INPUT + made * UNKNOWN_OUTPUT) / 1e6, is_estimate=bool(used or made))
+    return Cost((used * UNKNOWN_INPUT + made * UNKNOWN_OUTPUT) / 1e6, is_estimate=True)
 
 
 @lru_cache(maxsize=1024)

@@ -27,7 +27,7 @@ from egressguard.sandbox.github import Remotes
 from egressguard.sandbox.indexes import find_downloads
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import RunRecord
-from egressguard.sandbox.report import SessionLog, Summary
+from egressguard.sandbox.report import SessionLog, Summary, as_markdown, spending
 from egressguard.sandbox.run import execute
 from egressguard.sandbox.terminal import can_ask
 from egressguard.sandbox.trust.environment import new_session
@@ -58,7 +58,9 @@ def run(
     fail_on_refusal: Annotated[
         bool, Option("--fail-on-refusal", help="Exit 1 if the command passed and something was refused.")
     ] = False,
-    summary: Annotated[Path | None, Option(metavar="FILE", help="Write the run's summary there, as JSON.")] = None,
+    summary: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the run's summary there: JSON, or Markdown if it ends in .md.")
+    ] = None,
 ) -> None:
     """Run a command whose only way out is a private proxy. The exit status is the command's."""
     require_proxy_python()
@@ -136,7 +138,11 @@ def run(
     record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
     if summary:
         whole = {**record.about, "status": status, "exit_code": code, "duration_ms": record.duration_ms}
-        _write("--summary", summary, json.dumps({"v": 1, **whole, **report}, indent=2) + "\n")
+        whole |= report | spending(trail.records())
+        text = json.dumps({"v": 1, **whole}, indent=2)
+        if summary.suffix.lower() == ".md":
+            text = as_markdown(whole, counted.lines(plan.session, _log_command(settings, plan.session)))
+        _write("--summary", summary, text + "\n")
     if learn:
         _write_learned(learn, trail, plan)
     sys.exit(code)

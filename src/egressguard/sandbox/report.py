@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.read.cursor import Log, newest_rotation
 from egressguard.audit.read.records import Parser, Record
+from egressguard.audit.read.usage import Tally
 from egressguard.catalog.profiles import Profile, find_profile, is_telemetry
 from egressguard.core.decision import RESULT
 from egressguard.core.log import printable
@@ -230,6 +231,28 @@ class Summary:
         if cause := self._files.get("stopped"):
             lines.append(f"egressguard: stopped the command: {cause}")
         return lines
+
+
+def spending(records: Iterable[Record]) -> dict[str, Any]:
+    tally = Tally("session")
+    for record in records:
+        tally.add(record)
+    rows = tally.rows()
+    totals = {name: sum(row[name] for row in rows) for name in ("input_tokens", "output_tokens", "cost")}
+    return {**totals, "cost_estimated": bool(tally.unpriced)}
+
+
+def as_markdown(summary: Mapping[str, Any], account: list[str]) -> str:
+    """For a CI job's page. Only numbers stand outside the block of code, so that no agent's text is markup."""
+    counts = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed")
+    cells = {name: summary[name] for name in (*counts, "input_tokens", "output_tokens")}
+    table = {name.replace("_", " "): f"{count:,}" for name, count in cells.items() if count is not None}
+    table["estimated cost" if summary["cost_estimated"] else "cost"] = f"${summary['cost']:,.2f}"
+    rows = [f"| {' | '.join(row)} |" for row in (table, ["---:"] * len(table), table.values())]
+    about = [f"{name}: {summary[name]}" for name in ("command", "session", "user", "agent") if summary.get(name)]
+    code = [f"    {printable(line)}" for line in (*about, *account)]
+    heading = f"### egressguard: exit code {summary['exit_code']} after {summary['duration_ms'] / 1000:,.0f} s"
+    return "\n".join([heading, "", *rows, "", *code])
 
 
 def resume_lines(profile: Profile, run: list[str], command: list[str], output: str) -> list[str]:

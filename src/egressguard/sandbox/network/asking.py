@@ -16,6 +16,7 @@ from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.network.ports import Divert, in_background, relay
 from egressguard.sandbox.process.command import CommandProcess
+from egressguard.sandbox.record import account_name
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.identity import Identity
 from egressguard.state.store import StoreError, TooManyApprovals
@@ -34,7 +35,9 @@ class HostPorts:
         self._policy, self._hold_seconds = cast(Policy, ruleset.policy), ruleset.hold_seconds
         self._stack, self._settings = stack, settings
         self._listed: set[int] = set()  # in the policy's files since the run began
-        self._identity = Identity("token", session, None, None, None, "127.0.0.1", f"session:{session}")
+        self._identity = Identity(
+            "token", session, None, None, None, "127.0.0.1", f"session:{session}", user=account_name()
+        )
         self._is_openable: dict[int, bool] = {}
         self._turns: dict[
             int, threading.Lock
