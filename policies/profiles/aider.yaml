@@ -3,8 +3,8 @@ title: Aider
 commands: [aider]
 packages: [aider-chat]
 notice: >-
-  Aider's edits and commands are plain text, so they are not judged, and a redacted secret is not put back into an
-  edit. The sandbox and the rules for requests still hold.
+  Aider's edits and commands are plain text, so they are not judged. The sandbox and the rules for requests still
+  hold.
 
 folders: [~/.aider]
 login:
@@ -13,3 +13,4 @@ login:
 state: [~/.aider/analytics.json, ~/.aider/installs.json]
 autorun: [.aider.conf.yml]
 telemetry: [us.i.posthog.com]
+edits_in_text: ["*SEARCH/REPLACE block*", "*file listing*", "`diff -U0`", V4A diff format]

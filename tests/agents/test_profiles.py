@@ -90,6 +90,34 @@ def test_aider_works_and_is_said_not_to_be_judged(rig):
     start_again(rig)
 
 
+AIDERS_EDITS = {
+    "whole": "settings.py\n```\n{new}```\n",
+    "diff": "settings.py\n```\n<<<<<<< SEARCH\n{old}=======\n{new}>>>>>>> REPLACE\n```\n",
+    "udiff": "```diff\n--- settings.py\n+++ settings.py\n@@ ... @@\n{patch}```\n",
+    "patch": "*** Begin Patch\n*** Update File: settings.py\n@@\n{patch}*** End Patch",
+}
+
+
+@pytest.mark.parametrize("driver", [Aider])
+@pytest.mark.parametrize("format", AIDERS_EDITS)
+def test_aiders_edit_beside_a_password_keeps_it(rig, format):
+    start(rig)
+
+    def edit(*_):
+        marker = re.search(r"\[REDACTED:[^]]+]", rig.origin.requests[-1].body.decode())[0]
+        if b"commit message" in rig.origin.requests[-1].body:
+            return [f"Grow the pool beside {marker}"]
+        old, new = (text.replace(PASSWORD, marker) for text in (SETTINGS, EDITED))
+        patch = "".join(f"{sign}{line}\n" for sign, text in (("-", old), ("+", new)) for line in text.splitlines())
+        return [AIDERS_EDITS[format].format(old=old, new=new, patch=patch)]
+
+    rig.model._next = edit
+    done = rig.run(environment={"AIDER_EDIT_FORMAT": format})
+    assert (rig.project / "settings.py").read_text() == EDITED, done.stdout + done.stderr
+    assert not any(PASSWORD.encode() in request.body for request in rig.origin.requests)
+    assert "beside [REDACTED:" in (rig.project / ".git/logs/HEAD").read_text()
+
+
 @pytest.mark.parametrize("driver", [Wren])
 def test_one_file_adds_an_agent(rig):
     [profile] = [block for block in blocks("docs/profiles.md", "yaml") if block.file == "wren.yaml"]

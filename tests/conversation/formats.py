@@ -118,8 +118,8 @@ class Responses:
         responses = _openai(rig).responses
         declared = [{"type": "function", "name": name, "parameters": schema} for name, schema in tools]
         if not streams:
-            return self.seen_in(responses.create(model="m", input="Go", tools=declared))
-        with responses.stream(model="m", input="Go", tools=declared) as stream:
+            return self.seen_in(responses.create(model="m", input=MESSAGES[0]["content"], tools=declared))
+        with responses.stream(model="m", input=MESSAGES[0]["content"], tools=declared) as stream:
             return self.seen_in_events(list(stream))
 
     def seen_in(self, response):
@@ -161,7 +161,7 @@ class Gemini:
     def ask(self, rig, streams, tools=()):
         transport = {"proxy": rig.proxy_url, "verify": rig.proxy.trust(), "trust_env": False}
         with genai.Client(api_key="none", http_options={"base_url": rig.url, "client_args": transport}) as client:
-            request = {"model": "m", "contents": "Go"}
+            request = {"model": "m", "contents": MESSAGES[0]["content"]}
             if tools:
                 declared = [{"name": name, "parameters": schema} for name, schema in tools]
                 request["config"] = {"tools": [{"function_declarations": declared}]}
@@ -195,7 +195,7 @@ class Converse:
         client = self._session.client(
             "bedrock-runtime", endpoint_url=rig.url, verify=str(rig.proxy.ca_file), config=config
         )
-        request = {"modelId": "m", "messages": []}
+        request = {"modelId": "m", "messages": [{"role": "user", "content": [{"text": MESSAGES[0]["content"]}]}]}
         if tools:
             declared = [{"toolSpec": {"name": name, "inputSchema": {"json": schema}}} for name, schema in tools]
             request["toolConfig"] = {"tools": declared}

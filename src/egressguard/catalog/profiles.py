@@ -160,6 +160,7 @@ class Profile(_Section):
     environment: _Map[_Word, _Word] = {}  # set in the sandbox, unless the user has set them
     telemetry: _List[Annotated[_Word, AfterValidator(_host)]] = []
     tools: _Map[_Word, AgentTool] = {}
+    edits_in_text: _List[_Word] = []  # words by which its requests ask for edits in plain text
     mcp_prefix: Annotated[_Word, AfterValidator(_names_a_server)] = "mcp__SERVER__"  # of an MCP server's tools
 
     def __str__(self) -> str:

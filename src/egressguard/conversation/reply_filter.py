@@ -60,12 +60,16 @@ class Reading(Filter):
         head: ResponseHead | None,
         *,
         enforces: bool,
+        is_strict: bool = True,
         settle_up: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """Without a head, each write is one WebSocket message."""
+        """Without a head, each write is one WebSocket message.
+
+        Unless it `is_strict`, a reply that can't be read goes on as it came, where that is still possible.
+        """
         super().__init__(onward)
         self._gate, self._call, self._reply, self._head = gate, call, reply, head
-        self._enforces, self._settle_up = enforces, settle_up
+        self._enforces, self._is_strict, self._settle_up = enforces, is_strict, settle_up
         self._framing: Framing | None = None
         if head is None:
             self._framing = Framing()
@@ -140,6 +144,8 @@ class Reading(Filter):
         return None
 
     def _give_up(self, error: Exception) -> None:
+        if not (self._is_strict or self._has_started):
+            self._enforces = False
         if isinstance(error, StoreError) and self._enforces:
             raise error
         cause = "a field is missing or of the wrong type"
@@ -191,7 +197,8 @@ class Reading(Filter):
     async def _finish(self) -> None:
         if self._framing:
             await self._pass_on(self._framing, self._framing.finish())
-            self._reply.finish()
+            if self._is_strict or self._reply.is_holding or not self._enforces:
+                self._reply.finish()
             return
         assert self._head
         document = load(bytes(self._document), "it")

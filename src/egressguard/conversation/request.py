@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from egressguard.content.errors import Unreadable
 from egressguard.content.secrets.bodies import Body as EncodedBody
+from egressguard.content.secrets.scanner import MARKER
 from egressguard.conversation.tool_calls import ToolCalls, ledger_of
 from egressguard.conversation.tool_results import read_results
 from egressguard.conversation.turn import Asked, Turn, enforces, is_read, refuse_past_budget
@@ -25,6 +26,7 @@ from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.provider import judge_prompt
 
 _MAY_FETCH = re.compile(rb"(?i)ur[li]|fetch|\\")  # Google takes JSON that Python does not
+_MARKER = re.compile(MARKER.pattern.encode())
 _MAX_TOOLS = 1000  # that are tried as the carrier of a refusal
 _ENCODED = re.compile(rb"(?<![\w+/])[\w+/]{1024,}")  # an image costs far fewer tokens than its size suggests
 
@@ -46,6 +48,7 @@ class _Read(NamedTuple):
     document: Any
     prompt: Prompt
     content: Content | None
+    markers: frozenset[str] = frozenset()  # the fingerprints of those that it held before any redaction
 
 
 class Conversation(Inspector):
@@ -72,33 +75,38 @@ class Conversation(Inspector):
         if self._route.format:
             prompt = self._route.format.read_prompt(document)
         judge_prompt(check, prompt)
-        self._read = _Read(route, document, prompt, content)
+        markers = frozenset(found.decode() for found in _MARKER.findall(content.decoded))
+        self._read = _Read(route, document, prompt, content, markers)
         if check.ruleset.policy.limits.has_budget:
             self._text_bytes = len(_ENCODED.sub(b"", content.decoded))
 
     async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:
         """The turn that a cleared request starts, and the request to send."""
-        read, self._read = self._read, None
-        route, document, prompt, content = read or _Read(self._route, {}, Prompt(), None)
-        if not (route.format and route.spends_tokens and is_read(call)):
+        read, self._read = self._read or _Read(self._route, {}, Prompt(), None), None
+        route, document, prompt, content, markers = read
+        if not (route.format and route.spends_tokens):
+            return None, body
+        fields = fields_in(document)
+        continued = route.thread or route.format.continues(fields)
+        size, scanner = 0, call.check.secrets.scanner
+        if content:
+            size = len(content.decoded)
+            if body != content.data:
+                self._originals.add(document, scanner)
+        # An earlier marker may be in a summary of the conversation, or in the part of it that the provider stores.
+        has_markers = bool(self._originals or markers or (continued and scanner.known_count))
+        if not (has_markers or is_read(call)):
             return None, body
         self._script_tools |= prompt.script_tools
         is_fetch = call.request.method == "GET" and not call.part_of
         if not is_fetch:
             await refuse_past_budget(self._gate, call)
-        size = 0
-        if content:
-            size = len(content.decoded)
-            if body != content.data:
-                self._originals.add(document, call.check.secrets.scanner)
         await self._read_results(call, prompt, size)
-        fields = fields_in(document)
-        continued = route.thread or route.format.continues(fields)
         stores_tools = bool(route.thread) or route.format.stores_tools(fields)
         paid = None
-        if enforces(call):
+        if enforces(call) or has_markers:
             await self._find_carrier(call, prompt, continued, stores_tools)
-        if content and enforces(call) and not call.request.has_signed_body:
+        if content and (enforces(call) or has_markers) and not call.request.has_signed_body:
             owed = []
             if continued:
                 owed = await self._gate.shared.ask(ledger_of(self._gate, call).owed, continued)
@@ -117,6 +125,9 @@ class Conversation(Inspector):
             paid=paid,
             has_calls=route.has_calls,
             is_fetch=is_fetch,
+            has_markers=has_markers,
+            edits_in_text=has_markers and not prompt.tools and _asks_for_edits_in_text(call, content),
+            own_markers=markers,
         )
         return Turn(self._gate, call, route.format, self._originals, asked), body
 
@@ -137,6 +148,13 @@ class Conversation(Inspector):
                 self._carrier = Declared(*kept)
         elif prompt.tools and not self._script_tools:
             self._carrier = None
+
+
+def _asks_for_edits_in_text(call: Call, content: Content | None) -> bool:
+    """By the request's own words, since `serve` is not told which agent it serves."""
+    profiles = call.enforced.policy.known_profiles
+    phrases = [dump(phrase)[1:-1] for profile in profiles for phrase in profile.edits_in_text]
+    return content is not None and any(phrase in content.decoded for phrase in phrases)
 
 
 def _carrier_among(prompt: Prompt, tool_calls: ToolCalls) -> Declared | None:

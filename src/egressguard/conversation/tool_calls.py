@@ -38,7 +38,7 @@ from egressguard.tools.oversight import Shown
 from egressguard.tools.unredact import holds_marker
 from egressguard.traffic.secrets import Secrets
 
-_MARKED = finding("redaction_marker", "the arguments hold a redaction marker, and not the real value", "arguments")
+MARKED = finding("redaction_marker", "the arguments hold a redaction marker, and not the real value", "arguments")
 _LEADING_CD = re.compile(r"""^cd (?:[\w./~-]+|"[\w./ -]+"|'[^']+') && """)
 
 
@@ -166,7 +166,7 @@ class ToolCalls:
         else:
             checked = self.checker.call(engine, judgement, ToolCall(call.name, arguments=call.arguments))
         if checked.arguments:  # the library can't put a value back, so what it says of markers does not hold here
-            judgement.findings = [item for item in judgement.findings if item.rule != _MARKED.rule] + [*call.findings]
+            judgement.findings = [item for item in judgement.findings if item.rule != MARKED.rule] + [*call.findings]
         decision = checked.decision()
         return _Case(checked, decision, checked.shown(decision), digest_of(call.arguments), call.within)
 
@@ -279,7 +279,7 @@ class _Inferring(Inspector):
 
 def marker_in(arguments: Any) -> list[Finding]:
     if holds_marker(arguments):
-        return [_MARKED]
+        return [MARKED]
     return []
 
 

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.prices import Cost, cost_of, load_prices
 from egressguard.content.errors import TooLarge
+from egressguard.content.secrets.scanner import MARKER, has_marker
 from egressguard.conversation.reply_filter import Reading
-from egressguard.conversation.tool_calls import Proposed, ToolCalls, ledger_of, marker_in
+from egressguard.conversation.text_edits import TextEdits
+from egressguard.conversation.tool_calls import MARKED, Proposed, ToolCalls, ledger_of, marker_in
 from egressguard.core.decision import Action, Decision, decide, finding
 from egressguard.core.log import printable
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.protocols import scripts
-from egressguard.protocols.events import dump
+from egressguard.protocols.events import Reply, dump
 from egressguard.protocols.http import Body, ResponseHead
 from egressguard.protocols.models.base import Format, Malformed, ModelCall, Ruling, Usage
 from egressguard.protocols.models.prompt import Declared
@@ -85,15 +87,19 @@ class Asked(NamedTuple):
     paid: str | None = None  # one that was owed answers, which this request has given
     has_calls: bool = True  # or else any call in its reply is history
     is_fetch: bool = False  # of a stored reply
+    has_markers: bool = False  # the model may have seen one, and so may copy it into an edit
+    edits_in_text: bool = False
+    own_markers: Collection[str] = ()  # those that the agent's own text holds
 
 
 class Turn:
     def __init__(self, gate: Gate, call: Call, format: type[Format], originals: Originals, asked: Asked) -> None:
         self._gate, self.call, self._originals, self._asked = gate, call, originals, asked
         self._judges = asked.has_calls and call.enforced.policy.models.tool_calls != "ignore"
-        # Monitor mode redacts too, and a marker must not end up in a file.
-        restores = bool(originals) and call.enforced.policy.models.tool_calls == "enforce"
-        self._tool_calls = ToolCalls(gate, call, "model", enforces=asked.has_calls and (enforces(call) or restores))
+        # Secrets are redacted in every mode, so in none may a marker end up in a file.
+        self._rewrites = asked.has_calls and (enforces(call) or asked.has_markers)
+        stops = self._rewrites and call.enforced.policy.models.tool_calls == "enforce"
+        self._tool_calls = ToolCalls(gate, call, "model", enforces=stops)
         self._ledger = ledger_of(gate, call)
         self.reply = format(self._judge)
         self.reply.count(asked.model)
@@ -104,13 +110,17 @@ class Turn:
         _start_loading_prices()
 
     def read(self, onward: Body, head: ResponseHead | None) -> Reading:
+        reply: Reply = self.reply
+        if self._rewrites and self._asked.edits_in_text:
+            reply = TextEdits(self.reply, self._restored_text)
         self.reading = Reading(
             onward,
             self._gate,
             self.call,
-            self.reply,
+            reply,
             head,
-            enforces=self._tool_calls.enforces,
+            enforces=self._rewrites,
+            is_strict=enforces(self.call),
             settle_up=self._settle_up,
         )
         return self.reading
@@ -130,7 +140,7 @@ class Turn:
         """Done before the client has the bytes, since its next request may reach another worker at once."""
         self.reply.is_unsettled = False
         await self._count_tokens()
-        if self._tool_calls.enforces:
+        if self._rewrites:
             await self._remember()
 
     async def _count_tokens(self) -> None:
@@ -202,7 +212,7 @@ class Turn:
         return await self.reading.keeping_alive(self._rule_on(call))
 
     async def _rule_on(self, call: ModelCall) -> Ruling:
-        if not self._judges:
+        if not (self._judges or self._rewrites):
             return Ruling()
         self._calls += 1
         if self._calls > MAX_CALLS:
@@ -222,11 +232,8 @@ class Turn:
     async def _judge_call(self, call: ModelCall, size: int) -> Ruling:
         restored = await self._restored(call.name, call.arguments, size)
         proposed = Proposed(call.name, call.arguments, marker_in(restored))
-        decision = await self._tool_calls.judge([proposed], size, call.id)
-        if not self._tool_calls.enforces:
-            return Ruling()
-        if decision.denied:
-            return await self._refuse(call.name, call.arguments, decision, size)
+        if refusal := await self._refusal_of([proposed], size, call.id):
+            return await self._refuse(call.name, call.arguments, refusal, size)
         if restored != call.arguments:
             return Ruling(restored)
         return Ruling()
@@ -236,7 +243,7 @@ class Turn:
         proposed, changes = [], {}
         if script.doubt:
             doubt = finding("command_unparsed", f"the script can't be judged: {script.doubt}", "code")
-            proposed.append(Proposed(call.name, call.arguments, [doubt], is_wrapper=True))
+            proposed.append(Proposed(call.name, call.arguments, [doubt, *marker_in(call.arguments)], is_wrapper=True))
         elif not script.calls:
             proposed.append(Proposed(call.name, call.arguments, is_wrapper=True))
         for written, arguments, span in script.calls:
@@ -247,14 +254,40 @@ class Turn:
             proposed.append(Proposed(name, arguments, marker_in(restored), call.name))
             if span and restored != arguments:
                 changes[span] = restored
-        decision = await self._tool_calls.judge(proposed, len(dump([item.arguments for item in proposed])), call.id)
-        if not self._tool_calls.enforces:
-            return Ruling()
-        if decision.denied:
-            return await self._refuse(call.name, call.arguments, decision, size)
+        if refusal := await self._refusal_of(proposed, len(dump([item.arguments for item in proposed])), call.id):
+            return await self._refuse(call.name, call.arguments, refusal, size)
         if changes:
             return Ruling(scripts.with_arguments(call.arguments, changes))
         return Ruling()
+
+    async def _refusal_of(self, proposed: list[Proposed], size: int, call_id: str) -> Decision | None:
+        """Where no call is stopped for what it does, one is still held if it could write a marker over its value."""
+        tool_calls = self._tool_calls
+        if self._rewrites and not tool_calls.enforces and (marked := list(filter(self._writes_marker, proposed))):
+            tool_calls = replace(tool_calls, enforces=True)
+            proposed = [item._replace(findings=[MARKED], is_wrapper=True) for item in marked]
+        elif not self._judges:
+            return None
+        decision = await tool_calls.judge(proposed, size, call_id)
+        if tool_calls.enforces and decision.denied:
+            return decision
+        return None
+
+    def _writes_marker(self, call: Proposed) -> bool:
+        tool = self._tool_calls.tool(call.name)
+        return MARKED in call.findings and (call.is_wrapper or tool.is_shell or "fs.write" in tool.canonical)
+
+    async def _restored_text(self, text: str, is_patch: bool) -> str:
+        if self._originals.is_unread:
+            await self._gate.scans.run(self.call, self._asked.size, self._originals.read)
+        restored = self._originals.restore(text, is_patch=is_patch)
+        if has_marker(restored) and not set(MARKER.findall(restored)).issubset(self._asked.own_markers):
+            assert self.reading
+            lost = finding("redaction_marker", "an edit holds a redaction marker whose value is not known", "response")
+            call = self.call.sequel()
+            await self.reading.keeping_alive(self._gate.settle_more(call, text.encode(errors="replace"), [lost]))
+            self._gate.record_pass(call)
+        return restored
 
     async def _restored(self, name: str, arguments: Any, size: int) -> Any:
         if not self._originals:
@@ -263,6 +296,8 @@ class Turn:
         return await self._gate.scans.run(self.call, size, lambda: self._originals.restored(tool, arguments))
 
     def _withhold(self, name: str, call_id: str) -> Ruling:
+        if not self._judges:
+            return Ruling()
         label = self.call.check.secrets.label
         decision = decide(
             [finding("response_unreadable", "its arguments are cut short or not valid JSON", "arguments")]

@@ -70,9 +70,8 @@ class ModelSocket(Conversation):
                 stream = str(load(message, "a message").get("stream_id"))
         if stream not in self._turns:  # the server began this by itself
             unasked = replace(self._call, progress=Progress())
-            self._turns[stream] = deque(
-                [Turn(self._gate, unasked, Responses, self._originals, Asked(script_tools=self._script_tools))]
-            )
+            asked = Asked(script_tools=self._script_tools, has_markers=bool(self._originals))
+            self._turns[stream] = deque([Turn(self._gate, unasked, Responses, self._originals, asked)])
         turn = self._turns[stream][0]
         turn.call.progress.bytes_received += len(message)
         self._call.progress.waits += 1

@@ -42,6 +42,10 @@ class Originals:
     def __bool__(self) -> bool:
         return bool(self._unread or self._spellings)
 
+    @property
+    def is_unread(self) -> bool:
+        return bool(self._unread)
+
     def add(self, request: Any, scanner: Scanner) -> None:
         self._unread.append((request, scanner))
 
@@ -71,9 +75,9 @@ class Originals:
                 return MARKER.sub("(a secret)", text)
             role = tool.roles.get("_".join(name_words(key)))
             if role:
-                return self._restore(text, is_patch=role == "patch") if role in ("patch", "text") else text
+                return self.restore(text, is_patch=role == "patch") if role in ("patch", "text") else text
             is_content = not _CONTENT_WORDS.isdisjoint(last) or (is_patch and not key)
-            return self._restore(text, is_patch=is_patch) if is_content else text
+            return self.restore(text, is_patch=is_patch) if is_content else text
 
         return _change_strings(arguments, "", restore)
 
@@ -95,7 +99,7 @@ class Originals:
 
     def _restored_in_shell(self, key: str, command: str) -> str:
         if key == "apply_patch":
-            return self._restore(command, is_patch=True)
+            return self.restore(command, is_patch=True)
         found = _HERE_DOCUMENT.match(command)
         if not found or command[found.end() :].strip() or found["text"].startswith(f"{found['end']}\n"):
             return command
@@ -103,10 +107,10 @@ class Originals:
         opening = shlex.split(re.sub(r"[<>&]", " ", command[:start]))
         if any(map(_is_no_file, opening)):
             return command
-        text = self._restore(found["text"], is_patch="cat" not in (opening[2] if opening[0] == "cd" else opening[0]))
+        text = self.restore(found["text"], is_patch="cat" not in (opening[2] if opening[0] == "cd" else opening[0]))
         return command if found["end"] in text.splitlines() else command[:start] + text + command[end:]
 
-    def _restore(self, text: str, *, is_patch: bool) -> str:
+    def restore(self, text: str, *, is_patch: bool) -> str:
         def restored_line(line: str) -> str:
             def original(found: re.Match[str]) -> str:
                 spellings, context = self._spellings.get(found[1], {}), _context(line, found.start())
