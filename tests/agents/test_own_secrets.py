@@ -2,11 +2,13 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
 from tests.agents.drivers import ClaudeCode, _random
 from tests.agents.model import FINAL_WORDS
+from tests.support.proxy import EGRESSGUARD
 
 IN_THE_FILE = {
     "DB_PASSWORD": "MapleRiverStone",
@@ -99,6 +101,31 @@ def test_a_strangers_key_needs_review_at_any_provider(rig, signs_in_by):
     assert "403 403" in rig.model.results[0]
     assert [item["host"] for item in rig.records(rule="foreign_account")] == ["api.anthropic.com", "api.openai.com"]
     assert "foreign_account" in done.stderr
+
+
+@pytest.mark.parametrize("driver", [ClaudeCode])
+def test_a_key_that_a_run_wrote_into_the_project_counts_once_it_is_approved(rig):
+    first, second, third = ("sk-" + f"proj-{_random(120)}" for _ in range(3))
+    send = """curl -s -o /dev/null -w '%{http_code}' -d '{"model": "m", "messages": []}' \\
+        -H "authorization: Bearer $(cut -d= -f2 .env)" https://api.openai.com/v1/moderations"""
+    rig.commit({"send.sh": send})
+
+    def run(script):
+        rig.agent.command = lambda _: ["sh", "-c", script]
+        done = rig.run()
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    run(f"echo OPENAI_API_KEY={first} > .env")
+    assert (run("sh send.sh"), run("sh send.sh")) == ("403", "403")
+    held = rig.records(rule="foreign_account")[-1]
+    assert "during an earlier run" in held["reason"]
+    subprocess.run([*EGRESSGUARD, "approvals", "approve", held["approval"], "--state-dir", rig.state], check=True)
+    assert "403" not in (run("sh send.sh"), run("sh send.sh"))
+    (rig.project / ".env").write_text(f"OPENAI_API_KEY={second}\n")  # the user's own doing
+    assert run("sh send.sh") != "403"
+    assert run(f"echo OPENAI_API_KEY={third} > .env; sh send.sh") == "403"
+    assert not any(first.encode() in path.read_bytes() for path in (rig.state / "settings").rglob("a*ed"))
 
 
 @pytest.mark.parametrize("driver", [ClaudeCode])

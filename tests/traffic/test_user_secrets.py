@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from egressguard.catalog.profiles import Profile
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy
 from egressguard.traffic.pipeline import RequestCheck
@@ -32,6 +33,12 @@ def test_it_names_the_values_that_the_repository_does_not_hold(project, monkeypa
     os.environ["PGPASSWORD"] = MINE
     monkeypatch.chdir(project / "web")
     assert UserSecrets().names() == ["PGPASSWORD, in the environment", "DB_PASSWORD, in a/b/c/.env.local"]
+
+
+def test_a_profile_says_which_other_files_hold_an_agents_settings(project):
+    write(project, {".aider.conf.yml": f"openai-api-key: {MINE}", "wren.toml": f'token = "{LATER}"'})
+    assert UserSecrets().names() == ["openai-api-key, in .aider.conf.yml"]
+    assert "token, in wren.toml" in UserSecrets([Profile(name="wren", autorun=["wren.toml"])]).names()
 
 
 def test_it_follows_the_files_and_forgets_nothing(project):

@@ -10,7 +10,9 @@ from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
 
 if TYPE_CHECKING:
+    from egressguard.traffic.added_keys import AddedKeys
     from egressguard.traffic.leases import Leases
+    from egressguard.traffic.user_secrets import UserSecrets
 
 DEFAULT_LISTEN = "127.0.0.1:8080"
 
@@ -29,6 +31,8 @@ class RunContext:
     checkpoints: Journal | None = None
     profile: Profile | None = None  # of the agent that the command starts
     stack: Stack | None = None  # where a changed policy comes from
+    user: "UserSecrets | None" = None
+    added_keys: "AddedKeys | None" = None
 
 
 @dataclass(frozen=True, slots=True)

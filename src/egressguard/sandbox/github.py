@@ -1,27 +1,22 @@
 """GitHub under `run`: which of the project's remotes are the user's own, and how git reaches them.
 
-A remote is the user's unless it appeared while a command was running. Each run leaves a file with the remotes that it
-found, and holds a lock on it. Whoever looks next, the run as it ends or any other as it starts, compares that file with
-the project. So a run that was killed, or that is still going, is accounted for too.
+A remote is the user's unless it appeared while a command was running.
 """
 
-import fcntl
-import json
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from egressguard.core import log
-from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.policy.accounts import Accounts, plain_name
 from egressguard.sandbox.process.machine import system_program
+from egressguard.state.run_watch import RunWatch
 
 _HOST = "github.com"
 _URL = re.compile(
@@ -40,14 +35,14 @@ class Remote(NamedTuple):
 
 class Remotes:
     def __init__(self, state_dir: Path) -> None:
-        self._runs, self._doubted = state_dir / "remotes/runs", state_dir / "remotes/added"
+        self._watch = RunWatch(state_dir / "remotes/runs", self._note_added)
+        self._doubted = state_dir / "remotes/added"
         self.found = _remotes_in(os.getcwd())
         self._names = list(dict.fromkeys(plain_name(remote.name) for remote in self.found))
 
     def trusted(self, policy: Policy, *, may_ask: bool) -> list[str]:
         """The names of those that the user made, or has accepted."""
-        for file in self._runs.glob("*.json"):
-            self._account_for(file)
+        self._watch.catch_up()
         listed, names = Accounts(policy.accounts.github), []
         for name in self._names:
             if listed.covers(name) or not self._mark(name).exists() or (may_ask and self._is_accepted(name)):
@@ -56,39 +51,13 @@ class Remotes:
                 log.warning(f"{_ADDED.format(name)}, so a write to it needs review unless accounts.github lists it")
         return names
 
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Around the command's whole life."""
-        try:
-            self._runs.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile("w", dir=self._runs, delete=False) as draft:
-                json.dump({"folder": os.getcwd(), "remotes": self._names}, draft)
-            lock = os.open(draft.name, os.O_RDONLY)
-        except OSError as error:
-            raise UsageError(f"can't write to {self._runs}: {error.strerror}") from None
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        file = Path(draft.name).rename(f"{draft.name}.json")
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)
-            os.close(lock)
-            self._account_for(file)
+    def watched(self) -> AbstractContextManager[None]:
+        return self._watch.watched({"folder": os.getcwd(), "remotes": self._names})
 
-    def _account_for(self, file: Path) -> None:
-        with suppress(FileNotFoundError), file.open() as opened:
-            run = json.load(opened)
-            try:
-                fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_over = True
-            except BlockingIOError:
-                is_over = False
-            now = _remotes_in(run["folder"])
-            for name in {plain_name(remote.name) for remote in now} - set(run["remotes"]):
-                self._doubted.mkdir(exist_ok=True)
-                self._mark(name).touch()
-            if is_over:
-                file.unlink()
+    def _note_added(self, run: dict[str, Any]) -> None:
+        for name in {plain_name(remote.name) for remote in _remotes_in(run["folder"])} - set(run["remotes"]):
+            self._doubted.mkdir(exist_ok=True)
+            self._mark(name).touch()
 
     def _is_accepted(self, name: str) -> bool:
         mark = self._mark(name)

@@ -4,6 +4,7 @@ import shutil
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING
@@ -67,6 +68,7 @@ def execute(
         record.describe(plan.session, plan.role, arguments, secrets)
         command.wait_until_made()
 
+        settings = _knowing_the_user(settings, keys, cleanup)
         proxy, handovers = _start_proxy(start, settings, command, folder)
         cleanup.callback(proxy.stop)
         address = ProxyAddress("127.0.0.1", command.port, plan.session, token, is_in_sandbox=plan.isolated)
@@ -92,6 +94,18 @@ def execute(
     if isolation:
         isolation.conclude(record.files, status)
     return status
+
+
+def _knowing_the_user(settings: Settings, keys: Keys, cleanup: ExitStack) -> Settings:
+    """Here and not in the proxy, which a short command may not wait for."""
+    from egressguard.traffic.added_keys import AddedKeys  # the sandbox is begun before the scanner is loaded
+    from egressguard.traffic.user_secrets import UserSecrets
+
+    assert settings.run
+    user = UserSecrets(settings.run.policy.own_profiles)
+    added_keys = AddedKeys(settings.state_dir, keys.fingerprint, user)
+    cleanup.enter_context(added_keys.watched())
+    return replace(settings, run=replace(settings.run, user=user, added_keys=added_keys))
 
 
 def _start_proxy(

@@ -2,7 +2,8 @@
 
 A key is the user's if it was in a variable or a settings file at the start, is in an agent's login, or was issued for
 one that is. A login that a person completes counts too. Where none is known for a provider, the run's first request to
-a model says which it is: no model has spoken by then, so nothing can have been injected.
+a model says which it is: no model has spoken by then, so nothing can have been injected. But a key that appeared in the
+project during an earlier run counts only once a person has approved a request with it.
 """
 
 import base64
@@ -20,6 +21,7 @@ from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import Entry, entries_in, secrets_in
 from egressguard.core.locks import ForkSafeLock
 from egressguard.policy.presets import provider_named
+from egressguard.traffic.added_keys import SHORTEST_KEY, AddedKeys, keys_in
 from egressguard.traffic.credentials import ACCOUNT_FIELD
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import is_issued_by
@@ -29,7 +31,6 @@ _CLOUD_LOGINS = ("~/.aws/credentials", "~/.aws/*/cache/*.json", "~/.config/gclou
 _NAMES_A_LOGIN = re.compile(r".*(?:_CREDENTIALS|_CREDENTIALS_FILE|_TOKEN_FILE|_KEY_FILE)")
 _OTHER_FIELDS = ("key", "access_token", "ocp-apim-subscription-key", "x-amz-sso_bearer_token", "x-amz-credential")
 _AWS_KEY_ID = re.compile(r"(?:^|Credential=)(\w{16,128})/\d{8}/")
-_SHORTEST_KEY = 16
 # The fields of a request for a token that say whose it is, and those of the answer that hold one.
 _EXCHANGED = re.compile(r"(?i)(?:refresh|subject|actor|id|web_?identity)_?token|assertion")
 _OF_A_CLIENT = re.compile(r"(?i)client_?(?:secret|assertion)")
@@ -58,7 +59,7 @@ def keys_presented(request: Request) -> dict[str, str]:
             )
     keys.pop("", None)
     # Some clients fill the header that they don't use with a word such as `undefined`.
-    return {key: where for key, where in keys.items() if len(key) >= _SHORTEST_KEY} or sessions or keys
+    return {key: where for key, where in keys.items() if len(key) >= SHORTEST_KEY} or sessions or keys
 
 
 def _key_in(value: str) -> str:
@@ -83,14 +84,21 @@ def _signer_of(token: str) -> str:
 class OwnKeys:
     """Its methods read files, and any thread may call them."""
 
-    def __init__(self, entries: list[Entry], agent: Profile | None, others: Iterable[Profile] = ()) -> None:
-        self._entries, self._agent = entries, agent
+    def __init__(
+        self,
+        entries: list[Entry],
+        agent: Profile | None,
+        others: Iterable[Profile] = (),
+        added: AddedKeys | None = None,
+    ) -> None:
+        self._added, self._agent = added, agent
+        self._entries = [(name, value) for name, value in entries if not self.was_added(value)]
         self._profiles = [*shipped_profiles().values(), *others]
         self._own: set[str] = set()
         self._lock = ForkSafeLock()
         self._early: set[str] | None = set()  # issued before the first request to a model, until that is made
         self._unrenewed = ""  # the prefix of a first key that will expire, and whose refresh token is not known
-        self._add(entries)
+        self._add(self._entries)
 
     @property
     def awaits_first_request(self) -> bool:
@@ -100,12 +108,24 @@ class OwnKeys:
         """A quick answer that reads no file."""
         return self._own.issuperset(keys)
 
+    def was_added(self, key: str) -> bool:
+        """To the project's settings, during an earlier run."""
+        return self._added is not None and (key in self._added or _signer_of(key) in self._added)
+
+    def accept(self, key: str) -> None:
+        """A person has approved a request with a key that was added."""
+        assert self._added
+        with self._lock:
+            for value in (key, _signer_of(key)):
+                self._added.accept(value)
+                self._own.add(value)
+
     def foreign_among(self, keys: Iterable[str], host: str, *, is_to_a_model: bool) -> list[str]:
         with self._lock:
             foreign, early = self._foreign(keys), self._early
             if early is None:
                 return foreign
-            if foreign and self._has_key_for(host):
+            if any(map(self.was_added, foreign)) or (foreign and self._has_key_for(host)):
                 early = None
             if is_to_a_model:
                 self._early = None
@@ -157,7 +177,7 @@ class OwnKeys:
 
     def _add(self, entries: Iterable[Entry]) -> None:
         for _, value in entries:
-            self._own.update([value.strip(), *re.split(r"""[\s,;="']+""", value)])
+            self._own.update(keys_in(value))
 
     def _has_key_for(self, host: str) -> bool:
         """An agent may have its key from a helper, while the project's settings hold another for the app."""

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.checkpoints.store import CheckpointError, run_git
 from egressguard.content.errors import ContentError
 from egressguard.content.secrets.kinds.catalog import GENERIC
@@ -23,11 +24,12 @@ MAX_FILE_BYTES, MAX_FOLDERS = 4 * 1024 * 1024, 100_000
 _VARIABLES = "the environment"
 # The tool rules let an agent read these, since they are mostly harmless.
 _MAY_HOLD_SECRETS = re.compile(
-    r"(?:\.npmrc|\.pypirc|\.mcp\.json|\.aider\.conf\.yml|.*\.tfvars(?:\.json)?|(?:local|gradle|application.*)\.properties"
+    r"(?:\.npmrc|\.pypirc|.*\.tfvars(?:\.json)?|(?:local|gradle|application.*)\.properties"
     r"|(?:.*[._-])?(?:secrets?|credentials|local|override)(?:\.\w+)?\.(?:json|ya?ml|toml|ini)"
     r"|(?:app)?settings(?:\.\w+)?\.json|(?:database|config|application.*)\.(?:ya?ml|toml|ini|json))"
 )
 _SOURCE_CODE = tuple(".py .pyc .js .ts .tsx .jsx .map .go .rs .c .h .o .java .class .rb .md .png .html".split())  # noqa: SIM905
+_FORMATS = (".json", ".yml", ".yaml", ".toml")
 _OF_OTHERS = frozenset(
     {".git", ".hg", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".terraform", ".gradle"}
 )
@@ -53,9 +55,10 @@ def read_entries(path: str, *, is_one_value: bool = False) -> list[Entry]:
 class UserSecrets:
     """Made before the command starts. After that, one thread at a time may call `follow`."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_profiles: Iterable[Profile] = ()) -> None:
+        self._of_agents = _settings_of_agents(own_profiles)
         self.known = KnownValues(self._committed_among)
-        self._top, self._commit = _repository()
+        self.top, self._commit = _repository()
         self._folders: dict[str, tuple[_Stamp, list[str], list[str]]] = {}  # each with its folders and settings files
         self._files: dict[str, _Stamp] = {}
         self._search_after = self._search_seconds = 0.0
@@ -66,13 +69,21 @@ class UserSecrets:
     def is_due(self) -> bool:
         return time.monotonic() >= self._search_after
 
+    def entries_at_start(self) -> Iterable[Entry]:
+        return chain.from_iterable(self._at_start.values())
+
+    def entries_now(self) -> Iterable[Entry]:
+        """Of the files."""
+        self._search()
+        return chain.from_iterable(map(read_entries, self._files))
+
     def own_entries(self) -> list[Entry]:
         """Those of the start, whatever their names, but none that came with the repository, from whomever."""
         self.follow()
         tracked: list[bytes] = []
         if self._commit and len(self._at_start) > 1:
             with suppress(CheckpointError):
-                tracked = _git(self._top, "ls-tree", "-rz", "--name-only", self._commit).split(b"\0")
+                tracked = _git(self.top, "ls-tree", "-rz", "--name-only", self._commit).split(b"\0")
         brought = set(map(os.fsdecode, tracked)) - {_VARIABLES}
         return [
             entry
@@ -107,19 +118,19 @@ class UserSecrets:
         for path, before in self._files.items():
             stamp = self._files[path] = _stamp(path)
             if stamp != before or not stamp:
-                changed[os.path.relpath(path, self._top)] = read_entries(path)
+                changed[os.path.relpath(path, self.top)] = read_entries(path)
         return changed
 
     def _search(self) -> None:
         """A folder that has not changed is not read again."""
         started = time.thread_time()
         before, self._folders = self._folders, {}
-        waiting = deque([self._top])
+        waiting = deque([self.top])
         while waiting and len(self._folders) < MAX_FOLDERS:
             folder = waiting.popleft()
             stamp, listing = _stamp(folder), before.get(folder)
             if not (stamp and listing and listing[0] == stamp):
-                listing = (stamp, *_listed(folder))
+                listing = (stamp, *_listed(folder, self._of_agents))
             self._folders[folder] = listing
             waiting += listing[1]
         if waiting and not before:
@@ -136,7 +147,7 @@ class UserSecrets:
             return []
         options = ("--no-color", "--no-textconv", "--no-recurse-submodules", "-FIoh", "-f", "-", self._commit)
         try:
-            found = _git(self._top, "grep", *options, input=b"\n".join(lines))
+            found = _git(self.top, "grep", *options, input=b"\n".join(lines))
         except CheckpointError as error:
             log.warning(f"can't tell which passwords the repository holds anyway, so all count as secrets: {error}")
             return []
@@ -146,7 +157,8 @@ class UserSecrets:
 def values_at_hand() -> KnownValues:
     """Those that a command line may have been given: the variables' and this folder's. It takes no search."""
     known = KnownValues()
-    known.add(_kinds_among([os.environ.items(), *map(read_entries, _listed(os.getcwd())[1])]))
+    _, files = _listed(os.getcwd(), _settings_of_agents())
+    known.add(_kinds_among([os.environ.items(), *map(read_entries, files)]))
     return known
 
 
@@ -191,12 +203,18 @@ def _stamp(path: str) -> _Stamp:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def _listed(folder: str) -> tuple[list[str], list[str]]:
+def _settings_of_agents(own_profiles: Iterable[Profile] = ()) -> set[str]:
+    """The names of the files in a project that an agent takes its settings from, which may give it a key."""
+    paths = [path for profile in (*shipped_profiles().values(), *own_profiles) for path in profile.autorun]
+    return {os.path.basename(path) for path in paths if path[0] != "~" and path.endswith(_FORMATS)}
+
+
+def _listed(folder: str, of_agents: set[str]) -> tuple[list[str], list[str]]:
     folders, files = [], []
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
-                if _holds_settings(entry):
+                if entry.name in of_agents or _holds_settings(entry):
                     files.append(entry.path)
             elif entry.name not in _OF_OTHERS:
                 folders.append(entry.path)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import ContentError
-from egressguard.core.decision import finding
+from egressguard.core.decision import Finding, finding
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Held, Inspector
@@ -33,6 +33,7 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
 class _Account(Inspector):
     def __init__(self, keys: OwnKeys, call: Call, is_to_a_model: bool) -> None:
         self._keys, self._call, self._is_to_a_model = keys, call, is_to_a_model
+        self._added: dict[Finding, str] = {}
 
     async def arriving(self, body: bytes) -> None:
         keys, check = self._keys, self._call.check
@@ -44,12 +45,21 @@ class _Account(Inspector):
             return
         for key in await asyncio.to_thread(keys.foreign_among, presented, url.host, is_to_a_model=self._is_to_a_model):
             fingerprint = check.secrets.scanner.keyed(ascii(key)[1:-1])[:12]
-            message = (
-                f"the request signs in to {check.host} with a key (fingerprint {fingerprint}) that is not known to be "
-                "yours; a key counts if it is in a variable or a settings file when the run starts"
+            doubt = (
+                "is not known to be yours; a key counts if it is in a variable or a settings file when the run starts"
             )
-            where = check.secrets.label(presented[key])
-            check.seen.append(finding("foreign_account", message, where, fingerprint=fingerprint))
+            if was_added := keys.was_added(key):
+                doubt = "was written into the project during an earlier run; approve this once, and it counts as yours"
+            message = f"the request signs in to {check.host} with a key (fingerprint {fingerprint}) that {doubt}"
+            found = finding("foreign_account", message, check.secrets.label(presented[key]), fingerprint=fingerprint)
+            check.seen.append(found)
+            if was_added:
+                self._added[found] = key
+
+    async def sending(self, body: bytes) -> bytes:
+        for found in self._call.approved.intersection(self._added):
+            await asyncio.to_thread(self._keys.accept, self._added.pop(found))
+        return body
 
 
 class _Exchange(Inspector):

@@ -20,7 +20,6 @@ from egressguard.proxy.wire.tls import Verification
 from egressguard.state.ca import Authority, ensure_authority
 from egressguard.state.folder import Keys, Runtime
 from egressguard.state.stores import open_store
-from egressguard.traffic.user_secrets import UserSecrets
 
 POLL_SECONDS = 0.2  # between looks at the policy's files and the CA's
 _BACKLOG = 2048
@@ -114,7 +113,7 @@ def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
             first=run.policy,
             stack=run.stack,
             leases=run.leases,
-            user=UserSecrets(),
+            user=run.user,
         )
     return LivePolicy(settings.policy, keys.fingerprint)
 

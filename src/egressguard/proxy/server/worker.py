@@ -61,7 +61,7 @@ class Worker:
             callers = Callers(setup.keys.token, run.token)
             own_ports = [*own_ports, *run.other_own_ports]
         if run and (user := setup.policy.user):
-            own_keys = OwnKeys(user.own_entries(), run.profile, run.policy.own_profiles)
+            own_keys = OwnKeys(user.own_entries(), run.profile, run.policy.own_profiles, run.added_keys)
         self._gate = Gate(
             setup.policy,
             callers,
