@@ -44,8 +44,9 @@ test-models: $(VENV)-models/.installed
 	$(VENV)-models/bin/pytest tests/models $(ARGS)
 
 test-image: $(VENV)/.installed-dev
-	$(BIN)/python tests/support/programs.py buildah debootstrap
-	$(BIN)/pytest tests/image $(ARGS)
+	$(BIN)/python tests/support/programs.py --engine
+	$(BIN)/python -m tests.image.build
+	sh tests/image/with-engine $(BIN)/pytest tests/image $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

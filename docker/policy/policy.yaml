@@ -1,7 +1,7 @@
 # The proxy reloads this file when it changes.
 name: container
 extends: [../../policies/coding-agent.yaml]
-models: {root: /workspace}
+models: {root: /workspace, home: /home/agent}
 agents:
   coder: {description: The agent in the container}
 identity: {require: true} # or a stopped agent could go on without its token

@@ -32,11 +32,13 @@ SERVERS = ("openssh-server", "redis-server")
 LOCAL = Path(__file__).parents[2] / ".venv-programs"
 TOOLCHAINS = LOCAL / "toolchains"
 PACKAGE_MANAGERS = {"pnpm": "pnpm@9.15.9", "yarn-1": "yarn@1.22.22", "yarn-4": "@yarnpkg/cli-dist@4.9.1"}
+ENGINE = ("aardvark-dns", "buildah", "crun", "debootstrap", "ip", "iptables", "netavark", "podman")
 SKIP_PREFIX = "needs the package "
 
 
 def extend_path():
-    folders = [Path("/usr/sbin"), *(LOCAL / name for name in ("usr/bin", "usr/sbin", "compose/bin", "uv/bin"))]
+    folders = [Path("/usr/sbin"), Path("/usr/lib/podman")]
+    folders += [LOCAL / name for name in ("usr/bin", "usr/sbin", "compose/bin", "docker/bin", "uv/bin")]
     known = os.environ["PATH"].split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join([*known, *(str(folder) for folder in folders if str(folder) not in known)])
 
@@ -89,8 +91,16 @@ def install(programs):
 
 def install_compose():
     """The tests read docker/compose.yaml with Compose 2 or later, and Debian 12 has only Compose 1."""
-    if not _succeeds("docker", "compose", "version") and not (LOCAL / "compose").exists():
-        _succeeds("micromamba", "create", "-y", "-p", LOCAL / "compose", "-c", "conda-forge", "docker-compose")
+    if not (LOCAL / "compose").exists():
+        _succeeds("micromamba", "create", "-y", "-p", LOCAL / "compose", "-c", "conda-forge", "docker-compose=5.5.1")
+
+
+def install_engine():
+    """Podman, and the clients that drive it through its socket."""
+    install(ENGINE)
+    install_compose()
+    if not shutil.which("docker"):
+        _succeeds("micromamba", "create", "-y", "-p", LOCAL / "docker", "-c", "conda-forge", "docker-cli=29.5.2")
 
 
 def install_toolchains():
@@ -113,8 +123,12 @@ def install_uv():
 
 if __name__ == "__main__":
     extend_path()
-    install(sys.argv[1:] or DEBIAN_PACKAGES)
-    if not sys.argv[1:]:
+    if sys.argv[1:] == ["--engine"]:
+        install_engine()
+    elif sys.argv[1:]:
+        install(sys.argv[1:])
+    else:
+        install(DEBIAN_PACKAGES)
         install_compose()
         install_toolchains()
         install_uv()
