@@ -76,6 +76,8 @@ def execute(
         environment |= git_variables(remotes.found, plan.policy, secrets.placeholders, is_isolated=plan.isolated)
         network = None
         if isolation:
+            if plan.profile:
+                environment = plan.profile.environment | environment
             policy = plan.policy.opened() if plan.learning else plan.policy
             network = isolation.connect(command, policy.ruleset(plan.role), handovers)
         else:  # a sandbox ends whole
