@@ -1,6 +1,7 @@
 """`egressguard console` over real runs, in Chromium."""
 
 # ruff: noqa: F811
+import getpass
 import json
 import re
 import shlex
@@ -10,11 +11,15 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+from selenium.webdriver.support.select import Select
 
+from egressguard.state.folder import Keys
 from tests.console.page import Page
+from tests.console.rig import write_long_log
 from tests.sandbox.conftest import ca, origin, run  # noqa: F401
 from tests.support import replies
 from tests.support.commands import egressguard
+from tests.support.origin import eventually
 from tests.support.proxy import EGRESSGUARD, clean_environment
 from tests.support.replies import Call
 
@@ -27,6 +32,11 @@ POLICY = {
     "models": {"tool_calls": "enforce", "hosts": ["origin.test"]},
 }
 WITH_CHECKPOINTS = {"EGRESSGUARD_NO_CHECKPOINTS": "0"}
+COUNT_REMOVED_ROWS = """
+window.removed = 0;
+const count = (changes) => changes.forEach((change) => (removed += change.removedNodes.length));
+new MutationObserver(count).observe(document.querySelector("#traffic .rows"), { childList: true });
+"""
 LINK = re.compile(r"((http://\S+)/#token=\S+)")
 
 
@@ -74,7 +84,12 @@ def test_an_ended_run_is_read_and_undone_and_a_live_one_is_answered(run, origin,
     assert f"egressguard console --state-dir {run.state}" in done.stderr
 
     with console_on(run, browser) as page:
-        page.open("sessions?session=ended")
+        listed = page.shows("#session-list a", "ended")
+        assert f"ended {getpass.getuser()} · sh · work" in listed and listed.endswith("$0.63 · 1 refused")
+        page.shows("#usage tbody tr", f"{getpass.getuser()} $0.63 3 1 2 200,000 2,000")
+        Select(page.find("#usage-by")).select_by_value("model")
+        page.shows("#usage tbody tr", "claude-sonnet-4-5 $0.63")
+        page.click("#session-list a")
         page.shows("#timeline", "Ended with status")
         page.shows(".files", "added .env, deleted app.py")
         page.run("for (const item of document.querySelectorAll('.files')) item.open = true")
@@ -85,11 +100,19 @@ def test_an_ended_run_is_read_and_undone_and_a_live_one_is_answered(run, origin,
         assert ((run.work / "app.py").read_text(), (run.work / ".env").exists()) == ("answer = 42\n", False)
 
         with run.start("curl", "-sfX", "DELETE", origin.url("/live"), options=["--session", "live"]) as live:
+            page.point_at("h1")
+            page.shows("#session-list a", "livelive")
             page.open("approvals")
             page.await_request("/live")
             page.press("a")
             live.communicate(timeout=60)
         assert live.returncode == 0
+
+        with run.start("cat", options=["--session", "killed"]) as killed:
+            page.open("sessions")
+            page.shows("#session-list a", "livekilled")
+            killed.kill()
+        page.hides("#session-list .tag")
     assert egressguard("verify", "--state-dir", run.state).code == 0
 
 
@@ -102,6 +125,24 @@ def test_a_run_s_own_page_suggests_a_change_and_says_when_it_has_ended(run, brow
     page.shows("#notice", f"This run has ended. To go on reading it: egressguard console --state-dir {run.state}")
     browser.get("about:blank")
     page.forgive_failed_calls()
+
+
+def test_old_sessions_are_listed_and_searched_and_a_long_list_keeps_its_rows(run, browser):
+    write_long_log(run.state / "audit.jsonl", 45_000, seconds=30 * 24 * 3600)
+    Keys.load(run.state / "keys")
+    with console_on(run, browser) as page:
+        eventually(lambda: page.texts("#sessions-coverage") == ["115 sessions"])
+        page.click("#more-sessions")
+        page.shows("#session-list b", "job-0")
+        page.find("#find-session input").send_keys("job-11")
+        eventually(lambda: page.texts("#sessions-coverage") == ["6 sessions"])
+
+        page.open("traffic")
+        page.shows("#traffic .head", "100 decisions")
+        page.run(COUNT_REMOVED_ROWS)
+        page.click("#traffic .foot button")
+        page.shows("#traffic .head", "200 decisions")
+        assert page.run("return removed") == 0  # laying them all out again took seconds
 
 
 def test_a_folder_that_no_proxy_has_used_is_refused(tmp_path):

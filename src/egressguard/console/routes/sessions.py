@@ -1,10 +1,12 @@
-"""A session's standing, stopping it, and clearing its taint. A name may be `..`, so it is never part of a path."""
+"""The sessions, what they used and changed, and stopping one. A name may be `..`, so it is never part of a path."""
 
 import shlex
+import socket
 import threading
 import time
+from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
@@ -14,8 +16,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from egressguard.audit.read.totals import Totals
+from egressguard.audit.read.usage import COUNTS, GROUPS
+from egressguard.console.board import is_running
+from egressguard.console.usage import Usage
 from egressguard.checkpoints.compare import changes_by_tool_call
-from egressguard.console.routes.web import Json, Posted, actor, body_of, refuse_unknown
+from egressguard.console.routes.web import Json, Posted, actor, body_of, choice, number, refuse_unknown, time_range
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
@@ -27,6 +32,9 @@ from egressguard.state.store import REVOCATION_CACHE_SECONDS
 from egressguard.traffic.secrets import Secrets
 
 _WATCHED_SESSIONS = 16
+_KEPT_TABLES = 8
+_ROWS, _MAX_ROWS = 100, 100_000
+_SEARCHED = ("session", "user", "agent", "folder", "command")
 _EXPECTED = f"session, a name of 1 to {MAX_LABEL_LENGTH} characters"
 
 
@@ -38,9 +46,12 @@ class SessionRoutes:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._totals = lru_cache(_WATCHED_SESSIONS)(partial(Totals, sources.trail)) if sources.trail else None
+        self._usage = lru_cache(_KEPT_TABLES)(partial(Usage, sources.trail)) if sources.trail else None
         self._lock = threading.Lock()
         self.routes = [
             Route("/sessions", self.show),
+            Route("/sessions/list", self.list_all),
+            Route("/sessions/usage", self.usage),
             Route("/sessions/changes", self.changes),
             Route("/sessions/revoke", self.revoke, methods=["POST"]),
             Route("/sessions/clear-taint", self.clear_taint, methods=["POST"]),
@@ -49,10 +60,34 @@ class SessionRoutes:
     def show(self, request: Request) -> Response:
         refuse_unknown(request, "session")
         if not (name := request.query_params.get("session")):
-            raise UsageError("give the parameter session; the summary lists the recent ones")
+            raise UsageError("give the parameter session; sessions/list has them all")
         with self._lock:
             totals = self._totals(name) if self._totals else None
             return Json(standing(name, self._sources.store, totals, self._sources.policy()))
+
+    def list_all(self, request: Request) -> Response:
+        refuse_unknown(request, "q", "limit")
+        rows, is_whole = self._usage("session", None).rows() if self._usage else ([], True)
+        text = request.query_params.get("q", "").strip().casefold()
+        rows = [row for row in rows if row["session"] and _mentions(row, text)]
+        rows.sort(key=lambda row: row["last_seen"], reverse=True)
+        listed = rows[: number(request, "limit", _ROWS, _MAX_ROWS)]
+        with suppress(UsageError):  # the log can be read without the store
+            store, names = self._sources.store, [str(row["session"]) for row in listed]
+            revoked, taints = store.revoked_among(names), Taints(store).causes(names)
+            for name, row in zip(names, listed, strict=True):
+                row |= {"revoked": name in revoked, "tainted_by": taints.get(name)}
+        for row in listed:
+            row["is_live"] = _is_live(row)
+        return Json({"sessions": listed, "count": len(rows), "is_whole": is_whole})
+
+    def usage(self, request: Request) -> Response:
+        refuse_unknown(request, "by", "since")
+        by, since = choice(request, "by", *GROUPS), time_range(request)[0]
+        rows, is_whole = self._usage(by, since).rows() if self._usage else ([], True)
+        total = {name: sum(row[name] for row in rows) for name in COUNTS}
+        listed = [{name: row[name] for name in (by, *COUNTS)} for row in rows[:_ROWS]]
+        return Json({"rows": listed, "count": len(rows), "total": total, "is_whole": is_whole})
 
     def changes(self, request: Request) -> Response:
         refuse_unknown(request, "session")
@@ -89,3 +124,14 @@ class SessionRoutes:
             return Json({"session": name, "tainted_by": None})
 
         return await run_in_threadpool(clear)
+
+
+def _mentions(row: dict[str, Any], text: str) -> bool:
+    return any(text in str(row[name] or "").casefold() for name in _SEARCHED)
+
+
+def _is_live(row: dict[str, Any]) -> bool:
+    """Whether it is a run that still goes on here. One that was killed has left no record of its end."""
+    if row["has_ended"] is not False or row["node"] != socket.gethostname():
+        return False
+    return isinstance(row["pid"], int) and is_running(row["pid"])

@@ -3,7 +3,7 @@
 import { command, forgetToken, get, keepToken, link, token } from "./api.js";
 import { approvals } from "./approvals.js";
 import { detail } from "./detail.js";
-import { address, byId, code, fill, h, here, redraw } from "./dom.js";
+import { address, byId, code, fill, h, here, redraw, route } from "./dom.js";
 import { clock, fullTime } from "./format.js";
 import { notify } from "./notify.js";
 import { policy } from "./policy.js";
@@ -47,6 +47,9 @@ function navigate() {
   poll();
 }
 
+/** Such a link sees the traffic and the approvals of some users or roles, and no list of sessions. */
+const isConfined = ({ reviewer }) => reviewer.users.length + reviewer.roles.length > 0;
+
 function drawStatus(status) {
   const waiting = status.pending_approvals;
   document.title = waiting ? `(${waiting}) egressguard` : "egressguard";
@@ -57,6 +60,7 @@ function drawStatus(status) {
   if (status.webhook_failure) troubles.push(`The webhook is failing: ${status.webhook_failure}`);
   const { name, read_only: readOnly, expires } = status.reviewer;
   document.body.classList.toggle("read-only", readOnly);
+  document.querySelector('nav a[href^="#sessions"]').hidden = isConfined(status);
   redraw(byId("reviewer"), status.reviewer, () => h("span", { title: expires ? `Until ${fullTime(expires)}` : "" }, "Signed in as ", h("b", name || "the admin"), readOnly && " (read-only)"));
   drawHealth(troubles.length || status.policy.error ? "Needs attention" : "Running");
   return troubles;
@@ -83,6 +87,7 @@ async function poll() {
     troubles = drawStatus(status);
     notify(status);
     if (!view) return location.replace(firstView(status));
+    if (view === sessions && isConfined(status)) return location.replace(route("traffic", { session: address()[1].session }));
     if (!document.hidden) await Promise.all([view.refresh(status), detail.refresh()]);
     lastAnswer = Date.now() / 1000;
     link.isStale = false;

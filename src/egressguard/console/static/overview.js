@@ -10,10 +10,8 @@ const REFRESH_MS = 4000;
 let latest = null;
 let asked = { window: null, at: 0 };
 
-export const forgetSummary = () => (latest = null);
-
 /** The summary of the chosen window; it is fetched again only every few seconds, once it is complete. */
-export async function summary() {
+async function summary() {
   const window = byId("window").value;
   if (!latest || latest.coverage === "reading" || window !== asked.window || Date.now() - asked.at > REFRESH_MS) {
     const at = Date.now();
@@ -23,7 +21,7 @@ export async function summary() {
   return latest;
 }
 
-export function coverage({ coverage, decisions, since }) {
+function coverage({ coverage, decisions, since }) {
   if (coverage === "whole") return `${plural(decisions, "decision")} in the ${byId("window").selectedOptions[0].text.toLowerCase()}`;
   return `the newest ${plural(decisions, "decision")}, since ${clock(since)}${coverage === "reading" ? "; reading older ones…" : ""}`;
 }

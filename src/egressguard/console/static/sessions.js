@@ -1,15 +1,17 @@
-// The recent sessions, and for one of them its standing, its totals and its story.
+// The sessions, and for one of them its standing, its totals and its story.
 
 import { command, get, link, post } from "./api.js";
 import { IDENTITIES } from "./decision.js";
 import { byId, code, confirmFirst, empty, fill, h, here, isInUse, redraw, route, tellFailure } from "./dom.js";
 import { Feed, moveFocus, noLog } from "./feed.js";
-import { bytes, clock, joined, number, plural } from "./format.js";
-import { coverage, forgetSummary, summary } from "./overview.js";
+import { bytes, clock, dollars, joined, number, plural, shortened } from "./format.js";
 import { timeline } from "./timeline.js";
+import { drawUsage } from "./usage.js";
 
+const PAGE = 100;
 const form = byId("find-session");
 let session = null;
+let limit = PAGE;
 
 const feed = new Feed(byId("timeline"), {
   arrange: timeline,
@@ -17,17 +19,19 @@ const feed = new Feed(byId("timeline"), {
   newestLast: true,
 });
 
-const marks = ({ revoked, tainted_by: taint }) => [revoked && h("span.tag.block", "stopped"), taint && h("span.tag.review", "tainted")];
+const marks = ({ revoked, tainted_by: taint, is_live: isLive }) => [isLive && h("span.tag.good", "live"), revoked && h("span.tag.block", "stopped"), taint && h("span.tag.review", "tainted")];
 
 function choice(entry) {
-  const { name, count, refused, latest } = entry;
+  const { session: name, user, agent, command: line, folder, last_seen: latest, cost, requests, refused } = entry;
+  const program = line?.split(" ")[0].split("/").at(-1);
   return h(
     "li",
     h(
       "a",
       { href: route("sessions", { session: name }), ariaCurrent: name === session ? "true" : null },
       h("b", marks(entry), name),
-      h("span.muted", `${clock(latest)} · ${plural(count, "decision")}`, refused > 0 && [" ", h("span.trouble", `· ${number(refused)} refused`)]),
+      h("span", { title: folder ?? "" }, shortened(joined(user, agent ?? program, folder?.split("/").at(-1)))),
+      h("span.muted", joined(latest && clock(latest, { seconds: false }), cost ? dollars(cost) : plural(requests, "request")), refused > 0 && [" ", h("span.trouble", `· ${number(refused)} refused`)]),
     ),
   );
 }
@@ -40,13 +44,16 @@ function invitation(hasSessions) {
 }
 
 async function drawList() {
-  const report = await summary();
-  const list = byId("session-list");
-  redraw(byId("no-session"), report.sessions.length > 0, () => invitation(report.sessions.length > 0));
-  if (list.session === session && isInUse(list)) return;
+  const q = form.session.value;
+  const { sessions: found, count, is_whole: isWhole } = await get("sessions/list", { q, limit });
+  const [list, hasAny] = [byId("session-list"), count > 0 || Boolean(q)];
+  byId("usage").hidden = !hasAny;
+  redraw(byId("invitation"), hasAny, () => invitation(hasAny));
+  if (q !== form.session.value || (list.session === session && isInUse(list))) return;
   list.session = session;
-  redraw(list, [report.sessions, session], () => report.sessions.map(choice));
-  fill(byId("sessions-coverage"), report.sessions.length > 0 && `The latest sessions among ${coverage(report)}`);
+  redraw(list, [found, session], () => found.map(choice));
+  fill(byId("sessions-coverage"), hasAny && plural(count, "session"), !isWhole && "; reading the rest of the log…");
+  byId("more-sessions").hidden = count <= found.length;
 }
 
 function reachOfStopping({ identity, session: name, is_address: isAddress }) {
@@ -56,7 +63,7 @@ function reachOfStopping({ identity, session: name, is_address: isAddress }) {
 }
 
 async function act(path, name, title, body, label) {
-  if (await confirmFirst(title, body, label)) await post(`sessions/${path}`, { session: name }).then(forgetSummary, tellFailure);
+  if (await confirmFirst(title, body, label)) await post(`sessions/${path}`, { session: name }).catch(tellFailure);
 }
 
 function unseen({ totals, events, is_whole: isWhole }) {
@@ -76,8 +83,8 @@ function clearTaint({ session: name }) {
 }
 
 function heading(report) {
-  const { revoked, tainted_by: taint, identity, agent, client, is_address: isAddress } = report;
-  const known = isAddress ? "Requests from this address that name no session." : joined(agent, IDENTITIES[identity], client && `from ${client}`);
+  const { revoked, tainted_by: taint, identity, user, agent, client, is_address: isAddress } = report;
+  const known = isAddress ? "Requests from this address that name no session." : joined(user, agent, IDENTITIES[identity], client && `from ${client}`);
   const buttons = [taint && h("button", { onclick: () => clearTaint(report) }, "Clear taint"), !revoked && h("button.danger", { onclick: () => stop(report) }, "Stop session")];
   return [
     h("div.bar", h("h2", { id: "session-name" }, marks(report), code(report.session)), h("div.buttons.acts", buttons)),
@@ -92,11 +99,12 @@ function figures({ totals, limits, is_whole: isWhole, identity }) {
   if (!totals) return [];
   const figure = (value, label) => h("div", h("b", value), h("span.muted", label));
   const limited = ({ name, used, limit }) => {
-    const show = name.endsWith("bytes") ? bytes : number;
+    const show = name.endsWith("bytes") ? bytes : name.includes("cost") ? dollars : number;
     return h("div", h("b", `${show(used)} of ${show(limit)}`), h("span.muted", name, identity !== "token" && ", by address"), h("meter", { max: limit || 1, value: used, high: 0.8 * limit, optimum: 0 }));
   };
   return [
     totals.turns > 0 && [figure(number(totals.turns), "model turns"), figure(`${number(totals.input_tokens)} / ${number(totals.output_tokens)}`, "tokens in / out")],
+    totals.cost > 0 && figure(dollars(totals.cost), "cost"),
     totals.cache_tokens > 0 && figure(number(totals.cache_tokens), "cached tokens"),
     totals.thinking_tokens > 0 && figure(number(totals.thinking_tokens), "thinking tokens"),
     figure(number(totals.tool_calls), "tool calls"),
@@ -138,6 +146,12 @@ form.onsubmit = (event) => {
   location.hash = route("sessions", { session: form.session.value.trim() });
 };
 
+form.oninput = () => dispatchEvent(new Event("poll"));
+byId("more-sessions").onclick = () => {
+  limit += PAGE;
+  dispatchEvent(new Event("poll"));
+};
+
 const rows = () => (session ? feed.all() : [...byId("session-list").querySelectorAll("a")]);
 
 export const sessions = {
@@ -153,6 +167,6 @@ export const sessions = {
     feed.show({ session });
     scrollTo(0, 0);
   },
-  refresh: (status) => Promise.all([drawList(), session && drawSession(status)]),
+  refresh: (status) => Promise.all([drawList(), session ? drawSession(status) : drawUsage()]),
   keys: { j: () => moveFocus(rows(), 1), k: () => moveFocus(rows(), -1), p: () => feed.toggle(), "/": () => form.session.select() },
 };
