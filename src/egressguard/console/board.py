@@ -152,10 +152,10 @@ class Board:
         os.close(self._give)
 
     def _live(self) -> list[int]:
-        return [index for index, numbers in enumerate(self._numbers) if _is_running(int(numbers[_PID]))]
+        return [index for index, numbers in enumerate(self._numbers) if is_running(int(numbers[_PID]))]
 
 
-def _is_running(pid: int) -> bool:
+def is_running(pid: int) -> bool:
     if not pid:
         return False
     try:

@@ -46,6 +46,7 @@ class RunRecord:
             remotes=remotes,
             openings=openings(policy),
             version=VERSION,
+            pid=os.getpid(),
         )
 
     def end(self, **outcome: Any) -> None:

@@ -29,8 +29,12 @@ class Row:
     last_seen: str = ""
     user: str | None = None
     agent: str | None = None
-    folder: str | None = None  # of a run
-    has_ended: bool | None = None  # likewise
+    # And these only for a run.
+    folder: str | None = None
+    command: str | None = None
+    node: str | None = None
+    pid: int | None = None
+    has_ended: bool | None = None
 
 
 @dataclass(slots=True)
@@ -83,7 +87,8 @@ class Tally:
         elif event in ("run_started", "run_ended") and self._by == "session" and record["ts"] >= self._since:
             row = self._row_of(record)
             _note_seen(row, record)
-            row.folder, row.has_ended = record.get("folder"), event == "run_ended"
+            row.folder, row.command, row.node, row.pid = map(record.get, ("folder", "command", "node", "pid"))
+            row.has_ended = event == "run_ended"
 
     def rows(self) -> list[dict[str, Any]]:
         """The dearest first. Each has its key under the name of what it is grouped by."""

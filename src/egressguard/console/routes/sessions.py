@@ -17,11 +17,11 @@ from starlette.routing import Route
 
 from egressguard.audit.read.totals import Totals
 from egressguard.audit.read.usage import COUNTS, GROUPS
-from egressguard.console.board import is_running
-from egressguard.console.usage import Usage
 from egressguard.checkpoints.compare import changes_by_tool_call
+from egressguard.console.board import is_running
 from egressguard.console.routes.web import Json, Posted, actor, body_of, choice, number, refuse_unknown, time_range
 from egressguard.console.sources import Sources
+from egressguard.console.usage import Usage
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.sessions.identity import as_address
