@@ -91,6 +91,7 @@ def test_an_ended_run_is_read_and_undone_and_a_live_one_is_answered(run, origin,
         page.shows("#usage tbody tr", "claude-sonnet-4-5 $0.63")
         page.click("#session-list a")
         page.shows("#timeline", "Ended with status")
+        page.shows("#session-totals", "$0.63 cost")
         page.shows(".files", "added .env, deleted app.py")
         page.run("for (const item of document.querySelectorAll('.files')) item.open = true")
         page.shows(".caused .files ins", "+answer = 42")

@@ -236,6 +236,8 @@ def test_refusals_in_a_loop_count_everywhere_and_an_export_follows_the_form(page
     page.shows("#session-head", "never seen")
     page.click("#session-head .danger")
     page.shows("#confirm", "never seen a session of that name")
+    warnings = ["check its spelling" in console.cli("revoke", name).stdout for name in (f"{session}x", session)]
+    assert warnings == [True, False]
 
 
 def test_past_answers_are_paged_and_searched(page, console):
@@ -260,6 +262,14 @@ def test_past_answers_are_paged_and_searched(page, console):
         eventually(lambda count=count: len(page.texts("#past li")) == count)
         retype(page, f"#past-search [name={field}]", "")
     assert len(json.loads(console.cli("approvals", "list", "--by", "bo", "--since", "1h", "--json").stdout)) == 105
+
+
+def test_a_confined_link_is_led_from_a_session_to_its_traffic(page, console):
+    page.browser.get(console.cli("token", "--reviewer", "rita", "--user", "ana").stdout.strip())
+    page.shows("#reviewer", "rita")
+    page.open("sessions?session=of-ana")
+    page.shows("#traffic-list", "No decision matches")
+    assert ("Sessions" in page.texts("nav a"), page.texts("#notice p")) == (False, [])
 
 
 def test_the_policy_view_follows_an_edit_to_a_comment(page, console):

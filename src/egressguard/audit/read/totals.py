@@ -1,6 +1,6 @@
 """What one session has done, added up from the log a bounded stretch at a time."""
 
-from collections import Counter, deque
+from collections import deque
 from typing import Any
 
 from egressguard.audit.display import is_turn
@@ -15,7 +15,7 @@ _SEARCHES_PER_CALL = 4
 _MAX_EVENTS = 100
 _MAX_UNFINISHED = 2000
 _EVENTS = ("session_revoked", "revocation_undone", "taint_cleared", "run_started", "run_ended")
-_SUMMED = ("bytes_sent", "bytes_received", "input_tokens", "output_tokens", "cache_tokens", "thinking_tokens")
+_SUMMED = ("bytes_sent", "bytes_received", "input_tokens", "output_tokens", "cache_tokens", "thinking_tokens", "cost")
 _COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
 
 
@@ -26,7 +26,7 @@ class Totals:
         self._newest: Position | None = None
         self._unread: list[tuple[Position, Position | None]] = []  # stretches, the newest last
         self._unfinished: deque[Record] = deque(maxlen=_MAX_UNFINISHED)
-        self._counts = Counter(dict.fromkeys(_COUNTS, 0))
+        self._counts: dict[str, float] = dict.fromkeys(_COUNTS, 0)
         self.events: list[Record] = []  # oldest first
         self.latest: Record | None = None  # its newest decision
 
@@ -49,7 +49,7 @@ class Totals:
                 if page.older:
                     self._unread.append((page.older, after))
                 self._add(page.decisions)
-        return dict(self._counts)
+        return {**self._counts, "cost": round(self._counts["cost"], 6)}
 
     def _add(self, newest_first: list[Record]) -> None:
         decisions = [record for record in newest_first if record["event"] == "decision"]
@@ -74,7 +74,7 @@ class Totals:
                 self._counts["turns"] += is_turn(completed)
                 # The bytes of a message are also those of its connection.
                 for name in _SUMMED[2:] if record.get("part_of") else _SUMMED:
-                    self._counts[name] += value if isinstance(value := completed.get(name), int) else 0
+                    self._counts[name] += value if isinstance(value := completed.get(name), int | float) else 0
             else:
                 self._unfinished.append(record)
 

@@ -28,6 +28,7 @@ from egressguard.sessions.identity import as_address
 from egressguard.sessions.standing import standing
 from egressguard.sessions.taints import Taints
 from egressguard.sessions.tokens import MAX_LABEL_LENGTH
+from egressguard.state.folder import default_state_dir
 from egressguard.state.store import REVOCATION_CACHE_SECONDS
 from egressguard.traffic.secrets import Secrets
 
@@ -100,7 +101,9 @@ class SessionRoutes:
             words = ["egressguard", "undo", name]
             if step["calls"]:
                 words += ["--before", step["calls"][0]["decision"]]
-            step["undo"] = f"{shlex.join(words)} {sources.state_option}"
+            if sources.settings.state_dir != default_state_dir():
+                words += ["--state-dir", str(sources.settings.state_dir.absolute())]
+            step["undo"] = shlex.join(words)
         return Json({"steps": steps})
 
     async def revoke(self, request: Request) -> Response:

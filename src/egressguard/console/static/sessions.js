@@ -159,7 +159,7 @@ export const sessions = {
   open(parameters, isEntered) {
     if (parameters.session === session && !isEntered) return;
     session = parameters.session;
-    byId("timeline").hidden = !session;
+    byId("timeline").hidden = byId("to-usage").hidden = !session;
     byId("no-session").hidden = Boolean(session);
     redraw(byId("session-head"), null, () => h("h2", code(session)));
     redraw(byId("session-totals"), null, () => []);
