@@ -14,6 +14,7 @@ from egressguard.audit.read.query import Query
 from egressguard.audit.read.search import decision_at, search
 from egressguard.audit.writer import AuditLog
 from egressguard.console import summary as summary_module
+from egressguard.console.access import AccessControl
 from egressguard.console.api import application
 from egressguard.console.board import Board
 from egressguard.console.sources import Sources
@@ -117,7 +118,9 @@ def test_damage_hides_only_itself(path):
         file.write(b"\n".join([*lines, *(json.dumps(item).encode() for item in misshapen), b'{"event":"decision"']))
     board = Board(1)
     board.observer().policy("name: x\nallowed_domains: [b.example]\n", "", None)
-    client = TestClient(application(Sources(Settings(path.parent), None, path, board), None))
+    app = application(Sources(Settings(path.parent), None, path, board), None)
+    app = AccessControl(app, token="t", name="testserver", loopback=True)
+    client = TestClient(app, headers={"Authorization": "Bearer t"})
     for query in ("", "?q=a.example"):
         found = client.get(f"/api/v1/decisions{query}").json()["decisions"]
         assert [item["id"] for item in found] == [sound.id]
