@@ -11,10 +11,13 @@ _NEED_PROXY = ["proxy", "sandbox", "docker", "console", "integrations", "agents"
 collect_ignore = [] if sys.version_info >= (3, 12) else _NEED_PROXY
 
 
-@pytest.fixture(autouse=True)
-def _no_real_state(tmp_path_factory, monkeypatch):
-    """No test reads or writes the state folder of the person who runs it."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "xdg-state"))
+@pytest.fixture(autouse=True, scope="session")
+def _no_real_state(tmp_path_factory):
+    """No test, and no fixture that tests share, uses the state folder or the policy of the person who runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "xdg-state"))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "xdg-config"))
+        yield
 
 
 def pytest_unconfigure(config):

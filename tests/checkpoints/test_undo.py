@@ -175,6 +175,23 @@ def test_no_link_leads_a_restore_out_of_the_project(work, is_later):
     assert [(work.top / name).read_text() for name in ("app.py", "hard")] == ["one\n", "ours"]
 
 
+@pytest.mark.parametrize("step", ["_enter", "store_files"])
+def test_a_link_that_is_swapped_in_during_a_checkpoint_brings_nothing_into_the_store(work, monkeypatch, step):
+    write(work.outside, {"lib.py": "private", "app.py": "private", "private/file": "private"})
+    usual = getattr(take._Survey, step)
+
+    def swapping(*arguments):
+        work.sh(f"rm -r src app.py; ln -s {work.outside} src; ln -s {work.outside}/app.py")
+        return usual(*arguments)
+
+    monkeypatch.setattr(take._Survey, step, swapping)
+    store = Store.of(work.state, work.top)
+    with store.locked():
+        take.take(store, work.project)
+    stored = store.git("cat-file", "--batch-all-objects", "--batch")
+    assert (b"node_modules/" in stored, b"private" in stored) == (True, False)
+
+
 def test_what_was_left_out_is_named_and_never_removed(work, monkeypatch):
     monkeypatch.setattr(take, "MAX_FILE_BYTES", 1000)
     monkeypatch.setattr(take, "MAX_IGNORED_FILES", 2)

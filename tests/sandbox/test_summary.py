@@ -4,7 +4,11 @@ import pytest
 
 from egressguard.audit.writer import AuditLog
 from egressguard.catalog.profiles import find_profile
-from egressguard.sandbox.report import SessionLog, Summary, resume_lines, summarize
+from egressguard.sandbox.report import SessionLog, Summary, resume_lines
+
+
+def summarize(records):
+    return Summary(records).lines("s", "log")
 
 
 def test_only_this_sessions_new_records_are_read_through_rotations(tmp_path):
@@ -23,7 +27,7 @@ def test_only_this_sessions_new_records_are_read_through_rotations(tmp_path):
 
 def test_a_summary_is_short_and_an_agents_text_stays_text():
     refusal = {"event": "decision", "action": "block", "rule": "policy_rule", "reason": "\x1b[2J\n" + "long" * 999}
-    lines = summarize([{**refusal, "host": f"{number}.test"} for number in range(500)], "s", "log")
+    lines = summarize([{**refusal, "host": f"{number}.test"} for number in range(500)])
     assert (lines[0], lines[-2], len(lines)) == (
         "egressguard: refused 500 of 500 requests in the session s",
         "  and 490 more hosts or rules",
@@ -34,23 +38,22 @@ def test_a_summary_is_short_and_an_agents_text_stays_text():
 
 def test_monitor_mode_says_what_it_would_refuse_and_a_clean_run_says_nothing():
     allowed = {"event": "decision", "action": "allow", "host": "origin.test"}
-    assert summarize([allowed], "s", "log") == []
+    assert summarize([allowed]) == []
     assert (
-        summarize([{**allowed, "would_be": "block"}], "s", "log")[0]
-        == "egressguard: would refuse 1 of 1 request in the session s"
+        summarize([{**allowed, "would_be": "block"}])[0] == "egressguard: would refuse 1 of 1 request in the session s"
     )
 
 
 def test_an_agents_telemetry_is_told_apart_from_real_refusals():
     refusal = {"event": "decision", "action": "block", "findings": [{"rule": "egress_not_allowed"}]}
-    lines = summarize([{**refusal, "host": host} for host in ("ab.chatgpt.com", "other.test")], "s", "log")
+    lines = summarize([{**refusal, "host": host} for host in ("ab.chatgpt.com", "other.test")])
     assert lines[0] == "egressguard: refused 1 of 2 requests in the session s"
     assert [line for line in lines if "chatgpt" in line] == [lines[-1]]
 
 
 def test_refusals_that_were_only_counted_are_in_the_total():
     refusal = {"event": "decision", "id": "a", "action": "block", "host": "other.test"}
-    lines = summarize([refusal, {"event": "refusals_repeated", "id": "a", "count": 99}], "s", "log")
+    lines = summarize([refusal, {"event": "refusals_repeated", "id": "a", "count": 99}])
     assert lines[0] == "egressguard: refused 100 of 100 requests in the session s"
 
 
@@ -66,13 +69,13 @@ def test_tool_calls_are_counted_apart_from_requests():
         2,
         1,
     ]
-    heading = summarize([*records, {**request, "action": "block"}], "s", "log")[0]
+    heading = summarize([*records, {**request, "action": "block"}])[0]
     assert heading == "egressguard: refused 1 of 3 requests and 1 of 2 tool calls in the session s"
 
 
 def test_a_refusal_names_its_tool():
     refusal = {"event": "decision", "action": "block", "source": "model", "rule": "credential_file", "reason": "why"}
-    lines = summarize([{**refusal, "tool": tool} for tool in ("Bash", "Read", "Bash")], "s", "log")
+    lines = summarize([{**refusal, "tool": tool} for tool in ("Bash", "Read", "Bash")])
     assert [line.split()[:2] for line in lines[1:3]] == [["2", "Bash"], ["1", "Read"]]
 
 

@@ -34,6 +34,8 @@ def clean_environment(**extra):
     kept = {
         name: value for name, value in os.environ.items() if not re.search("_proxy$|^EGRESSGUARD_|^OTEL_", name, re.I)
     }
+    if "HOME" in extra:
+        kept.pop("XDG_CONFIG_HOME", None)  # the settings are then that home's
     return {**kept, "EGRESSGUARD_NO_CHECKPOINTS": "1", **extra}  # they add a line to what a run prints
 
 

@@ -1,12 +1,11 @@
 """Reads the project's own repository. Only two commands run with its settings, and neither can start a program."""
 
 import os
-import stat
 from contextlib import suppress
 from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple
 
-from egressguard.checkpoints.store import CheckpointError, Facts, Project, Store, run_git
+from egressguard.checkpoints.store import CheckpointError, Facts, Project, Store, opened_folder, read_file, run_git
 
 _MAX_INDEX_BYTES = 200 * 1024 * 1024
 _MAX_HEAD_BYTES = 4096
@@ -24,13 +23,13 @@ def noted(store: Store, project: Project, last: Facts) -> dict[str, Any]:
     if not project.git_dir:
         return facts
     with suppress(OSError, CheckpointError):
-        head = os.fsdecode(_read(f"{project.git_dir}/HEAD", _MAX_HEAD_BYTES))
+        head = os.fsdecode(_read(project.git_dir, "HEAD", _MAX_HEAD_BYTES))
         facts |= {"head": head, "branches": {name: branch.commit for name, branch in branches(project).items()}}
         status = os.lstat(f"{project.git_dir}/index")
         stamp = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
         index = last.index
         if stamp != last.index_stamp:
-            index = store.put(_read(f"{project.git_dir}/index", _MAX_INDEX_BYTES))
+            index = store.put(_read(project.git_dir, "index", _MAX_INDEX_BYTES))
         facts |= {"index": index, "index_stamp": stamp}
     return facts
 
@@ -81,9 +80,6 @@ def _ask(project: Project, *arguments: str, input: bytes = b"") -> bytes:
     return run_git("/", variables, "-c", "core.fsmonitor=", *arguments, input=input)
 
 
-def _read(path: str, most: int) -> bytes:
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        status = os.fstat(file.fileno())
-        if os.path.realpath(path) != path or not stat.S_ISREG(status.st_mode) or status.st_size > most:
-            raise CheckpointError(f"{path} is not a file of git's")
-        return file.read(status.st_size)
+def _read(git_dir: str, name: str, most: int) -> bytes:
+    with opened_folder(git_dir) as folder:
+        return read_file(folder, name, most)

@@ -11,15 +11,13 @@ from pathlib import Path
 from egressguard.checkpoints import repository
 from egressguard.checkpoints.compare import DELETED, Change, changes, moves
 from egressguard.checkpoints.runs import Run
-from egressguard.checkpoints.store import Checkpoint, Facts, Store, split
+from egressguard.checkpoints.store import ENTER, FOLDER, Checkpoint, Facts, Store, split
 
 _LINK, _EXECUTABLE = "120000", "100755"
 _LATER = "it changed after the run; --force takes it back too"
 _AFTER_LAST = "it changed after the last checkpoint of a run that has not ended; --force takes it back too"
 _GONE = "the repository no longer has it"
 _BATCH_FILES = 100
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_ENTER = getattr(os, "O_PATH", 0) | _FOLDER
 
 
 @dataclass(slots=True)
@@ -205,12 +203,12 @@ def _contents(
 @contextmanager
 def _parent(place: str, top: str) -> Iterator[int]:
     """The folder that holds `place`, reached through no link. It is made if need be, and is writable meanwhile."""
-    folder = os.open("/", _ENTER)
+    folder = os.open("/", ENTER)
     try:
         for name in Path(place).parent.parts[1:]:
             with suppress(FileExistsError):
                 os.mkdir(name, dir_fd=folder)
-            folder, outer = os.open(name, _ENTER, dir_fd=folder), folder
+            folder, outer = os.open(name, ENTER, dir_fd=folder), folder
             os.close(outer)
         mode = stat.S_IMODE(os.fstat(folder).st_mode)
         is_closed = place != top and not mode & stat.S_IWUSR
@@ -253,7 +251,7 @@ def _set_mode(folder: int, name: str, mode: int) -> None:
     try:
         os.chmod(name, mode, dir_fd=folder, follow_symlinks=False)
     except (NotImplementedError, ValueError):  # it is a link, or the C library is older than glibc 2.32
-        opened = os.open(name, _FOLDER, dir_fd=folder)
+        opened = os.open(name, FOLDER, dir_fd=folder)
         try:
             os.fchmod(opened, mode)
         finally:

@@ -1,12 +1,14 @@
 """One project's checkpoints: a git repository of our own in the state folder, with the project as its working tree."""
 
+import errno
 import fcntl
 import hashlib
 import json
 import os
 import shutil
+import stat
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +17,8 @@ from typing import NamedTuple
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
 
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+ENTER = getattr(os, "O_PATH", 0) | FOLDER
 _GIT_SECONDS = 300
 _SETTINGS = """\
 [core]
@@ -104,6 +108,28 @@ def split(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
+@contextmanager
+def opened_folder(place: str) -> Iterator[int]:
+    """A descriptor for use as `dir_fd`. No link is followed, since the command can swap one in at any moment."""
+    folder = os.open("/", ENTER)
+    try:
+        for name in filter(None, place.split("/")):
+            folder, outer = os.open(name, ENTER, dir_fd=folder), folder
+            os.close(outer)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def read_file(folder: int, name: str, most: int) -> bytes:
+    """Raises OSError for a link too."""
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_size > most:
+            raise OSError(errno.EINVAL, "it is not a plain file, or is too large", name)
+        return file.read(status.st_size)
+
+
 def run_git(
     folder: Path | str, variables: Mapping[str, str], *arguments: str, input: bytes = b"", passes: Iterable[int] = (0,)
 ) -> bytes:
@@ -161,12 +187,18 @@ class Store:
         return run_git(self.folder, {"GIT_DIR": str(self.folder), **variables}, *arguments, input=input)
 
     def git_in(self, top: str, *arguments: str, input: bytes = b"", passes: Iterable[int] = (0,)) -> bytes:
-        """For the project's files."""
+        """For comparing the project's files. git would follow a link that is swapped in, so it never stores one."""
         variables = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": top}
         return run_git(top, variables, *arguments, input=input, passes=passes)
 
     def put(self, content: bytes) -> str:
         return self.git("hash-object", "-w", "--stdin", input=content).decode().strip()
+
+    def put_all(self, contents: Sequence[bytes]) -> list[str]:
+        """Their ids. One pack is written far more quickly than an object for each."""
+        stream = b"".join(b"blob\ndata %d\n%b\n" % (len(content), content) for content in contents)
+        self.git("fast-import", "--quiet", "--depth=0", input=stream)
+        return [hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() for content in contents]
 
     def get(self, id: str) -> bytes:
         return self.git("cat-file", "blob", id)

@@ -4,14 +4,27 @@ import os
 import stat
 import time
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 
 from egressguard.checkpoints import repository
-from egressguard.checkpoints.store import Checkpoint, CheckpointError, Facts, Project, Store, joined, parent_of, split
+from egressguard.checkpoints.store import (
+    FOLDER,
+    Checkpoint,
+    CheckpointError,
+    Facts,
+    Project,
+    Store,
+    joined,
+    opened_folder,
+    parent_of,
+    read_file,
+    split,
+)
 from egressguard.core import log
 
 MB = 1024 * 1024
@@ -27,7 +40,8 @@ _REBUILT_NAMES = frozenset(["node_modules", "__pycache__", ".mypy_cache", ".pyte
 _REBUILT_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg", "conda-meta")
 _RECENT_NS = 2_000_000_000
 _MANY_FILES, _SLOW_FILES = 200, 20_000
-_ATTEMPTS = 3
+_BATCH_BYTES = 32 * MB
+_NO_ID = "0" * 40
 
 
 def take(store: Store, project: Project) -> Checkpoint:
@@ -37,17 +51,12 @@ def take(store: Store, project: Project) -> Checkpoint:
     last = store.latest_facts() or Facts(_umask())
     with ThreadPoolExecutor() as pool:
         noted = pool.submit(repository.noted, store, project, last)
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            survey = _survey(store, project, last, pool)
-            facts = replace(survey.facts, **noted.result())
-            if facts != last:  # these go first, so that after a crash git still reports the files that they are about
-                store.keep_as_latest(facts.encode())
-            try:
-                survey.update_index()
-                break
-            except CheckpointError:  # git gives up if a file changes while it reads
-                if not attempts_left:
-                    raise
+        survey = _survey(store, project, last, pool)
+        entries = survey.store_files()
+        facts = replace(survey.facts, **noted.result())
+        if facts != last:  # these go first, so that after a crash git still reports the files that they are about
+            store.keep_as_latest(facts.encode())
+        survey.update_index(entries)
         # Without the times, two checkpoints of the same files are equal.
         facts_id = pool.submit(store.put, replace(facts, recent={}, index_stamp="").encode())
         tree = store.git("write-tree").decode().strip()
@@ -112,16 +121,43 @@ class _Survey:
             raise _TooMuch(f"{self._project.top} holds more than {MAX_NEW_BYTES // MB} MB of new files")
         self._note_held_files()
 
-    def update_index(self) -> None:
-        if gone := (self._changed - self._held.keys()) | self._suspect:
-            self._git("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+    def store_files(self) -> dict[str, str]:
+        """Each held file's kind and id."""
         if len(self._held) > _SLOW_FILES and not self._last.folders:
             log.info(f"reading {len(self._held):,} files for this project's first checkpoint; later ones are quick")
-        if self._held:
-            # One pack is written far more quickly than an object for each file.
-            packed = ["-c", "core.bigFileThreshold=0"] if len(self._held) > _MANY_FILES else []
-            options = ["-z", "--add", "--remove", "--replace", "--stdin"]
-            self._git(*packed, "update-index", *options, input=joined(sorted(self._held)))
+        entries = {}
+        for batch in self._batches():
+            for path, id in zip(batch, self._store.put_all(list(batch.values())), strict=True):
+                entries[path] = f"{self._held[path].st_mode:o} {id}"
+        for path in self._held.keys() - entries.keys():
+            self._leave_out(path, self._held[path], _UNREADABLE)
+        return entries
+
+    def _batches(self) -> Iterator[dict[str, bytes]]:
+        """The contents of those that are still what they were at the look."""
+        batch, size = {}, 0
+        for parent, paths in groupby(sorted(self._held), parent_of):
+            with suppress(OSError), opened_folder(self._place(parent)) as folder:
+                for path in paths:
+                    with suppress(OSError):
+                        batch[path] = _content(folder, os.path.basename(path), self._held[path])
+                        size += len(batch[path])
+                    if size > _BATCH_BYTES:
+                        yield batch
+                        batch, size = {}, 0
+        if batch:
+            yield batch
+
+    def update_index(self, entries: dict[str, str]) -> None:
+        lines = [f"0 {_NO_ID}\t{path}" for path in (self._changed | self._held.keys()) - entries.keys()]
+        lines += [f"{entry}\t{path}" for path, entry in entries.items()]
+        if not lines:
+            return
+        self._git("update-index", "-z", "--add", "--replace", "--index-info", input=joined(lines))
+        # Until git has noted their times it reports these as changed, but for that it goes through every file.
+        if len(entries) > _MANY_FILES or sum(status.st_size for status in self._held.values()) > LARGE_BYTES:
+            with suppress(CheckpointError):  # a file has changed while git read it
+                self._git("update-index", "-q", "--refresh")
 
     def _check_folders(self) -> list[str]:
         """Returns those that can no longer be read. Each other is listed if its parent is, so no link leads to any."""
@@ -177,8 +213,10 @@ class _Survey:
         return deeper
 
     def _enter(self, path: str, status: os.stat_result) -> list[str]:
-        with suppress(OSError):
-            names = os.listdir(self._place(path))
+        with suppress(OSError), opened_folder(self._place(path)) as folder, ExitStack() as cleanup:
+            readable = os.open(".", FOLDER, dir_fd=folder)
+            cleanup.callback(os.close, readable)
+            names = os.listdir(readable)
             if self._is_open(path, status):
                 self.facts.folders[path] = stat.S_IMODE(status.st_mode)
                 return [f"{path}/{name}" for name in names]
@@ -298,6 +336,12 @@ class _Survey:
 
     def _git(self, *arguments: str, input: bytes = b"", passes: Iterable[int] = (0,)) -> bytes:
         return self._store.git_in(self._project.top, *arguments, input=input, passes=passes)
+
+
+def _content(folder: int, name: str, status: os.stat_result) -> bytes:
+    if stat.S_ISLNK(status.st_mode):
+        return os.readlink(os.fsencode(name), dir_fd=folder)
+    return read_file(folder, name, MAX_FILE_BYTES)
 
 
 def _umask() -> int:

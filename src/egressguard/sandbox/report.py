@@ -273,10 +273,6 @@ def resume_lines(profile: Profile, run: list[str], command: list[str], output: s
     return ["egressguard: to resume in the sandbox, run:", f"  {shlex.join(words)}"]
 
 
-def summarize(records: Iterable[Mapping[str, Any]], session: str, log_command: str) -> list[str]:
-    return Summary(records).lines(session, log_command)
-
-
 def _some(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
