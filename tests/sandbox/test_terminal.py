@@ -151,6 +151,29 @@ def test_our_own_messages_do_not_spoil_the_screen(run, terminal):
 
 
 @slow
+def test_late_replies_to_our_own_queries_are_not_typed_into_the_command(run, docs):
+    run.set_policy(private_hosts=PRIVATE)
+    ours, theirs = os.openpty()
+    script = f'{GET} get {docs.page("/one")} & read x; get {docs.page("/two")} & read x; echo "got <$x>"'
+    options = {"program": ["setsid", "--ctty", *EGRESSGUARD], "env": {"TERM": "xterm"}}
+    output = b""
+
+    def read_until(text, count=1):
+        nonlocal output
+        while output.count(text) < count:
+            output += os.read(ours, 4096)
+
+    with run.start("sh", "-c", script, stdin=theirs, stdout=theirs, stderr=theirs, **options), open(ours):
+        os.close(theirs)
+        read_until(b"\x1b[6n")
+        os.write(ours, b"\n")
+        read_until(b"\x1b[6n", 2)
+        os.write(ours, b"\x1b[3;4R\x1b[4;4Rtyped\n")
+        read_until(b">")
+    assert b"got <typed>" in output
+
+
+@slow
 def test_the_commands_text_stays_text_and_a_long_call_scrolls(run, terminal, docs):
     (run.work / "body").write_text("\x1b[2J\x1b]0;title\a\u202e\n" + "line\n" * 40 + "the end")
     terminal.run("sh", "-c", f"{GET} get --data-binary @body {docs.page()}")

@@ -25,6 +25,7 @@ from egressguard.sandbox.terminal.overlay import Notice, Panel
 _TICK_SECONDS = 0.1
 _IDLE_SECONDS = 0.005
 _POSITION_SECONDS = 0.3  # a terminal may never say where its cursor is
+_LAST_POSITION_SECONDS = 1
 _CHUNK, _MAX_HELD, _LAST_BYTES = 65536, 4 * 1024 * 1024, 16384
 _TYPED_AHEAD_BYTES = 4000  # a terminal holds 4096
 _NOTE_SECONDS, _MAX_NOTES = 4, 20
@@ -120,7 +121,8 @@ class _Relay:
                 self._step(signals)
         except (EOFError, OSError, termios.error):  # the terminal has hung up, so the job's does too
             os.close(self._job)
-            self._status = exit_code(os.waitpid(self._leader, 0)[1])
+            if self._status is None:
+                self._status = exit_code(os.waitpid(self._leader, 0)[1])
         finally:
             with suppress(termios.error):
                 self._give_terminal_back()
@@ -186,11 +188,11 @@ class _Relay:
     def _on_input(self, data: bytes) -> None:
         if not data:
             raise EOFError
-        if self._positions_due and (position := _POSITION.search(data)):
+        while self._positions_due and (position := _POSITION.search(data)):
             self._positions_due -= 1
-            if time.monotonic() < self._waits_until:
+            if not self._positions_due and time.monotonic() < self._waits_until:
                 self._model.align(int(position[1]) - 1)
-            self._waits_until = 0
+                self._waits_until = 0
             data = data.replace(position[0], b"", 1)
         if self._last_key:
             data = keys.without_echoes(data, self._last_key)
@@ -288,6 +290,7 @@ class _Relay:
         self._close_panel()
         self._write(self._without_notice() + self._released())
         self._announced = []
+        self._collect_positions()
         self._give_terminal_back()
         if os.WIFSTOPPED(status):
             handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
@@ -295,6 +298,15 @@ class _Relay:
             signal.signal(signal.SIGTSTP, handler)
             self._take_terminal()
             os.kill(self._leader, signal.SIGCONT)
+
+    def _collect_positions(self) -> None:
+        """A reply that is still on its way would be typed into the user's shell."""
+        deadline = time.monotonic() + _LAST_POSITION_SECONDS
+        while self._positions_due and self._usual_mode and time.monotonic() < deadline:
+            if select.select([self._user], [], [], _TICK_SECONDS)[0]:
+                self._on_input(os.read(self._user, _CHUNK))
+        self._close_panel()
+        self._positions_due = 0
 
     def _resize(self) -> None:
         self._close_panel()
