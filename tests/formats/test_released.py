@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from egressguard.policy import Policy
+from egressguard.sessions import tokens
 from egressguard.state.folder import Runtime
 from egressguard.state.stores import open_store
 from tests.support.commands import egressguard
@@ -45,6 +46,12 @@ def test_an_approval_by_url_alone_is_not_said_to_be_in_force(state):
     [answer] = json.loads(egressguard("approvals", "list", "--answered", "--json", "--state-dir", state).out)
     assert (answer["in_force"], answer["ended"]) == (False, "outdated")
     assert "a retry asks again" in egressguard("approvals", "list", "--answered", "--state-dir", state).out
+
+
+def test_a_token_and_a_link_with_three_fields_still_hold():
+    token = tokens._seal(bytes(32), ["ana", "read-only", 2**33])
+    assert tokens.read_token(bytes(32), token) == ("ana", "read-only", 2**33, None)
+    assert tokens.read_reviewer_token(bytes(32), token) == tokens.Reviewer("ana", True, 2**33)
 
 
 def test_counts_that_were_kept_for_ever_get_an_end(state):

@@ -153,6 +153,14 @@ def test_keys_are_followed_through_a_rotation_and_outlast_an_outage(monkeypatch)
     assert "can't be read" in verified(verifier, issuer.token(), policy)
 
 
+def test_keys_come_only_from_a_server_whose_certificate_is_trusted(tmp_path):
+    ca = OriginCa(tmp_path)
+    with Issuer(ca) as issuer:
+        policy = Policy(name="p", identity={"issuers": [issuer.entry()]})
+        assert "can't be read" in verified(issuers.Issuers(), issuer.token(), policy)
+        assert verified(issuers.Issuers(ca.ca), issuer.token(), policy) == "octocat"
+
+
 def test_the_manifest_turns_a_projected_token_into_a_session(tmp_path):
     config, *_, pod = yaml.safe_load_all((Path(__file__).parents[2] / "docker/kubernetes.yaml").read_text())
     [agent] = pod["spec"]["containers"]

@@ -1,6 +1,7 @@
 """An OIDC issuer on loopback. Its tokens have the claims that GitHub's and Kubernetes' docs show."""
 
 import json
+import ssl
 import threading
 import time
 import uuid
@@ -36,7 +37,7 @@ POD = {
 
 
 class Issuer:
-    def __init__(self):
+    def __init__(self, ca=None):
         self.fetches, self.may_answer = 0, threading.Event()
         self.may_answer.set()
         self.rotate()
@@ -56,6 +57,11 @@ class Issuer:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if ca:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(ca.cert, ca.key)
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+            self.url = self.url.replace("http", "https")
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
