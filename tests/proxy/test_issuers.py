@@ -18,8 +18,6 @@ from tests.support.issuer import POD, Issuer
 from tests.support.origin import Origin, OriginCa, eventually
 from tests.support.proxy import Proxy, exchange
 
-pytest.importorskip("mitmproxy")
-
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
