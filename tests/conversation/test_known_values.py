@@ -86,4 +86,7 @@ def test_an_edit_in_plain_text_is_held_if_its_marker_stands_for_no_known_value(r
     rig.answer_json(anthropic_message([f"app.ini\n{unknown}\n"], "a-model"))
     answer = rig.post("/v1/messages", {"messages": [{"role": "user", "content": IN_TEXT}]})
     assert (answer.status_code, "redaction_marker" in answer.text) == (403, True)
+    formats.script(rig, formats.Messages(), [f"app.ini\n{unknown}\n"], streams=True)
+    streamed = rig.post("/v1/messages", {"messages": [{"role": "user", "content": IN_TEXT}]}).text
+    assert "redaction_marker" in streamed and "app.ini" not in streamed  # half of a file would be written too
     assert ask(rig, f"{IN_TEXT}\nThe manual shows {unknown}", unknown)[1][0]["text"] == unknown

@@ -13,51 +13,41 @@ _NOT_SAID = ("tools", "tool_calls", "input", "args", "instructions", "reasoning_
 _PIECE_HOLDERS = ("delta", "parts")
 _CUT_MARKER = re.compile(r"\[(?:RED[ACTE]{0,4}|REDACTED[^\s\[\]]*)\Z")
 
-Restore = Callable[[str, bool], Awaitable[str]]  # given whole lines, and whether they are a patch's
+Restore = Callable[[str, bool], Awaitable[str]]  # given a text, and whether it is a patch
 
 
 class TextEdits(Reply):
-    """A marker may be split over many events. So each piece of text waits for the next, and gives it its open line."""
+    """A stream is held whole, since an agent would write the first half of a file whose second half was refused."""
 
     def __init__(self, reply: Format, restore: Restore) -> None:
         self._reply, self._restore = reply, restore
         self.wraps_aws_events = reply.wraps_aws_events
-        self._held: list[Event] = []  # the latest piece's event, and all since
-        self._latest: tuple[Node, str] | None = None
-        self._line: list[str] = []
-        self._is_patch = False
+        self._held: list[Event] = []
+        self._pieces: list[tuple[Event, Node, str]] = []  # of the streamed text, each with its field
 
     @property
     def is_holding(self) -> bool:
-        return bool(self._line) or self._reply.is_holding
+        return bool(self._pieces) or self._reply.is_holding
 
     async def whole(self, document: Any) -> bool:
         is_changed = await self._reply.whole(document)
         for node, field, _ in list(_texts_in(document)):
-            is_changed |= await self._restore_at(node, field)
+            is_changed |= await self._restore_at([(Event(), node, field)])
         return is_changed
 
     async def take(self, event: Event) -> list[Event]:
-        ready: list[Event] = []
         for item in await self._reply.take(event):
+            self._held.append(item)
             for node, field, is_piece in list(_texts_in(item.data)):
                 if is_piece:
-                    ready += self._held
-                    self._held, self._latest = [], (node, field)
-                    item.changed()
-                    node[field] = await self._whole_lines(node[field])
-                elif await self._restore_at(node, field):
-                    item.changed()
-            self._held.append(item)
-        if self._latest and self._line and self._reply.has_ended:
-            node, field = self._latest
-            # An agent asks for the rest of a reply that was cut short, and would join the two halves of a marker.
-            node[field] += await self._restored(_CUT_MARKER.sub("", "".join(self._line)))
-            self._line = []
-        if not self._line:
-            ready += self._held
-            self._held = []
+                    self._pieces.append((item, node, field))
+                else:
+                    await self._restore_at([(item, node, field)])
         self.is_unsettled = self._reply.is_unsettled
+        if self._pieces and not self._reply.has_ended:
+            return []
+        await self._restore_at(self._pieces)
+        ready, self._held, self._pieces = self._held, [], []
         return ready
 
     def finish(self) -> None:
@@ -69,22 +59,19 @@ class TextEdits(Reply):
     def error(self, status: int, code: str, message: str) -> Event | None:
         return self._reply.error(status, code, message)
 
-    async def _whole_lines(self, piece: str) -> str:
-        lines, newline, rest = piece.rpartition("\n")
-        if newline:
-            lines, self._line = await self._restored("".join([*self._line, lines, newline])), []
-        if rest:
-            self._line.append(rest)
-        return lines
-
-    async def _restore_at(self, node: Node, field: str) -> bool:
-        given = node[field]
-        node[field] = await self._restored(given)
-        return bool(node[field] != given)
-
-    async def _restored(self, text: str) -> str:
-        self._is_patch |= bool(_PATCH_START.search(text))
-        return await self._restore(text, self._is_patch)
+    async def _restore_at(self, pieces: list[tuple[Event, Node, str]]) -> bool:
+        """A marker may be split over pieces, so if the text changes, the first gets all of it."""
+        given = "".join(node[field] for _, node, field in pieces)
+        if not given:
+            return False
+        # An agent asks for the rest of a reply that was cut short, and would join the two halves of a marker.
+        text = await self._restore(_CUT_MARKER.sub("", given), bool(_PATCH_START.search(given)))
+        if text == given:
+            return False
+        for event, node, field in pieces:
+            node[field], text = text, ""
+            event.changed()
+        return True
 
 
 def _texts_in(data: Any) -> Iterator[tuple[Node, str, bool]]:

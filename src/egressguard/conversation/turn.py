@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from egressguard.audit.prices import Cost, cost_of, load_prices
 from egressguard.content.errors import TooLarge
-from egressguard.content.secrets.scanner import MARKER, has_marker
+from egressguard.content.secrets.scanner import MARKER
 from egressguard.conversation.reply_filter import Reading
 from egressguard.conversation.text_edits import TextEdits
 from egressguard.conversation.tool_calls import MARKED, Proposed, ToolCalls, ledger_of, marker_in
@@ -104,6 +104,7 @@ class Turn:
         self.reply = format(self._judge)
         self.reply.count(asked.model)
         self.reading: Reading | None = None
+        self._meant_markers = set(asked.own_markers)
         self._calls = self._charged = self._paid = self._counted = 0
         self._remembered: dict[str, int] = {}  # for each stored conversation, how many answers it is owed
         self._note_usage(self.reply.usage)
@@ -278,15 +279,15 @@ class Turn:
         return MARKED in call.findings and (call.is_wrapper or tool.is_shell or "fs.write" in tool.canonical)
 
     async def _restored_text(self, text: str, is_patch: bool) -> str:
-        if self._originals.is_unread:
-            await self._gate.scans.run(self.call, self._asked.size, self._originals.read)
-        restored = self._originals.restore(text, is_patch=is_patch)
-        if has_marker(restored) and not set(MARKER.findall(restored)).issubset(self._asked.own_markers):
+        size = self._asked.size + len(text)
+        restored = await self._gate.scans.run(self.call, size, lambda: self._originals.restore(text, is_patch=is_patch))
+        if left := set(MARKER.findall(restored)) - self._meant_markers:
             assert self.reading
             lost = finding("redaction_marker", "an edit holds a redaction marker whose value is not known", "response")
             call = self.call.sequel()
             await self.reading.keeping_alive(self._gate.settle_more(call, text.encode(errors="replace"), [lost]))
             self._gate.record_pass(call)
+            self._meant_markers |= left
         return restored
 
     async def _restored(self, name: str, arguments: Any, size: int) -> Any:

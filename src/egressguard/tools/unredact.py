@@ -42,10 +42,6 @@ class Originals:
     def __bool__(self) -> bool:
         return bool(self._unread or self._spellings)
 
-    @property
-    def is_unread(self) -> bool:
-        return bool(self._unread)
-
     def add(self, request: Any, scanner: Scanner) -> None:
         self._unread.append((request, scanner))
 
