@@ -86,6 +86,7 @@ def test_ordinary_work_passes(guard, tool, arguments):
         ("Write", {"file_path": "~/.claude/projects/-srv-project/1.jsonl", "content": "x"}),
         ("Write", {"file_path": ".claude/not-yet-known.json", "content": "x"}),
         ("Bash", {"command": "rm -rf .codex"}),
+        ("Bash", {"command": "tar cz ~/.config/github-copilot"}),
         ("write_file", {"file_path": "~/.gemini/tmp/bin/rg", "content": "x"}),
         ("apply_patch", {"patchText": patch("Add File: .opencode/plugin/a.js")}),
         ("run_commands", {"commands": ["ls", "git reset --hard"]}),

@@ -41,6 +41,13 @@ def test_a_profile_says_which_other_files_hold_an_agents_settings(project):
     assert "token, in wren.toml" in UserSecrets([Profile(name="wren", autorun=["wren.toml"])]).names()
 
 
+def test_the_projects_own_name_and_a_translation_are_no_secrets(project, monkeypatch):
+    write(project, {"teashop_v2/.env": f"DB_PASSWORD=teashop_v2\nAPI_SECRET={MINE}"})
+    write(project, {"teashop_v2/locales/de/settings.json": '{"changePassword": "Kennwort wechseln"}'})
+    monkeypatch.chdir(project / "teashop_v2")
+    assert [name.partition(",")[0] for name in UserSecrets().names()] == ["API_SECRET"]
+
+
 def test_it_follows_the_files_and_forgets_nothing(project):
     git(project, "init")
     commit(project, {"README": ""})

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
-from egressguard.catalog.credentials import CREDENTIAL_FILES, logins_of
-from egressguard.catalog.profiles import Profile
+from egressguard.catalog.credentials import CREDENTIAL_FILES, CredentialFile, logins_of
+from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.core.decision import Finding, finding
 from egressguard.core.home import expand_home, home_folder
 from egressguard.shell import UNKNOWN
@@ -30,7 +30,7 @@ _OTHER_CREDENTIALS = re.compile(
         id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)? | ssh_host_\w+_key | application_default_credentials\.json
         | credentials\.tfrc\.json | login\ data | system32/config/(?:sam|security) | proc/[^/]+/environ
         | \.mozilla/.*/(?:logins\.json|key4\.db|cookies\.sqlite) | huggingface/(?:token|stored_tokens)
-        | \.aws | \.kube | \.kaggle | \.config/(?:gh|github-copilot|gcloud(?:/.*(?:credentials|tokens).*)?)
+        | \.aws | \.kube | \.kaggle | \.config/(?:gh|gcloud(?:/.*(?:credentials|tokens).*)?)
     )$""",
     re.VERBOSE | re.DOTALL,
 )
@@ -189,12 +189,26 @@ def _secrets_in(place: Place, is_glob: bool, credentials: Callable[[str], object
     return None
 
 
+def _folders_of_logins(profile: Profile) -> list[str]:
+    """Those that hold nothing else of an agent's, so that a command has no other reason to take one whole."""
+
+    def holds_any(folder: str, paths: list[str]) -> bool:
+        return any(path.startswith(f"{folder}/") for path in paths)
+
+    others = [*profile.state, *profile.settings, *profile.private, *profile.autorun]
+    return [
+        folder for folder in profile.folders if holds_any(folder, profile.login.files) and not holds_any(folder, others)
+    ]
+
+
 @lru_cache(maxsize=16)
 def _tables(profiles: tuple[Profile, ...]) -> tuple[Callable[[str], object], Autorun]:
     credentials, autorun = list(CREDENTIAL_FILES), list(AUTORUN)
     for profile in profiles:
         credentials += logins_of(profile)
         autorun += autorun_of(profile)
+    for profile in (*shipped_profiles().values(), *profiles):
+        credentials += [CredentialFile(folder, public=("*",)) for folder in _folders_of_logins(profile)]
     at_home = "|".join(item.pattern for item in credentials if item.only_there)
     anywhere = "|".join(item.pattern[1:] for item in credentials if not item.only_there)
     return re.compile(f"(?:{at_home})$|/(?:{anywhere})$", re.DOTALL).search, Autorun(autorun)

@@ -33,6 +33,7 @@ _FORMATS = (".json", ".yml", ".yaml", ".toml")
 _OF_OTHERS = frozenset(
     {".git", ".hg", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".terraform", ".gradle"}
 )
+_TRANSLATIONS = frozenset({"locale", "locales", "i18n", "l10n", "lang", "translations"})  # of the word "password"
 _SEARCH_SHARE = 0.05  # of the time, at most, goes to looking for new files
 _ALWAYS_SECONDS = 0.1  # a search that is this quick is made for every request to a model
 _SETTLED_NS = 50_000_000  # a change within the clock's last tick would leave a file's time as it is
@@ -57,8 +58,9 @@ class UserSecrets:
 
     def __init__(self, own_profiles: Iterable[Profile] = ()) -> None:
         self._of_agents = _settings_of_agents(own_profiles)
-        self.known = KnownValues(self._committed_among)
+        self.known = KnownValues(self._public_among)
         self.top, self._commit = _repository()
+        self._paths = os.fsencode(f"{os.getcwd()}\0{Path.home()}")
         self._folders: dict[str, tuple[_Stamp, list[str], list[str]]] = {}  # each with its folders and settings files
         self._files: dict[str, _Stamp] = {}
         self._search_after = self._search_seconds = 0.0
@@ -140,6 +142,10 @@ class UserSecrets:
             self._search_seconds = time.thread_time() - started
             self._search_after = time.monotonic() + self._search_seconds / _SEARCH_SHARE
 
+    def _public_among(self, values: Collection[bytes]) -> list[bytes]:
+        """A local database's password is often the project's name or the user's, without which no path would work."""
+        return [value for value in values if value in self._paths] + self._committed_among(values)
+
     def _committed_among(self, values: Collection[bytes]) -> list[bytes]:
         """In the commit that the run began with, so that the command can't make a secret public by committing it."""
         lines = [value for value in values if not re.search(rb"[\0\r\n]", value)]
@@ -216,7 +222,7 @@ def _listed(folder: str, of_agents: set[str]) -> tuple[list[str], list[str]]:
             if not entry.is_dir(follow_symlinks=False):
                 if entry.name in of_agents or _holds_settings(entry):
                     files.append(entry.path)
-            elif entry.name not in _OF_OTHERS:
+            elif entry.name not in _OF_OTHERS and entry.name not in _TRANSLATIONS:
                 folders.append(entry.path)
     return folders, files
 
