@@ -9,12 +9,13 @@ from datetime import date, timedelta
 import pytest
 from selenium.webdriver import Keys
 
+from egressguard import Guard, ToolCall
 from egressguard.core.decision import Action, decide, finding
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.identity import Identity
 from egressguard.state.stores import open_store
 from tests.console.rig import HOLD_DELETES, Console
-from tests.support import replies
+from tests.support import replies, tokens
 from tests.support.origin import Origin, eventually
 from tests.support.replies import Call
 
@@ -278,3 +279,22 @@ def test_the_policy_view_follows_an_edit_to_a_comment(page, console):
     console.set_policy(f"# A new comment\n{console.policy_file.read_text()}")
     page.shows("#policy pre", "# A new comment")
     console.set_policy(POLICY)
+
+
+def test_a_long_body_starts_with_its_secret_and_a_cut_is_marked(console, hold, session):
+    token = tokens.fake("github_token")
+    hold("/long", content=f"{'filler ' * 2000}key {token} the end")
+    [first] = waiting(console, session, 1)
+    whole = console.get(f"approvals/{first['id']}")["evidence"]
+    assert ("[REDACTED:github_token" in first["evidence"], token in whole) == (True, False)
+    assert (whole.count("filler") > 2000, whole.endswith("the end")) == (True, True)
+    hold("/huge", content="filler " * 200_000)
+    whole = console.get(f"approvals/{waiting(console, session, 2)[1]['id']}")["evidence"]
+    assert whole.endswith("the rest of 1,400,000 bytes, which is not shown")
+
+
+def test_a_call_that_the_library_reports_is_shown_whole(console, session, hold):
+    guard = Guard(report=console.url)
+    decision = guard.check(ToolCall("Bash", "echo one step of many\n" * 1000 + "sudo make"), session=session)
+    approval = console.get(f"approvals/{decision.approval}")
+    assert (approval["evidence"][-9:], approval["findings"][0]["resource"]) == ("sudo make", "sudo make")
