@@ -9,6 +9,7 @@ import uuid
 import pytest
 
 from egressguard.catalog.credentials import CREDENTIAL_FILES
+from egressguard.core.programs import system_program
 from egressguard.sandbox.files import home
 from egressguard.sandbox.files.workspace import Workspace
 from egressguard.state.folder import Runtime
@@ -199,6 +200,35 @@ def test_a_pointer_to_another_folder_does_not_open_it(user):
     write(user.work, {".git/worktrees/x/gitdir": f"{other}/.git\n"})
     user("touch", other / "made")
     assert not list(other.rglob("made"))
+
+
+@pytest.mark.parametrize("start", [".", ".."])
+def test_a_run_that_starts_in_the_home_or_above_it_does_not_open_it(user, start):
+    own = user.work / "me"
+    commit(own, {"Documents/tax.txt": "private"})
+    before = contents(own)
+    script = "cat ~/Documents/tax.txt; git -C ~ show HEAD:Documents/tax.txt; rm -r ~/Documents; echo new > ~/notes"
+    result = user("sh", "-c", script, cwd=own / start, env={"HOME": str(own)})
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+    assert contents(own) == before | {".config": None, ".config/egressguard": None}
+    assert "files were left in the sandbox's home" in result.stderr
+    assert ("stays hidden" in result.stderr) == (start == ".")
+
+
+def test_a_program_that_a_command_left_on_the_path_is_not_run_outside(user):
+    user.shell(f"mkdir -p .venv/bin; echo '#!/bin/touch {user.home}/ran' > .venv/bin/bwrap; chmod +x .venv/bin/*")
+    user.program = ["env", f"PATH={user.work}/.venv/bin:{os.environ['PATH']}", *user.program]
+    assert (user.shell("echo inside"), (user.home / "ran").exists()) == ("inside\n", False)
+
+
+def test_a_program_that_the_system_lacks_is_taken_from_no_project(tmp_path, monkeypatch):
+    folders = ["here/bin", "clone/bin", "env/bin", "app/node_modules/.bin", "tools/bin"]
+    write(tmp_path, {f"{folder}/rare": "" for folder in folders} | {"clone/.git/HEAD": "", "env/pyvenv.cfg": ""})
+    for folder in folders:
+        (tmp_path / folder / "rare").chmod(0o755)
+    monkeypatch.chdir(tmp_path / "here")
+    monkeypatch.setenv("PATH", ":".join(["bin", *(str(tmp_path / folder) for folder in folders)]))
+    assert system_program("rare") == str(tmp_path / "tools/bin/rare")
 
 
 @slow

@@ -5,7 +5,6 @@ import fcntl
 import hashlib
 import json
 import os
-import shutil
 import stat
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from typing import NamedTuple
 
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
+from egressguard.core.programs import system_program
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 ENTER = getattr(os, "O_PATH", 0) | FOLDER
@@ -134,8 +134,7 @@ def run_git(
     folder: Path | str, variables: Mapping[str, str], *arguments: str, input: bytes = b"", passes: Iterable[int] = (0,)
 ) -> bytes:
     """Its output. `passes` are the exit statuses that mean no error."""
-    # PATH may lead with a folder of the project, which the command can write.
-    program = shutil.which("git", path=os.defpath) or shutil.which("git")
+    program = system_program("git")
     if not program:
         raise CheckpointError("git is not installed")
     try:

@@ -15,13 +15,14 @@ from egressguard.cli.serve import require_proxy_python
 from egressguard.core import syscalls
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
+from egressguard.core.programs import system_program
 from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.files.mounts import Access, Mounts
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.process import launcher
 from egressguard.sandbox.process.command import CommandProcess
-from egressguard.sandbox.process.machine import NO_BROKER, NoIsolation, find_bubblewrap, remedy_for, system_program
+from egressguard.sandbox.process.machine import NO_BROKER, NoIsolation, find_bubblewrap, remedy_for
 from egressguard.state.folder import default_state_dir
 
 _TRIAL_SECONDS = 60

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from egressguard.core import log
+from egressguard.core.programs import system_program
 from egressguard.policy import Policy
 from egressguard.policy.accounts import Accounts, plain_name
-from egressguard.sandbox.process.machine import system_program
 from egressguard.state.run_watch import RunWatch
 
 _HOST = "github.com"

@@ -21,11 +21,11 @@ from typing import NamedTuple
 
 from egressguard.core import log
 from egressguard.core.files import stamp, write_whole
+from egressguard.core.programs import system_program
 from egressguard.destinations import BadDestination, parse_url
 from egressguard.policy.downloads import Downloads, Index
 from egressguard.sandbox.files.home import locate
 from egressguard.sandbox.files.mounts import real
-from egressguard.sandbox.process.machine import system_program
 
 
 class Question(NamedTuple):

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
 from egressguard.core.errors import UsageError
+from egressguard.core.programs import system_program
 from egressguard.sandbox.files.mounts import ROOT, real
-from egressguard.sandbox.process.machine import system_program
 
 _SAFELY = ("--no-pager", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 _ENVIRONMENT = {

@@ -73,6 +73,7 @@ class View:
             for key in ("write", "read_only", "hide", "show", "sockets")
         }
         if self.is_contained:
+            self._close_home()
             self._cover_host()
             self._open_project()
             self._show_programs(command)
@@ -216,13 +217,20 @@ class View:
     def _holds_a_home(self, path: Path) -> bool:
         return any(real(folder).is_relative_to(path) for folder in home.homes())
 
+    def _close_home(self) -> None:
+        """Starting in the home is no request to open all of it."""
+        if self.top in map(real, home.homes()) and not any(map(self.top.is_relative_to, self.listed["write"])):
+            self.repository, self.trees = None, []
+            self.missing.append('your home is no project, and stays hidden unless sandbox.write lists "~"')
+
     def _cover_host(self) -> None:
         names = {"tmp": "/tmp", "tmp-var": "/var/tmp", "tmp-own": os.environ.get("TMPDIR") or "/tmp"}
         names |= dict(zip(("home", "home-account"), map(str, home.homes()), strict=False))
         for name, written in names.items():
             folder = self._follow(Path(written).absolute())
             is_covered = self.mounts.over(folder).path == folder
-            if os.path.isdir(folder) and not (is_covered or self._is_in_project(folder)):
+            is_open = folder in self.trees or (name.startswith("tmp") and self._is_in_project(folder))
+            if os.path.isdir(folder) and not (is_covered or is_open):
                 self.mounts.put(folder, Access.PRIVATE, self.folder / name)
         runtime = real(os.environ.get("XDG_RUNTIME_DIR") or ROOT)
         if os.path.isdir(runtime) and self.mounts.over(runtime).path != runtime and not self._is_in_project(runtime):

@@ -1,11 +1,11 @@
 """What `run` needs of a machine, and what to do where that is missing."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 
 from egressguard.core.errors import UsageError
+from egressguard.core.programs import program_on_path
 
 _SETTINGS = Path("/proc/sys")
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
@@ -28,14 +28,9 @@ class NoIsolation(UsageError):
 def find_bubblewrap() -> str:
     if sys.platform != "linux":
         raise NoIsolation("it needs Linux")
-    if program := shutil.which("bwrap"):
+    if program := program_on_path("bwrap"):
         return program
     raise NoIsolation("bwrap is not on PATH")
-
-
-def system_program(name: str) -> str | None:
-    """The system's own comes first, since PATH may lead with a folder of the project, which a command can write."""
-    return shutil.which(name, path=os.defpath) or shutil.which(name)
 
 
 def remedy_for(cause: str) -> str | None:
@@ -48,7 +43,7 @@ def remedy_for(cause: str) -> str | None:
     if not any(sign in cause for sign in _REFUSED_NAMESPACE):
         return None
     if _setting("kernel/apparmor_restrict_unprivileged_userns") == "1":
-        program = os.path.realpath(shutil.which("bwrap") or "/usr/bin/bwrap")
+        program = os.path.realpath(program_on_path("bwrap") or "/usr/bin/bwrap")
         profile = f"abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}"
         return (
             "AppArmor keeps bubblewrap from using user namespaces. Allow that with: "

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
+from egressguard.core.programs import system_program
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.files.mounts import Access
 from egressguard.sandbox.files.view import View
-from egressguard.sandbox.process.machine import system_program
 from egressguard.sandbox.trust.environment import BUNDLE, CERTIFICATE, JAVA_TRUST_STORE, write_trust_files
 from egressguard.state.roots import SYSTEM_BUNDLES, named_roots, system_roots, trusted_roots
 
