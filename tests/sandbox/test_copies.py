@@ -295,21 +295,25 @@ def test_a_file_of_unknown_author_is_untouched_until_the_last_run_has_ended_even
         kill(user, first)
     assert contents(user.work) == {"opencode.json": "new\n"}
     assert user.held() == {".mcp.json": "set aside", "opencode.json": "unconfirmed"}
+    assert "changes to 2 files from another run still wait" in user("true").stderr
     user.changes("--accept", ".mcp.json", "--discard", "opencode.json")
     assert contents(user.work) == {".mcp.json": "new\n", "opencode.json": "first\n"}
 
 
 @slow
-@pytest.mark.parametrize(("answer", "expected"), [("y", {}), ("n", {".mcp.json": "set aside"})])
-def test_at_a_terminal_the_person_is_asked(user, answer, expected):
+@pytest.mark.parametrize(("answer", "state"), [("y\ny\n", None), ("n\nn\n", "set aside"), ("\x03", "unconfirmed")])
+def test_at_a_terminal_the_person_is_asked(user, answer, state):
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with user.start("sh", "-c", "echo new > .mcp.json", **streams, preexec_fn=lambda: os.login_tty(0)) as process:
-        screen = b""
-        while b"[y/n]" not in screen:
-            screen += os.read(ours, 1000)
-        os.write(ours, f"{answer}\n".encode())
-    assert (process.returncode, user.held(), (user.work / ".mcp.json").exists()) == (0, expected, answer == "y")
+    script = "echo new | tee .mcp.json opencode.json"
+    with user.start("sh", "-c", script, **streams, preexec_fn=lambda: os.login_tty(0)) as process:
+        for keys in answer.splitlines(keepends=True):
+            screen = b""
+            while b"[y/n]" not in screen:
+                screen += os.read(ours, 1000)
+            os.write(ours, keys.encode())
+    states = [user.held().get(name) for name in (".mcp.json", "opencode.json")]
+    assert (process.returncode, states, (user.work / ".mcp.json").exists()) == (0, [state] * 2, state != "set aside")
 
 
 @slow

@@ -116,7 +116,9 @@ class Isolation:
         items = {item["path"]: item for item in report.get("held", ())}
         for change in held.load(self._workspace.shared):
             if change.state == held.UNCONFIRMED and str(change.path) in items:
-                items[str(change.path)]["state"] = review.ask_about(change)
+                state = items[str(change.path)]["state"] = review.ask_about(change)
+                if state == held.UNCONFIRMED:  # Ctrl-C ends all the questions
+                    break
         report["held"] = [item for item in items.values() if item["state"]]
 
     def _check_policy(self, files: Sequence[Path]) -> None:

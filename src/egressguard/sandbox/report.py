@@ -213,7 +213,7 @@ class Summary:
                 rows = [": ".join(filter(None, (item["path"], ", ".join(item["settings"])))) for item in items]
                 lines += _listed([row[: 2 * _MAX_REASON] for row in rows], "files")
         if count := self._files.get("earlier"):
-            lines.append(f"egressguard: changes to {_some(count, 'file')} are still held from an earlier run")
+            lines.append(f"egressguard: changes to {_some(count, 'file')} from another run still wait for you")
         if count or self._held(HELD, SET_ASIDE, UNCONFIRMED):
             lines.append("  Read them with `egressguard changes --diff`, then --accept PATH or --discard PATH")
         if arrived := self._files.get("arrived"):

@@ -267,7 +267,8 @@ class _Keeping:
                 {"path": path, "state": state, "settings": change.keys, "copy": str(change.folder / "new")}
                 for path, (state, change) in changes.items()
             ],
-            "earlier": len(copies.held.keys() - changes.keys()),
+            # A run that lost its terminal could not say what it had set aside.
+            "earlier": len({str(change.path) for change in held.load(workspace.shared)} - changes.keys()),
             "unreached": self._approved_but_hidden(),
             "arrived": sorted(copies.arrived),
             "stopped": self._stopped,
