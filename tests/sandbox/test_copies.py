@@ -113,7 +113,7 @@ def test_a_held_change_is_named_at_once_lasts_in_the_sandbox_and_can_be_accepted
         eventually(lambda: user.held() == {"settings.local.json": "held", "config": "held"})
         assert "held changes to 2 files" in process.communicate("\n")[1]
     again = user("sh", "-ec", "cat .claude/settings.local.json; git config core.hooksPath")
-    assert (again.stdout, "2 files are still held" in again.stderr) == ("allow\n.husky/_\n", True)
+    assert (again.stdout, "2 files from another run" in again.stderr) == ("allow\n.husky/_\n", True)
     assert ".git/config (core.hookspath)" in user.changes()
     user.outside("git config core.editor vim")
     user.changes("--accept", ".claude/settings.local.json", "--accept", ".git/config")
