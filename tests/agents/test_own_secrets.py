@@ -39,10 +39,13 @@ def finish(rig, *steps, **options):
     return done
 
 
-@pytest.mark.parametrize("mode", ["enforce", "monitor"])
+MODES = {"enforce": {}, "monitor": {"mode": "monitor"}, "ignore": {"models": {"tool_calls": "ignore"}}}
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_no_password_reaches_the_model_and_an_edit_beside_one_keeps_it(rig, mode):
     rig.commit({"README.md": "Hello\n", ".gitignore": ".env\n"})
-    rig.set_policy(mode=mode)
+    rig.set_policy(**MODES[mode])
     write_settings(rig)
     (rig.project / "notes.txt").write_text("login with MapleRiverStone\nport 5432\n")
     agent = rig.agent

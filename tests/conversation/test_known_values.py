@@ -47,7 +47,8 @@ def test_no_marker_gets_into_a_file_where_no_call_is_stopped(rig, tool_calls):
     calls = ask(rig, line, edit, Call("wire_money", {"note": shown}))[1]
     assert [call["input"] for call in calls] == [{**edit.arguments, "content": line}, {"note": shown}]
     assert len(rig.calls()) == {"ignore": 0, "record": 2}[tool_calls]
-    for request, call in [(line, Call("Bash", {"command": f"echo '{shown}' > app.ini"})), (f"Summary: {shown}", edit)]:
+    command, unknown = Call("Bash", {"command": f"echo '{shown}' > a"}), Call("weave", {"path": "a", "straw": shown})
+    for request, call in [(line, command), (line, unknown), (f"Summary: {shown}", edit)]:
         [refused] = ask(rig, request, call)[1]
         assert "redaction_marker" in json.dumps(refused) and refused.get("input") != call.arguments
     rig.answer([b"no reply of a model"], "text/plain")

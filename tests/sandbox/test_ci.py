@@ -1,6 +1,7 @@
 """What a pipeline gets from `run` and `doctor`."""
 
 import getpass
+import importlib.metadata
 import json
 import subprocess
 
@@ -24,6 +25,7 @@ def test_a_refusal_fails_the_run_and_the_summary_and_log_say_what_happened(run, 
     assert summary.items() >= counts.items()
     assert [(item["host"], item["rule"]) for item in summary["refusals"]] == [("other.test", "egress_not_allowed")]
     [started], [ended] = run.decisions("run_started"), run.decisions("run_ended")
+    assert started["version"] == importlib.metadata.version("egressguard")
     for record in (summary, started, ended):
         assert (record["session"], record["user"], record["folder"]) == ("ci", getpass.getuser(), str(run.work))
         assert record["command"].startswith("sh -c 'curl -s -d key=[REDACTED:github_token")

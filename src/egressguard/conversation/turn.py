@@ -1,6 +1,7 @@
 """One turn of a conversation with a model: its reply's tool calls, and its tokens."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
@@ -33,6 +34,7 @@ from egressguard.tools.unredact import Originals
 MAX_CALLS = 1000  # in one reply
 _QUOTED_CHARACTERS = 2000  # of a refused call
 _BYTES_A_TOKEN = 4  # for a reply that gives no counts
+_NAMES_A_FILE = re.compile(r"(?i)path|file")
 _RECORDED = "recorded_tokens"
 _BACKGROUND: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
 
@@ -275,8 +277,13 @@ class Turn:
         return None
 
     def _writes_marker(self, call: Proposed) -> bool:
+        if MARKED not in call.findings:
+            return False
         tool = self._tool_calls.tool(call.name)
-        return MARKED in call.findings and (call.is_wrapper or tool.is_shell or "fs.write" in tool.canonical)
+        if call.is_wrapper or tool.is_shell or "fs.write" in tool.canonical:
+            return True
+        # An edit tool that no profile explains still names its file.
+        return isinstance(call.arguments, dict) and any(map(_NAMES_A_FILE.search, call.arguments))
 
     async def _restored_text(self, text: str, is_patch: bool) -> str:
         size = self._asked.size + len(text)

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 from egressguard.core.log import printable
-from egressguard.policy import Ruleset
+from egressguard.policy import Policy, Ruleset
 from egressguard.policy.layers import BUILT_IN, Layer
 from egressguard.sandbox.files.mounts import Access, real
 from egressguard.sandbox.files.view import View
@@ -57,7 +58,7 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
             *(_from(layer, name, ruleset) for layer in ruleset.layers for name in layer.keys.accounts.github),
         ]
         or ["none"],
-        "Secrets that are known by value": UserSecrets().names() or ["none"],
+        "Secrets that are known by value": UserSecrets(cast(Policy, ruleset.policy).own_profiles).names() or ["none"],
         "Open, and unscanned": _openings(ruleset, view) or ["nothing"],
     }
     if len(ruleset.layers) > 1:
