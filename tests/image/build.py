@@ -13,6 +13,7 @@ from egressguard.core import VERSION
 from tests.support.programs import extend_path
 
 ROOT = Path(__file__).parents[2]
+DEVCONTAINER = ROOT / "src/egressguard/cli/policy/devcontainer"
 FOLDER = ROOT / ".venv-images"
 BUILDAH = ["buildah", "--root", FOLDER / "store", "--runroot", FOLDER / "run", "--storage-driver", "overlay"]
 PYTHON, NODE = "python:3.13-slim", "node:22-slim"
@@ -72,6 +73,8 @@ def build_agent():
     if not exists(NODE):
         make_node_base()
     build(ROOT / "docker/agent.Dockerfile", ROOT / "docker", "egressguard-agent")
+    # The dev container's tool builds this again, with no network, from the layers that are left here.
+    build(DEVCONTAINER / "Dockerfile", DEVCONTAINER, "devcontainer-layers")
 
 
 if __name__ == "__main__":

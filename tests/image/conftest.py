@@ -50,6 +50,7 @@ class Outside:
         self.environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
+            "TMPDIR": str(folder),
             "DOCKER_HOST": os.environ["DOCKER_HOST"],
             "ANTHROPIC_API_KEY": self.key,
         }

@@ -139,3 +139,14 @@ def test_the_console_is_not_published_beyond_loopback(stack, outside):
 def test_a_project_that_holds_the_policy_is_refused(stack):
     done = stack.agent("echo started", PROJECT=str(stack.clone), check=False)
     assert "PROJECT holds the proxy's own files" in done.stderr and "started" not in done.stdout
+
+
+def test_another_image_works_on_an_empty_volume(stack):
+    script = "python -c 'import urllib.request as r; print(r.urlopen(\"https://example.com/\").status)' > got; cat got"
+    assert stack.agent(script, AGENT_IMAGE="python:3.13-slim", PROJECT="").stdout == "200\n"
+
+
+def test_in_a_project_of_roots_the_agent_still_cant_read_the_next_session(stack, tmp_path):
+    done = stack.agent("id -u; setpriv --reuid 10001 true; cat /trust/env.sh", PROJECT=str(tmp_path), check=False)
+    assert done.stdout == "0\n"
+    assert "not permitted" in done.stderr and "Permission denied" in done.stderr

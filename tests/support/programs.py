@@ -32,13 +32,13 @@ SERVERS = ("openssh-server", "redis-server")
 LOCAL = Path(__file__).parents[2] / ".venv-programs"
 TOOLCHAINS = LOCAL / "toolchains"
 PACKAGE_MANAGERS = {"pnpm": "pnpm@9.15.9", "yarn-1": "yarn@1.22.22", "yarn-4": "@yarnpkg/cli-dist@4.9.1"}
-ENGINE = ("aardvark-dns", "buildah", "crun", "debootstrap", "ip", "iptables", "netavark", "podman")
+ENGINE = ("aardvark-dns", "buildah", "crun", "debootstrap", "ip", "iptables", "netavark", "npm", "podman")
 SKIP_PREFIX = "needs the package "
 
 
 def extend_path():
     folders = [Path("/usr/sbin"), Path("/usr/lib/podman")]
-    folders += [LOCAL / name for name in ("usr/bin", "usr/sbin", "compose/bin", "docker/bin", "uv/bin")]
+    folders += [LOCAL / name for name in ("usr/bin", "usr/sbin", "compose/bin", "docker/bin", "devcontainer/bin", "uv/bin")]
     known = os.environ["PATH"].split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join([*known, *(str(folder) for folder in folders if str(folder) not in known)])
 
@@ -101,6 +101,8 @@ def install_engine():
     install_compose()
     if not shutil.which("docker"):
         _succeeds("micromamba", "create", "-y", "-p", LOCAL / "docker", "-c", "conda-forge", "docker-cli=29.5.2")
+    if not (LOCAL / "devcontainer").exists():
+        _succeeds("npm", "install", "--global", "--prefix", LOCAL / "devcontainer", "@devcontainers/cli@0.91.0")
 
 
 def install_toolchains():

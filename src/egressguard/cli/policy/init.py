@@ -10,6 +10,7 @@ from typer import Argument, Option, confirm
 
 from egressguard.analysis.yaml_text import quoted
 from egressguard.cli.options import OutputFile, write_new
+from egressguard.core import VERSION
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.policy.accounts import LOGIN_ENTRY
@@ -18,6 +19,7 @@ from egressguard.policy.presets import TEMPLATES
 from egressguard.policy.schema import nearest
 
 _SCHEMA_FILE = "egressguard.schema.json"
+_DEVCONTAINER = Path(__file__).with_name("devcontainer")
 _NAMES = sorted(path.stem for path in TEMPLATES.glob("*.yaml"))
 _LOGIN = f"""
 credentials: # git and gh get a placeholder, and the proxy puts your token in its place
@@ -26,16 +28,26 @@ credentials: # git and gh get a placeholder, and the proxy puts your token in it
 
 
 def init(
-    name: Annotated[str, Argument(help="The policy's name.")],
-    template: Annotated[str, Option(help=f"One of {', '.join(_NAMES)}.")] = "minimal",
+    name: Annotated[str | None, Argument(help="The policy's name.")] = None,
+    template: Annotated[str | None, Option(help=f"One of {', '.join(_NAMES)}. Default: minimal.")] = None,
     output: OutputFile = None,
     cases: Annotated[Path | None, Option(metavar="FILE", help="Also write the template's test cases there.")] = None,
+    devcontainer: Annotated[
+        bool, Option("--devcontainer", help="Write .devcontainer/ here instead, with the coding-agent rules.")
+    ] = False,
 ) -> None:
     """Write a policy file from a template."""
+    if devcontainer:
+        if template or output or cases:
+            raise UsageError("--devcontainer takes no --template, --output or --cases")
+        _write_devcontainer(Path(".devcontainer"), name or Path.cwd().name)
+        return
+    if name is None:
+        raise UsageError("give the policy a name, as in `egressguard init coder`, or give --devcontainer")
+    template = template or "minimal"
     if template not in _NAMES:
         raise UsageError(f"there is no template {template!r}; {nearest(template, _NAMES)}")
-    text = (TEMPLATES / f"{template}.yaml").read_text(encoding="utf-8")
-    text = re.sub(r"^name: .*$", lambda _: f"name: {quoted(name)}", text, count=1, flags=re.MULTILINE)
+    text = _renamed(TEMPLATES / f"{template}.yaml", name)
     lends = "github" in Policy.from_yaml(text).presets and _may_lend()
     if lends:
         text += _LOGIN
@@ -54,6 +66,31 @@ def init(
         print("it lends your GitHub login to git and gh; to lend nothing, delete `credentials`", file=sys.stderr)
     if cases:
         write_new((TEMPLATES / "cases" / f"{template}.yaml").read_text(encoding="utf-8"), cases)
+
+
+def _renamed(policy: Path, name: str) -> str:
+    text = policy.read_text(encoding="utf-8")
+    return re.sub(r"^name: .*$", lambda _: f"name: {quoted(name)}", text, count=1, flags=re.MULTILINE)
+
+
+def _write_devcontainer(folder: Path, name: str) -> None:
+    files = {
+        "policy/policy.yaml": _renamed(_DEVCONTAINER / "policy/policy.yaml", name),
+        "policy/base.yaml": (TEMPLATES / "coding-agent.yaml").read_text(encoding="utf-8"),
+    }
+    for file in ("devcontainer.json", "compose.yaml", "Dockerfile"):
+        files[file] = (_DEVCONTAINER / file).read_text(encoding="utf-8").replace(":VERSION", f":{VERSION}")
+    for file in files:  # before any is written
+        if os.path.lexists(folder / file):
+            raise UsageError(f"{folder / file} exists already, so nothing was written; move it away first")
+    for file, text in files.items():
+        write_new(text, folder / file)
+    # The proxy has a user of its own, who must read these whatever your umask is.
+    (folder / "policy").chmod(0o755)
+    for file in ("policy.yaml", "base.yaml"):
+        (folder / "policy" / file).chmod(0o644)
+    print(f"In egressguard's clone, run once: docker build -f docker/Dockerfile -t egressguard:{VERSION} .")
+    print("Then export ANTHROPIC_API_KEY, and open this folder in a container.")
 
 
 def _may_lend() -> bool:
