@@ -37,8 +37,8 @@ SKIP_PREFIX = "needs the package "
 
 
 def extend_path():
-    folders = [Path("/usr/sbin"), Path("/usr/lib/podman")]
-    folders += [LOCAL / name for name in ("usr/bin", "usr/sbin", "compose/bin", "docker/bin", "devcontainer/bin", "uv/bin")]
+    folders = [Path("/usr/sbin"), Path("/usr/lib/podman"), LOCAL / "usr/sbin"]
+    folders += [LOCAL / name / "bin" for name in ("usr", "compose", "docker", "devcontainer", "uv")]
     known = os.environ["PATH"].split(os.pathsep)
     os.environ["PATH"] = os.pathsep.join([*known, *(str(folder) for folder in folders if str(folder) not in known)])
 
