@@ -80,7 +80,8 @@ def test_an_agent_s_text_never_widens_the_draft(text, tool, refused):
     resource = f"https://a.example/{text}" if tool == "http.get" else text
     record = {"event": "decision", "tool": tool, "resource": resource, "action": "block" if refused else "allow"}
     policy = Policy.from_yaml(draft_policy([record]))
-    assert len(policy.rules) <= (not refused)
+    named = text.count("\n") + 1 if tool == "fs.read" else 1  # a record has a line for each of a call's files
+    assert len(policy.rules) <= (0 if refused else named)
     assert not allows(policy, "https://a.example/unseen")
 
 

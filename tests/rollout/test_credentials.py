@@ -94,7 +94,7 @@ def test_a_command_s_value_is_renewed_and_is_not_used_once_it_has_expired(start_
 def test_a_failing_command_stops_the_proxy_from_starting(tmp_path, command, cause):
     policy = Policy(name="x", credentials=[entry(from_command=command)])
     with pytest.raises(PolicyError, match=f"API_TOKEN: .*{cause}"):
-        LivePolicy(None, b"key", fixed=policy)
+        LivePolicy(None, b"key", first=policy)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_renewal_outlasts_a_missing_file_and_a_slow_reload(tmp_path, monkeypat
     vault.write_text("first-value-1")
     other.write_text("another-value")
     lent = [entry(from_command=["cat", str(vault)])]
-    live = LivePolicy(None, b"key", fixed=Policy(name="x", credentials=lent, secrets={"protect_files": [str(other)]}))
+    live = LivePolicy(None, b"key", first=Policy(name="x", credentials=lent, secrets={"protect_files": [str(other)]}))
     reloaded, later = live.read(), time.time() + 800
     other.unlink()
     vault.write_text("second-value-2")
@@ -142,7 +142,7 @@ def test_under_run_no_program_is_taken_from_where_the_agent_writes(tmp_path, mon
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setenv("PATH", ":".join(map(str, folders)))
     lent = [entry("A", from_command=["vault"]), entry("B", from_command="vault read")]
-    live = LivePolicy(None, b"key", fixed=Policy(name="x", credentials=lent, sandbox={"write": ["../data"]}))
+    live = LivePolicy(None, b"key", first=Policy(name="x", credentials=lent, sandbox={"write": ["../data"]}))
     assert [item.value for item in live.current.secrets.credentials] == [b"value-from-tools"] * 2
 
 

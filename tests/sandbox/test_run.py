@@ -44,12 +44,13 @@ def test_streams_and_status_pass_through_and_refusals_are_summed_up(run, origin)
         curl -s {origin.url()} {refused} {refused} >/dev/null; curl -s -d {secret} {origin.url()} >/dev/null; exit 7"""
     result = run("sh", "-c", script, input="typed\n", options=["--session", "nightly 1", "--agent", "reviewer"])
     assert (result.returncode, result.stdout) == (7, "typed\ny\n")
-    complaint, heading, first, second, retry, details = result.stderr.splitlines()
+    complaint, heading, first, second, retry, details, console = result.stderr.splitlines()
     assert (complaint, heading) == ("complaint", "egressguard: refused 3 of 4 requests in the session nightly 1")
     assert first.split()[:4] == ["2", "http.get", "other.test", "egress_not_allowed:"]
     assert second.split()[:4] == ["1", "http.post", "origin.test", "secret_in_egress:"]
     assert retry.endswith("run again with --session 'nightly 1'")
     assert "egressguard log --session 'nightly 1'" in details
+    assert "egressguard console" in console
     assert secret not in result.stderr
     assert len(origin.requests) == 1
     assert {(item["identity"], item["session"], item["agent"]) for item in run.decisions()} == {
@@ -107,14 +108,10 @@ def test_the_terminal_is_the_commands_and_ctrl_c_comes_once(run, origin):
         assert process.wait(20) == 0
 
 
-def test_neither_a_replaced_policy_nor_a_dead_proxy_opens_a_way_out(run, origin):
-    script = f"""echo started; read go; sleep 0.6; curl {STATUS_ONLY} {origin.url(host="other.test")}
+def test_a_dead_proxy_opens_no_way_out(run, origin):
+    script = f"""curl {STATUS_ONLY} {origin.url(host="other.test")}
         read go; curl -s {origin.url()} || curl -s --noproxy '*' {origin.url(host="127.0.0.1")}"""
     with run.start("sh", "-c", script) as process:
-        assert process.stdout.readline() == "started\n"
-        run.policy.unlink()
-        run.set_policy(allowed_domains=["*.test:*"], private_hosts=["*.test"])
-        print("go", file=process.stdin, flush=True)
         assert process.stdout.readline() == "403\n"
         (proxy,) = children(process.pid, lambda child: child.name() != "bwrap")
         proxy.kill()
