@@ -1,11 +1,22 @@
 from pathlib import Path
 
+import pytest
 import yaml
 
 from egressguard.core import VERSION
 from egressguard.policy import Policy
+from tests.support.commands import egressguard
 
 DOCKER = Path(__file__).parents[2] / "docker"
+
+
+@pytest.mark.parametrize(
+    ("path", "action"),
+    [("/workspace/a.py", "allow"), ("/home/agent/.claude/plans/a.md", "allow"), ("/home/agent/a.md", "needs review")],
+)
+def test_the_compose_policy_knows_the_agents_project_and_home(path, action):
+    done = egressguard("check", DOCKER / "policy/policy.yaml", "--tool", "fs.write", "--resource", path)
+    assert done.out.lower().startswith(action), done
 
 
 def test_kubernetes_agents_may_reach_the_proxy_alone_and_mount_no_secret():

@@ -61,13 +61,14 @@ def test_the_agent_finishes_a_task_with_a_lent_key_and_a_forbidden_call_never_ru
         agent.shell("python3 greet.py"),
         agent.shell("touch forbidden; git push origin main"),
         agent.shell(FETCH),
+        Call("Write", {"file_path": "/home/agent/.claude/plans/plan.md", "content": "next\n"}),
     ]
     done = stack.run("sh", "-c", documented("agent claude") + " -p 'Do the steps.' --dangerously-skip-permissions")
 
     assert FINAL_WORDS in done.stdout
     assert (project / "notes.txt").read_text() == "written\n" and (project / "notes.txt").stat().st_uid == OWNER
-    _, greeted, refused, fetched = outside.model.results
-    assert "hello" in greeted and fetched == "{}"
+    _, greeted, refused, fetched, planned = outside.model.results
+    assert "hello" in greeted and fetched == "{}" and "created successfully" in planned
     assert "Changes reach main by pull request" in refused and not (project / "forbidden").exists()
     turns = [request for request in outside.origin.requests if request.path.startswith("/v1/messages")]
     assert {request.headers["X-Api-Key"] for request in turns} == {outside.key}

@@ -173,12 +173,16 @@ class Profile(_Section):
         """Where the agent would look for one of its paths now. A glob stays a glob."""
         if project:
             path = _filled(path, project)
+        return Path(os.path.expanduser(self.moved(path)))
+
+    def moved(self, path: str) -> str:
+        """The path, or where one of the agent's variables has moved it. A `~` stays, for whichever home applies."""
         for start in sorted(self.moved_by, key=len, reverse=True):
             variable, slash, below = self.moved_by[start][1:].partition("/")
             place = os.environ.get(variable, "")
             if f"{path}/".startswith(f"{start}/") and os.path.isabs(place):
-                return Path(place + slash + below + path.removeprefix(start))
-        return Path(os.path.expanduser(path))
+                return str(Path(place + slash + below + path.removeprefix(start)))
+        return path
 
     def keeps_setting(self, file: str, key: Sequence[str], projects: Iterable[Path], value: object = None) -> bool:
         """Whether a key of one of `settings` is harmless. An entry covers all below it, and may end in `=GLOB`."""

@@ -32,9 +32,7 @@ class RuleBook:
         self.presets: list[Preset] = []
         self.preset_of: dict[CompiledRule, Preset] = {}
         self.profiles = [profile for layer in layers for profile in layer.profiles]  # in force
-        notes = [
-            f"{item.locate(path)}{below}" for item in self.profiles for path in item.notes for below in ("", "/**")
-        ]
+        notes = [f"{item.moved(path)}{below}" for item in self.profiles for path in item.notes for below in ("", "/**")]
         built_in = {name for layer in layers if layer.kind == BUILT_IN for name in layer.presets}
         for layer in layers:
             file = f"{layer.title}, " if len(layers) > 1 else ""
