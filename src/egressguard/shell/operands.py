@@ -35,6 +35,14 @@ class Copy(NamedTuple):
         return f"/{source}".endswith(self.content_marks)
 
 
+class Sweep(NamedTuple):
+    """Folders whose whole content a command searches, packs or copies."""
+
+    folders: list[str]
+    names: list[str]  # globs for the only files that it takes
+    excluded: list[str]
+
+
 DISCARDED = words("/dev/null /dev/stdout /dev/stderr /dev/stdin /dev/tty NUL nul")
 
 # Their arguments are text, or commands that are judged on their own.
@@ -51,6 +59,7 @@ _ONLY_NAMES = CHANGE_FOLDER | words("""
 """)
 _VERBS_ON_NAMES = {"uv venv", "direnv allow", "direnv deny"}
 _SEARCHERS = words("grep egrep fgrep zgrep rg ag ack")
+_PACKERS = words("tar bsdtar gtar zip 7z 7za compress-archive")
 _EDITORS = words("sed gsed awk gawk jq yq")
 _VIEWERS = words("cat tac nl head tail less more bat strings xxd od base64 cut sort diff get-content gc")
 _EDITOR_OPTIONS = words("-f --file -F -v")
@@ -221,6 +230,38 @@ def copy_of(command: Command) -> Copy | None:
     return copy
 
 
+def sweep_of(command: Command) -> Sweep | None:
+    program, arguments = command.program, command.arguments
+    if program in _SEARCHERS:
+        options = Options(arguments, _SEARCH_OPTIONS)
+        if program.endswith("grep") and not options.has("-r", "-R", "--recursive", "--dereference-recursive"):
+            return None
+        folders = options.operands
+        if not options.has("-e", "--regexp", "-f", "--file"):
+            folders = folders[1:]
+        if not (folders or command.piped_from):
+            folders = ["."]
+    elif program in _PACKERS or program == "diff":
+        if program.endswith("tar"):
+            arguments = _with_dash(arguments)
+        options = Options(arguments, ("-C", "--directory", "--exclude"))
+        start = next(reversed(options.values("-C", "--directory")), "")
+        folders = [locate(word, start) for word in options.operands]
+    elif (copy := copy_of(command)) and copy.takes_folders and program != "ln":
+        return Sweep(copy.sources, [], list(copy.excluded))
+    else:
+        return None
+    globs = options.values("--include", "-g", "--glob")
+    names = [glob for glob in globs if not glob.startswith("!")]
+    excluded = options.values("--exclude", "--exclude-dir") + [glob[1:] for glob in globs if glob.startswith("!")]
+    return Sweep([_located(folder, command) for folder in folders], names, excluded)
+
+
+def _with_dash(arguments: list[str]) -> list[str]:
+    """tar's first options need none."""
+    return [word if word.startswith("-") else f"-{word}" for word in arguments[:1]] + arguments[1:]
+
+
 def git_folder(command: Command) -> str:
     """Where git works, after its `-C` options, as seen from the command's own folder."""
     folder = ""
@@ -290,7 +331,7 @@ def _named(command: Command) -> Iterator[FileAccess]:
 
 def _outputs(program: str, arguments: list[str]) -> list[str]:
     if program == "tar":
-        options = Options([f"-{word.lstrip('-')}" for word in arguments[:1]] + arguments[1:], ("-C", "-f"))
+        options = Options(_with_dash(arguments), ("-C", "-f"))
         return options.values("-C", "--directory") if options.has("-x", "--extract") else []
     if program in _OUTPUT_OPTIONS:
         return Options(arguments, _OUTPUT_OPTIONS[program]).values(*_OUTPUT_OPTIONS[program])

@@ -1,5 +1,6 @@
 """One tool call's findings, in the order in which they are reported: tool lists, built-in rules, then the policy's."""
 
+import re
 from dataclasses import replace
 
 from egressguard.core.decision import Action, Finding, Severity, finding
@@ -19,6 +20,7 @@ from egressguard.tools.rules.risky import destroys_data
 from egressguard.tools.rules.secrets import judge_contents, judge_taint
 
 _MAX_PATH_LENGTH = 4096
+_SEARCHES_CONTENT = re.compile(r"(?i)grep|search_file_content")
 
 
 def judge_call(engine: Engine, judgement: ToolCheck, tool: Tool, arguments: Arguments) -> None:
@@ -71,6 +73,8 @@ def _judge_arguments(engine: Engine, judgement: ToolCheck, tool: Tool, arguments
         findings.append(finding("risky_command", "the SQL destroys data", "arguments"))
     for path in targets.paths:
         _judge_path(engine, judgement, tool, locate(path, folder))
+        if _SEARCHES_CONTENT.search(tool.name):
+            findings += engine.places.judge_sweep(locate(path, folder))
     for path in targets.possible_paths:
         place = Place.of(locate(path, folder), engine.root)
         is_regex = ".*" in path.rstrip("*")

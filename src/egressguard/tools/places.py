@@ -4,7 +4,7 @@ import fnmatch
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
@@ -35,6 +35,8 @@ _OTHER_CREDENTIALS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _CREDENTIALS_AT_HOME = words("~/.azure ~/.docker")
+# These belong to no one program, and are searched for other reasons than the credentials in them.
+_COMMON_FOLDERS = words("~ ~/.cache ~/.config ~/.local ~/.local/share ~/library / /etc /etc/ssl /run")
 # What a glob is tried against. Each ends a path.
 _GLOB_TARGETS = [
     target.split("/")
@@ -141,6 +143,7 @@ class Places:
     def __init__(self, root: str, profiles: tuple[Profile, ...] = ()) -> None:
         self._root = root
         self._credentials, self.autorun = _tables(profiles)
+        self._held = _credentials_by_folder(profiles)
 
     def judge(
         self, path: str, place: Place, *, writes: bool, deletes: bool = False, is_glob: bool = True
@@ -158,6 +161,17 @@ class Places:
         if writes and place.is_disk:
             findings.append(finding("destructive_command", f"it overwrites the disk {shown}", "path"))
         return findings
+
+    def judge_sweep(self, path: str, names: Sequence[str] = (), excluded: Sequence[str] = ()) -> list[Finding]:
+        """For reading all that is in a folder, or only the files that match `names`."""
+        for held in self._held.get(Place.of(path, self._root), ()):
+            parts = held.split("/")
+            if any(fnmatch.filter(parts, glob) for glob in excluded):
+                continue
+            # A glob with a choice or a folder in it is taken to match.
+            if not names or any(re.search("[{/]", glob) or fnmatch.filter(parts[-1:], glob.lower()) for glob in names):
+                return [finding("credential_file", f"{path} holds credentials, in {held}", "path")]
+        return []
 
     def judge_change(self, path: str, on_disk: str, *, deletes: bool) -> list[Finding]:
         """For a change that shows no content. `on_disk` is where the path's links lead."""
@@ -212,6 +226,19 @@ def _tables(profiles: tuple[Profile, ...]) -> tuple[Callable[[str], object], Aut
     at_home = "|".join(item.pattern for item in credentials if item.only_there)
     anywhere = "|".join(item.pattern[1:] for item in credentials if not item.only_there)
     return re.compile(f"(?:{at_home})$|/(?:{anywhere})$", re.DOTALL).search, Autorun(autorun)
+
+
+@lru_cache(maxsize=16)
+def _credentials_by_folder(profiles: tuple[Profile, ...]) -> dict[str, list[str]]:
+    """Each folder of a program's that has credentials below it, with their paths from there."""
+    held: dict[str, list[str]] = {}
+    for item in (*CREDENTIAL_FILES, *(login for profile in profiles for login in logins_of(profile))):
+        path = item.path.lower()
+        folder = posixpath.dirname(path.partition("*")[0])
+        while folder and folder not in _COMMON_FOLDERS:
+            held.setdefault(folder, []).append(path[len(folder) + 1 :])
+            folder = posixpath.dirname(folder)
+    return held
 
 
 def _runs_later(path: str) -> Finding:

@@ -9,7 +9,7 @@ from egressguard.policy import CommandResource, resolve_path
 from egressguard.shell import UNKNOWN, Command, Dialect, Script, parse, parse_code
 from egressguard.shell.destinations import destinations
 from egressguard.shell.model import locate
-from egressguard.shell.operands import DISCARDED, FileAccess, files
+from egressguard.shell.operands import DISCARDED, FileAccess, files, sweep_of
 from egressguard.shell.options import words
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.engine import Engine, ToolCheck
@@ -111,6 +111,9 @@ def _judge_script(engine: Engine, judgement: ToolCheck, script: Script, effects:
             findings += judge_destruction(command, variables, engine.root)
         accesses = files(command)
         _judge_files(engine, judgement, accesses)
+        if sweep := sweep_of(command):
+            for folder in dict.fromkeys(sweep.folders):
+                findings += engine.places.judge_sweep(folder, sweep.names, sweep.excluded)
         for destination in destinations(command):
             judge_destination(engine, judgement, destination)
         if acts:
