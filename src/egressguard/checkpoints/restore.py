@@ -12,6 +12,7 @@ from egressguard.checkpoints import repository
 from egressguard.checkpoints.compare import DELETED, Change, changes, moves
 from egressguard.checkpoints.runs import Run
 from egressguard.checkpoints.store import ENTER, FOLDER, Checkpoint, Facts, Store, split
+from egressguard.core.files import draft_name
 
 _LINK, _EXECUTABLE = "120000", "100755"
 _LATER = "it changed after the run; --force takes it back too"
@@ -260,7 +261,7 @@ def _set_mode(folder: int, name: str, mode: int) -> None:
 
 def _write(folder: int, name: str, content: bytes, mode: int | None, draft: str | None = None) -> None:
     """Without a mode, a link. The old file is replaced and never opened, since it may be a link of either kind."""
-    draft = draft or f".egressguard-{os.urandom(6).hex()}"
+    draft = draft or draft_name()
     if mode is None:
         os.symlink(content, draft, dir_fd=folder)
     else:

@@ -2,10 +2,13 @@
 
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from egressguard.core.errors import UsageError
+
+DRAFT = ".egressguard-"  # how the names of our own passing files start
 
 
 def stamp(path: str | Path) -> tuple[int, ...] | None:
@@ -14,6 +17,21 @@ def stamp(path: str | Path) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def draft_name() -> str:
+    return DRAFT + os.urandom(6).hex()
+
+
+@contextmanager
+def draft_in(folder: int) -> Iterator[str]:
+    """A name for a new file in an open folder, where no path could be trusted. What is left under it is removed."""
+    name = draft_name()
+    try:
+        yield name
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
 
 
 def write_whole(path: Path, content: bytes, mode: int = 0o644, *, replace_existing: bool = True) -> None:

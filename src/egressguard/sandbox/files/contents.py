@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from egressguard.core import syscalls
+from egressguard.core.files import DRAFT, draft_in, draft_name
 
 MAX_BYTES = 256 * 1024 * 1024
-DRAFT = ".egressguard-"  # how the names of our own passing files start
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
@@ -162,7 +162,7 @@ def _remove(folder: int, name: str, old: Content, even_if_open: bool) -> None:
     """It is moved first, so that what we look at is what we remove."""
     if version(_read(folder, name)) != version(old):
         raise _changed(name)
-    draft = DRAFT + os.urandom(6).hex()
+    draft = draft_name()
     os.rename(name, draft, src_dir_fd=folder, dst_dir_fd=folder)
     try:
         if stat.S_ISREG(old.mode):
@@ -178,30 +178,26 @@ def _remove(folder: int, name: str, old: Content, even_if_open: bool) -> None:
 
 
 def _create(folder: int, name: str, new: Content) -> None:
-    draft = DRAFT + os.urandom(6).hex()
     with suppress(OSError):
         os.rmdir(name, dir_fd=folder)
     try:
         if stat.S_ISLNK(new.mode):
             os.symlink(new.data, name, dir_fd=folder)
             return
-        with _open(folder, draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, new.mode & 0o777) as file:
-            file.write(new.data)
-        os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+        with draft_in(folder) as draft:
+            with _open(folder, draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, new.mode & 0o777) as file:
+                file.write(new.data)
+            os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
     except FileExistsError:
         raise _changed(name) from None
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=folder)
 
 
 def unlink_from_others(path: str) -> None:
     """Give a hard-linked file an inode of its own, with the same bytes, mode and times."""
-    draft = DRAFT + os.urandom(6).hex()
     with _folder_of(path) as (folder, name), _open(folder, name, os.O_RDONLY) as old:
         _keep_others_out(old, lease=fcntl.F_RDLCK)
         status = os.fstat(old.fileno())
-        try:
+        with draft_in(folder) as draft:
             with _open(folder, draft, os.O_RDWR | os.O_CREAT | os.O_EXCL) as new:
                 shutil.copyfileobj(old, new)
                 new.flush()
@@ -209,6 +205,3 @@ def unlink_from_others(path: str) -> None:
                 os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
             if os.path.samestat(status, os.lstat(name, dir_fd=folder)):
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)

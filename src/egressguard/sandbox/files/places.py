@@ -14,6 +14,7 @@ from pathlib import Path
 
 from egressguard.catalog.autorun import Autorun
 from egressguard.catalog.profiles import Profile
+from egressguard.core.files import DRAFT
 from egressguard.sandbox.files import contents, home, settings
 from egressguard.sandbox.files.git import Repository, git, git_folder
 from egressguard.sandbox.files.mounts import PROTECTING, Access, Mount, real
@@ -21,7 +22,7 @@ from egressguard.sandbox.files.scan import GIT_FOLDER, Scan
 from egressguard.sandbox.files.view import View
 
 GIT_SETTINGS = ("config", "config.worktree")
-KEEPER_OF_FOLDER = f"{contents.DRAFT}keep"  # an empty folder that git ignores, so `git clean` leaves the copy alone
+KEEPER_OF_FOLDER = f"{DRAFT}keep"  # an empty folder that git ignores, so `git clean` leaves the copy alone
 _DEPTH, _DEPTH_ELSEWHERE = 200, 4
 _LARGE_FILES, _LARGE_BYTES = 2000, 50 * 1024 * 1024
 _VENDORED = re.compile(r"/(?:node_modules|site-packages|vendor|vendored|third[_-]party|bower_components|Pods|deps)/")
