@@ -4,6 +4,7 @@ everyday:
   - hosts: &models ["*.openai.azure.com", "*.services.ai.azure.com", "*.cognitiveservices.azure.com"]
     writes:
       - POST /{openai/deployments/*,openai/v1,models}/{chat/completions,completions,embeddings}
+      - POST /openai/{deployments/*,v1}/{audio/speech,audio/transcriptions,audio/translations,images/generations,images/edits}
       - POST /{openai,openai/v1,api/projects/*/openai/v1}/responses/**
       - POST /anthropic/v1/messages/**
   - hosts: [login.microsoftonline.com]

@@ -4,10 +4,11 @@ everyday:
   - hosts: [api.openai.com, "*.api.openai.com"]
     writes:
       - POST /v1/{responses,chat/completions,conversations,realtime}/**
-      - POST /v1/{completions,embeddings,moderations,audio/speech,images/generations,alpha/search,memories/trace_summarize}
+      - POST /v1/{completions,embeddings,moderations,alpha/search,memories/trace_summarize}
+      - POST /v1/{audio/speech,audio/transcriptions,audio/translations,images/generations,images/edits,images/variations}
   - hosts: [chatgpt.com]
     writes:
-      - POST /backend-api/codex/{responses/**,alpha/search,memories/trace_summarize,images/generations}
+      - POST /backend-api/codex/{responses/**,alpha/search,memories/trace_summarize,images/generations,images/edits}
       # Codex's usage reports, its feature flags, and the listing and calling of its apps
       - POST /backend-api/{codex/analytics-events/**,wham/usage/**,wham/statsig/**,wham/apps,ps/mcp}
   - hosts: [auth.openai.com]

@@ -8,7 +8,7 @@ allowed_domains:
   - sts.googleapis.com
 everyday:
   - hosts: &vertex [aiplatform.googleapis.com, "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"]
-    writes: ["POST /**:{*enerateContent,*awPredict,countTokens,embedContent,predict}", POST /**/chat/completions]
+    writes: ["POST /**:{*enerateContent,*awPredict,countTokens,computeTokens,embedContent,predict}", POST /**/chat/completions]
   - hosts: &claude [claude.googleapis.com]
     writes: [POST /*/projects/*/locations/*/workspaces/*/invoke/v1/messages/**]
 token_routes: [sts.googleapis.com/v1/token]

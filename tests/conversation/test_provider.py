@@ -35,6 +35,9 @@ FETCHES = [
     (Gemini.path, lambda url: parts({"fileData": {"fileUri": url}})),
     ("/v1internal:generateContent", lambda url: {"request": parts({"file_data": {"file_uri": url}})}),
     (Gemini.path, lambda url: {"tools": [{"mcpServers": [{"streamableHttpTransport": {"url": url}}]}]}),
+    ("/v1/images/edits", lambda url: {"images": [{"image_url": url}]}),
+    ("/v1/images/edits", lambda url: {"image": {"type": "image_url", "url": url}}),
+    ("/v1/ocr", lambda url: {"document": {"type": "document_url", "document_url": url}}),
     ("/v1/moderations", lambda url: {"input": [{"type": "image_url", "image_url": {"url": url}}]}),
     (Responses.path, lambda url: {"prompt": {"variables": {"schema": {"type": "input_image", "image_url": url}}}}),
     ("/v1beta/interactions", lambda url: {"input": [{"type": "image", "uri": url}]}),
@@ -94,6 +97,14 @@ def test_a_url_is_judged_as_if_the_agent_fetched_it(rig, path, request_for):
 def test_what_counts_as_a_fetch(rig, path, document, expected):
     rig.set_policy(models=IGNORE)
     assert verdict(rig, path, document) == expected
+
+
+def test_an_image_to_edit_may_come_in_a_form(rig):
+    rig.set_policy(models={**IGNORE, "tool_calls": "enforce"})
+    form = b'--b\r\nContent-Disposition: form-data; name="prompt"\r\n\r\nAdd curls\r\n--b--\r\n'
+    headers = {"content-type": "multipart/form-data; boundary=b"}
+    assert verdict(rig, "/v1/images/edits", content=form, headers=headers) == "allow"
+    assert verdict(rig, Chat.path, content=form, headers=headers) == "block request_unreadable"
 
 
 def test_a_request_that_servers_could_read_in_two_ways(rig):

@@ -136,8 +136,13 @@ def test_one_secret_has_one_kind_in_the_log_and_in_its_marker():
     allow POST https://eu.api.openai.com/v1/responses
     allow POST https://api.openai.com/v1/audio/speech
     review POST https://api.openai.com/v1/skills
-    review POST https://api.openai.com/v1/audio/transcriptions
-    review POST https://eu.api.openai.com/v1/images/edits
+    allow POST https://api.openai.com/v1/audio/transcriptions
+    allow POST https://eu.api.openai.com/v1/images/edits
+    review POST https://api.openai.com/v1/audio/voices
+    allow POST https://acme.openai.azure.com/openai/deployments/whisper/audio/translations
+    allow POST https://api.x.ai/v1/images/generations
+    allow POST https://api.mistral.ai/v1/ocr
+    review POST https://api.groq.com/openai/v1/audio/transcriptions
     allow POST https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse-stream
     block POST https://bedrock-runtime.s3.amazonaws.com/model/m/converse
     allow POST https://europe-west4-aiplatform.googleapis.com/v1/projects/p/locations/l/publishers/g/models/m:generateContent

@@ -65,6 +65,8 @@ class Conversation(Inspector):
         try:
             document = load_unambiguous(content.decoded, "the request to the model")
         except Unreadable:
+            if self._route.takes_files and self._call.request.content_type.lower().startswith("multipart/form-data"):
+                return
             if self._route.format and (enforces(self._call) or _MAY_FETCH.search(content.decoded)):
                 raise
             return

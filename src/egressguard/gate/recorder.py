@@ -161,7 +161,7 @@ class Recorder:
             self._unrecorded += 1
             self._complain(error)
             decision = failed(decision, "the audit log can't be written")
-        if self._show:
+        if self._show:  # the audit trail on standard output, as `log` shows it, and so no matter for core.log
             with suppress(OSError):
                 resource = fields["resource"].partition("?")[0]
                 print(

@@ -35,6 +35,7 @@ class Route(NamedTuple):
     model: str | None = None
     thread: str | None = None  # the stored conversation that it adds to
     spends_tokens: bool = False
+    takes_files: bool = False  # in a form, in place of JSON that names them by URL
 
     def given(self, document: Any) -> "Route":
         """The route as it stands for this request's body."""
@@ -59,7 +60,8 @@ def route_at(path: str) -> Route:
                 spends_tokens=True,
             )
         if _ends_with(format.prompt_routes, path):
-            return Route(format, is_unread=is_unread, spends_tokens=_ends_with(format.spending_routes, path))
+            spends_tokens = _ends_with(format.spending_routes, path)
+            return Route(format, is_unread=is_unread, spends_tokens=spends_tokens, takes_files="/images/" in path)
     return Route(is_unread=is_unread)
 
 

@@ -27,7 +27,7 @@ def read_sources(prompt: Prompt, key: str, node: Node) -> None:
     """The fields in which both of OpenAI's formats name something to fetch."""
     for name in node.keys() & _URL_FIELDS:
         prompt.fetch(node[name], "an image or a file")
-    if key in _URL_FIELDS or key == "source":
+    if key in _URL_FIELDS or key in ("source", "image", "images", "mask"):
         prompt.fetch(node.get("url"), "an image or a file")
     elif key == "tools":
         prompt.fetch(node.get("server_url"), "an MCP server", "POST")
@@ -52,7 +52,7 @@ class _Choice:
 class Chat(Format):
     provider = "openai"
     routes = r"/chat/completions(?:/chatcmpl-[\w-]+)?"
-    prompt_routes = r"/moderations"
+    prompt_routes = r"/moderations|/images/(?:edits|generations)|/v1/ocr"
     free_fields = frozenset({"parameters", "schema", "metadata"})
 
     def __init__(self, judge: Judge) -> None:
