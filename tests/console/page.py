@@ -69,7 +69,8 @@ class Page:
 
     def forgive_failed_calls(self):
         """Chromium logs each answer of 400 or more. A script's error still fails the test."""
-        assert [entry for entry in self.browser.get_log("browser") if entry["source"] != "network"] == []
+        others = [entry for entry in self.browser.get_log("browser") if entry["source"] != "network"]
+        assert not others, others
 
 
 def report(console, session, command, *findings):

@@ -3,6 +3,7 @@
 import pytest
 
 from egressguard.sandbox.files import git as asking
+from egressguard.sandbox.files.git import History, Repository
 from tests.sandbox.helpers import IDENTITY, commit, contents, git, write
 from tests.sandbox.test_copies import until
 from tests.support.git_server import git_route
@@ -105,6 +106,15 @@ def test_the_commands_own_commit_is_no_reason_even_when_pushed_or_in_a_later_run
         git fetch -q; git switch -q main; git merge -q own""")
     user.shell("git checkout -q .; touch .husky/pre-commit")
     assert ((user.work / ".husky/pre-commit").read_text(), user.held()) == (HOOK, {"pre-commit": "held"})
+
+
+def test_a_commit_that_the_command_makes_while_it_is_looked_at_is_no_reason(tmp_path):
+    work = tmp_path / "work"
+    commit(work, {"hook": "old"})
+    history = History(Repository.around(work))
+    assert not history.brought(work / "hook", b"old", b"planted")
+    commit(work, {"hook": "planted"})
+    assert not history.brought(work / "hook", b"old", b"planted")
 
 
 @pytest.mark.slow

@@ -134,11 +134,12 @@ def test_tmux_postgres_and_a_fork_server_have_their_sockets(user):
             pg_ctl -D /tmp/data -o '-k /tmp -h ""' -l /tmp/log start >/dev/null
             psql -h /tmp -Atc 'select 2' postgres"""
         expected += "2\n"
-    assert user.shell(script, env={"SHELL": "/bin/sh"}) == expected
+    # The test's own folder is too deep for a socket's path.
+    assert user.shell(script, env={"SHELL": "/bin/sh", "TMPDIR": "/tmp"}) == expected
 
 
 @slow
-def test_uv_and_npm_install_with_their_usual_caches(user, origin, tmp_path_factory):
+def test_uv_and_npm_install_with_caches_of_the_sandboxs_own(user, origin, tmp_path_factory):
     needs("uv", "npm")
     clients.add_routes(origin, tmp_path_factory.mktemp("packages"))
     write(user.work, {"package.json": "{}"})
@@ -148,7 +149,8 @@ def test_uv_and_npm_install_with_their_usual_caches(user, origin, tmp_path_facto
         npm install --silent --no-audit --no-update-notifier --registry {origin.url("/npm/")} demo
         cat node_modules/demo/note"""
     assert user.shell(script).split("\n")[:2] == ["pip installed", "npm installed"]
-    assert any((user.home / ".cache/uv").iterdir()) and (user.home / ".npm/_cacache").is_dir()
+    assert user.shell("ls -d ~/.cache/uv ~/.npm/_cacache | wc -l") == "2\n"
+    assert not (user.home / ".cache/uv").exists() and not (user.home / ".npm").exists()
 
 
 OWN_AND_LATE = """

@@ -140,13 +140,21 @@ def project_of(folder: Path) -> Path:
     return folder
 
 
+class _Commits(NamedTuple):
+    """Each by its id, since the command may move HEAD between two questions."""
+
+    head: str
+    others: list[str]  # not the command's own, and HEAD stands on them
+    earlier: list[str]  # where HEAD has been
+
+
 class History:
     """Tells a pull or a switch from an edit. The command's own commits are no reason to let a file through."""
 
     def __init__(self, repository: Repository | None) -> None:
         self._at_start: dict[Path, list[str]] = {}
         self._replaced: dict[Path, set[bytes | None]] = {}
-        self._commits: dict[Repository, tuple[list[str], list[str]]] = {}
+        self._commits: dict[Repository, _Commits | None] = {}
         if repository:
             tips = git(repository.top, "show-ref", "--head", "--hash") or ""
             self._at_start[repository.common] = tips.split()
@@ -165,10 +173,12 @@ class History:
             return False
         if repository not in self._commits:
             self._commits[repository] = self._find_commits(repository)
-        others, earlier = self._commits[repository]
-        head, *found = map(_plain, repository.contents(["HEAD", *others, *earlier], [path]))
+        commits = self._commits[repository]
+        if commits is None:
+            return False
+        head, *found = map(_plain, repository.contents([commits.head, *commits.others, *commits.earlier], [path]))
         old, new = _plain(old), _plain(new)
-        trusted = {*found[: len(others)], *self._replaced.get(path, ())}
+        trusted = {*found[: len(commits.others)], *self._replaced.get(path, ())}
         committed = {head, *found}
         is_brought = new == head and new in trusted and old in committed
         if not is_brought and old and new:
@@ -178,18 +188,20 @@ class History:
             self._replaced.setdefault(path, set()).add(old)  # a switch back may bring it again
         return is_brought
 
-    def _find_commits(self, repository: Repository) -> tuple[list[str], list[str]]:
-        """Others' commits on which HEAD stands, and the commits where HEAD has been."""
+    def _find_commits(self, repository: Repository) -> _Commits | None:
         top, logged = repository.top, ("rev-list", "--walk-reflogs", f"--max-count={_MAX_LOGGED}")
+        head = (git(top, "rev-parse", "--verify", "HEAD") or "").strip()
+        if not head:
+            return None
         at_start = self._at_start.get(repository.common, [])
         fetched = git(top, *logged, "--all", "-E", f"--grep-reflog={_FETCHED}") or ""
         excluded = "".join(f"^{commit}\n" for commit in (*at_start, *fetched.split()))
-        own = git(top, "rev-list", "--ignore-missing", "--boundary", "HEAD", "--stdin", input=excluded)
+        own = git(top, "rev-list", "--ignore-missing", "--boundary", head, "--stdin", input=excluded)
         others = [line[1:] for line in (own or "").split() if line.startswith("-")]
         if own == "":
-            others = ["HEAD"]
-        earlier = (git(top, *logged, "HEAD") or "") + (git(top, "merge-base", "HEAD", "ORIG_HEAD") or "")
-        return others, list(dict.fromkeys([*at_start[:1], *earlier.split()]))
+            others = [head]
+        earlier = (git(top, *logged, "HEAD") or "") + (git(top, "merge-base", head, "ORIG_HEAD") or "")
+        return _Commits(head, others, list(dict.fromkeys([*at_start[:1], *earlier.split()])))
 
 
 def _plain(data: bytes | None) -> bytes | None:
