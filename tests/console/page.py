@@ -69,8 +69,9 @@ class Page:
 
     def forgive_failed_calls(self):
         """Chromium logs each answer of 400 or more. A script's error still fails the test."""
-        others = [entry for entry in self.browser.get_log("browser") if entry["source"] != "network"]
-        assert not others, others
+        logged = [entry for entry in self.browser.get_log("browser") if entry["source"] != "network"]
+        troubles = [entry for entry in logged if entry["level"] != "INFO"]  # such as its remark on autofocus
+        assert not troubles, troubles
 
 
 def report(console, session, command, *findings):
