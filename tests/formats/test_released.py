@@ -7,12 +7,15 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import yaml
 
 from egressguard.policy import Policy
 from egressguard.sessions import tokens
 from egressguard.state.folder import Runtime
 from egressguard.state.stores import open_store
 from tests.support.commands import egressguard
+
+FIRST_RELEASE = Path(__file__).with_name("v0.1.0")
 
 
 @pytest.fixture(params=["v1"])
@@ -58,3 +61,16 @@ def test_counts_that_were_kept_for_ever_get_an_end(state):
     assert open_store(None, state).usage("session:s1")[0]
     with closing(sqlite3.connect(state / "store.sqlite3")) as database:
         assert (b"session:s1",) in database.execute("SELECT key FROM usage_ends").fetchall()
+
+
+@pytest.mark.parametrize("preset", sorted(FIRST_RELEASE.glob("presets/*.yaml")), ids=lambda path: path.stem)
+def test_a_preset_file_still_opens_its_hosts(preset):
+    allowed = Policy(name="x", presets=[str(preset)]).ruleset().hosts.allowed
+    hosts = [host.replace("*", "east-1") for host in yaml.safe_load(preset.read_text())["allowed_domains"]]
+    assert hosts and all(allowed.matches(host, 443) for host in hosts)
+    assert not allowed.matches("stranger.example", 443)
+
+
+def test_a_policy_from_the_template_still_passes_its_cases():
+    result = egressguard("test", FIRST_RELEASE / "coding-agent.yaml", FIRST_RELEASE / "cases/coding-agent.yaml")
+    assert result.code == 0, result
