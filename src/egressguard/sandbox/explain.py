@@ -69,12 +69,13 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
         for key in ("write", "read_only", "hide", "show")
         for text in getattr(layer.keys.sandbox, key, ())
     }
-    lines = [f"The agent is {view.agent}, so its folder and login are open to it."] * bool(
-        view.agent and view.is_contained
-    )
+    lines = []
+    if view.agent and view.is_contained:
+        lines.append(f"The agent is {view.agent}, so its folder and login are open to it.")
     for heading, items in sections.items():
         rows = [printable(f"  {_from(listed.get(item), item, ruleset)}") for item in items]
-        lines += [f"{heading}:", *rows] * bool(rows)
+        if rows:
+            lines += [f"{heading}:", *rows]
     return lines
 
 

@@ -135,7 +135,9 @@ def _edited_by_git(data: bytes, changed: Values) -> bytes:
         copy.write(data)
         for (key,), values in changed.items():
             git(ROOT, "config", "--file", copy.name, "--unset-all", "--", key)
-            for value in () if values is REMOVED else values:
+            if values is REMOVED:
+                continue
+            for value in values:
                 if git(ROOT, "config", "--file", copy.name, "--add", "--", key, value) is None:
                     raise ValueError(f"git can't set {key}")
         return Path(copy.name).read_bytes()
