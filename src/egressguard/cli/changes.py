@@ -18,7 +18,7 @@ from egressguard.cli.options import StateDir
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.sandbox.files import held
-from egressguard.state.folder import default_state_dir
+from egressguard.state.folder import default_state_dir, state_dir_option
 
 Session = Annotated[str | None, Argument(metavar="[SESSION]", help="Default: this project's last run.")]
 
@@ -134,8 +134,7 @@ def undo(
         journal.end()
     _list("Could not be restored", failures)
     command = ["egressguard", "undo", name]
-    if state_dir != default_state_dir():
-        command += ["--state-dir", str(state_dir)]
+    command += state_dir_option(state_dir)
     _say("", f"Done. To take this back: {shlex.join(command)}")
     raise Exit(1 if plan.kept or failures else 0)
 

@@ -31,7 +31,7 @@ from egressguard.sandbox.report import SessionLog, Summary, as_markdown, spendin
 from egressguard.sandbox.run import execute
 from egressguard.sandbox.terminal import can_ask
 from egressguard.sandbox.trust.environment import new_session
-from egressguard.state.folder import default_state_dir
+from egressguard.state.folder import state_dir_option
 
 
 @with_serve_options
@@ -127,7 +127,8 @@ def run(
     counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
     report = counted.to_dict()
     report["files_changed"] = in_project.files
-    account = counted.lines(plan.session, _log_command(settings, plan.session)) + in_project.lines()
+    traffic = counted.lines(plan.session, _log_command(settings, plan.session))
+    account = traffic + in_project.lines()
     if counted.has_refusals or in_project.files:
         account.append(f"egressguard: read this run in a browser with `{_console_command(settings)}`")
     log.show(account, "the command has ended", status=status, summary=report)
@@ -141,7 +142,7 @@ def run(
         whole |= report | spending(trail.records())
         text = json.dumps({"v": 1, **whole}, indent=2)
         if summary.suffix.lower() == ".md":
-            text = as_markdown(whole, counted.lines(plan.session, _log_command(settings, plan.session)))
+            text = as_markdown(whole, traffic)
         _write("--summary", summary, text + "\n")
     if learn:
         _write_learned(learn, trail, plan)
@@ -191,15 +192,13 @@ def _write_learned(path: Path, trail: SessionLog, plan: Plan) -> None:
 
 
 def _console_command(settings: Settings) -> str:
-    if settings.state_dir == default_state_dir():
-        return "egressguard console"
-    return f"egressguard console --state-dir {shlex.quote(str(settings.state_dir))}"
+    return shlex.join(["egressguard", "console", *state_dir_option(settings.state_dir)])
 
 
 def _log_command(settings: Settings, session: str) -> str:
     words = ["egressguard", "log", "--session", session]
     if settings.audit_log:
         words.append(settings.audit_log)
-    elif settings.state_dir != default_state_dir():
-        words += ["--state-dir", str(settings.state_dir)]
+    else:
+        words += state_dir_option(settings.state_dir)
     return shlex.join(words)

@@ -10,7 +10,7 @@ from egressguard.core import log
 from egressguard.sandbox.files.git import Repository
 from egressguard.sandbox.files.workspace import folder_of
 from egressguard.sandbox.plan import Plan
-from egressguard.state.folder import default_state_dir
+from egressguard.state.folder import state_dir_option
 
 _MAX_NAMED = 5
 
@@ -66,10 +66,8 @@ class Changed:
             counts.append("1 branch" if self._branches == 1 else f"{self._branches} branches")
         if not counts:
             return []
-        option = ""
-        if self._state_dir != default_state_dir():
-            option = f" --state-dir {shlex.quote(str(self._state_dir))}"
-        lines = [f"egressguard: {' and '.join(counts)} changed; see `egressguard changes{option}`, or `undo`"]
+        command = shlex.join(["egressguard", "changes", *state_dir_option(self._state_dir)])
+        lines = [f"egressguard: {' and '.join(counts)} changed; see `{command}`, or `undo`"]
         lines += [f"  Left out of the checkpoints: {name}" for name in self._left_out[:_MAX_NAMED]]
         if len(self._left_out) > _MAX_NAMED:
             lines.append(f"  and {len(self._left_out) - _MAX_NAMED} more")

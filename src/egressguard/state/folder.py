@@ -30,6 +30,13 @@ def default_state_dir() -> Path:
     return Path(os.environ.get("EGRESSGUARD_STATE_DIR") or platformdirs.user_state_dir("egressguard"))
 
 
+def state_dir_option(folder: Path) -> list[str]:
+    """The words by which a command that we suggest finds this state folder."""
+    if folder == default_state_dir():
+        return []
+    return ["--state-dir", str(folder)]
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Keys:
     """One key for each purpose, all derived from one file."""

@@ -26,7 +26,7 @@ from egressguard.gate.recorder import Observer
 from egressguard.proxy.server.setup import POLL_SECONDS, Setup, bind
 from egressguard.proxy.server.supervisor import Child, Supervisor
 from egressguard.proxy.settings import DEFAULT_LISTEN, Settings
-from egressguard.state.folder import default_state_dir
+from egressguard.state.folder import state_dir_option
 
 _SWITCH_SECONDS = 0.0005  # the loop waits this long for a scanning thread after each of its system calls
 
@@ -245,6 +245,5 @@ def _env_command(state_dir: Path) -> str:
     words = ["egressguard", "env"]
     if sys.argv[0].endswith("/egressguard") and shutil.which("egressguard") != sys.argv[0]:
         words[0] = sys.argv[0]
-    if state_dir != default_state_dir():
-        words += ["--state-dir", str(state_dir)]
+    words += state_dir_option(state_dir)
     return shlex.join(words)
