@@ -9,7 +9,7 @@ MODELS_PYTHON ?= $(PYTHON)
 TORCH ?= torch==2.13.0
 CONDA_PYTHON ?= python=3.13.16
 
-.PHONY: install run test test-slow test-agents test-conda test-models test-image lint benchmark clean
+.PHONY: install run test test-slow test-agents test-conda test-models test-image lint reference benchmark clean
 
 # Only the command goes on the PATH, so that an agent's `python` and `pip` stay its project's.
 # It is a copy, so a change to this clone does not reach the proxy until the next install.
@@ -53,6 +53,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+reference: $(VENV)/.installed
+	$(BIN)/python scripts/reference.py
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.proxy $(ARGS)

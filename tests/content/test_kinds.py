@@ -6,7 +6,6 @@ import random
 import re
 import textwrap
 import zlib
-from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase, digits
 
 import pytest
@@ -227,10 +226,3 @@ def test_a_real_private_key_is_masked_whole_however_it_is_shown(make, form, encr
     for text in shown:
         assert kinds_in(text) == ["private_key"], shown.index(text)
         assert not any(line[-12:] in SCANNER.mask(text) for line in lines[1:-1] if len(line) > 12), shown.index(text)
-
-
-def test_the_manual_lists_each_kind_with_its_home_hosts():
-    rows = (Path(__file__).parents[2] / "docs/secrets.md").read_text().partition("## Kinds")[2].splitlines()
-    cells = [[re.findall("`(.+?)`", cell) for cell in row.split("|")[1:3]] for row in rows if "`" in row]
-    listed = {kind: hosts for kinds, hosts in cells for kind in kinds}
-    assert listed == {kind: [host for host in home_hosts(kind) if host != "*"] for kind in KINDS}

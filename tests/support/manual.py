@@ -7,7 +7,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(
     str(path.relative_to(ROOT))
-    for glob in ("*.md", "docs/*.md", "policies/*.md", "certs/*.md")
+    for glob in ("*.md", "docs/**/*.md", "policies/*.md", "certs/*.md")
     for path in ROOT.glob(glob)
 )
 
