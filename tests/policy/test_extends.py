@@ -10,9 +10,8 @@ from egressguard.analysis.learn import draft_policy
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy.keys import PolicyKeys
-from egressguard.policy.merges import OWN, SECTION, merge_of
 from egressguard.policy.presets import TEMPLATES
-from egressguard.policy.schema import Section
+from egressguard.policy.values import OWN, SECTION, Section, merge_of
 from tests.support.commands import egressguard
 
 BASE = """name: company

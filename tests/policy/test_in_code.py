@@ -28,14 +28,6 @@ def test_a_dump_loads_as_the_same_policy(more):
     assert {(copy.hash, copy.sandbox is None) for copy in copies} == {(policy.hash, not more)}
 
 
-def test_a_subclass_may_add_keys():
-    class Owned(Policy):
-        owner: str = "nobody"
-
-    assert (Owned(name="a").owner, Owned.from_yaml("name: a\nowner: me").owner) == ("nobody", "me")
-    assert not Policy.model_construct(name="a").ruleset().monitor
-
-
 def test_no_key_is_reserved():
     with pytest.raises(PolicyError, match="<policy>:2: unknown key '__source__'"):
         Policy.from_yaml("name: a\n__source__: 1")

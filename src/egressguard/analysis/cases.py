@@ -12,9 +12,8 @@ from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import PolicyError
-from egressguard.policy.document import Document, read_file
-from egressguard.policy.problems import first_problem
-from egressguard.policy.schema import AnyAction, Name, Section
+from egressguard.policy.document import Document, first_problem, read_file
+from egressguard.policy.values import AnyAction, Name, Section
 from egressguard.tools.call import ToolCall
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from egressguard.core.decision import Action
 from egressguard.destinations import HostPattern, bracketed, parse_url
 from egressguard.policy.compiled import CompiledRule
-from egressguard.policy.document import Location
+from egressguard.policy.document import Location, nearest
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.presets import known_models
-from egressguard.policy.schema import Rule, nearest
+from egressguard.policy.schema import Rule
 
 
 def refuse_conflicts(policy: PolicyKeys, layers: Sequence[Layer]) -> None:

@@ -1,11 +1,15 @@
-"""A YAML document that knows the line of each of its values."""
+"""Reads a YAML file into a model, and says in one line what is wrong with it, and where."""
 
+import dataclasses
+import difflib
 import re
-from collections.abc import Sequence
+import typing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
+from pydantic import BaseModel, ValidationError
 
 from egressguard.core.errors import UsageError
 
@@ -14,6 +18,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with aliases written out
 
 Location = Sequence[str | int]
+_Model = TypeVar("_Model", bound=BaseModel)
 _Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
 # What the lines around a syntax error may show, for the slips that the parser's own message leaves a riddle.
 _HINTS = {
@@ -21,6 +26,17 @@ _HINTS = {
     "^ *\t": "indent with spaces, not tabs",
     "\xa0": "replace the no-break spaces with plain ones",
     r"(?:[-:,] +|\[ *)\*(?!\w)": 'put quotes around a value that starts with *, as in "*.example.com"',
+}
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument", "invalid_key")
+_WORDING = {
+    "missing": "this key is required",
+    "list_type": "expected a list, such as [a, b]",
+    "string_type": "expected text; put it in quotes",
+    "too_short": "the list can't be empty",
+    "string_too_short": "it can't be empty",
+    "dict_type": "expected keys with values",
+    "model_type": "expected keys with values",
+    "dataclass_type": "expected keys with values",
 }
 
 
@@ -128,3 +144,69 @@ class Document:
 
     def _error(self, where: Any, cause: str) -> PolicyError:
         return PolicyError(f"{self._name}:{where.start_mark.line + 1}: {cause}")
+
+
+def keys_in(content: str | bytes, name: str, what: str = "policy", *, kind: str = "") -> dict[str, Any]:
+    data = Document(content, name).data
+    if kind and isinstance(data, dict | None):  # its place names it, and it may be empty
+        data = {"name": kind, **(data or {})}
+    if not isinstance(data, dict):
+        start = "allowed_domains: [example.com]" if what == "preset" else "name: my-agent"
+        raise PolicyError(
+            f"{name}:1: the {what} {'is empty' if data is None else 'is not a set of keys'}; "
+            f"it starts with a line such as `{start}`"
+        )
+    return {str(key): value for key, value in data.items()}
+
+
+def validated(model: type[_Model], keys: Mapping[str, Any], content: str | bytes | None, name: str) -> _Model:
+    try:
+        return model.model_validate(keys)
+    except ValidationError as error:
+        location, message = first_problem(error, model)
+        raise PolicyError(
+            message if content is None else f"{Document(content, name).place(location)}: {message}"
+        ) from None
+
+
+def nearest(word: object, choices: Iterable[str]) -> str:
+    """The end of an error message: the closest valid spelling, or else all of them."""
+    choices = list(choices)
+    close = difflib.get_close_matches(str(word).lower(), choices, 1)
+    return f"did you mean {close[0]}?" if close else f"expected one of {', '.join(choices)}"
+
+
+def first_problem(error: ValidationError, model: type[BaseModel]) -> tuple[Location, str]:
+    # A misspelt key also makes the right one look missing, and the misspelling is the cause.
+    problem = min(error.errors(), key=lambda item: item["type"] not in _UNKNOWN_KEY)
+    location: Location = [step for step in problem["loc"] if step != "[key]"]
+    cause = problem.get("ctx", {}).get("error")
+    if problem["type"] in _UNKNOWN_KEY:
+        message = f"unknown key {location[-1]!r}; {nearest(location[-1], _keys_at(model, location[:-1]))}"
+        return location, prefixed(location[:-1], message)
+    return location, prefixed(location, str(cause or _WORDING.get(problem["type"], problem["msg"])))
+
+
+def prefixed(location: Location, message: str) -> str:
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
+    line = f"{path}: {message}" if path else message
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
+
+
+def _keys_at(section: Any, location: Location) -> list[str]:
+    steps = iter(location)
+    for step in steps:
+        annotation = section.model_fields[step].annotation
+        if typing.get_origin(annotation) in (list, dict):
+            next(steps, None)  # an index, or a role's name
+        section = next(_sections_in(annotation))
+    if dataclasses.is_dataclass(section):
+        return [field.name for field in dataclasses.fields(section)]
+    return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def _sections_in(annotation: Any) -> Iterator[Any]:
+    if isinstance(annotation, type) and (dataclasses.is_dataclass(annotation) or issubclass(annotation, BaseModel)):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _sections_in(argument)

@@ -4,16 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any, NamedTuple, NoReturn
 
 from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.policy.compiled import CompiledRule
-from egressguard.policy.document import Document, Location, PolicyError, read_file
+from egressguard.policy.document import Document, Location, PolicyError, keys_in, prefixed, read_file, validated
 from egressguard.policy.keys import PolicyKeys, is_preset_file
 from egressguard.policy.presets import Preset, load_preset
-from egressguard.policy.problems import first_problem, prefixed
 
 MAX_FILES = 64
 
@@ -21,7 +18,6 @@ MAX_FILES = 64
 MACHINE, BUILT_IN, PROJECT, USER = "machine", "built-in", "project", "user"
 
 Reader = Callable[[Path], bytes]
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Top(NamedTuple):
@@ -70,29 +66,6 @@ class Layer:
         raise PolicyError(place + prefixed(location, message))
 
 
-def keys_in(content: str | bytes, name: str, what: str = "policy", *, kind: str = "") -> dict[str, Any]:
-    data = Document(content, name).data
-    if kind and isinstance(data, dict | None):  # its place names it, and it may be empty
-        data = {"name": kind, **(data or {})}
-    if not isinstance(data, dict):
-        start = "allowed_domains: [example.com]" if what == "preset" else "name: my-agent"
-        raise PolicyError(
-            f"{name}:1: the {what} {'is empty' if data is None else 'is not a set of keys'}; "
-            f"it starts with a line such as `{start}`"
-        )
-    return {str(key): value for key, value in data.items()}
-
-
-def validated(model: type[_Model], keys: Mapping[str, Any], content: str | bytes | None, name: str) -> _Model:
-    try:
-        return model.model_validate(keys)
-    except ValidationError as error:
-        location, message = first_problem(error, model)
-        raise PolicyError(
-            message if content is None else f"{Document(content, name).place(location)}: {message}"
-        ) from None
-
-
 def parse_profile(content: bytes, file: Path) -> Profile:
     return validated(Profile, keys_in(content, str(file), "profile"), content, str(file))
 
@@ -100,10 +73,8 @@ def parse_profile(content: bytes, file: Path) -> Profile:
 class LayerReader:
     """Reads each file once. What is in `files` already is not read again."""
 
-    def __init__(
-        self, files: Mapping[Path, bytes], model: type[PolicyKeys] = PolicyKeys, read: Reader | None = None
-    ) -> None:
-        self._known, self._model = files, model
+    def __init__(self, files: Mapping[Path, bytes], read: Reader | None = None) -> None:
+        self._known = files
         self._read_file = read or (lambda path: read_file(path, "it"))
         self.files: dict[Path, bytes] = {}
         self._layers: dict[str, Layer] = {}  # by real path, with every base before what extends it
@@ -124,7 +95,7 @@ class LayerReader:
 
     def add(self, given: Mapping[str, Any], content: str | bytes | None, path: Path | None, kind: str = "") -> None:
         name, real = (str(path), os.path.realpath(path)) if path else ("<policy>", "")
-        layer = Layer(name, validated(self._model, given, content, name), {}, content, kind=kind)
+        layer = Layer(name, validated(PolicyKeys, given, content, name), {}, content, kind=kind)
         for machine in (item for item in self._layers.values() if item.kind == MACHINE):
             layer.bases.update({machine.name}, machine.bases)
         folder = path.parent if path else Path()

@@ -12,11 +12,11 @@ from egressguard.destinations import HostList, HostPattern, parse_url
 from egressguard.policy.document import Location
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
-from egressguard.policy.merges import OWN, merge_of
 from egressguard.policy.patterns import ToolPattern
 from egressguard.policy.presets import known_models
 from egressguard.policy.sandbox import Openings
 from egressguard.policy.tool_names import TOOL_NAMES, AgentTools, canonical_tools
+from egressguard.policy.values import OWN, merge_of
 
 _CAPABILITY_OF = {
     "shell": "exec",

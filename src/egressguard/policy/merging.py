@@ -15,7 +15,7 @@ from egressguard.policy.document import Location
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import BUILT_IN, PROJECT, USER, Layer
 from egressguard.policy.loosening import Loosening, is_set, loosenings
-from egressguard.policy.merges import OWN, merge_of
+from egressguard.policy.values import OWN, merge_of
 
 _ADDING = {
     "name",

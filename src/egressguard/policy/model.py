@@ -4,24 +4,24 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import yaml
-from pydantic import BaseModel, PrivateAttr, create_model
+from pydantic import BaseModel, PrivateAttr
 
 from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.destinations import HostList
 from egressguard.policy.conflicts import no_role, refuse_conflicts
-from egressguard.policy.document import Document, PolicyError, as_text, read_file
+from egressguard.policy.document import Document, PolicyError, as_text, keys_in, nearest, read_file, validated
 from egressguard.policy.downloads import Downloads
 from egressguard.policy.keys import PolicyKeys, is_preset_file
-from egressguard.policy.layers import Layer, LayerReader, Top, keys_in, parse_profile, validated
+from egressguard.policy.layers import Layer, LayerReader, Top, parse_profile
 from egressguard.policy.merging import merged
 from egressguard.policy.presets import load_preset
 from egressguard.policy.ruleset import Ruleset, RunFacts
-from egressguard.policy.schema import nearest, written
+from egressguard.policy.values import written
 
 _BUILTIN = (
     "name: builtin\ndescription: The public internet is open and every built-in rule is on\ndefault_action: allow\n"
@@ -34,17 +34,6 @@ class _Source(NamedTuple):
     files: Mapping[Path, bytes] = {}  # the others, as they were read
     kind: str = ""
     beneath: tuple[Top, ...] = ()
-
-
-@cache
-def _keys_of(policy: type[PolicyKeys]) -> type[PolicyKeys]:
-    """A subclass may have keys of its own."""
-    added: dict[str, Any] = {
-        name: (field.annotation, field)
-        for name, field in policy.model_fields.items()
-        if name not in PolicyKeys.model_fields
-    }
-    return create_model("PolicyKeys", __base__=PolicyKeys, **added) if added else PolicyKeys
 
 
 class Policy(PolicyKeys):
@@ -63,7 +52,7 @@ class Policy(PolicyKeys):
         source = keys.pop("__source__", _Source())
         if source.content is None and keys.get("sandbox", True) is None:
             del keys["sandbox"]  # in a file the bare key is an empty section, and in code None is its absence
-        reader = LayerReader(source.files, _keys_of(type(self)))
+        reader = LayerReader(source.files)
         for top in source.beneath:
             reader.add_beneath(top)
         reader.add(keys, source.content, source.path, source.kind)
@@ -218,20 +207,12 @@ class Policy(PolicyKeys):
 
     def _current_layers(self) -> list[Layer]:
         """A copy may have other rules and presets than the file that it came from."""
-        *bases, own = self._layers or [
-            Layer("<policy>", PolicyKeys(name=self.name), {}, None)
-        ]  # model_construct reads none
-        presets = (
-            own.presets
-            if bases or self.presets == own.keys.presets
-            else {name: load_preset(name) for name in self.presets}
-        )
-        return [
-            *bases,
-            replace(
-                own, keys=own.keys.model_copy(update={"rules": self.rules, "agents": self.agents}), presets=presets
-            ),
-        ]
+        *bases, own = self._layers
+        presets = own.presets
+        if not bases and self.presets != own.keys.presets:
+            presets = {name: load_preset(name) for name in self.presets}
+        keys = own.keys.model_copy(update={"rules": self.rules, "agents": self.agents})
+        return [*bases, replace(own, keys=keys, presets=presets)]
 
     def __eq__(self, other: object) -> bool:
         """Where the files are makes no difference."""

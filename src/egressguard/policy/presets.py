@@ -11,8 +11,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from egressguard.core.decision import Action
 from egressguard.destinations import HostList
 from egressguard.policy.document import Document, read_file
-from egressguard.policy.schema import Host, ListOf, Name, Rule, SecretsSection, Section, one_of
+from egressguard.policy.schema import Rule, SecretsSection
 from egressguard.policy.url_patterns import UrlPattern
+from egressguard.policy.values import Host, ListOf, Name, OneOf, Section
 
 _IN_WHEEL = Path(__file__).parents[1] / "policies"
 TEMPLATES = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "policies"
@@ -64,10 +65,10 @@ class SpecialFields(NamedTuple):
 class ModelHosts(Section):
     hosts: ListOf[Host]
     name: Name | None = None  # by which other presets take these fields, under `formats`
-    formats: ListOf[Annotated[str, BeforeValidator(lambda name: one_of(*_formats())(name))]] = []
+    formats: ListOf[Annotated[str, BeforeValidator(lambda name: OneOf(*_formats()).check(name))]] = []
     opaque: ListOf[_Choices] = []
     credentials: ListOf[_Choices] = []
-    errors: Annotated[str, BeforeValidator(one_of("anthropic", "openai", "google", "bedrock"))] = "openai"
+    errors: Annotated[str, OneOf("anthropic", "openai", "google", "bedrock")] = "openai"
 
     @cached_property
     def host_list(self) -> HostList:

@@ -6,8 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from egressguard.destinations import HostPattern, is_metadata
-from egressguard.policy.merges import FREE, OWN, WEIGHED
-from egressguard.policy.schema import EMPTY_IF_NULL, Count, Host, ListOf, Path, Section
+from egressguard.policy.values import EMPTY_IF_NULL, FREE, OWN, WEIGHED, Count, Host, ListOf, Path, Section
 
 
 def _port(number: int) -> int:
@@ -40,10 +39,15 @@ class Openings(Section):
     """Patterns for what the files below a base may open."""
 
     write: ListOf[Path] = []
+    """Patterns for write."""
     show: ListOf[Path] = []
+    """Patterns for show."""
     host_ports: ListOf[_PortPattern] = []
+    """Patterns for host_ports."""
     publish: ListOf[_PortPattern] = []
+    """Patterns for publish."""
     sockets: ListOf[Path] = []
+    """Patterns for sockets."""
 
     def covers(self, key: str, entry: object) -> bool:
         patterns, text = getattr(self, key), str(entry)
@@ -57,10 +61,18 @@ class SandboxSection(Section):
     """Each list adds to the defaults. `run` expands `~` and variables, and takes a relative path from its folder."""
 
     write: Annotated[ListOf[Path], WEIGHED] = []
+    """Further paths that the command may change."""
     read_only: Annotated[ListOf[Path], FREE] = []
+    """Paths that the command may read and not change."""
     hide: Annotated[ListOf[Path], FREE] = []
+    """Paths that the command can't see."""
     show: Annotated[ListOf[Path], WEIGHED] = []
+    """Paths that are hidden by default, and that the command may read."""
     host_ports: Annotated[ListOf[_Port], WEIGHED] = []
+    """Ports of the host's localhost that the command reaches as its own."""
     publish: Annotated[ListOf[_Port], WEIGHED] = []
+    """Ports of the command's that appear on the host's localhost."""
     sockets: Annotated[ListOf[Path], WEIGHED] = []
+    """Unix sockets of the host's that the command may use."""
     may_add: Annotated[Openings, EMPTY_IF_NULL, OWN] = Openings()
+    """Patterns for the openings that a file below this base may add. * allows any."""

@@ -1,85 +1,53 @@
 """The sections of a policy file, each checked as it is read."""
 
-import dataclasses
-import difflib
 import re
-from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, time
-from typing import Annotated, Any, NoReturn, Self, TypeVar
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.dataclasses import dataclass
 
 from egressguard.core.decision import Action
 from egressguard.core.durations import duration
-from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern
 from egressguard.policy.globs import regex
-from egressguard.policy.merges import FIXED, FREE, LIMIT, OWN, SECTION, WEIGHED
-from egressguard.policy.patterns import ResourcePattern, ToolPattern
+from egressguard.policy.patterns import ToolPattern
+from egressguard.policy.values import (
+    CONFIG,
+    EMPTY_IF_NULL,
+    FIXED,
+    FREE,
+    LIMIT,
+    OWN,
+    SECTION,
+    WEIGHED,
+    Count,
+    Dollars,
+    Host,
+    ListOf,
+    MapOf,
+    Mode,
+    Name,
+    OneOf,
+    Path,
+    Pattern,
+    RuleId,
+    Section,
+    Target,
+    Tool,
+    Variable,
+    Verdict,
+    checked_by,
+    not_a_flag,
+)
 
-_T = TypeVar("_T")
+CLAIM = re.compile(r"\{([^{}]+)\}")  # in the pattern for a session's or a user's name
 _AWS_VARIABLE = re.compile(r"(\w*AWS_)(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)")
 _LOGIN_COMMAND = (
     "gh auth token --hostname {host} || printf 'protocol=https\\nhost={host}\\n' | "
     "GIT_TERMINAL_PROMPT=0 GIT_ASKPASS= GCM_INTERACTIVE=never git credential fill | sed -n s/^password=//p"
 )
-_CONFIG = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
-
-
-def nearest(word: object, choices: Iterable[str]) -> str:
-    """The end of an error message: the closest valid spelling, or else all of them."""
-    choices = list(choices)
-    close = difflib.get_close_matches(str(word).lower(), choices, 1)
-    return f"did you mean {close[0]}?" if close else f"expected one of {', '.join(choices)}"
-
-
-def one_of(*choices: str) -> Callable[[Any], str]:
-    def check(value: Any) -> str:
-        word = value.strip().lower() if isinstance(value, str) else value
-        if word not in choices:
-            raise ValueError(f"{value!r} is not valid here; {nearest(value, choices)}")
-        return str(word)
-
-    return check
-
-
-def _refuse_change(*_arguments: Any, **_options: Any) -> NoReturn:
-    raise TypeError("a Policy is compiled when it is made, so it can't be changed; make a new one")
-
-
-class _FixedList(list[Any]):
-    append = extend = insert = remove = pop = clear = sort = reverse = _refuse_change
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (list(self),)
-
-
-class _FixedDict(dict[Any, Any]):
-    update = setdefault = pop = popitem = clear = __setitem__ = __delitem__ = __ior__ = _refuse_change
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
-
-
-def _pattern_text(text: str) -> str:
-    """Such a pattern would load and never match, which for a deny rule lets everything through."""
-    if not text:
-        raise ValueError('the pattern is empty; "*" matches everything')
-    if text[0] in "\u2018\u2019\u201c\u201d\u201e\u00ab":
-        raise ValueError("the pattern starts with a curly quote; use straight quotes")
-    if odd := next((character for character in text if not character.isprintable() and character != "\t"), None):
-        raise ValueError(f"the pattern has the invisible character U+{ord(odd):04X}")
-    return text
-
-
-def _path(text: str) -> str:
-    if text[0] in "\u2018\u2019\u201c\u201d\u201e\u00ab":
-        raise ValueError("the path starts with a curly quote; use straight quotes")
-    if odd := next((character for character in text if not character.isprintable()), None):
-        raise ValueError(f"the path has the invisible character U+{ord(odd):04X}")
-    return text
 
 
 def _absolute(path: str) -> str:
@@ -88,42 +56,15 @@ def _absolute(path: str) -> str:
     return path
 
 
-def _checked_by(parse: Callable[[str], object]) -> AfterValidator:
-    def check(text: str) -> str:
-        try:
-            parse(text)
-        except ValueError as error:
-            raise ValueError(f"{text!r}: {error}") from None
-        return text
-
-    return AfterValidator(check)
-
-
 def _address_range(text: str) -> None:
     pattern = HostPattern.parse(text)
     if pattern.network is None or pattern.port:
         raise ValueError("expected an address or a CIDR")
 
 
-def _changeable_rule(name: str) -> str:
-    if name in ("policy_rule", "default_action"):
-        raise ValueError(f"{name} has no action of its own; change the rule, or the key default_action")
-    if name not in BUILTIN_RULES:
-        raise ValueError(f"there is no built-in rule {name!r}; {nearest(name, BUILTIN_RULES)}")
-    if BUILTIN_RULES[name].fixed:
-        raise ValueError(f"{name} is fixed, and can't be changed")
-    return name
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
-        return _not_a_flag(value)
+        return not_a_flag(value)
     if (seconds := duration(value)) is None:
         raise ValueError("expected a time such as 90s, 15m or 1h30m")
     return seconds
@@ -156,54 +97,33 @@ def _moment(value: Any) -> Any:
     raise ValueError("expected a date, such as 2027-01-31")
 
 
-# A key with nothing after it is how a list looks once its entries are commented out.
-ListOf = Annotated[list[_T], BeforeValidator(lambda value: [] if value is None else value), AfterValidator(_FixedList)]
-_K = TypeVar("_K")
-EMPTY_IF_NULL = BeforeValidator(lambda value: {} if value is None else value)
-MapOf = Annotated[dict[_K, _T], EMPTY_IF_NULL, AfterValidator(_FixedDict)]
-
-Name = Annotated[str, Field(min_length=1)]
-Path = Annotated[Name, AfterValidator(_path)]
-Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, lt=2**53)]
-Dollars = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
-Host = Annotated[str, _checked_by(HostPattern.parse)]
-Tool = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: ToolPattern(text, refuses=True))]
-Target = Annotated[str, AfterValidator(_pattern_text), _checked_by(lambda text: ResourcePattern(text, refuses=True))]
-CAPABILITIES, PLACES = ("read", "write", "network", "exec"), ("header", "query", "path")
-Mode = Annotated[str, BeforeValidator(one_of("enforce", "monitor"))]
-Capability = Annotated[str, BeforeValidator(one_of(*CAPABILITIES))]
-_Place = Annotated[str, BeforeValidator(one_of(*PLACES))]
-RuleId = Annotated[str, AfterValidator(_changeable_rule)]
-VERDICTS = ("allow", "warn", "review", "deny", "block", "flag")
-Verdict = Annotated[Action, BeforeValidator(lambda value: Action(one_of(*VERDICTS)(value)))]
-AnyAction = Annotated[Action, BeforeValidator(lambda value: Action(one_of(*VERDICTS, "redact")(value)))]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(**_CONFIG, validate_default=True, defer_build=True)
-
-
-@dataclass(frozen=True, config=ConfigDict(extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True))
+@dataclass(frozen=True, config=CONFIG)
 class Rule:
     action: Verdict
+    """What happens to a call that matches."""
     resource: Target = "*"
+    """A pattern for the call's URL, path or command."""
     tool: Tool = "*"
+    """A glob or a regex: over tool names, such as shell, fs.read, http.get or git.push."""
     description: str = ""
+    """A note for people."""
 
     def __str__(self) -> str:
-        return (
-            self.description or f"{'deny' if self.action is Action.BLOCK else self.action} {self.tool} {self.resource}"
-        )
+        action = "deny" if self.action is Action.BLOCK else self.action
+        return self.description or f"{action} {self.tool} {self.resource}"
 
 
 class RuleException(Section):
     """One call that a built-in rule does not hold. It is no pattern, as a wildcard would cover more commands."""
 
     rule: RuleId
+    """The built-in rule's id, such as risky_command."""
     call: Name
+    """The whole command line, or the path, exactly as the call has it."""
     tool: Tool = "*"
+    """Only for the tools that match."""
     agents: ListOf[Name] = []
+    """Only for these roles."""
 
     def covers(self, tool: str, call: str, role: str | None) -> bool:
         if call.strip() != self.call or (self.agents and role not in self.agents):
@@ -215,21 +135,31 @@ class Folders(Section):
     """As the agent sees them."""
 
     root: Annotated[Annotated[Name, AfterValidator(_absolute)] | None, FIXED] = None
+    """What ./ means to the agent. The default is the proxy's working folder."""
     home: Annotated[Annotated[Name, AfterValidator(_absolute)] | None, FIXED] = None
+    """What ~ means to the agent. The default is the proxy's own home."""
 
 
 class Role(Section):
     description: Annotated[str, FREE] = ""
+    """A note for people."""
     rules: Annotated[ListOf[Rule], OWN] = []
+    """This role's own rules, which come before the shared ones."""
     allowed_domains: Annotated[ListOf[Host], WEIGHED] = []
-    sources: Annotated[ListOf[Annotated[str, _checked_by(_address_range)]], WEIGHED] = []
+    """Further hosts for this role."""
+    sources: Annotated[ListOf[Annotated[str, checked_by(_address_range)]], WEIGHED] = []
+    """Addresses or CIDRs whose requests have this role without a token."""
     mode: Annotated[Mode | None, WEIGHED] = None
+    """This role's own mode."""
     models: Annotated[Folders, EMPTY_IF_NULL, SECTION] = Folders()
+    """This role's own root and home."""
 
 
 class SecretPattern(Section):
     id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
-    regex: Annotated[str, AfterValidator(_pattern_text)]
+    """The kind's name in findings."""
+    regex: Pattern
+    """What the secret looks like, in RE2 syntax."""
 
     @field_validator("regex")
     @classmethod
@@ -241,10 +171,15 @@ class SecretPattern(Section):
 
 class SecretAllowance(Section):
     kind: Name | None = None
+    """The kind of secret, such as github_token."""
     fingerprint: Name | None = None
+    """One secret's fingerprint, as a refusal prints it."""
     to: Annotated[ListOf[Host], Field(min_length=1)]
+    """The hosts that may have it."""
     agents: ListOf[Name] = []
+    """The roles that this holds for. The default is all."""
     expires: Annotated[datetime, BeforeValidator(_moment)] | None = None
+    """The date or time at which this ends, in UTC unless it says otherwise."""
 
     @model_validator(mode="after")
     def _names_a_secret(self) -> Self:
@@ -255,24 +190,38 @@ class SecretAllowance(Section):
 
 class SecretsSection(Section):
     protect_env: Annotated[ListOf[Variable], FREE] = []
+    """Variables whose values may never leave."""
     protect_files: Annotated[ListOf[Name], FREE] = []
+    """Files and folders whose contents may never leave."""
     patterns: Annotated[ListOf[SecretPattern], WEIGHED] = []
+    """Your own kinds of secret."""
     allow: Annotated[ListOf[SecretAllowance], WEIGHED] = []
+    """Secrets that may go to certain hosts."""
     redact_for: Annotated[ListOf[Host], FREE] = []
+    """Hosts to which a secret in a body is replaced by a marker, and not refused."""
 
 
 class CredentialEntry(Section):
     model_config = ConfigDict(populate_by_name=True)  # `in` is no name in Python, and model_dump says `places`
 
     placeholder_env: Variable
+    """The variable in which the agent gets the placeholder."""
     from_env: Variable | None = None
+    """The proxy's variable that holds the real value."""
     from_file: Name | None = None
+    """The file that holds the real value."""
     from_command: Annotated[Name | Annotated[ListOf[str], Field(min_length=1)] | None, BeforeValidator(_command)] = None
+    """A command that prints the real value: a list of words, or a line for the shell. It runs in /."""
     from_login: Annotated[str, AfterValidator(_git_host)] | None = None
+    """A git host, such as github.com, whose token gh or git's credential helper has. It may be missing."""
     lifetime: Annotated[int, BeforeValidator(_seconds), Field(ge=1, le=366 * 86400)] | None = None
+    """How long the command's value may be used, such as 90s, 15m or 1h. The default is 15m."""
     to: Annotated[ListOf[Host], Field(min_length=1)]
-    places: Annotated[ListOf[_Place], Field(alias="in")] = []
+    """The hosts that may have it."""
+    places: Annotated[ListOf[Annotated[str, OneOf("header", "query", "path")]], Field(alias="in")] = []
+    """Parts of the URL in which the placeholder is swapped too."""
     allow_other: bool = False
+    """Let other accounts' credentials go to these hosts too."""
 
     @property
     def command(self) -> str | list[str] | None:
@@ -304,17 +253,26 @@ class CredentialEntry(Section):
 
 class DailyLimits(Section):
     max_tokens: Annotated[Count | None, LIMIT] = None
+    """How many of a model's tokens a user may use in a day."""
     max_cost: Annotated[Dollars | None, LIMIT] = None
+    """How many dollars of a model's tokens a user may use in a day."""
 
 
 class Limits(Section):
     max_body_bytes: Annotated[Count, LIMIT] = 64 * 1024 * 1024
+    """The largest body or message, as sent and as decoded."""
     max_requests: Annotated[Count | None, LIMIT] = None
+    """How many requests a session may make."""
     max_upload_bytes: Annotated[Count | None, LIMIT] = None
+    """How many bytes a session may send."""
     requests_per_minute: Annotated[Count | None, LIMIT] = None
+    """How many requests a session may make in a minute."""
     max_tokens: Annotated[Count | None, LIMIT] = None
+    """How many of a model's tokens a session may use."""
     max_cost: Annotated[Dollars | None, LIMIT] = None
+    """How many dollars of a model's tokens a session may use."""
     per_user_daily: Annotated[DailyLimits, EMPTY_IF_NULL, SECTION] = DailyLimits()
+    """What one user may use in a day, in UTC, over all sessions and all proxies that share a store."""
 
     @property
     def has_budget(self) -> bool:
@@ -324,15 +282,64 @@ class Limits(Section):
 
 
 class ReviewSection(Section):
-    hold_seconds: Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, le=3600), FREE] = 0
+    hold_seconds: Annotated[float, BeforeValidator(not_a_flag), Field(ge=0, le=3600), FREE] = 0
+    """How long a call waits for an answer before it is refused."""
 
 
-def keys_of(section: type[Any]) -> list[str]:
-    if issubclass(section, BaseModel):
-        return [field.alias or name for name, field in section.model_fields.items()]
-    return [field.name for field in dataclasses.fields(section)]
+def safe_url(text: str) -> str:
+    """Whoever can change an issuer's keys on their way can be anybody."""
+    parts = urlsplit(text)
+    is_local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
+    if not (parts.hostname and (parts.scheme == "https" or is_local)):
+        raise ValueError(f"{text!r} is not an https URL")
+    return text
 
 
-def written(section: BaseModel) -> dict[str, Any]:
-    """Its keys as a file would have them, without those that are at their default."""
-    return section.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+def _narrowing(claims: dict[str, str]) -> dict[str, str]:
+    if not any(glob.strip("*?") for name, glob in claims.items() if name not in ("iss", "aud")):
+        raise ValueError("name a claim that only your own workloads have, since anybody can get a token from an issuer")
+    return claims
+
+
+def _as_text(value: object) -> object:
+    """YAML reads `ref_protected: true` as a flag."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _quoted(value: object) -> object:
+    if isinstance(value, dict):
+        raise ValueError('put it in quotes, as in "{actor}"')
+    return value
+
+
+def _name_pattern(text: str) -> str:
+    if re.search("[{}]", CLAIM.sub("", text)):
+        raise ValueError("a brace has no partner; expected text such as {repository}/{run_id}")
+    return text
+
+
+_NamePattern = Annotated[Name, BeforeValidator(_quoted), AfterValidator(_name_pattern)]
+
+
+class Issuer(Section):
+    url: Annotated[Name, AfterValidator(safe_url)]
+    """The issuer, exactly as in its tokens' iss."""
+    audience: Name
+    """What a token's aud must hold."""
+    claims: Annotated[MapOf[Name, Annotated[Name, BeforeValidator(_as_text)]], AfterValidator(_narrowing)]
+    """Globs that the token's claims must all match. Nested names are joined by dots."""
+    session: _NamePattern = "{sub}"
+    """The session's name, with claims in braces. The default is {sub}."""
+    user: _NamePattern | None = None
+    """The user's name, with claims in braces."""
+    agent: Name | None = None
+    """The role that such a token has."""
+    jwks_file: Path | None = None
+    """The issuer's public keys, relative to this file. The default is to discover them."""
+
+
+class IdentitySection(Section):
+    require: Annotated[bool | None, WEIGHED] = None
+    """Refuse a client that has no token and no listed address. The default is true once there are roles."""
+    issuers: Annotated[ListOf[Issuer], WEIGHED] = []
+    """Whose OIDC tokens count as the proxy's password. The first entry that accepts a token decides."""

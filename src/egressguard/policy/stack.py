@@ -17,8 +17,8 @@ from pathlib import Path
 import platformdirs
 
 from egressguard.core.files import stamp, write_whole
-from egressguard.policy.document import MAX_BYTES, PolicyError, read_file
-from egressguard.policy.layers import BUILT_IN, MACHINE, PROJECT, USER, LayerReader, Reader, Top, keys_in
+from egressguard.policy.document import MAX_BYTES, PolicyError, keys_in, read_file
+from egressguard.policy.layers import BUILT_IN, MACHINE, PROJECT, USER, LayerReader, Reader, Top
 from egressguard.policy.model import Policy
 from egressguard.policy.presets import TEMPLATES
 

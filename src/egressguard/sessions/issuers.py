@@ -21,7 +21,7 @@ import jwt
 
 from egressguard.core import VERSION, log
 from egressguard.core.recent import Recent
-from egressguard.policy.identity import CLAIM, Issuer, safe_url
+from egressguard.policy.schema import CLAIM, Issuer, safe_url
 from egressguard.sessions.identity import NotIdentified
 from egressguard.sessions.tokens import MAX_LABEL_LENGTH, Claims
 

@@ -14,9 +14,9 @@ from egressguard.core import VERSION
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.policy.accounts import LOGIN_ENTRY
+from egressguard.policy.document import nearest
 from egressguard.policy.json_schema import schema_text
 from egressguard.policy.presets import TEMPLATES
-from egressguard.policy.schema import nearest
 
 _SCHEMA_FILE = "egressguard.schema.json"
 _DEVCONTAINER = Path(__file__).with_name("devcontainer")
