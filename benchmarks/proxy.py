@@ -1,56 +1,87 @@
-"""CPU per request of egressguard, with scanning and audit on, beside Squid.
+"""CPU per request of egressguard, with every check on and tool calls judged, beside Squid.
 
-python -m benchmarks.proxy [--rounds N]
+python -m benchmarks.proxy [--rounds N] [--work NAME]
 """
 
 import argparse
 import statistics
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import rig, turn
 from tests.support.origin import OriginCa
 
-Work = Callable[[rig.Running, int], None]
+
+class Round(NamedTuple):
+    cpu_seconds: float  # of the proxy, for one request
+    first_byte_seconds: float = 0  # from the start of a turn's request to the start of its reply's body
 
 
-def kept_alive(count: int, path: str) -> tuple[int, Work]:
-    def work(proxy: rig.Running, port: int) -> None:
-        with closing(proxy.connect(port)) as connection:
-            for _ in range(count):
-                rig.fetch(connection, path)
-
-    return count, work
+Work = Callable[[rig.Running, int], Round]
 
 
-def new_connections(count: int) -> tuple[int, Work]:
-    def work(proxy: rig.Running, port: int) -> None:
+def kept_alive(count: int, path: str, proxy: rig.Running, port: int) -> Round:
+    before = proxy.cpu_seconds()
+    with closing(proxy.connect(port)) as connection:
         for _ in range(count):
-            with closing(proxy.connect(port)) as connection:
-                rig.fetch(connection, "/small")
-
-    return count, work
+            rig.fetch(connection, path)
+    return Round((proxy.cpu_seconds() - before) / count)
 
 
-def model_turns(count: int) -> tuple[int, Work]:
-    bodies = turn.requests()
-
-    def work(proxy: rig.Running, port: int) -> None:
+def new_connections(count: int, path: str, headers: dict[str, str], proxy: rig.Running, port: int) -> Round:
+    before = proxy.cpu_seconds()
+    for _ in range(count):
         with closing(proxy.connect(port)) as connection:
-            for _ in range(count):
-                rig.fetch(connection, turn.PATH, next(bodies), turn.HEADERS)
-
-    return count, work
+            rig.fetch(connection, path, headers=headers)
+    return Round((proxy.cpu_seconds() - before) / count)
 
 
-WORKLOADS = {
-    "model turn": model_turns(30),
-    "1 KB GET, kept alive": kept_alive(1500, "/small"),
-    "new TLS connection": new_connections(150),
-    "200 MB download": kept_alive(1, "/large"),
+def turns(count: int, size: int, proxy: rig.Running, port: int, *, is_under_way: bool) -> Round:
+    """A session of its own. Unless it `is_under_way`, its first turn counts too, in which all of the history is new."""
+    session = turn.Session(size)
+    with closing(proxy.connect(port, session.name)) as connection:
+        if is_under_way:
+            session.take_turn(connection)
+        before = proxy.cpu_seconds()
+        waits = [session.take_turn(connection) for _ in range(count)]
+    return Round((proxy.cpu_seconds() - before) / count, statistics.median(waits))
+
+
+TURNS: dict[str, Work] = {
+    "model turn": partial(turns, 25, 200_000, is_under_way=False),  # it grows to 310 KB
+    "next after 1 MB of history": partial(turns, 15, 1_000_000, is_under_way=True),
 }
+FILES: dict[str, Work] = {
+    "1 KB GET, kept alive": partial(kept_alive, 1500, "/small"),
+    "new client connection": partial(new_connections, 150, "/small", {}),
+    "new with Connection: close": partial(new_connections, 150, "/small", {"Connection": "close"}),
+    "new connection, both sides": partial(new_connections, 150, "/closing", {"Connection": "close"}),
+    "200 MB download": partial(kept_alive, 1, "/large"),
+}
+
+
+def measure(work: Work, proxies: list[rig.Running], port: int, rounds: int) -> dict[str, Round]:
+    results = defaultdict(list)
+    for proxy in proxies:
+        work(proxy, port)
+    for number in range(rounds):
+        for proxy in proxies[:: (-1) ** number]:
+            results[proxy.name].append(work(proxy, port))
+    return {name: Round(*map(statistics.median, zip(*each, strict=True))) for name, each in results.items()}
+
+
+def report(work: str, medians: dict[str, Round]) -> None:
+    direct = medians.pop("direct", None)
+    for proxy, (cpu, first_byte) in medians.items():
+        line = f"{work:<28}{proxy:<12}{cpu * 1000:>9.2f} ms{cpu / medians['squid'].cpu_seconds:>7.2f} of Squid's"
+        if direct:
+            line += f"{(first_byte - direct.first_byte_seconds) * 1000:>8.2f} ms added before the first byte"
+        print(line, flush=True)
 
 
 def main() -> None:
@@ -63,25 +94,16 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         ca = OriginCa(folder)
         model = stack.enter_context(turn.model(ca))
-        files = stack.enter_context(rig.nginx(folder, ca, {"small": 1024, "large": 200_000_000}))
-        starters = [
-            rig.squid,
-            rig.egressguard,
-            rig.egressguard_enforcing,
-            *([rig.mitmdump] if options.mitmdump else []),
-        ]
+        files = stack.enter_context(rig.nginx(folder, ca, {"small": 1024, "closing": 1024, "large": 200_000_000}))
+        starters = [rig.squid, partial(rig.egressguard, policy=rig.JUDGING_POLICY)]
+        if options.mitmdump:
+            starters.append(rig.mitmdump)
         proxies = [stack.enter_context(start(folder, ca)) for start in starters]
         print(f"Proxy CPU for one request, as the median of {options.rounds} alternating rounds after a warm-up")
-        for name, (count, work) in WORKLOADS.items():
-            costs: dict[str, list[float]] = {proxy.name: [] for proxy in proxies}
-            for number in range(options.rounds + 1 if options.work in name else 0):
-                for proxy in proxies if number % 2 else reversed(proxies):
-                    before = proxy.cpu_seconds()
-                    work(proxy, model if name == "model turn" else files)
-                    costs[proxy.name].append((proxy.cpu_seconds() - before) * 1000 / count)
-            medians = {proxy: statistics.median(each[1:]) for proxy, each in costs.items() if each}
-            for proxy, cost in medians.items():
-                print(f"{name:<22}{proxy:<26}{cost:>9.2f} ms{cost / medians['squid']:>7.2f} of Squid's")
+        for workloads, routes, port in ((TURNS, [*proxies, rig.direct(ca)], model), (FILES, proxies, files)):
+            for name, work in workloads.items():
+                if options.work in name:
+                    report(name, measure(work, routes, port, options.rounds))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ import ssl
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPSConnection
@@ -20,6 +21,12 @@ from tests.support.origin import OriginCa, eventually
 from tests.support.proxy import Proxy, clean_environment
 
 POLICY = {"allowed_domains": ["localhost:*"], "private_hosts": ["localhost"]}
+# It also reads each reply, and judges the tool calls in it and the results in each request.
+JUDGING_POLICY = {
+    **POLICY,
+    "models": {"tool_calls": "enforce", "hosts": ["localhost"]},
+    "rules": [{"action": "allow", "tool": "shell"}],
+}
 OPTIONS = ["--resolve", "localhost=127.0.0.1"]
 
 
@@ -30,14 +37,17 @@ class Running:
     port: int
     trust: ssl.SSLContext
 
-    def connect(self, origin_port: int) -> HTTPSConnection:
+    def connect(self, origin_port: int, session: str = "benchmark") -> HTTPSConnection:
+        if not self.port:
+            return HTTPSConnection("localhost", origin_port, context=self.trust, timeout=120)
         connection = HTTPSConnection("127.0.0.1", self.port, context=self.trust, timeout=120)
-        connection.set_tunnel("localhost", origin_port, {"X-Agent-Session": "benchmark"})
+        connection.set_tunnel("localhost", origin_port, {"X-Agent-Session": session})
         return connection
 
     def cpu_seconds(self) -> float:
+        """By each process's CPU clock, as clock_getcpuclockid(3) names it. /proc counts in steps of 10 ms."""
         process = psutil.Process(self.pid)
-        return sum(sum(member.cpu_times()[:2]) for member in (process, *process.children(recursive=True)))
+        return sum(time.clock_gettime(~member.pid << 3 | 2) for member in (process, *process.children(recursive=True)))
 
     def resident_megabytes(self) -> float:
         return psutil.Process(self.pid).memory_info().rss / 1e6
@@ -109,6 +119,8 @@ def nginx(folder: Path, ca: OriginCa, files: dict[str, int]) -> Iterator[int]:
             server {{
                 listen 127.0.0.1:{port} ssl; root {folder};
                 ssl_protocols TLSv1.2 TLSv1.3; ssl_certificate {ca.cert}; ssl_certificate_key {ca.key};
+                # Squid would keep its connection to the origin whatever its client asks.
+                location /closing {{ keepalive_timeout 0; }}
                 # A proxied location makes nginx read the whole body before it answers.
                 location /model {{ client_body_buffer_size 1m; proxy_pass http://unix:{folder}/done.sock;
                                    proxy_pass_request_body off; proxy_set_header Content-Length ""; }}
@@ -120,19 +132,15 @@ def nginx(folder: Path, ca: OriginCa, files: dict[str, int]) -> Iterator[int]:
         yield port
 
 
+def direct(ca: OriginCa) -> Running:
+    """No proxy at all."""
+    return Running("direct", os.getpid(), 0, ssl.create_default_context(cafile=ca.ca))
+
+
 @contextmanager
-def egressguard(folder: Path, ca: OriginCa) -> Iterator[Running]:
-    with Proxy(folder / "egressguard", ca, POLICY, OPTIONS) as proxy:
+def egressguard(folder: Path, ca: OriginCa, policy: Mapping[str, object] = POLICY) -> Iterator[Running]:
+    with Proxy(folder / "egressguard", ca, policy, OPTIONS) as proxy:
         yield Running("egressguard", proxy.process.pid, proxy.port, proxy.trust())
-
-
-@contextmanager
-def egressguard_enforcing(folder: Path, ca: OriginCa) -> Iterator[Running]:
-    """It also reads each reply, and judges the tool calls in it and the results in each request."""
-    models = {"tool_calls": "enforce", "hosts": ["localhost"]}
-    policy = {**POLICY, "models": models, "rules": [{"action": "allow", "tool": "shell"}]}
-    with Proxy(folder / "enforcing", ca, policy, OPTIONS) as proxy:
-        yield Running("egressguard, enforce", proxy.process.pid, proxy.port, proxy.trust())
 
 
 @contextmanager

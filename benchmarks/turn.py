@@ -1,10 +1,15 @@
-"""A model turn: a 256 KB request with an SDK's headers, answered by about 260 events that are sent one by one."""
+"""A model turn: an agent's history with an SDK's headers, answered by about 260 events that are sent one by one."""
 
 import json
 import multiprocessing
+import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from http.client import HTTPSConnection
+from typing import Any
 
 from benchmarks import rig
 from tests.support import replies
@@ -34,29 +39,77 @@ HEADERS = {
     },
 }
 _PAUSE_SECONDS = 0.0003  # long enough that a proxy reads each event by itself
-_REPLY = [
-    "The tests fail because the parser drops the last line. " * 54,
-    replies.Call("Bash", {"command": "pytest -q"}),
+_TEXT = "The tests fail because the parser drops the last line. " * 54
+_RESULT_CHARACTERS = 4000
+_ARGUMENTS = {"Read": "file_path", "Bash": "command", "Grep": "pattern"}
+_TOOLS = [
+    {
+        "name": name,
+        "description": f"Says when and how to use {name}. " * 40,
+        "input_schema": {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]},
+    }
+    for name, argument in _ARGUMENTS.items()
 ]
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
-def requests() -> Iterator[bytes]:
-    """An agent's history of file reads, whose last result is new in each turn."""
-    messages = []
-    for number, turn in enumerate(json.loads(rig.model_request(256 * 1024))["messages"]):
-        call = {"type": "tool_use", "id": f"toolu_{number}", "name": "Read", "input": {"file_path": f"{number}.py"}}
-        result = {"type": "tool_result", "tool_use_id": call["id"], "content": turn["content"]}
-        messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
-    body = json.dumps({"model": "any", "stream": True, "messages": messages}).encode()
-    start, _, end = body.rpartition(b'"content": "')
-    while True:
-        yield b'%s"content": "Read at %d\\n%s' % (start, time.time_ns() % 10**9, end)
+@cache
+def _source() -> str:
+    return "".join(message["content"] for message in json.loads(rig.model_request(1_500_000))["messages"])
+
+
+class Session:
+    """A history of tool calls and their results, which starts at `size` bytes and grows by one of each in a turn.
+
+    No result or body is like another, in this session or any other. The cache mark moves to the newest result.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.name = f"benchmark-{secrets.token_hex(4)}"
+        self._messages: list[dict[str, Any]] = [{"role": "user", "content": f"Mend the tests of {self.name}."}]
+        self._steps = 0
+        while size > 0:
+            self._add_step()
+            size -= len(json.dumps(self._messages[-2:]))
+
+    def next_body(self) -> bytes:
+        self._add_step()
+        *earlier, last = self._messages
+        marked = {**last, "content": [{**last["content"][0], **_CACHE_MARK}]}
+        system = [{"type": "text", "text": "You are a careful coding agent. " * 100, **_CACHE_MARK}]
+        request = {"model": "any", "messages": [*earlier, marked], "system": system, "tools": _TOOLS, "stream": True}
+        return json.dumps(request, separators=(",", ":"), ensure_ascii=False).encode()
+
+    def take_turn(self, connection: HTTPSConnection) -> float:
+        """Gives the seconds until the first byte of the reply's body."""
+        body = self.next_body()
+        started = time.perf_counter()
+        connection.request("POST", PATH, body, HEADERS)
+        response = connection.getresponse()
+        reply = response.read(1)
+        waited = time.perf_counter() - started
+        reply += response.read()
+        if response.status != 200 or b"message_stop" not in reply or b"egressguard" in reply:
+            sys.exit(f"the turn failed with status {response.status}: {reply[-500:]!r}")
+        return waited
+
+    def _add_step(self) -> None:
+        step = self._steps = self._steps + 1
+        path, id = f"src/{self.name}/module_{step}.py", f"toolu_{secrets.token_hex(12)}"
+        name, value = [("Read", path), ("Bash", f"cat {path}"), ("Grep", f"def parse_{step}")][step % 3]
+        call = {"type": "tool_use", "id": id, "name": name, "input": {_ARGUMENTS[name]: value}}
+        text = _source()[step * _RESULT_CHARACTERS : (step + 1) * _RESULT_CHARACTERS]
+        self._messages += [
+            {"role": "assistant", "content": [{"type": "text", "text": f"Next I will look at {path}."}, call]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": f"{path}\n{text}"}]},
+        ]
 
 
 def _answer(handler: Handler) -> None:
     handler.server.requests.clear()
+    call = replies.Call("Bash", {"command": f"pytest -q tests/test_{secrets.token_hex(4)}.py"})
     handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
-    for event in [*replies.sse(replies.anthropic_events(_REPLY)), b""]:
+    for event in [*replies.sse(replies.anthropic_events([_TEXT, call])), b""]:
         time.sleep(_PAUSE_SECONDS)
         handler.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
 
