@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import egressguard
+from egressguard.policy.presets import TEMPLATES
 
 ROUNDS = 7
 _ONE_SHOT = """
@@ -62,6 +63,7 @@ def main() -> None:
     except ImportError:
         sys.exit("this benchmark needs guardlayer: pip install -e '.[benchmark]'")
     ours, theirs = egressguard.Guard().scan_tool_call, GuardLayer().scan_tool_call
+    with_template = egressguard.Guard(TEMPLATES / "coding-agent.yaml").scan_tool_call
     library = Path(statistics.__file__).parent
     source = "".join((library / name).read_text("utf-8") for name in ("argparse.py", "statistics.py"))
     workloads: dict[str, tuple[Callable[[int], Call], int]] = {}
@@ -72,11 +74,19 @@ def main() -> None:
     print(f"CPU time per call, median of {ROUNDS} alternating rounds; guardlayer {version('guardlayer')}")
     for name, (make, count) in workloads.items():
         assert ours(*make(0)).allowed
+        with_template(*make(0))
         theirs(*make(0))
-        rounds = [[make(1 + turn * count + index) for index in range(count)] for turn in range(ROUNDS)]
-        times = [(cpu_seconds(ours, calls), cpu_seconds(theirs, calls)) for calls in rounds]
-        own, other = map(statistics.median, zip(*times, strict=True))
-        print(f"{name:<21} egressguard {own * 1e3:7.3f} ms   guardlayer {other * 1e3:8.2f} ms   {other / own:5.1f}x")
+        times = []
+        for turn in range(ROUNDS):
+            # Each has calls of its own, since two guards in one process share what they remember of paths and hosts.
+            for place, check in enumerate((ours, with_template, theirs)):
+                first = 1 + (3 * turn + place) * count
+                times.append(cpu_seconds(check, [make(first + index) for index in range(count)]))
+        own, templated, other = (statistics.median(times[place::3]) for place in range(3))
+        print(
+            f"{name:<21} egressguard {own * 1e3:7.3f} ms   guardlayer {other * 1e3:8.2f} ms   {other / own:5.1f}x"
+            f"   with the coding-agent template {other / templated:5.1f}x"
+        )
     one_shot = statistics.median(one_shot_seconds() for _ in range(ROUNDS))
     print(f"a new process that loads a policy and checks one call: {one_shot:.2f} s")
 

@@ -30,6 +30,7 @@ def script_clock(monkeypatch):
             return now
 
         monkeypatch.setattr("time.thread_time", thread_time)
+        monkeypatch.setattr("egressguard.core.stopwatch._RESOLUTION", 0)
 
     gc.disable()
     yield script

@@ -3,6 +3,8 @@
 import gc
 import time
 
+_RESOLUTION = 0.001  # seconds on the wall between two readings of the processor's clock, which takes a system call
+
 
 class Stopwatch:
     """This thread's processor time since the first reading. It never runs backwards.
@@ -12,13 +14,18 @@ class Stopwatch:
     """
 
     _last: tuple[float, int] | None = None
-    _total = _left_out = 0.0
+    _total = _left_out = _next_reading = 0.0
 
     def seconds(self) -> float:
+        if (wall := time.monotonic()) >= self._next_reading:
+            self._next_reading = wall + _RESOLUTION
+            self._read()
+        return self._total - self._left_out
+
+    def _read(self) -> None:
         now, collections = time.thread_time(), gc.get_stats()[-1]["collections"]
         then, collections_then = self._last or (now, collections)
         self._last = now, collections
         self._total += now - then
         if collections != collections_then:
             self._left_out = max(self._left_out, now - then)
-        return self._total - self._left_out

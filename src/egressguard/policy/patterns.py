@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import product
 
 from egressguard.core.home import expand_home
 from egressguard.destinations import BadDestination, Url
-from egressguard.policy.globs import path_glob, plain_glob, regex
-from egressguard.policy.resources import CommandResource, PathResource, Resource, slashed
+from egressguard.policy.globs import Matcher, path_glob, plain_glob, regex
+from egressguard.policy.resources import CommandResource, PathResource, Resource, follow_links, slashed
 from egressguard.policy.tool_names import canonical_tools
 from egressguard.policy.url_patterns import UrlPattern
 
@@ -45,16 +46,9 @@ class ResourcePattern:
         if self._regex:
             return any(map(self._regex, self._spellings(resource)))
         if isinstance(resource, PathResource):
-            if self.text == "$AGENT_NOTES":
-                return any(self._matches_path(pattern, resource) for pattern in self._notes)
-            # Each choice of {/etc,~/.ssh}/** starts from a folder of its own.
-            choice = _FIRST_CHOICE.fullmatch(self.text)
-            patterns = [item + choice[2] for item in choice[1].split(",")] if choice else [self.text]
-            return any(self._matches_path(pattern, resource) for pattern in patterns)
+            return any(self._matches_path(pattern, resource) for pattern in self._path_patterns)
         if isinstance(resource, CommandResource):
-            pattern = " ".join(self.text.split())
-            forms = {self.text, pattern, pattern.removesuffix(" *")}  # spaces within quotes are kept as written
-            return any(plain_glob(form)(text) for form in forms for text in self._spellings(resource))
+            return any(glob(text) for glob in self._command_globs for text in self._spellings(resource))
         if isinstance(resource, Url) and self.url:
             if not self._refuses:
                 return self.url.allows(resource)
@@ -63,6 +57,20 @@ class ResourcePattern:
             if self.has_scheme:
                 return False
         return any(map(plain_glob(self.text), self._spellings(resource)))
+
+    @cached_property
+    def _path_patterns(self) -> Sequence[str]:
+        if self.text == "$AGENT_NOTES":
+            return self._notes
+        if choice := _FIRST_CHOICE.fullmatch(self.text):  # each of {/etc,~/.ssh}/** starts from a folder of its own
+            return [item + choice[2] for item in choice[1].split(",")]
+        return [self.text]
+
+    @cached_property
+    def _command_globs(self) -> list[Matcher]:
+        pattern = " ".join(self.text.split())
+        forms = {self.text, pattern, pattern.removesuffix(" *")}  # spaces within quotes are kept as written
+        return [plain_glob(form) for form in forms]
 
     def _spellings(self, resource: Resource) -> list[str]:
         if isinstance(resource, CommandResource):
@@ -78,25 +86,37 @@ class ResourcePattern:
     def _matches_path(self, pattern: str, resource: PathResource) -> bool:
         if pattern in _OUTSIDE_THE_ROOT:
             return _below(resource.path, resource.root) is None
-        pattern = _tidied(pattern)
-        if self._refuses and pattern.endswith("/"):
-            pattern += "**"
-        folder = _LITERAL_FOLDERS.match(pattern)[0]  # type: ignore[index]
-        glob = path_glob(f"/{pattern[len(folder) :]}") if folder != pattern else "".__eq__
-        expanded = expand_home(folder)
-        base = os.path.normpath(os.path.join(resource.root, expanded))
-        # An agent could turn a folder of its own into a link, so only an absolute allow pattern follows links.
-        bases = {slashed(os.path.realpath(base) if self._refuses or os.path.isabs(expanded) else base)}
-        paths = {resource.path}
+        folder, glob = _split(pattern, self._refuses)
+        folder = expand_home(folder)
+        base = _joined(resource.root, folder)
+        paths, bases = {resource.path}, {base}
         if self._refuses:
-            bases |= {slashed(base), *(["/"] if pattern.startswith("**") else [])}
             paths.add(resource.unresolved)
-        return any(glob(rest) for path in paths for top in bases if (rest := _below(path, top)) is not None)
+            bases.add("/" if pattern.startswith("**") else follow_links(base, resource.root))
+        elif os.path.isabs(folder):  # an agent could turn a folder of its own into a link, so `./a` is not followed
+            bases = {follow_links(base, resource.root)}
+        for path, top in product(paths, bases):
+            rest = _below(path, top)
+            if rest is not None and glob(rest):
+                return True
+        return False
 
 
 @lru_cache(maxsize=4096)
-def _tidied(pattern: str) -> str:
-    return re.sub(r"(^|/)\*\*/\*$", r"\1**", _HOME.sub("~", _FILE_URL.sub("", pattern)))
+def _split(pattern: str, refuses: bool) -> tuple[str, Matcher]:
+    """The folders that a path pattern spells out, and a glob for the rest."""
+    pattern = re.sub(r"(^|/)\*\*/\*$", r"\1**", _HOME.sub("~", _FILE_URL.sub("", pattern)))
+    if refuses and pattern.endswith("/"):
+        pattern += "**"
+    folder = _LITERAL_FOLDERS.match(pattern)[0]  # type: ignore[index]
+    if folder == pattern:
+        return folder, "".__eq__
+    return folder, path_glob(f"/{pattern[len(folder) :]}")
+
+
+@lru_cache(maxsize=4096)
+def _joined(root: str, folder: str) -> str:
+    return slashed(os.path.normpath(os.path.join(root, folder)))
 
 
 def _below(path: str, folder: str) -> str | None:

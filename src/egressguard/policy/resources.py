@@ -33,9 +33,23 @@ Resource = Url | PathResource | CommandResource | str
 
 def resolve_path(text: str, root: str | os.PathLike[str] | None = None) -> PathResource:
     """Raises ValueError for text that no file system takes, such as a NUL."""
-    real_root = os.path.realpath(root or os.getcwd())
+    return resolve_from(os.path.realpath(root or os.getcwd()), text)
+
+
+def resolve_from(real_root: str, text: str) -> PathResource:
+    """As `resolve_path`, for a root whose links are resolved already."""
     joined = os.path.join(real_root, expand_home(text))
     return PathResource(slashed(os.path.realpath(joined)), slashed(real_root), slashed(os.path.normpath(joined)))
+
+
+def follow_links(path: str, real_root: str) -> str:
+    """For a normalised path. Most are a name or two below the root, where only those names can be links."""
+    above = path
+    while above.startswith(f"{real_root}/") and not os.path.islink(above):
+        above = above.rpartition("/")[0]
+    if above == real_root:
+        return path
+    return slashed(os.path.realpath(path))
 
 
 def slashed(path: str) -> str:

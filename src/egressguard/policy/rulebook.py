@@ -18,6 +18,8 @@ from egressguard.policy.resources import Resource
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import AgentTools
 
+_REMEMBERED_TOOLS, _REMEMBERED_HOSTS = 128, 1024
+
 
 class FileRules(NamedTuple):
     of_role: list[CompiledRule]
@@ -53,7 +55,7 @@ class RuleBook:
                 )
             own_count = sum(item not in self.preset_of for item in shared)
             self.files.append(FileRules(of_role, shared, own_count, layer.kind))
-        self._indexes = [[RuleIndex(rules, CompiledRule.only_host) for rules in file[:2]] for file in self.files]
+        self._for_tool = lru_cache(_REMEMBERED_TOOLS, typed=True)(self._index)  # a ToolName means more than its text
 
     @cached_property
     def tools(self) -> AgentTools:
@@ -77,27 +79,56 @@ class RuleBook:
         def matches(item: CompiledRule) -> bool:
             matched = (among is None or item in among) and item.matches(tool, resource)
             if trace is not None and (matched or item not in self.preset_of):  # presets have rules by the hundred
-                step = "matches" if matched else "other resource" if item.tool.matches_name(tool) else "other tool"
-                trace.append(f"{item.label} ({item}): {step}")
+                trace.append(f"{item.label} ({item}): {_step(item, tool, matched)}")
             return matched
 
-        return self.deciding(matches, resource.host if trace is None and isinstance(resource, Url) else None)
+        if trace is not None:
+            return self.deciding(matches)
+        host = resource.host if isinstance(resource, Url) else None
+        return _strictest(matches, self._for_tool(tool)(host))
 
-    def deciding(self, matches: Callable[[CompiledRule], bool], host: str | None = None) -> CompiledRule | None:
-        """With a host, only the rules that could be about it are tried."""
-        strictest, is_answered = None, False
-        for file, indexes in zip(reversed(self.files), reversed(self._indexes), strict=True):
-            if is_answered and file.kind == BUILT_IN:
-                continue
-            lists = file[:2] if host is None else [index.for_host(host) for index in indexes]
-            of_role, shared = next(filter(matches, lists[0]), None), next(filter(matches, lists[1]), None)
-            # A role's rule comes first, but it can't lift a shared deny.
-            found = shared if shared and shared.rule.action is Action.BLOCK else of_role or shared
-            if found and (strictest is None or found.rule.action >= strictest.rule.action):
-                strictest = found
-            if found and file.kind in (PROJECT, USER):
-                is_answered = True
-        return strictest
+    def deciding(self, matches: Callable[[CompiledRule], bool]) -> CompiledRule | None:
+        return _strictest(matches, self.files)
+
+    def _index(self, tool: str) -> Callable[[str | None], list[FileRules]]:
+        """Gives the rules that could match a call of the tool, and with a host, a URL on that host."""
+
+        def index(rules: list[CompiledRule]) -> RuleIndex:
+            # A pattern with a colon may also be the tool's own name.
+            about = [item for item in rules if item.tool.resource or item.tool.matches_name(tool)]
+            return RuleIndex(about, CompiledRule.only_host)
+
+        indexes = [(file, index(file.of_role), index(file.shared)) for file in self.files]
+
+        @lru_cache(_REMEMBERED_HOSTS)
+        def for_host(host: str | None) -> list[FileRules]:
+            return [
+                file._replace(of_role=of_role.for_host(host), shared=shared.for_host(host))
+                for file, of_role, shared in indexes
+            ]
+
+        return for_host
+
+
+def _strictest(matches: Callable[[CompiledRule], bool], files: list[FileRules]) -> CompiledRule | None:
+    strictest, is_answered = None, False
+    for file in reversed(files):
+        if is_answered and file.kind == BUILT_IN:
+            continue
+        of_role, shared = next(filter(matches, file.of_role), None), next(filter(matches, file.shared), None)
+        # A role's rule comes first, but it can't lift a shared deny.
+        found = shared if shared and shared.rule.action is Action.BLOCK else of_role or shared
+        if found and (strictest is None or found.rule.action >= strictest.rule.action):
+            strictest = found
+        if found and file.kind in (PROJECT, USER):
+            is_answered = True
+    return strictest
+
+
+def _step(rule: CompiledRule, tool: str, matched: bool) -> str:
+    if matched:
+        return "matches"
+    return "other resource" if rule.tool.matches_name(tool) else "other tool"
 
 
 class RuleIndex:
@@ -111,9 +142,10 @@ class RuleIndex:
             # The labels after the last wildcard, which any host that it covers ends with.
             ending = "" if pattern is None or pattern.network else pattern.host
             self._by_ending[ending.rpartition("*")[2].partition(".")[2] if "*" in ending else ending].append(position)
-        self.for_host = lru_cache(1024)(self._for_host)
 
-    def _for_host(self, host: str) -> list[CompiledRule]:
+    def for_host(self, host: str | None) -> list[CompiledRule]:
+        if host is None or not self._rules:
+            return list(self._rules)
         labels = host.split(".")
         endings = {".".join(labels[start:]) for start in range(len(labels) + 1)}
         return [self._rules[position] for position in sorted(p for e in endings for p in self._by_ending.get(e, ()))]
