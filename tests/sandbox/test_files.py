@@ -91,11 +91,11 @@ def test_a_home_that_is_shown_keeps_its_credentials(user):
 
 def test_what_is_moved_to_tmp_is_on_the_disk_named_and_there_next_time(user):
     write(user.work, {"dev.db": "the only copy"})
-    result = user("sh", "-ec", "mv dev.db /tmp/dev.db.bak; stat -fc %i /tmp .")
-    [kept] = user.state.glob("sandboxes/*/0/tmp/dev.db.bak")
+    result = user("sh", "-ec", "mv dev.db /tmp/.dev.db; stat -fc %i /tmp .")
+    [kept] = user.state.glob("sandboxes/*/0/tmp/.dev.db")
     assert f"are kept for 14 days in {kept.parent}\n" in result.stderr
     assert len(set(result.stdout.split())) == 1
-    again = user("cat", "/tmp/dev.db.bak")
+    again = user("cat", "/tmp/.dev.db")
     assert (again.stdout, again.stderr) == ("the only copy", "")
 
 
@@ -127,6 +127,33 @@ def test_caches_are_warm_and_no_edit_reaches_the_host_or_another_project(user):
     assert (user.work / "two").samefile(user.work / "one")
     store = f"store-dir={user.home}/.local/share/pnpm/store"
     assert user.shell("cat ~/.cache/uv/archive/six.py ~/.config/pnpm/rc").split() == ["six", "cached", store]
+
+
+@slow
+def test_a_hard_link_to_a_hidden_file_is_hidden(user):
+    write(user.home, {".ssh/id_ed25519": "private", ".ssh/known_hosts": "hosts\n"})
+    write(user.work, {".env": "a private value", "customers/list": "private"})
+    user.set_policy(sandbox={"hide": ["./customers"]}, secrets={"protect_files": [".env"]})
+    targets = [*sorted((user.home / ".ssh").iterdir()), user.work / ".env", user.work / "customers/list"]
+    for number, target in enumerate(targets):
+        (user.work / f"link{number}").hardlink_to(target)
+    for _ in range(2):
+        assert user.shell(each("cat link*")) == "hosts\n"
+
+
+@slow
+def test_a_worktree_beside_the_project_is_named_never_expires_and_can_be_brought_out(user, monkeypatch):
+    commit(app := user.home / "app", {"README": ""})
+    user.shell("git worktree add -q ../wt; echo work > ../wt/new", cwd=app)
+    monkeypatch.chdir(app)
+    workspace, now = Workspace(user.state), time.time()
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda: now + 100 * 24 * 3600)
+        workspace.expire()
+    said, _, move = user("true", cwd=app).stderr.partition("To bring it out, run: ")
+    assert f"the worktree {user.home}/wt exists only in the sandbox" in said
+    assert user.outside(f"{move}git -C ../wt status -s", cwd=app) == "?? new\n"
+    assert user("cat", "../wt/new", cwd=app).stderr == ""
 
 
 @slow

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import select
+import shlex
 import shutil
 import signal
 import socket
@@ -130,6 +131,7 @@ class _Keeping:
         self._view.clean_up()
         if report:
             report["left"] = self._workspace.left_files()
+            self._name_stray_worktrees()
         if self._workspace.is_last():
             self._workspace.remove_placeholders()
         self._workspace.release()
@@ -273,6 +275,14 @@ class _Keeping:
             "arrived": sorted(copies.arrived),
             "stopped": self._stopped,
         }
+
+    def _name_stray_worktrees(self) -> None:
+        """At the end of every run, since git outside takes them for removed."""
+        strays = self._view.stray_worktrees()
+        self._workspace.keep_for_good(bool(strays))
+        for path, kept in strays.items():
+            move = shlex.join(["mv", "-T", str(kept), str(path)])
+            log.warning(f"the worktree {path} exists only in the sandbox. To bring it out, run: {move}")
 
     def _approved_but_hidden(self) -> dict[str, str]:
         """The command could not read the real file, so its version must not replace that. Each is where it is kept."""

@@ -18,12 +18,12 @@ from egressguard.core.files import DRAFT
 from egressguard.sandbox.files import contents, home, settings
 from egressguard.sandbox.files.git import Repository, git, git_folder
 from egressguard.sandbox.files.mounts import PROTECTING, Access, Mount, real
-from egressguard.sandbox.files.scan import GIT_FOLDER, Scan
+from egressguard.sandbox.files.scan import GIT_FOLDER, WHOLE, Scan
 from egressguard.sandbox.files.view import View
 
 GIT_SETTINGS = ("config", "config.worktree")
 KEEPER_OF_FOLDER = f"{DRAFT}keep"  # an empty folder that git ignores, so `git clean` leaves the copy alone
-_DEPTH, _DEPTH_ELSEWHERE = 200, 4
+_DEPTH_ELSEWHERE = 4
 _LARGE_FILES, _LARGE_BYTES = 2000, 50 * 1024 * 1024
 _VENDORED = re.compile(r"/(?:node_modules|site-packages|vendor|vendored|third[_-]party|bower_components|Pods|deps)/")
 
@@ -113,8 +113,7 @@ class Places:
         skipped = {str(layer.path) for layer in mounts.layers if layer.access is not Access.WRITE}
         self.scan = Scan(self.roots, {*self.names, ".git"}, {*skipped, *self.roots, *map(str, view.agent_folders)})
         if cache:
-            whole = tuple(f"{root}/" for root, depth in self.roots.items() if depth == _DEPTH)
-            self.sites = self.scan.first(cache, lambda path: path.startswith(whole) and mounts.is_writable(Path(path)))
+            self.sites = self.scan.first(cache, view)
         else:
             self.sites = self.scan.sites()
         for path in view.agent_folders:
@@ -140,12 +139,12 @@ class Places:
             if layer.access is Access.WRITE and layer.path.is_dir():
                 is_searched = layer.path not in view.listed["write"] or layer.path in view.trees
                 if is_searched and not Path(self._home).is_relative_to(layer.path):
-                    roots[str(layer.path)] = _DEPTH
+                    roots[str(layer.path)] = WHOLE
                 else:
                     roots[str(layer.path)] = _DEPTH_ELSEWHERE
         for tree in view.trees:
             if view.mounts.is_writable(tree) and not any(map(tree.is_relative_to, set(view.trees) - {tree})):
-                roots.setdefault(str(tree), _DEPTH)
+                roots.setdefault(str(tree), WHOLE)
         return roots
 
     @cached_property

@@ -5,15 +5,18 @@ import marshal
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.sandbox.files import contents
+from egressguard.sandbox.files.mounts import Access
+from egressguard.sandbox.files.view import View
 
 GIT_FOLDER = "/"  # stands among the names of a folder that is git's own
+WHOLE = 200  # the depth to which a project is searched
 _SETTLED_NS = 2_000_000_000  # a change within the clock's last tick would leave the time as it is
 _MANY_LINKS = 1000
 
@@ -26,18 +29,20 @@ class Scan:
         self._is_changed = False
         self.unread: list[str] = []
 
-    def first(self, cache: Path, is_projects: Callable[[str], bool]) -> dict[str, list[str]]:
-        """As `sites`, and afterwards no file of the project is a hard link to one elsewhere."""
-        question = sorted(self._names)
+    def first(self, cache: Path, view: View) -> dict[str, list[str]]:
+        """As `sites`. Afterwards each hard link in the project to a file elsewhere is hidden, or is a link no more."""
+        question = [sorted(self._names), sorted(map(str, view.closed))]
         with suppress(OSError, ValueError, EOFError, TypeError):
             asked, known = marshal.loads(cache.read_bytes())
             if asked == question:
                 self._known = known
         linked: dict[str, os.stat_result] = {}
         sites = self.sites(linked)
-        found = Counter((status.st_dev, status.st_ino) for status in linked.values())
-        shared = [path for path, status in linked.items() if found[status.st_dev, status.st_ino] < status.st_nlink]
-        self._separate([path for path in shared if is_projects(path)])
+        self._hide_links(linked, view)
+        found = Counter(map(_inode, linked.values()))
+        whole = tuple(f"{root}/" for root, depth in self._roots.items() if depth == WHOLE)
+        shared = [path for path, status in linked.items() if found[_inode(status)] < status.st_nlink]
+        self._separate([path for path in shared if path.startswith(whole) and view.mounts.is_writable(Path(path))])
         if self._is_changed:
             draft = cache.with_suffix(f".{os.getpid()}")
             draft.write_bytes(marshal.dumps((question, self._known)))
@@ -85,6 +90,21 @@ class Scan:
             found.append(GIT_FOLDER)
         return folders, found
 
+    def _hide_links(self, linked: dict[str, os.stat_result], view: View) -> None:
+        """Another name for a hidden file is hidden too."""
+        if not linked:
+            return
+        hidden = set()
+        for top in view.closed:
+            with suppress(PermissionError):
+                for path, status in contents.walk(str(top)):
+                    if status.st_nlink > 1 and not view.mounts.is_visible(Path(path)):
+                        hidden.add(_inode(status))
+        for path, status in linked.items():
+            if _inode(status) in hidden and view.mounts.is_writable(Path(path)):
+                view.mounts.put(Path(path), Access.HIDDEN)
+                self._known.pop(os.path.dirname(path), None)  # the next run must find it again
+
     def _separate(self, files: list[str]) -> None:
         """uv and pnpm link a project's packages to their cache, and so to every other project."""
         if len(files) > _MANY_LINKS:
@@ -100,3 +120,7 @@ class Scan:
                 self._known.pop(os.path.dirname(path), None)
                 if os.access(path, os.W_OK):
                     log.warning(f"{path} stays a hard link to a file outside the project: {error.strerror}")
+
+
+def _inode(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino

@@ -16,7 +16,7 @@ from egressguard.core.errors import UsageError
 from egressguard.policy.sandbox import SandboxSection
 from egressguard.sandbox.files import contents, home
 from egressguard.sandbox.files.contents import Content
-from egressguard.sandbox.files.git import Repository
+from egressguard.sandbox.files.git import Repository, pointed_to
 from egressguard.sandbox.files.mounts import ROOT, Access, Mount, Mounts, real, real_paths
 from egressguard.sandbox.files.proxy_code import proxy_code
 
@@ -72,6 +72,7 @@ class View:
             key: list(filter(None, (self._listed(key, text) for text in getattr(section, key, ()))))
             for key in ("write", "read_only", "hide", "show", "sockets")
         }
+        self.closed = [*real_paths(own.protected), *self.listed["hide"]]  # and the credentials, once they are found
         if self.is_contained:
             self._close_home()
             self._cover_host()
@@ -149,11 +150,20 @@ class View:
                 if not contents.remove_folder(path) and (content := contents.read(path)) and not content.data:
                     contents.write(path, None)
 
+    def stray_worktrees(self) -> dict[Path, Path]:
+        """Those that the command has made in its own home or /tmp, each with the folder in which it is kept."""
+        found = {}
+        for note in self.repository.common.glob("worktrees/*/gitdir") if self.repository else ():
+            mark = pointed_to(note)
+            if mark and (kept := self.mounts.backing(mark)) and real(kept) == kept and os.path.isfile(kept):
+                found[mark.parent] = kept.parent
+        return found
+
     def advice(self, command: Sequence[str]) -> str | None:
         """For a command that has failed."""
         for path in home.likely_needs(command):
             layer = self.mounts.over(real(path))
-            is_closed = any(map(real(path).is_relative_to, [*self._secret, *self.listed["hide"]]))
+            is_closed = self._is_withheld(real(path))
             is_whole_area = layer.access is Access.PRIVATE and (layer.path == real(path) or layer.lower)
             if os.path.exists(path) and not (self.mounts.is_visible(real(path)) or is_closed or is_whole_area):
                 name = re.sub(f"^{re.escape(str(Path.home()))}/", "~/", str(path))
@@ -191,6 +201,10 @@ class View:
         if key == "sockets" and not path.is_socket():
             raise fail("it is not a unix socket")
         return self._follow(written)
+
+    def _is_withheld(self, path: Path) -> bool:
+        """The policy or the proxy wants it hidden, and no default shows it."""
+        return any(map(path.is_relative_to, [*self._secret, *self.listed["hide"]]))
 
     def _is_in_project(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.trees))
@@ -319,6 +333,7 @@ class View:
             )
             if is_wanted or is_named or path == self.working_folder:
                 continue
+            self.closed.append(path)
             if written.name == ".ssh" and public is not None:
                 public += home.ssh_includes(written / "config")
             if mounts.is_visible(path) and (os.path.isdir(path) or os.path.isfile(path)):
@@ -347,8 +362,7 @@ class View:
         files[Path.home() / ".profile"] = home.login_profile()
         for path, text in files.items():
             path = self._follow(path.parent) / path.name
-            is_closed = any(map(path.is_relative_to, [*self._secret, *self.listed["hide"]]))
-            if not (is_closed or self.mounts.is_visible(path) or self.mounts.is_visible(real(path))):
+            if not (self._is_withheld(path) or self.mounts.is_visible(path) or self.mounts.is_visible(real(path))):
                 self.mounts.links.pop(path, None)
                 self.replace(path, os.fsencode(text))
         for path in named:

@@ -18,7 +18,8 @@ from egressguard.sandbox.files.git import project_of
 TEMPORARY_DAYS, UNUSED_DAYS = 14, 90
 _DAY = 24 * 3600
 # What runtimes leave behind at every start.
-_LITTER = re.compile(r"\..*|node-compile-cache|hsperfdata_.*|v8-compile-cache.*|uv-.*\.lock|go")
+_LITTER = re.compile(r"home[^/]*/(?:\..*|go)|.*/(?:node-compile-cache|hsperfdata_.*|v8-compile-cache.*|uv-.*\.lock)")
+_HAS_WORKTREES = "has-worktrees"
 
 
 def folder_of(state_dir: Path, inside: Path) -> Path:
@@ -89,10 +90,18 @@ class Workspace:
         """The folders in which this run has left files of its own."""
         left = []
         for folder in sorted([*self.folder.glob("tmp*"), *self.folder.glob("home*")]):
-            entries = [entry for entry in folder.iterdir() if not _LITTER.fullmatch(entry.name)]
+            entries = [entry for entry in folder.iterdir() if not _LITTER.fullmatch(f"{folder.name}/{entry.name}")]
             if any(self.started <= changed for entry in entries for changed in _changes(entry)):
                 left.append(str(folder))
         return left
+
+    def keep_for_good(self, is_needed: bool) -> None:
+        """A worktree may hold the only copy of someone's work, so nothing expires beside one."""
+        mark = self.folder / _HAS_WORKTREES
+        if is_needed:
+            mark.touch()
+        else:
+            mark.unlink(missing_ok=True)
 
     def expire(self) -> None:
         """Once a day, in every project that has no run."""
@@ -104,11 +113,11 @@ class Workspace:
         for project in filter(Path.is_dir, projects.iterdir()):
             if (lock := _locked(project / "running", fcntl.LOCK_EX | fcntl.LOCK_NB)) is None:
                 continue
-            if os.fstat(lock).st_mtime < now - UNUSED_DAYS * _DAY:
-                old = list(project.glob("[0-9]*"))  # what is held stays
-            else:
-                oldest = now - TEMPORARY_DAYS * _DAY
-                old = [item for item in project.glob("[0-9]*/tmp*/*") if max(_changes(item), default=0) < oldest]
+            # What is held is in none of these, and stays.
+            old = [folder for folder in project.glob("[0-9]*") if not (folder / _HAS_WORKTREES).exists()]
+            if os.fstat(lock).st_mtime >= now - UNUSED_DAYS * _DAY:
+                items = [item for folder in old for item in folder.glob("tmp*/*")]
+                old = [item for item in items if max(_changes(item), default=0) < now - TEMPORARY_DAYS * _DAY]
             for item in old:
                 shutil.rmtree(item, ignore_errors=True)
                 with suppress(OSError):
