@@ -177,7 +177,12 @@ def test_it_takes_the_store_and_log_that_serve_used_unless_told_otherwise(tmp_pa
     log, store, jobs = tmp_path / "elsewhere.jsonl", "redis://127.0.0.1:1/0", []
     log.touch()
     Runtime("127.0.0.1:1", 1, None, str(tmp_path / "keys"), store, str(log)).save(tmp_path)
-    monkeypatch.setattr("egressguard.cli.run.execute", lambda job, *_: jobs.append(job))
+
+    def note(plan, *_):
+        jobs.append(plan)
+        raise SystemExit(0)
+
+    monkeypatch.setattr("egressguard.cli.run.Run", note)
     for options in ([], ["--store", "unix:///own", "--audit-log", tmp_path / "own.jsonl"]):
         assert egressguard("run", "--state-dir", tmp_path, *options, "--", "true").code == 0
     used = [(job.settings.store, job.audit_log.name) for job in jobs]

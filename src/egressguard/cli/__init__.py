@@ -1,17 +1,15 @@
 """The command line. Only the chosen command's module is imported, which keeps hooks quick."""
 
-import gc
 import io
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 from egressguard.cli import plugins
 from egressguard.core import VERSION
 from egressguard.core.errors import UsageError
+from egressguard.core.imports import importing
 from egressguard.core.log import fatal  # here, `log` is the command's module
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
@@ -81,27 +79,16 @@ def _run(name: str, arguments: list[str]) -> None:
         if name in ("hook", "run"):
             plugins.switch_off()
         if name == "hook":  # it runs before every tool call, does without Typer, and makes little but modules
-            with _importing():
+            with importing():
                 import_module(f"{__name__}.hook").main(arguments)
         else:
-            with _importing():
+            with importing():
                 command = _load(name)
             command.main(arguments, prog_name=f"egressguard {name}")
     finally:
         plugins.restore()
         if sys.stdout:
             sys.stdout.flush()
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Modules live for good, so neither a collection nor the exit need walk through them."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _overview() -> str:

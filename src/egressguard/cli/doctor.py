@@ -19,6 +19,7 @@ from egressguard.core.programs import system_program
 from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.files.mounts import Access, Mounts
+from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.process import launcher
 from egressguard.sandbox.process.command import CommandProcess
@@ -127,7 +128,7 @@ def _state_folder(folder: Path) -> Check:
 def _policy(path: Path, state_dir: Path) -> Check:
     try:
         policy = Stack(path, state_dir).load()
-        missing = Plan(Settings(state_dir, path), policy, "doctor", None, 1).rehearse(()).view.missing
+        missing = Isolation.rehearsal(Plan(Settings(state_dir, path), policy, "doctor", None, 1), ()).view.missing
     except UsageError as error:
         return Check("fail", str(error))
     if missing:

@@ -22,13 +22,11 @@ from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.policy.stack import BUILT_IN_FILE, Stack
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.checkpointing import Changed, start_checkpoints
 from egressguard.sandbox.github import Remotes
 from egressguard.sandbox.indexes import find_downloads
 from egressguard.sandbox.plan import Plan
-from egressguard.sandbox.record import RunRecord
 from egressguard.sandbox.report import SessionLog, Summary, as_markdown, spending
-from egressguard.sandbox.run import execute
+from egressguard.sandbox.run import Run
 from egressguard.sandbox.terminal import can_ask
 from egressguard.sandbox.trust.environment import new_session
 from egressguard.state.folder import state_dir_option
@@ -71,7 +69,8 @@ def run(
     stack, may_ask = Stack(settings.policy, settings.state_dir), os.isatty(0) and os.isatty(2) and not explain
     offer_changes(stack, may_ask=may_ask)
     policy, running = _with_agent(stack.load(), profile, command or [])
-    policy.ruleset(agent)
+    if agent is not None:  # an unknown role is refused before any question is asked
+        policy.ruleset(agent)
     plugins.restore()
     if learn:
         _check_writable("--learn", learn, must_be_new=True)
@@ -79,11 +78,12 @@ def run(
         _check_writable("--summary", summary, must_be_new=False)
     if env_only and explain:
         raise UsageError("--explain: with --env-only there is no sandbox, so all is writable and open")
-    remotes = Remotes(settings.state_dir.resolve()).trusted(policy, may_ask=may_ask)
+    remotes = Remotes(settings.state_dir.resolve())
+    trusted = remotes.trusted(policy, may_ask=may_ask)
     downloads = find_downloads(policy.package_managers, stack.project_file.parent, settings.state_dir.resolve())
     plan = Plan(
         _as_served(settings),
-        policy.for_run(remotes, downloads),
+        policy.for_run(trusted, downloads),
         session or new_session("run"),
         agent,
         seconds(ttl, "--ttl"),
@@ -91,17 +91,18 @@ def run(
         writable_python=writable_python,
         learning=learn is not None,
         profile=running,
+        takes_checkpoints=not no_checkpoints,
         stack=stack,
     )
     log.bind(session=plan.session)
     if running:
-        log.info(f"the agent is {running}", profile=running.name)
+        log.show([f"egressguard: the agent is {running}"], f"the agent is {running}", profile=running.name)
     if running and running.notice:
         log.warning(running.notice)
     if explain:
         from egressguard.sandbox.explain import explain as lines
 
-        print("\n".join(lines(plan.rehearse(command or ()), plan.policy.ruleset(agent))))
+        print("\n".join(lines(plan, command or ())))
         return
     if env_only and policy.sandbox and settings.policy:
         log.warning("with --env-only, the policy's `sandbox` has no effect")
@@ -112,18 +113,9 @@ def run(
         from egressguard.sandbox.terminal.start import start_asking
 
         plan, questions = start_asking(plan, command or [])
-    trail = SessionLog(plan.audit_log, plan.session)
-    record = RunRecord()
-    if not no_checkpoints:
-        plan = replace(plan, checkpoints=start_checkpoints(plan))
-    try:
-        status = execute(plan, command or (), start, record, questions)
-    except UsageError:
-        record.end(status=2)
-        if plan.checkpoints:
-            plan.checkpoints.discard()
-        raise
-    in_project = Changed(plan.checkpoints, settings.state_dir)
+    started = Run(plan, command or (), remotes, questions)
+    status, in_project = started.execute(start)
+    trail, record = started.trail, started.record
     counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
     report = counted.to_dict()
     report["files_changed"] = in_project.files

@@ -15,9 +15,11 @@ from egressguard.state.folder import state_dir_option
 _MAX_NAMED = 5
 
 
-def start_checkpoints(plan: Plan) -> Journal | None:
-    """Without checkpoints, the run goes on."""
-    own_files = tuple(str(path.resolve()) for path in (*plan.own_files(None, None).hidden, plan.audit_log))
+def journal_for(plan: Plan, scratch: Path) -> Journal | None:
+    """None if this run takes no checkpoints. `scratch` is its temporary folder."""
+    if not plan.takes_checkpoints:
+        return None
+    own_files = tuple(str(path.resolve()) for path in (*plan.hidden_files, plan.audit_log, scratch))
     mount_points = str(folder_of(plan.settings.state_dir, Path.cwd()) / "placeholders")
     project = Project(str(Path.cwd()), None, None, own_files, mount_points)
     home = Path.home().resolve()
@@ -29,13 +31,16 @@ def start_checkpoints(plan: Plan) -> Journal | None:
     if home.is_relative_to(project.top):
         log.info("no checkpoints are taken of a whole home folder, so this run can't be undone")
         return None
-    journal = Journal.new(plan.settings.state_dir, project)
+    return Journal.new(plan.settings.state_dir, project)
+
+
+def take_first(journal: Journal | None, session: str) -> None:
+    """Without checkpoints, the run goes on."""
     try:
-        journal.start(plan.session)
+        if journal:
+            journal.start(session)
     except CheckpointError as error:
         log.warning(f"this run has no checkpoints, and can't be undone: {error}")
-        return None
-    return journal
 
 
 class Changed:

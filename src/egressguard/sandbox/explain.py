@@ -1,16 +1,16 @@
 """`run --explain`: what a command could write, what it couldn't see, and what is open to it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import cast
 
 from egressguard.core.log import printable
-from egressguard.policy import Policy, Ruleset
+from egressguard.policy import Ruleset
 from egressguard.policy.layers import BUILT_IN, Layer
 from egressguard.sandbox.files.mounts import Access, real
 from egressguard.sandbox.files.view import View
 from egressguard.sandbox.isolation import Isolation
+from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import openings
 from egressguard.traffic.user_secrets import UserSecrets
 
@@ -23,7 +23,8 @@ _OPENINGS = {
 _COVERED = (Access.PRIVATE, Access.EMPTIED, Access.HIDDEN)
 
 
-def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
+def explain(plan: Plan, command: Sequence[str]) -> list[str]:
+    isolation, ruleset = Isolation.rehearsal(plan, command), plan.policy.ruleset(plan.role)
     view = isolation.view
     layers = view.mounts.layers
 
@@ -58,7 +59,7 @@ def explain(isolation: Isolation, ruleset: Ruleset) -> list[str]:
             *(_from(layer, name, ruleset) for layer in ruleset.layers for name in layer.keys.accounts.github),
         ]
         or ["none"],
-        "Secrets that are known by value": UserSecrets(cast(Policy, ruleset.policy).own_profiles).names() or ["none"],
+        "Secrets that are known by value": UserSecrets(plan.policy.own_profiles).names() or ["none"],
         "Open, and unscanned": _openings(ruleset, view) or ["nothing"],
     }
     if len(ruleset.layers) > 1:

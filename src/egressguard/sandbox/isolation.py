@@ -3,20 +3,19 @@
 import ipaddress
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from egressguard.catalog.autorun import AUTORUN, autorun_of
-from egressguard.catalog.profiles import Profile
 from egressguard.core import log
 from egressguard.core.errors import UsageError
-from egressguard.policy import Policy, Ruleset
-from egressguard.proxy.settings import Settings
+from egressguard.policy import Policy, PolicyError, Ruleset
+from egressguard.policy.stack import user_file
 from egressguard.sandbox.files import held, review
 from egressguard.sandbox.files.copies import Approvals, Copies
+from egressguard.sandbox.files.git import Repository
 from egressguard.sandbox.files.keeper import Keeper
 from egressguard.sandbox.files.mounts import Access, real
 from egressguard.sandbox.files.places import Places
@@ -25,41 +24,47 @@ from egressguard.sandbox.files.workspace import Workspace
 from egressguard.sandbox.network.dns import SERVERS
 from egressguard.sandbox.network.loopback import Loopback
 from egressguard.sandbox.network.own_ports import own_ports, own_sockets
+from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.machine import NO_BROKER
 from egressguard.sandbox.report import SessionLog
 from egressguard.sandbox.trust.certificates import Trust
+from egressguard.state.folder import Runtime
+
+if TYPE_CHECKING:
+    from egressguard.traffic.secrets import Secrets
 
 _HOSTS, _RESOLVER = Path("/etc/hosts"), Path("/etc/resolv.conf")
 
 
 class Isolation:
-    def __init__(
-        self,
-        settings: Settings,
-        policy: Policy,
-        own: OwnFiles,
-        command: Sequence[str],
-        agent: Profile | None,
-        scratch: Path | None,
-    ) -> None:
+    def __init__(self, plan: Plan, command: Sequence[str], secrets: "Secrets | None", scratch: Path | None) -> None:
         """Without `scratch`, a private folder, this is a rehearsal, which changes nothing on the machine."""
-        self._settings, self._scratch, self._command = settings, scratch, command
-        self.follow: Callable[[Ruleset], Ruleset] = lambda first: first  # gives the one that is in force now
-        self._workspace = workspace = Workspace(settings.state_dir)
+        self._plan, self._settings, self._scratch, self._command = plan, plan.settings, scratch, command
+        policy, own = plan.policy, _own_files(plan, secrets, scratch)
+        self._workspace = workspace = Workspace(plan.settings.state_dir)
         self._check_policy(own.policy)
         if scratch:
             workspace.take()
         links = (scratch or workspace.folder).with_name("git")
-        self.view = View(policy.containment, own, command, agent, workspace.folder, links)
+        self.view = View(policy.containment, own, command, plan.profile, workspace.folder, links)
         self._check_openings(policy)
         autorun = [*AUTORUN, *(row for profile in policy.own_profiles for row in autorun_of(profile))]
         self.places = Places(self.view, own.policy, autorun, scratch and workspace.shared / "scan")
+        self._ruleset = (policy.opened() if plan.learning else policy).ruleset(plan.role)
+        if plan.stack:
+            plan.stack.guard(self._exposes, self.places.read_only)
+            self._stamps = plan.stack.stamps()
 
-    def start(self, trust: Trust, trust_dir: Path, trail: SessionLog, *, is_monitored: bool) -> list[str]:
+    @classmethod
+    def rehearsal(cls, plan: Plan, command: Sequence[str]) -> Self:
+        """The sandbox that the command would get."""
+        return cls(plan, command, plan.load_secrets(os.urandom(32), runs_commands=False), None)
+
+    def start(self, trust: Trust, trust_dir: Path, trail: SessionLog) -> list[str]:
         """Bubblewrap's options. From here on, `finish` must be called."""
         assert self._scratch
-        view = self.view
+        view, is_monitored = self.view, self._plan.is_monitored
         for entry in view.missing:
             log.warning(f"{entry}; going on without it")
         view.cover_sockets()
@@ -78,7 +83,7 @@ class Isolation:
         self._keeper = Keeper(self.places, copies, self._workspace, is_monitored=is_monitored)
         return [*view.mounts.arguments(), "--chdir", os.getcwd()]
 
-    def connect(self, command: CommandProcess, ruleset: Ruleset, handovers: socket.socket) -> Loopback:
+    def connect(self, command: CommandProcess, handovers: socket.socket) -> Loopback:
         if command.notifications is None:
             if self.view.listed["sockets"]:
                 raise UsageError(f"sandbox.sockets: {NO_BROKER}")
@@ -86,7 +91,7 @@ class Isolation:
         self._keeper.watch(command.first_pid)
         network = Loopback(
             command,
-            partial(self.follow, ruleset),
+            self._current_ruleset,
             handovers,
             self.view.listed["sockets"],
             lambda port: port in own_ports(self._settings),  # a `serve` may start later
@@ -95,7 +100,16 @@ class Isolation:
         self._keeper.stop_if_it_dies(command.kill)
         return network
 
-    def exposes(self, path: Path) -> bool:
+    def _current_ruleset(self) -> Ruleset:
+        """The proxy reloads in its own process. This one decides which ports are closed, and must keep up."""
+        plan = self._plan
+        if plan.stack and not plan.learning and (stamps := plan.stack.stamps()) != self._stamps:
+            self._stamps = stamps
+            with suppress(UsageError):  # the proxy reports it
+                self._ruleset = plan.stack.reloaded(plan.policy).ruleset(plan.role)
+        return self._ruleset
+
+    def _exposes(self, path: Path) -> bool:
         """Whether the command could change what the host finds at that path."""
         links = [real(step.parent) for step in (path, *path.parents) if step.is_symlink()]
         return any(
@@ -141,6 +155,37 @@ class Isolation:
                 raise UsageError(f"sandbox.publish: {port} is in host_ports too, and a port can lead only one way")
         for path in set(self.view.listed["sockets"]) & set(own_sockets(self._settings)):
             raise UsageError(f"sandbox.sockets: {path} is egressguard's own store, which no policy opens")
+
+
+def _own_files(plan: Plan, secrets: "Secrets | None", private: Path | None) -> OwnFiles:
+    settings, policy, stack = plan.settings, plan.policy, plan.stack
+    read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
+    if private and _may_write(policy, user_file()):
+        with suppress(OSError):  # a mount needs something to stand on
+            user_file().parent.mkdir(parents=True, exist_ok=True)
+    read_only += [user_file().parent, real(user_file())]
+    if (served := Runtime.load(settings.state_dir)) and served.policy:  # `serve` would load a change at once
+        read_only.append(Path(served.policy))
+        with suppress(PolicyError):
+            read_only += Policy.from_file(served.policy).files
+    return OwnFiles(
+        [*filter(None, [private, *plan.hidden_files])],
+        [*secrets.withheld_files] if secrets else [],
+        [*filter(None, read_only)],
+        [path for path in policy.files if not stack or stack.counts_on_disk(path)],
+        plan.writable_python,
+        [path for profile in policy.own_profiles for path in profile.login.files],
+    )
+
+
+def _may_write(policy: Policy, path: Path) -> bool:
+    section = policy.containment
+    if section is None:
+        return True
+    repository = Repository.of_project(Path.cwd())
+    folders = [Path.cwd(), *(repository.trees() if repository else ())]
+    folders += [Path(os.path.expanduser(os.path.expandvars(entry))) for entry in section.write]
+    return any(real(path).is_relative_to(real(folder)) for folder in folders)
 
 
 def _replace_name_servers(view: View) -> None:

@@ -2,8 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,13 +10,10 @@ from egressguard.audit.read.cursor import log_files
 from egressguard.catalog.profiles import Profile
 from egressguard.checkpoints.runs import Journal
 from egressguard.core.errors import UsageError
-from egressguard.policy import Policy, PolicyError, Ruleset
-from egressguard.policy.stack import Stack, user_file
+from egressguard.policy import Policy
+from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import RunContext, Settings
 from egressguard.sandbox.files.git import Repository
-from egressguard.sandbox.files.mounts import real
-from egressguard.sandbox.files.view import OwnFiles
-from egressguard.sandbox.isolation import Isolation
 from egressguard.sandbox.network.own_ports import own_ports
 from egressguard.sandbox.trust.environment import ProxyAddress, client_environment
 from egressguard.state.folder import Runtime, default_state_dir
@@ -42,7 +37,7 @@ class Plan:
     writable_python: bool = False
     learning: bool = False
     profile: Profile | None = None  # of the agent that the command starts
-    checkpoints: Journal | None = None
+    takes_checkpoints: bool = True
     stack: Stack | None = None  # where the policy came from
 
     @property
@@ -58,34 +53,25 @@ class Plan:
         role = self.policy.agents.get(self.role or "")
         return ((role and role.mode) or self.policy.mode) == "monitor"
 
-    def rehearse(self, arguments: Sequence[str]) -> Isolation:
-        """The sandbox that the command would get."""
-        return self.isolation(arguments, self.load_secrets(os.urandom(32), runs_commands=False), None)
+    @property
+    def withholds_secrets(self) -> bool:
+        """Whether there are values that the command is to be kept from."""
+        section = self.policy.secrets
+        return bool(section.protect_env or section.protect_files or self.policy.credentials)
 
-    def isolation(self, arguments: Sequence[str], secrets: "Secrets | None", private: Path | None) -> Isolation:
-        own = self.own_files(secrets, private)
-        isolation = Isolation(self.settings, self.policy, own, arguments, self.profile, private)
-        if self.stack:
-            self.stack.guard(isolation.exposes, isolation.places.read_only)
-            isolation.follow = self._follower(self.stack)
-        return isolation
-
-    def _follower(self, stack: Stack) -> Callable[[Ruleset], Ruleset]:
-        """The proxy reloads in its own process. This one decides which ports are closed, and must keep up."""
-        seen, newest = stack.stamps(), None
-
-        def follow(first: Ruleset) -> Ruleset:
-            nonlocal seen, newest
-            if (stamps := stack.stamps()) != seen and not self.learning:
-                seen = stamps
-                with suppress(UsageError):  # the proxy reports it
-                    newest = stack.reloaded(self.policy).ruleset(self.role)
-            return newest or first
-
-        return follow
+    @property
+    def hidden_files(self) -> list[Path]:
+        """egressguard's own, which the command must not read."""
+        settings = self.settings
+        hidden = [settings.state_dir, default_state_dir(), self.keys_dir, *log_files(self.audit_log)]
+        if settings.ca_key:
+            hidden.append(settings.ca_key)
+        if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
+            hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
+        return hidden
 
     def load_secrets(self, key: bytes, *, runs_commands: bool = True) -> "Secrets":
-        """The scanner's imports take as long as making the sandbox, so the two go side by side where they can."""
+        """The scanner's imports take as long as making the sandbox, so they are left to the proxy where they can be."""
         from egressguard.content.secrets.patterns import PatternSet
         from egressguard.traffic.leases import Leases
         from egressguard.traffic.secrets import Secrets
@@ -119,7 +105,7 @@ class Plan:
         except OSError as error:
             raise UsageError(f"can't write {error.filename}: {error.strerror}") from None
 
-    def proxy_settings(self, private: Path, token: str, secrets: "Secrets | None") -> Settings:
+    def proxy_settings(self, private: Path, token: str, secrets: "Secrets | None", journal: Journal | None) -> Settings:
         """Each path is resolved now, since the command may later put a link in its way."""
         settings = self.settings
         state = settings.state_dir.resolve()
@@ -145,55 +131,26 @@ class Plan:
                 self.learning,
                 served,
                 leases,
-                self.checkpoints,
+                journal,
                 profile=self.profile,
                 stack=self.stack,
             ),
         )
 
-    def _may_write(self, path: Path) -> bool:
-        section = self.policy.containment
-        if section is None:
-            return True
-        repository = Repository.of_project(Path.cwd())
-        folders = [Path.cwd(), *(repository.trees() if repository else ())]
-        folders += [Path(os.path.expanduser(os.path.expandvars(entry))) for entry in section.write]
-        return any(real(path).is_relative_to(real(folder)) for folder in folders)
 
-    def own_files(self, secrets: "Secrets | None", private: Path | None) -> OwnFiles:
-        settings = self.settings
-        hidden = [private, settings.state_dir, default_state_dir(), self.keys_dir, settings.ca_key]
-        hidden += log_files(self.audit_log)
-        read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
-        if private and self._may_write(user_file()):
-            with suppress(OSError):  # a mount needs something to stand on
-                user_file().parent.mkdir(parents=True, exist_ok=True)
-        read_only += [user_file().parent, real(user_file())]
-        if served := Runtime.load(settings.state_dir):  # `serve` uses this state folder too
-            hidden += [Path(served.keys_dir), *log_files(Path(served.audit_log))]
-            if served.policy:  # it would load a change at once
-                read_only.append(Path(served.policy))
-                with suppress(PolicyError):
-                    read_only += Policy.from_file(served.policy).files
-        return OwnFiles(
-            [*filter(None, hidden)],
-            [*secrets.withheld_files] if secrets else [],
-            [*filter(None, read_only)],
-            [path for path in self.policy.files if not self.stack or self.stack.counts_on_disk(path)],
-            self.writable_python,
-            [path for profile in self.policy.own_profiles for path in profile.login.files],
-        )
-
-
-def command_environment(secrets: "Secrets", address: ProxyAddress, trust: Path) -> dict[str, str]:
-    withheld = secrets.withheld_variables | _PROXY_ONLY_VARIABLES
-    withheld |= {name for name in os.environ if name.startswith("OTEL_") and name.endswith("_HEADERS")}
-    # A credential is often exported twice, or sits inside a URL.
-    values = [os.environb[os.fsencode(name)].strip() for name in secrets.withheld_variables]
-    values += [credential.value for credential in secrets.credentials]
+def command_environment(secrets: "Secrets | None", address: ProxyAddress, trust: Path) -> dict[str, str]:
+    withheld = {name for name in os.environ if name.startswith("OTEL_") and name.endswith("_HEADERS")}
+    withheld |= _PROXY_ONLY_VARIABLES
+    values, placeholders = [], {}
+    if secrets:
+        withheld |= secrets.withheld_variables
+        placeholders = secrets.placeholders
+        # A credential is often exported twice, or sits inside a URL.
+        values = [os.environb[os.fsencode(name)].strip() for name in secrets.withheld_variables]
+        values += [credential.value for credential in secrets.credentials]
     inherited = {
         name: value
         for name, value in os.environ.items()
         if name not in withheld and not any(secret in os.fsencode(value) for secret in values)
     }
-    return {**inherited, **client_environment(address, trust, inherited), **secrets.placeholders}
+    return {**inherited, **client_environment(address, trust, inherited), **placeholders}

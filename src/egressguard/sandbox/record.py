@@ -27,14 +27,6 @@ class RunRecord:
         self.files: dict[str, Any] = {}  # the keeper's report
         self._started: tuple[float, Settings, bytes] | None = None
 
-    def describe(self, session: str, role: str | None, command: Sequence[str], secrets: "Secrets") -> None:
-        mask = secrets.scanner.mask
-        # Each word by itself too, since quoting can split a secret.
-        line = mask(shlex.join(without_query_values(mask(word)) for word in command))
-        folder = mask(os.getcwd())
-        self.about = {"session": secrets.label(session), "agent": role, "user": account_name(), "folder": folder}
-        self.about["command"] = line if len(line) <= MAX_TEXT else f"{line[: MAX_TEXT - 1]}…"
-
     def start(self, settings: Settings, key: bytes, policy: Policy, *, is_isolated: bool) -> None:
         self._started = time.monotonic(), settings, key
         isolation = "none" if not is_isolated else "network" if policy.sandbox is False else "network and files"
@@ -64,6 +56,17 @@ class RunRecord:
         _, settings, key = self._started
         with closing(AuditLog(str(settings.audit_log), key, state_dir=settings.state_dir)) as log:
             log.event(event, **self.about, **fields)
+
+
+def description(session: str, role: str | None, command: Sequence[str], secrets: "Secrets") -> dict[str, Any]:
+    """What both of a run's records say about it, with its secrets masked."""
+    mask = secrets.scanner.mask
+    # Each word by itself too, since quoting can split a secret.
+    line = mask(shlex.join(without_query_values(mask(word)) for word in command))
+    if len(line) > MAX_TEXT:
+        line = f"{line[: MAX_TEXT - 1]}…"
+    folder = mask(os.getcwd())
+    return {"session": secrets.label(session), "agent": role, "user": account_name(), "folder": folder, "command": line}
 
 
 def openings(policy: PolicyKeys) -> dict[str, list[Any]]:

@@ -63,12 +63,6 @@ class CommandProcess:
             self._channel.sendall(marshal.dumps((list(arguments), encoded)))
             self._channel.shutdown(socket.SHUT_WR)  # another forked process may hold a copy
 
-    def disown(self) -> None:
-        """For a forked process, which must not keep the sandbox waiting."""
-        self._channel.close()
-        if self.notifications is not None:
-            os.close(self.notifications)
-
     def send_signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             os.kill(self._pid, number)

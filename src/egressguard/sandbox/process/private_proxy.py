@@ -1,109 +1,160 @@
-"""The proxy of one `run`, in a forked process outside the sandbox."""
+"""The proxy of one `run`, in a forked process outside the sandbox.
 
+It is forked before the sandbox is begun, so that the two are made side by side. It makes its checks and reports, and
+then gets the sandbox's listener. All that needs the scanner happens here, which spares `run` from loading it.
+"""
+
+import gc
+import json
 import os
 import select
+import shutil
 import signal
+import socket
 from collections.abc import Callable
-from contextlib import suppress
-from typing import BinaryIO
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
 
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.forks import fork
+from egressguard.proxy.handover import open_channel
+from egressguard.proxy.settings import Settings
+from egressguard.state.folder import Keys
 
-_PASSED = b"\0"
+_SIGN = b"."
 _DYING_SECONDS = 2  # that a killed parent may take to close its files
+
+Describe = Callable[[], dict[str, Any]]
 
 
 class PrivateProxy:
-    def __init__(self, serve: Callable[[Callable[[], None]], None], on_abandoned: Callable[[], None]) -> None:
-        """`serve` calls its argument when its checks have passed, and again when it accepts connections.
+    """`run`'s end of it."""
 
-        `on_abandoned` runs in the child if this process is killed.
-        """
-        reader, writer = os.pipe()
-        # A killed parent's SIGTERM comes once for each of its threads, the first while it is still the parent.
-        lifeline, self._lifeline = os.pipe()
+    def __init__(self, start: Callable[..., None], settings: Settings, keys: Keys, describe: Describe) -> None:
+        """`start` is what runs a proxy. `describe` is called in the child, and its answer comes with the report."""
+        self._channel, its_channel = socket.socketpair()
+        self._report = self._channel.makefile("rb")
+        self.handovers, its_handovers = open_channel()
+        os.register_at_fork(after_in_child=self._disown)
+        with its_channel, its_handovers:
+            child = _Child(settings, keys, its_channel, its_handovers)
+            self.pid = fork(lambda: child.run(start, describe), name="the proxy", ends_with_parent=True)
+        self._is_running, self._is_stopping = True, False
 
-        def finish() -> None:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            if select.select([lifeline], [], [], _DYING_SECONDS)[0] and not os.read(lifeline, 1):
-                on_abandoned()
+    def listen_on(self, listener: socket.socket) -> None:
+        """Once only the proxy holds it, connections fail at once if the proxy dies."""
+        with listener, suppress(ConnectionError):  # its report has the cause
+            socket.send_fds(self.handovers, [_SIGN], [listener.fileno()])
 
-        def stop_loading(*_: object) -> None:
-            try:
-                finish()
-            finally:
-                os._exit(0)  # an import could swallow an exception
-
-        def run() -> None:
-            os.close(reader)
-            os.close(self._lifeline)
-            signal.signal(signal.SIGTERM, stop_loading)  # until the server has its own handler
-            try:
-                with open(writer, "wb", buffering=0) as report:
-                    _serve(serve, report)
-            finally:
-                finish()
-
-        self.pid = fork(run, name="the proxy", ends_with_parent=True)
-        os.close(writer)
-        os.close(lifeline)
-        self._running = True
-        self._is_accepting = False
-        self._report = open(reader, "rb", buffering=0)  # noqa: SIM115
-
-    def wait_until_checked(self) -> None:
-        """Raises UsageError if it can't start. From then on, a connection waits in the listener's queue."""
-        first = self._report.read(1)
-        if first != _PASSED:
-            cause = (first + self._report.read()).decode(errors="replace")
-            raise UsageError(cause or "the proxy ended while it was starting")
+    def wait_until_checked(self) -> dict[str, Any]:
+        """The description. Raises UsageError if it can't start. Until it accepts, connections wait in the queue."""
+        report = json.loads(self._report.readline() or b"{}")
+        if "description" not in report:
+            raise UsageError(report.get("error", "the proxy ended while it was starting"))
+        return dict(report["description"])
 
     def wait_until_accepting(self) -> None:
-        if not self._is_accepting:
-            self._is_accepting = self._report.read(1) == _PASSED
+        self._report.read(1)
 
     def has_just_died(self) -> bool:
-        if self._running and os.waitpid(self.pid, os.WNOHANG)[0]:
-            self._running = False
+        if self._is_running and os.waitpid(self.pid, os.WNOHANG)[0]:
+            self._is_running = False
             return True
         return False
 
+    def ask_to_stop(self) -> None:
+        if self._is_running and not self._is_stopping:  # a second signal would cut its drain short
+            self._is_stopping = True
+            with suppress(ProcessLookupError, ConnectionError):
+                self._channel.send(_SIGN)
+                os.kill(self.pid, signal.SIGTERM)
+
     def stop(self) -> None:
-        """One that is still loading has nothing to finish."""
-        if self._running:
-            self._running = False
-            if select.select([self._report], [], [], 0)[0]:
-                self.wait_until_accepting()
-            with suppress(ProcessLookupError, BrokenPipeError):
-                os.write(self._lifeline, _PASSED)
-                os.kill(self.pid, signal.SIGTERM if self._is_accepting else signal.SIGKILL)
+        self.ask_to_stop()
+        if self._is_running:
+            self._is_running = False
             os.waitpid(self.pid, 0)
         self._report.close()
-        os.close(self._lifeline)
+        self._channel.close()
+
+    def _disown(self) -> None:
+        """The proxy learns of this process's death when the channel closes, so no child may keep it open."""
+        self._report.close()
+        self._channel.close()
+        self.handovers.close()
 
 
-def _serve(serve: Callable[[Callable[[], None]], None], report: BinaryIO) -> None:
-    os.setsid()  # the command may still need the network after a Ctrl-C
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for stream in (0, 1):  # these are the command's
-        os.dup2(nothing, stream)
-    is_checked = False
+class _Child:
+    def __init__(self, settings: Settings, keys: Keys, channel: socket.socket, handovers: socket.socket) -> None:
+        assert settings.run
+        self._settings, self._run, self._keys = settings, settings.run, keys
+        self._channel, self._handovers = channel, handovers
+        self._watches = ExitStack()
+        self._has_reported = False
 
-    def on_passed() -> None:
-        nonlocal is_checked
-        is_checked = True
-        report.write(_PASSED)
+    def run(self, start: Callable[..., None], describe: Describe) -> None:
+        os.setsid()  # the command may still need the network after a Ctrl-C
+        signal.signal(signal.SIGTERM, self._stop_loading)  # until the server has its own handler
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for stream in (0, 1):  # these are the command's
+            os.dup2(nothing, stream)
+        gc.disable()  # until the server has loaded
+        try:
+            description = describe()
+            start(
+                self._knowing_the_user(),
+                handovers=self._handovers,
+                on_checked=lambda: self._report(description=description),
+                on_ready=lambda: self._send(_SIGN),
+            )
+        except UsageError as error:
+            if self._has_reported:
+                log.error(str(error))
+            else:
+                self._report(error=str(error))
+        except Exception as error:  # before the channel is shut, since `run` then stops us
+            log.crash("the proxy has failed", error)
+        finally:
+            self._finish()
 
-    try:
-        serve(on_passed)
-    except UsageError as error:
-        if is_checked:
-            log.error(str(error))
-        else:
-            report.write(str(error).encode(errors="replace"))
-    except Exception as error:  # before the report closes, since `run` then kills us
-        log.crash("the proxy has failed", error)
+    def _knowing_the_user(self) -> Settings:
+        from egressguard.traffic.added_keys import AddedKeys  # these two load the scanner
+        from egressguard.traffic.user_secrets import UserSecrets
+
+        user = UserSecrets(self._run.policy.own_profiles)
+        added_keys = AddedKeys(self._settings.state_dir, self._keys.fingerprint, user)
+        self._watches.enter_context(added_keys.watched())
+        return replace(self._settings, run=replace(self._run, user=user, added_keys=added_keys))
+
+    def _report(self, **report: object) -> None:
+        self._has_reported = True
+        self._send(json.dumps(report).encode() + b"\n")
+
+    def _send(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # `run` was killed, and its signal is on the way
+            self._channel.sendall(message)
+
+    def _stop_loading(self, *_: object) -> None:
+        try:
+            self._finish()
+        finally:
+            os._exit(0)  # an import could swallow an exception
+
+    def _finish(self) -> None:
+        """A killed parent's SIGTERM comes while it is still the parent, so only the channel tells it from a stop."""
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+        if not select.select([self._channel], [], [], _DYING_SECONDS)[0]:
+            return  # the command may still be running, so the watches are left to the next run
+        with suppress(ConnectionError):
+            if self._channel.recv(1):
+                self._watches.close()
+                return
+        shutil.rmtree(self._run.folder.parent, ignore_errors=True)
+        if self._run.checkpoints:
+            self._run.checkpoints.end()

@@ -59,6 +59,9 @@ class Orphans:
 
     def __init__(self) -> None:
         self._not_ours = _children()  # a shell that ran `exec` leaves us its jobs
+
+    def adopt(self) -> None:
+        """From here on. What was detached before is left alone."""
         syscalls.adopt_orphans()
 
     def reap(self, spare: Collection[int]) -> None:

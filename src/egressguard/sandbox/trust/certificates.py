@@ -8,13 +8,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import TYPE_CHECKING
 
 from egressguard.core.programs import system_program
 from egressguard.proxy.settings import Settings
 from egressguard.sandbox.files.mounts import Access
-from egressguard.sandbox.files.view import View
 from egressguard.sandbox.trust.environment import BUNDLE, CERTIFICATE, JAVA_TRUST_STORE, write_trust_files
 from egressguard.state.roots import SYSTEM_BUNDLES, named_roots, system_roots, trusted_roots
+
+if TYPE_CHECKING:
+    from egressguard.sandbox.files.view import View
 
 _SYSTEM_FOLDER = Path("/etc/ssl/certs")
 _SYSTEM_FILES = {
@@ -51,7 +54,7 @@ class Trust:
         for name in (CERTIFICATE, BUNDLE, JAVA_TRUST_STORE):
             shutil.copyfile(self._folder / name, folder / name)
 
-    def install(self, view: View, scratch: Path) -> None:
+    def install(self, view: "View", scratch: Path) -> None:
         """For clients that read no variable."""
         if (self._folder / _HASHED).is_dir():
             view.mounts.put(_SYSTEM_FOLDER.resolve(), Access.REPLACED, self._folder / _HASHED)
