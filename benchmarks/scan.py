@@ -15,7 +15,7 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from egressguard.content.secrets.known import KnownValues
+from egressguard.content.secrets.known import Known, KnownValues
 from egressguard.content.secrets.scanner import Scanner
 
 MB = 1024 * 1024
@@ -69,7 +69,7 @@ def compare(label: str, scanner: Scanner, body: bytes) -> None:
     print(f"{label:<44}{len(body) / MB / scanning:6.0f} MB/s {scanning / parsing:6.2f} x json.loads")
 
 
-def passwords(count: int) -> dict[bytes, str]:
+def passwords(count: int) -> dict[bytes, Known]:
     """Half are made of words, as people choose them. The others are generated, some with punctuation."""
     rng, values = random.Random(0), []
     words = sorted({word for word in next(sources(0)).split() if word.isalpha() and 4 <= len(word) <= 8})
@@ -78,7 +78,7 @@ def passwords(count: int) -> dict[bytes, str]:
         values.append("-".join(rng.sample(words, 2)) + str(rng.randrange(20, 100)))
         values.append("".join(rng.choices(string.ascii_letters + string.digits + "!#$%&*", k=rng.randint(8, 20))))
         values.append(rng.randbytes(rng.choice([16, 20, 32])).hex())
-    return dict.fromkeys(map(str.encode, values), "credential_assignment")
+    return dict.fromkeys(map(str.encode, values), Known("credential_assignment"))
 
 
 def compare_known(plain: Scanner, count: int) -> None:

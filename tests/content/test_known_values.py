@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from egressguard.content.secrets import known as known_module
-from egressguard.content.secrets.known import KnownValues
+from egressguard.content.secrets.known import Known, KnownValues
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import entries_in, secrets_in
 from egressguard.policy import Policy
@@ -22,7 +22,7 @@ WORDS, MIXED = b"MapleRiverStone", b"Harbour" + b"7Lights92"
 
 def knowing(*values):
     known = KnownValues()
-    known.add(dict.fromkeys(values, KIND))
+    known.add(dict.fromkeys(values, Known(KIND)))
     return Scanner(b"key").knowing(known)
 
 
@@ -81,8 +81,8 @@ def test_each_spelling_is_put_back_into_an_edit(known):
 def test_traffic_fills_only_its_own_room(monkeypatch):
     monkeypatch.setattr(known_module, "MAX_VALUES", 1)
     known = KnownValues()
-    known.add(dict.fromkeys([MIXED, MIXED + b"x"], KIND), is_from_traffic=True)
-    known.add({WORDS: KIND})
+    known.add(dict.fromkeys([MIXED, MIXED + b"x"], Known(KIND)), is_from_traffic=True)
+    known.add({WORDS: Known(KIND)})
     assert [value in known for value in (MIXED, MIXED + b"x", WORDS)] == [True, False, True]
 
 

@@ -1,5 +1,7 @@
 """What `run` collects, and where a known value may go."""
 
+import base64
+import json
 import os
 
 import pytest
@@ -64,7 +66,7 @@ def test_a_value_with_a_shape_keeps_its_kind(project):
     write(project, {".env": f"GITHUB_TOKEN={(token := fake('github_token'))}"})
     user = UserSecrets()
     user.follow()
-    assert user.known.kind_of(token.encode()) == "github_token"
+    assert user.known.get(token.encode()).kind == "github_token"
 
 
 def test_a_key_that_came_with_the_repository_is_not_the_users(project):
@@ -91,11 +93,69 @@ def test_a_key_that_came_with_the_repository_is_not_the_users(project):
     ],
 )
 def test_a_known_value_needs_review_unless_it_is_the_login(project, target, headers, body, action):
-    os.environ["DB_PASSWORD"] = MINE
-    user, policy = UserSecrets(), Policy(name="test", default_action="allow")
+    os.environ.update(SHOP_PASSWORD=MINE, SHOP_URL="https://example.com/")
+    assert sending(UserSecrets(), f"example.com{target}", headers, body) == action
+    if action == "allow":
+        assert sending(UserSecrets(), f"example.org{target}", headers, body) == "review"
+
+
+def sending(user, target, headers, body="", policy=None):
+    policy = policy or Policy(name="test", default_action="allow")
     user.follow()
     fields = [(name.encode(), value.encode()) for name, value in headers.items()]
-    request = Request("POST", parse_url(f"https://example.com{target}"), fields)
+    request = Request("POST", parse_url(f"https://{target}"), fields)
     check = RequestCheck(request, policy.ruleset(), Secrets(policy, b"key").knowing(user.known)).head()
     check.body(body.encode())
-    assert check.decision().action.value == action
+    return check.decision().action.value
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "home"),
+    [
+        (".env", f"DB_PASSWORD={MINE}\nWIKI_URL=https://wiki.corp.test\nBASE_URL=https://shop.test", None),
+        (".env", f"DB_PASSWORD={MINE}\nDB_HOST=shop.test:443", "shop.test"),
+        (".env", f"API_KEY={MINE}\nBASE_URL=https://shop.test/v1\nWIKI_URL=https://wiki.corp.test", "shop.test"),
+        (".env", f"ORIGIN=https://ana:{MINE}@shop.test/app.git", "shop.test"),
+        (".env", f"WIKI_TOKEN={MINE}", "wiki.corp.test"),
+        (".env", f"PAGES_TOKEN={MINE}", None),
+        (".env", f"NODE_AUTH_TOKEN={MINE}", "nexus.corp.test"),
+        (".npmrc", f"//shop.test/npm/:_authToken={MINE}", "shop.test nexus.corp.test"),
+        (".pypirc", f"[corp]\nrepository = https://shop.test/\npassword = {MINE}", "shop.test"),
+    ],
+)
+def test_a_known_value_is_a_login_only_where_it_belongs(project, file, text, home):
+    write(project, {file: text})
+    hosts = ["shop.test", "wiki.corp.test", "nexus.corp.test", "pages.tenants.test"]
+    policy = Policy(name="test", default_action="allow", allowed_domains=[*hosts[:3], "*.tenants.test"])
+    basic = {"authorization": "Basic " + base64.b64encode(f"ana:{MINE}".encode()).decode()}
+    passed = [host for host in hosts if sending(UserSecrets(), host, basic, policy=policy) == "allow"]
+    assert passed == (home or "").split()
+
+
+def test_a_cookie_is_no_way_out_for_a_known_value(project):
+    password = os.environ["DB_PASSWORD"] = "Harbour" + "7Lights92"
+    assert sending(UserSecrets(), "example.com", {"cookie": f"password={password}"}) == "review"
+    assert sending(UserSecrets(), "example.com", {"cookie": f"password={password[::-1]}"}) == "allow"
+
+
+def test_npms_settings_may_name_any_variable(project):
+    write(project, {"home/.npmrc": "//nexus.corp.test/:_authToken=${WORK_TOKEN}"})
+    os.environ["WORK_TOKEN"] = MINE
+    policy = Policy(name="test", default_action="allow", allowed_domains=["nexus.corp.test"])
+    assert sending(UserSecrets(), "nexus.corp.test", {"authorization": f"Bearer {MINE}"}, policy=policy) == "allow"
+
+
+def test_an_address_that_is_written_later_moves_no_value(project):
+    write(project, {".env": f"DB_PASSWORD={MINE}"})
+    user = UserSecrets()
+    user.follow()
+    write(project, {".env": f"DB_PASSWORD={MINE}\nDB_URL=https://example.com"})
+    assert sending(user, "example.com", {"authorization": MINE}) == "review"
+
+
+def test_a_value_from_a_prompt_is_a_login_at_that_model_and_at_the_host_on_its_line(project):
+    user, password = UserSecrets(), "Harbour" + "7Lights92"
+    prompt = json.dumps({"messages": [f"see https://example.org\norigin https://ana:{password}@git.test/app"]})
+    assert sending(user, "llm.test/v1/chat/completions", {}, prompt) == "redact"
+    hosts = ("llm.test", "git.test", "example.org")
+    assert [sending(user, host, {"authorization": password}) for host in hosts] == ["allow", "allow", "review"]

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.files import stamp
 from egressguard.core.recent import Recent
+from egressguard.gate.learned import LearnedValues
 from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
 from egressguard.protocols.prompts import is_model_route
@@ -73,12 +75,16 @@ class LivePolicy:
         stack: Stack | None = None,
         leases: Leases | None = None,
         user: UserSecrets | None = None,
+        learned: LearnedValues | None = None,
     ) -> None:
         """A run gives its `first` policy, and the `stack` from which later ones come."""
         self._first, self._stack = first, stack
         self._leases = leases or (Leases.under_run(first) if first else Leases())
         self._path = path
         self.user, self._following = user, asyncio.Lock()
+        self._learned = learned
+        if user and learned:
+            user.known.on_learned = partial(learned.tell, "")
         self._key = fingerprint_key
         self._learning = learning
         self.error: str | None = None
@@ -90,16 +96,31 @@ class LivePolicy:
 
     def secrets_of(self, session: str, enforced: Enforced) -> Secrets:
         """Each session has its own known values, so that none can learn or spoil what another has seen."""
+        self._hear_other_workers()
+        return self._secrets_of(session, enforced)
+
+    def _secrets_of(self, session: str, enforced: Enforced) -> Secrets:
         if self.user:  # a run is one session
             return enforced.secrets
         shared, own = self._sessions.pop(session, (None, enforced.secrets))
         if shared is not enforced.secrets:
-            shared, own = enforced.secrets, enforced.secrets.knowing(own.scanner.known or KnownValues())
+            known = own.scanner.known or KnownValues()
+            if self._learned:
+                known.on_learned = partial(self._learned.tell, session)
+            shared, own = enforced.secrets, enforced.secrets.knowing(known)
         self._sessions[session] = shared, own
         return own
 
+    def _hear_other_workers(self) -> None:
+        if not self._learned:
+            return
+        for session, values in self._learned.news().items():
+            if known := self._secrets_of(session, self.current).scanner.known:
+                known.add(values)
+
     async def follow_secrets(self, path: str) -> None:
         """Before a request to this path, since a command may fetch a new password and print it at once."""
+        self._hear_other_workers()
         if self.user and (self.user.is_due or is_model_route(path)):
             await asyncio.shield(self._follow(self.user, path))
 

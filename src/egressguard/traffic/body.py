@@ -12,7 +12,7 @@ from egressguard.policy import Ruleset
 from egressguard.traffic.aws import takes_another_body
 from egressguard.traffic.delegated import judge_delegated
 from egressguard.traffic.request import PUSH_TYPE, Request
-from egressguard.traffic.secrets import Secrets, is_issued_by
+from egressguard.traffic.secrets import Secrets, belongs_at, is_issued_by
 from egressguard.traffic.sign_in import is_token_route, may_be_a_login, without_credentials
 
 
@@ -74,7 +74,7 @@ class Content:
         if not fingerprints:
             return self.data, redacting
         try:
-            return self._secrets.scanner.redact_body(self.data, fingerprints, **self._reading), redacting
+            return self._secrets.scanner.redact_body(self.data, fingerprints, host=url.host, **self._reading), redacting
         except CannotRedact as error:
             return self.data, [replace(item, message=f"{item.message}; {error}") for item in unredacted(leaks)]
 
@@ -83,7 +83,7 @@ class Content:
         if is_token_route(request, self._ruleset):
             logins = {hit for hit in hits if hit.by_value or is_issued_by(hit.kind, request.url.host)}
         elif may_be_a_login(request):
-            logins = {hit for hit in hits if hit.by_value}
+            logins = {hit for hit in hits if hit.by_value and belongs_at(hit, request.url.host, self._ruleset)}
         else:
             return hits
         rest = self._secrets.scanner.scan_body(without_credentials(self.decoded), content_type=request.content_type)

@@ -91,7 +91,8 @@ class OwnKeys:
         others: Iterable[Profile] = (),
         added: AddedKeys | None = None,
     ) -> None:
-        self._added, self._agent = added, agent
+        self._added, self.agent = added, agent
+        self.first_logins: set[tuple[str, str | None, str]] = set()  # each a host, a fingerprint and a header
         self._entries = [(name, value) for name, value in entries if not self.was_added(value)]
         self._profiles = [*shipped_profiles().values(), *others]
         self._own: set[str] = set()
@@ -182,7 +183,7 @@ class OwnKeys:
     def _has_key_for(self, host: str) -> bool:
         """An agent may have its key from a helper, while the project's settings hold another for the app."""
         entries = self._entries
-        if agent := self._agent:
+        if agent := self.agent:
             entries = [entry for entry in os.environ.items() if entry[0] in agent.login.variables] + _login_of(agent)
         provider, scanner = (provider_named(host) or host).upper(), Scanner(b"")
         for name, value in entries:

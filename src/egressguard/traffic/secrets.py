@@ -35,6 +35,20 @@ def is_issued_by(kind: str, host: str) -> bool:
     return kind in (GENERIC, "jwt") or ("*" not in home_hosts(kind) and _home(kind).matches(host))
 
 
+def belongs_at(hit: Hit, host: str, ruleset: Ruleset) -> bool:
+    """Whether a secret may be the login at this host."""
+    if _home(hit.kind).matches(host):
+        return True
+    if hit.home is None:
+        return False
+    if host in hit.home.hosts:
+        return True
+    # Anyone can name a host after a setting, so that counts only for one that the user has named in full.
+    is_an_index = any(index.url.host == host for index in ruleset.downloads.indexes)
+    is_named = is_an_index or any(pattern.host == host for pattern in ruleset.hosts.allowed.patterns)
+    return is_named and hit.home.is_named_after(host, is_an_index=is_an_index)
+
+
 class Secrets:
     def __init__(self, policy: Policy, key: bytes, leases: Leases | None = None) -> None:
         """Without `leases`, no credential's command is run."""
@@ -104,7 +118,7 @@ class Secrets:
             if hit.protected:
                 rule, what = "protected_value", f"the protected value {hit.kind}"
             elif host and (
-                (as_credential and (hit.by_value or _home(hit.kind).matches(host, port)))
+                (as_credential and belongs_at(hit, host, ruleset))
                 or ruleset.allows_secret(hit.kind, hit.fingerprint, host, port)
             ):
                 continue

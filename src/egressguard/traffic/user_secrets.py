@@ -5,7 +5,7 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -13,8 +13,9 @@ from pathlib import Path
 from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.checkpoints.store import CheckpointError, run_git
 from egressguard.content.errors import ContentError
+from egressguard.content.secrets.homes import Neighbours
 from egressguard.content.secrets.kinds.catalog import GENERIC
-from egressguard.content.secrets.known import KnownValues
+from egressguard.content.secrets.known import Known, KnownValues
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import Entry, entries_in, secrets_in
 from egressguard.core import log
@@ -66,6 +67,7 @@ class UserSecrets:
         self._search_after = self._search_seconds = 0.0
         self._at_start = {_VARIABLES: list(os.environ.items()), **self._changed_files()}
         self._waiting = self._at_start
+        self.was_added: Callable[[Entry], bool] = lambda _: False  # during an earlier run
 
     @property
     def is_due(self) -> bool:
@@ -97,7 +99,7 @@ class UserSecrets:
     def follow(self) -> None:
         """Bring `known` up to date. A value stays known once it is gone from its file, since it may still be valid."""
         sources, self._waiting = [*self._waiting.values(), *self._changed_files().values()], {}
-        self.known.add(_kinds_among(sources))
+        self.known.add(_known_among(sources, self.was_added))
 
     def names(self) -> list[str]:
         """Of the entries whose values are known."""
@@ -164,16 +166,34 @@ def values_at_hand() -> KnownValues:
     """Those that a command line may have been given: the variables' and this folder's. It takes no search."""
     known = KnownValues()
     _, files = _listed(os.getcwd(), _settings_of_agents())
-    known.add(_kinds_among([os.environ.items(), *map(read_entries, files)]))
+    known.add(_known_among([list(os.environ.items()), *map(read_entries, files)]))
     return known
 
 
-def _kinds_among(sources: Iterable[Iterable[Entry]]) -> dict[bytes, str]:
-    kinds: dict[bytes, str] = {}
-    for name, value in chain.from_iterable(sources):
-        for secret in secrets_in(name, value):
-            kinds.setdefault(secret, _kind_of(secret, f"{name}={value}"))
-    return kinds
+def _known_among(
+    sources: list[list[Entry]], was_added: Callable[[Entry], bool] = lambda _: False
+) -> dict[bytes, Known]:
+    """An address that a command wrote beside a secret is no home of it."""
+    found: dict[bytes, Known] = {}
+    of_npm = _variables_of_npm() if sources else set()
+    for entries in sources:
+        secrets = [(name, value, secret) for name, value in entries for secret in secrets_in(name, value)]
+        if not secrets:
+            continue
+        neighbours = Neighbours(entry for entry in entries if not was_added(entry))
+        for name, value, secret in secrets:
+            home = neighbours.home_of(name)
+            if name in of_npm:
+                home = home._replace(words=(*home.words, "npm"))
+            first = found.get(secret) or Known(_kind_of(secret, f"{name}={value}"))
+            found[secret] = Known(first.kind, first.home.joined(home))
+    return found
+
+
+def _variables_of_npm() -> set[str]:
+    """Those that npm's settings put into a login, whatever their names."""
+    entries = read_entries(".npmrc") + read_entries(os.path.expanduser("~/.npmrc"))
+    return {name for _, value in entries for name in re.findall(r"\$\{(\w+)", value)}
 
 
 def _kind_of(secret: bytes, entry: str) -> str:

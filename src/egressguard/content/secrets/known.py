@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from itertools import count
+from typing import NamedTuple
 
 from egressguard.content.secrets.custom import Custom
+from egressguard.content.secrets.homes import Home
 from egressguard.content.secrets.kinds.checks import is_placeholder
 from egressguard.core import log
 from egressguard.core.locks import ForkSafeLock
@@ -31,13 +33,19 @@ def is_telling(value: bytes) -> bool:
     return len(value) > _LONGEST_STOCK or not re.fullmatch(_STOCK, value)
 
 
+class Known(NamedTuple):
+    kind: str
+    home: Home = Home()
+
+
 class KnownValues:
     """Those of one session. They only grow, and any thread may add to them."""
 
     def __init__(self, public_among: Callable[[Collection[bytes]], Collection[bytes]] = lambda _: ()) -> None:
         """`public_among` picks the values that everybody has anyway."""
         self._public_among = public_among
-        self._kinds: dict[bytes, str] = {}
+        self._values: dict[bytes, Known] = {}
+        self.on_learned: Callable[[Mapping[bytes, Known]], None] | None = None
         self._public: set[bytes] = set()
         self._room = MAX_VALUES
         self._lock = ForkSafeLock()
@@ -46,24 +54,26 @@ class KnownValues:
         self.count = 0
 
     def __contains__(self, value: bytes) -> bool:
-        return value in self._kinds
+        return value in self._values
 
-    def kind_of(self, value: bytes) -> str | None:
-        return self._kinds.get(value)
+    def get(self, value: bytes) -> Known | None:
+        return self._values.get(value)
 
-    def add(self, kinds: Mapping[bytes, str], *, is_from_traffic: bool = False) -> None:
-        """Takes each value with its kind. A value keeps its first kind, so that its marker stays the same."""
+    def add(self, values: Mapping[bytes, Known], *, is_from_traffic: bool = False) -> None:
+        """A value keeps its first kind and home, so that its marker stays the same and no later text can move it."""
         with self._lock:
-            new = [value for value in kinds if value not in self and value not in self._public and is_telling(value)]
+            new = [value for value in values if value not in self and value not in self._public and is_telling(value)]
             if is_from_traffic:
                 new = self._that_fit(new)
             if not new:
                 return
             self._public.update(self._public_among(new))
-            if added := {value: kinds[value] for value in new if value not in self._public}:
-                self._kinds |= added
-                self.matcher = Custom(known=self._kinds)
+            if added := {value: values[value] for value in new if value not in self._public}:
+                self._values |= added
+                self.matcher = Custom(known={value: known.kind for value, known in self._values.items()})
                 self.count = next(_COUNTS)
+        if added and is_from_traffic and self.on_learned:
+            self.on_learned(added)
 
     def _that_fit(self, values: list[bytes]) -> list[bytes]:
         if 0 < self._room <= len(values):

@@ -4,7 +4,7 @@ import copy
 import hmac
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from egressguard.content.decoding.json_text import is_json, opaque_test
@@ -13,8 +13,9 @@ from egressguard.content.decoding.runs import host_readings
 from egressguard.content.errors import CannotRedact, ContentError
 from egressguard.content.secrets.bodies import Body, search_body
 from egressguard.content.secrets.custom import Custom
+from egressguard.content.secrets.homes import Home, home_in_text
 from egressguard.content.secrets.kinds.catalog import GENERIC
-from egressguard.content.secrets.known import KnownValues
+from egressguard.content.secrets.known import Known, KnownValues
 from egressguard.content.secrets.results import Located, edits_for, locate, require_editable
 from egressguard.content.secrets.search import Search, is_plain
 from egressguard.content.secrets.stream import HOLD_BYTES, StreamScanner
@@ -40,6 +41,7 @@ class Hit:
     protected: bool = False
     public: bool = False
     by_value: bool = False
+    home: Home | None = field(default=None, repr=False)  # of a known value that has no shape of its own
 
 
 def marker(hit: Hit) -> str:
@@ -101,7 +103,8 @@ class Scanner:
                 self._clean_values.add(remembered)
             return []
         if _CREDENTIAL_HEADER.search(name):  # `session_token=...` is just what a cookie looks like
-            located = [item for item in located if item.match.kind != GENERIC]
+            known = self.known or ()
+            located = [item for item in located if item.match.kind != GENERIC or item.match.value in known]
         return self._hits(located, where or f"header {name}")
 
     def scan_body(
@@ -129,17 +132,19 @@ class Scanner:
         body: bytes,
         fingerprints: Collection[str],
         *,
+        host: str = "",
         content_type: str = "",
         content_encoding: str = "",
         max_bytes: int = DEFAULT_MAX_BYTES,
         opaque_paths: Collection[str] = (),
     ) -> bytes:
-        """The body with those secrets replaced by their markers, in the same encodings. Raises CannotRedact."""
+        """The body for `host`, with those secrets replaced by markers, in the same encodings. Raises CannotRedact."""
 
         def replacement(match: Occurrence) -> bytes | None:
             # A known value has one marker, whatever it is beside in this request.
-            kind = self.known.kind_of(match.value) if self.known and not match.protected else None
-            hit = self._hit(match._replace(kind=kind or match.kind), "")
+            if self.known and not match.protected and (known := self.known.get(match.value)):
+                match = match._replace(kind=known.kind)
+            hit = self._hit(match, "")
             return markers.setdefault(match.value, marker(hit).encode()) if hit.fingerprint in fingerprints else None
 
         decoded = Body.decoded(body, content_encoding, max_bytes)
@@ -151,7 +156,7 @@ class Scanner:
                 break
             # Of two readings of a secret, the marker names the one that was reported.
             known_before = self.known_count
-            self._learn([item.match for item in locate(found, data) if replacement(item.match)])
+            self._learn([item for item in locate(found, data) if replacement(item.match)], data, host)
             if self.known_count != known_before:  # a new one may also stand elsewhere, without its name
                 found = self._search_body(data, content_type, max_bytes) or found
             edits = edits_for(found, data, replacement, opaque_test(data, opaque_paths))
@@ -224,12 +229,14 @@ class Scanner:
         hold = HOLD_BYTES + 4 * max((custom.longest for custom in self._customs), default=0)
         return StreamScanner(scan, content_encoding, hold)
 
-    def _learn(self, matches: list[Occurrence]) -> None:
+    def _learn(self, located: list[Located], data: bytes, host: str) -> None:
         """Only what took its surroundings to recognise. A token's own shape finds it anywhere."""
         if not self.known:
             return
-        kinds = {item.value: item.kind for item in matches if not item.protected and item.value not in self.known}
-        shapeless = {value: kind for value, kind in kinds.items() if value not in self.kinds_in(value)}
+        shapeless = {}
+        for value, item in {item.match.value: item for item in reversed(located)}.items():
+            if not (item.match.protected or value in self.known or value in self.kinds_in(value)):
+                shapeless[value] = Known(item.match.kind, home_in_text(data, item.start, item.end, host))
         self.known.add(shapeless, is_from_traffic=True)
 
     def _locate(self, data: bytes, *, unpack: bool = True) -> list[Located]:
@@ -251,7 +258,10 @@ class Scanner:
     def _hit(self, match: Occurrence, where: str) -> Hit:
         fingerprint = hmac.digest(self._key, match.value, "sha256").hex()[:12]
         severity = Severity.LOW if match.public else match.severity
-        return Hit(match.kind, fingerprint, where, severity, match.protected, match.public, match.by_value)
+        home = None
+        if (match.by_value or match.kind == GENERIC) and self.known and (known := self.known.get(match.value)):
+            home = known.home
+        return Hit(match.kind, fingerprint, where, severity, match.protected, match.public, match.by_value, home)
 
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

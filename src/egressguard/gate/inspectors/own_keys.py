@@ -12,7 +12,9 @@ from egressguard.gate.inspector import Held, Inspector
 from egressguard.protocols.http import Body, ResponseHead
 from egressguard.protocols.prompts import is_model_route
 from egressguard.protocols.providers import provider_at
+from egressguard.traffic.head import field_hits
 from egressguard.traffic.own_keys import OwnKeys, keys_presented
+from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.sign_in import issues_keys
 
 _MAX_BYTES = 256 * 1024  # of a request for a token, and of its answer
@@ -22,12 +24,25 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
     keys, request = gate.own_keys, call.request
     if keys is None:
         return None
+    if call.check.seen:
+        _allow_first_login(keys, call.check)
     if issues_keys(request, call.check.ruleset):
         return _Exchange(keys, call)
     is_to_a_model = (request.method == "POST" or request.is_websocket) and is_model_route(request.url.path)
     if provider_at(request.url.host) or (is_to_a_model and keys.awaits_first_request):
         return _Account(keys, call, is_to_a_model)
     return None
+
+
+def _allow_first_login(keys: OwnKeys, check: RequestCheck) -> None:
+    """An agent's key may have any name, and its gateway any address. Its first request to a model ties the two."""
+    url = check.request.url
+    is_a_models = check.ruleset.is_model_host(url.host, url.port) or (keys.agent and is_model_route(url.path))
+    if keys.awaits_first_request and is_a_models:
+        with suppress(ContentError):
+            _, presented = field_hits(check.request.headers, check.secrets)
+            keys.first_logins |= {(url.host, hit.fingerprint, hit.where) for hit in presented if hit.home}
+    check.seen[:] = [item for item in check.seen if (url.host, item.fingerprint, item.where) not in keys.first_logins]
 
 
 class _Account(Inspector):
