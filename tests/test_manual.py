@@ -50,7 +50,7 @@ def test_each_policy_loads(page, folder):
             assert Policy.from_file(file).ruleset().policy.name
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/compat.md", "docs/content-guard.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/content-guard.md"])
 def test_each_python_example_holds(page, folder):
     for block in blocks(page, "python"):
         assert "assert " in block.text
@@ -62,7 +62,6 @@ def test_no_python_example_is_left_out():
     assert set(pages_with("python")) == {
         "README.md",
         "docs/library.md",
-        "docs/compat.md",
         "docs/content-guard.md",
         *tested_elsewhere,
     }
@@ -80,5 +79,5 @@ def test_the_hook_s_settings_name_a_command_that_blocks(folder):
 
 
 def test_the_script_holds_the_calls_that_its_comment_says():
-    [script] = blocks("docs/models.md", "js")
+    [script] = blocks("docs/tool-calls.md", "js")
     assert [call.arguments for call in read_script(script.text).calls] == [{"cmd": "npm test"}, {"cmd": "git status"}]

@@ -120,7 +120,7 @@ def test_aiders_edit_beside_a_password_keeps_it(rig, format):
 
 @pytest.mark.parametrize("driver", [Wren])
 def test_one_file_adds_an_agent(rig):
-    [profile] = [block for block in blocks("docs/profiles.md", "yaml") if block.file == "wren.yaml"]
+    [profile] = [block for block in blocks("docs/reference/profiles.md", "yaml") if block.file == "wren.yaml"]
     (rig.folder / "wren.yaml").write_text(profile.text)
     start(rig, profiles=["wren.yaml"])
     assert "which it works without (stats.wren.example)" in work(rig).stderr
