@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from egressguard.checkpoints.runs import CallSummary, Run, find_run
 from egressguard.checkpoints.store import Checkpoint, Facts, Store, parent_of, split
 from egressguard.checkpoints.take import REBUILT, take
-from egressguard.shell.settings_files import holds_secret_settings
+from egressguard.content.settings_files import holds_secret_settings
 
 ADDED, DELETED, CHANGED = "added", "deleted", "changed"
 _MAX_SHOWN_DIFF = 200_000

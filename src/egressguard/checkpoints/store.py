@@ -77,6 +77,7 @@ class Facts:
     branches: dict[str, str] = field(default_factory=dict)
     index: str | None = None
     index_stamp: str = ""
+    tree: str | None = None  # of our index, once that is known
 
     def encode(self) -> bytes:
         return json.dumps({name: getattr(self, name) for name in self.__dataclass_fields__}, sort_keys=True).encode()
@@ -156,6 +157,10 @@ def run_git(
     return done.stdout
 
 
+def _id_of(blob: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(blob), blob)).hexdigest()
+
+
 class Store:
     """It borrows no object from the project's repository, so it is whole after `rm -rf .git`."""
 
@@ -191,13 +196,17 @@ class Store:
         return run_git(top, variables, *arguments, input=input, passes=passes)
 
     def put(self, content: bytes) -> str:
-        return self.git("hash-object", "-w", "--stdin", input=content).decode().strip()
+        """Its id."""
+        id = _id_of(content)
+        if not (self.folder / "objects" / id[:2] / id[2:]).exists():
+            self.git("hash-object", "-w", "--stdin", input=content)
+        return id
 
     def put_all(self, contents: Sequence[bytes]) -> list[str]:
         """Their ids. One pack is written far more quickly than an object for each."""
         stream = b"".join(b"blob\ndata %d\n%b\n" % (len(content), content) for content in contents)
         self.git("fast-import", "--quiet", "--depth=0", input=stream)
-        return [hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() for content in contents]
+        return [_id_of(content) for content in contents]
 
     def get(self, id: str) -> bytes:
         return self.git("cat-file", "blob", id)
@@ -221,8 +230,8 @@ class Store:
 
     def keep_only(self, checkpoints: Iterable[Checkpoint]) -> None:
         ids = {id for checkpoint in checkpoints for id in checkpoint if id}
-        if (latest := self.latest_facts()) and latest.index:
-            ids.add(latest.index)
+        if latest := self.latest_facts():
+            ids.update(filter(None, (latest.index, latest.tree)))
         references = "".join(f"{id} refs/kept/{id}\n" for id in sorted(ids))
         write_whole(self.folder / "packed-refs", references.encode(), 0o600)
         self.git("gc", "--quiet", "--prune=now")

@@ -54,13 +54,17 @@ def take(store: Store, project: Project) -> Checkpoint:
         survey = _survey(store, project, last, pool)
         entries = survey.store_files()
         facts = replace(survey.facts, **noted.result())
-        if facts != last:  # these go first, so that after a crash git still reports the files that they are about
-            store.keep_as_latest(facts.encode())
-        survey.update_index(entries)
         # Without the times, two checkpoints of the same files are equal.
         facts_id = pool.submit(store.put, replace(facts, recent={}, index_stamp="").encode())
-        tree = store.git("write-tree").decode().strip()
-        return Checkpoint(tree, facts_id.result(), facts.index)
+        if not survey.changes_the_index:
+            facts.tree = last.tree
+        if facts != last:  # these go first, so that after a crash git still reports the files that they are about
+            store.keep_as_latest(facts.encode())
+        if facts.tree is None:
+            survey.update_index(entries)
+            facts.tree = store.git("write-tree").decode().strip()
+            store.keep_as_latest(facts.encode())
+        return Checkpoint(facts.tree, facts_id.result(), facts.index)
 
 
 def _survey(store: Store, project: Project, last: Facts, pool: ThreadPoolExecutor) -> "_Survey":
@@ -147,6 +151,10 @@ class _Survey:
                         batch, size = {}, 0
         if batch:
             yield batch
+
+    @property
+    def changes_the_index(self) -> bool:
+        return bool(self._changed or self._held)
 
     def update_index(self, entries: dict[str, str]) -> None:
         lines = [f"0 {_NO_ID}\t{path}" for path in (self._changed | self._held.keys()) - entries.keys()]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Self
 
 from egressguard.destinations.addresses import effective_address
@@ -29,6 +30,7 @@ class HostPattern:
     network: ipaddress.IPv4Network | ipaddress.IPv6Network | None = None
 
     @classmethod
+    @lru_cache(1024)  # a policy's entry is read to check it, and again for each use
     def parse(cls, entry: str) -> Self:
         """Takes a pasted URL too, if it has no path."""
         parts = _ENTRY.fullmatch(entry.strip())

@@ -19,6 +19,7 @@ from egressguard.gate.recorder import Recorder, as_refusal, fields_of, record_fi
 from egressguard.gate.reviews import Reviews, ask_a_person
 from egressguard.gate.scanning import Scans
 from egressguard.protocols.http import Fields
+from egressguard.protocols.prompts import is_model_route
 from egressguard.sessions.endpoint import REPORT_HOST
 from egressguard.sessions.identity import Identity, NotIdentified
 from egressguard.sessions.reports import ReportEndpoint
@@ -90,7 +91,7 @@ class Gate:
         if call.request.url.host == REPORT_HOST:  # its head is not judged, since it never leaves
             self.refuse(call, finding("request_unreadable", "a report must be sent whole"))
         self.budget.arrived(call)
-        await self.policy.follow_secrets(call.request.url.path)
+        await self.policy.follow_secrets(is_for_a_model=is_model_route(call.request.url.path))
         charged: list[Finding] | None = None
         while True:
             if call.enforced is not self.policy.current:
@@ -128,7 +129,7 @@ class Gate:
 
         A stream that was scanned elsewhere gives its `findings` and `size` in place of a body.
         """
-        await self.policy.follow_secrets(whole.request.url.path)
+        await self.policy.follow_secrets(is_for_a_model=is_model_route(whole.request.url.path))
         self.reconsider(whole)
         self.budget.arrived(whole)
         request = whole.request

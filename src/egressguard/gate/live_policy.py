@@ -17,7 +17,6 @@ from egressguard.core.recent import Recent
 from egressguard.gate.learned import LearnedValues
 from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
-from egressguard.protocols.prompts import is_model_route
 from egressguard.traffic.leases import Leases
 from egressguard.traffic.secrets import Secrets
 from egressguard.traffic.user_secrets import UserSecrets
@@ -118,15 +117,15 @@ class LivePolicy:
             if known := self._secrets_of(session, self.current).scanner.known:
                 known.add(values)
 
-    async def follow_secrets(self, path: str) -> None:
-        """Before a request to this path, since a command may fetch a new password and print it at once."""
+    async def follow_secrets(self, *, is_for_a_model: bool) -> None:
+        """Before a request, since a command may fetch a new password and print it at once."""
         self._hear_other_workers()
-        if self.user and (self.user.is_due or is_model_route(path)):
-            await asyncio.shield(self._follow(self.user, path))
+        if self.user and (self.user.is_due or is_for_a_model):
+            await asyncio.shield(self._follow(self.user, is_for_a_model))
 
-    async def _follow(self, user: UserSecrets, path: str) -> None:
+    async def _follow(self, user: UserSecrets, is_for_a_model: bool) -> None:
         async with self._following:
-            if not (user.is_due or is_model_route(path)):  # the request ahead of this one has just looked
+            if not (user.is_due or is_for_a_model):  # the request ahead of this one has just looked
                 return
             before = user.known.count
             await asyncio.to_thread(user.follow)

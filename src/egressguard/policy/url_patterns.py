@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 from urllib.parse import unquote
 
@@ -61,6 +62,7 @@ class UrlPattern:
     query: str | None
 
     @classmethod
+    @lru_cache(1024)  # a rule is read to check it, and again for each role
     def parse(cls, text: str) -> Self:
         """Raises BadDestination."""
         scheme, host, path, query = _PATTERN.fullmatch(text.partition("#")[0]).groups()  # type: ignore[union-attr]

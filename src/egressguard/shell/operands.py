@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from egressguard.content.settings_files import holds_secret_settings, is_template
 from egressguard.shell.inline import files_in
 from egressguard.shell.model import Command, locate
 from egressguard.shell.nesting import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS, found_by
 from egressguard.shell.options import GLOBAL_OPTIONS, Options, words
 from egressguard.shell.reader import CHANGE_FOLDER
-from egressguard.shell.settings_files import holds_secret_settings, is_template
 
 
 class FileAccess(NamedTuple):

@@ -10,11 +10,11 @@ from functools import lru_cache
 from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
 from egressguard.catalog.credentials import CREDENTIAL_FILES, CredentialFile, logins_of
 from egressguard.catalog.profiles import Profile, shipped_profiles
+from egressguard.content.settings_files import holds_secret_settings
 from egressguard.core.decision import Finding, finding
 from egressguard.core.home import expand_home, home_folder
 from egressguard.shell import UNKNOWN
 from egressguard.shell.options import words
-from egressguard.shell.settings_files import holds_secret_settings
 
 _HOME = re.compile(r"^(?:~[\w.-]*|\$\{?home\}?|%userprofile%|/root|(?:[a-z]:)?/(?:home|users)/[^/]+)(?=/|$)")
 _DRIVE = re.compile(r"^(?:/mnt|/cygdrive)?/([a-z])(?=/|$)")

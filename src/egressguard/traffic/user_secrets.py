@@ -18,8 +18,8 @@ from egressguard.content.secrets.kinds.catalog import GENERIC
 from egressguard.content.secrets.known import Known, KnownValues
 from egressguard.content.secrets.scanner import Scanner
 from egressguard.content.secrets.settings import Entry, entries_in, secrets_in
+from egressguard.content.settings_files import holds_secret_settings, is_template
 from egressguard.core import log
-from egressguard.shell.settings_files import holds_secret_settings, is_template
 
 MAX_FILE_BYTES, MAX_FOLDERS = 4 * 1024 * 1024, 100_000
 _VARIABLES = "the environment"

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import uvloop
 
@@ -22,11 +22,13 @@ from egressguard.audit.writer import AuditError
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
-from egressguard.gate.recorder import Observer
 from egressguard.proxy.server.setup import POLL_SECONDS, Setup, bind
 from egressguard.proxy.server.supervisor import Child, Supervisor
 from egressguard.proxy.settings import DEFAULT_LISTEN, Settings
 from egressguard.state.folder import state_dir_option
+
+if TYPE_CHECKING:
+    from egressguard.gate.recorder import Observer
 
 _SWITCH_SECONDS = 0.0005  # the loop waits this long for a scanning thread after each of its system calls
 
@@ -40,7 +42,7 @@ class Monitoring(Protocol):
     def own_addresses(self) -> Sequence[tuple[str, int]]: ...
     def run(self) -> None: ...
     def stop_listening(self) -> None: ...
-    def observer(self) -> Observer: ...
+    def observer(self) -> "Observer": ...
     def worker_exited(self, pid: int) -> None: ...
 
 
