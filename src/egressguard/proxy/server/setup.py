@@ -12,6 +12,7 @@ from egressguard.audit.shipping import Collector, Shipper, retention_for
 from egressguard.audit.writer import AuditLog
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
+from egressguard.gate.learned import LearnedValues
 from egressguard.gate.live_policy import LivePolicy
 from egressguard.proxy.network import Dialer, Resolver
 from egressguard.proxy.parent import Parent
@@ -105,6 +106,7 @@ class Setup:
 
 
 def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
+    learned = LearnedValues(settings.state_dir) if settings.workers > 1 else None
     if run := settings.run:
         return LivePolicy(
             settings.policy,
@@ -114,8 +116,9 @@ def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
             stack=run.stack,
             leases=run.leases,
             user=run.user,
+            learned=learned,
         )
-    return LivePolicy(settings.policy, keys.fingerprint)
+    return LivePolicy(settings.policy, keys.fingerprint, learned=learned)
 
 
 def bind(listen: str) -> socket.socket:
