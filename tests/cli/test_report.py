@@ -60,15 +60,18 @@ def test_other_machines_logs_add_up_and_an_older_turn_is_priced(state):
     assert "skipped 1 line" in result.err
 
 
-def test_a_turn_is_counted_however_much_else_starts_and_ends_meanwhile(monkeypatch):
+@pytest.mark.parametrize(("by", "requests"), [("user", 51), ("model", 1)])
+def test_a_turn_is_counted_however_much_else_is_open_beside_it(monkeypatch, by, requests):
     monkeypatch.setattr(usage, "_MAX_OPEN", 3)
-    tally, request = usage.Tally("user"), {"event": "decision", "ts": "t", "source": "proxy", "user": "ana"}
+    tally, request = usage.Tally(by), {"event": "decision", "ts": "t", "source": "proxy", "user": "ana"}
     tally.add({**request, "id": "long"})
     for number in range(50):
         tally.add({**request, "id": str(number)})
-        tally.add({"event": "completed", "id": str(number)})
-    tally.add({"event": "completed", "id": "long", "input_tokens": 7, "cost": 1})
-    assert tally.rows()[0]["input_tokens"] == 7
+        tally.add({**request, "id": f"call {number}", "source": "model", "part_of": "long" if number % 10 else "0"})
+    for _ in range(2):
+        tally.add({"event": "completed", "id": "long", "model": "m", "input_tokens": 7, "cost": 1})
+    row = tally.rows()[0]
+    assert (row["input_tokens"], row["requests"], row["tool_calls"]) == (7, requests, 50 if by == "user" else 45)
 
 
 def test_sessions_are_listed_with_their_owner_and_state(state):

@@ -1,5 +1,8 @@
 """Who used what: logs added up in one pass, by user, session, agent, model or host."""
 
+import json
+import sqlite3
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -13,7 +16,7 @@ from egressguard.core.decision import RESULT
 GROUPS = ("user", "session", "agent", "model", "host")
 COUNTS = ("requests", "refused", "tool_calls", "input_tokens", "output_tokens", "cost")
 
-_MAX_OPEN = 20_000  # requests that await their `completed` record, and as many older ones
+_MAX_OPEN = 20_000  # in memory
 
 
 @dataclass(slots=True)
@@ -37,15 +40,45 @@ class Row:
     has_ended: bool | None = None
 
 
-@dataclass(slots=True)
+@dataclass
 class _Open:
     """A forwarded request. Its model is known only once it ends."""
 
-    row: Row
+    key: str | None  # of its row
     host: str
     requests: int
     refused: int = 0
     tool_calls: int = 0
+
+
+class _OpenRequests:
+    """Some never end, as after a crash. So when there are many, they move to a temporary file."""
+
+    def __init__(self) -> None:
+        self._recent: dict[str, _Open] = {}
+        self._older: sqlite3.Connection | None = None
+
+    def add(self, id: str, request: _Open) -> None:
+        if len(self._recent) >= _MAX_OPEN:
+            self._move_out()
+        self._recent[id] = request
+
+    def take(self, id: str) -> _Open | None:
+        request = self._recent.pop(id, None)
+        if request is None and self._older:
+            for (fields,) in self._older.execute("SELECT fields FROM open WHERE id = ?", [ascii(id)]).fetchall():
+                self._older.execute("DELETE FROM open WHERE id = ?", [ascii(id)])
+                request = _Open(*json.loads(fields))
+        return request
+
+    def _move_out(self) -> None:
+        if self._older is None:
+            self._older = sqlite3.connect("", check_same_thread=False)
+            self._older.execute("CREATE TABLE open (id PRIMARY KEY, fields) WITHOUT ROWID")
+            weakref.finalize(self, self._older.close)
+        rows = ((ascii(id), json.dumps(list(vars(request).values()))) for id, request in self._recent.items())
+        self._older.executemany("REPLACE INTO open VALUES (?, ?)", rows)
+        self._recent = {}
 
 
 class Tally:
@@ -54,8 +87,7 @@ class Tally:
     def __init__(self, by: str, since: str | None = None) -> None:
         self._by, self._since = by, since or ""
         self._rows: defaultdict[str | None, Row] = defaultdict(Row)
-        self._open: dict[str, _Open] = {}
-        self._older: dict[str, _Open] = {}
+        self._open = _OpenRequests()
         self.parse = Parser()
         self.unpriced: set[str] = set()  # models whose cost is an estimate
 
@@ -72,7 +104,7 @@ class Tally:
     def add(self, record: Record) -> None:
         event = record.get("event")
         if event == "completed":
-            request = self._open.pop(record["id"], None) or self._older.pop(record["id"], None)
+            request = self._open.take(record["id"])
             if request and "input_tokens" in record:
                 self._add_turn(record, request)
         elif event == "decision" and record["ts"] >= self._since:
@@ -100,13 +132,17 @@ class Tally:
         ]
 
     def _row_of(self, record: Record) -> Row:
+        return self._rows[self._key_of(record)]
+
+    def _key_of(self, record: Record) -> str | None:
         key = record.get(self._by)
         if not key and self._by == "session":
             key = record.get("client")
-        return self._rows[key or None]
+        return key or None
 
     def _add_decision(self, record: Record) -> None:
-        get, row = record.get, self._row_of(record)
+        get, key = record.get, self._key_of(record)
+        row = self._rows[key]
         is_refused = get("action") in ("block", "review")
         row.refused += is_refused
         if self._by == "session":
@@ -114,16 +150,15 @@ class Tally:
         if get("source") != "proxy":
             is_call = get("resource") != RESULT
             row.tool_calls += is_call
-            if turn := self._open.get(get("part_of", "")):
+            if self._by == "model" and (turn := self._open.take(get("part_of", ""))):
                 turn.tool_calls += is_call
                 turn.refused += is_refused
+                self._open.add(record["part_of"], turn)
             return
         is_request = not get("part_of")
         row.requests += is_request
         if not is_refused:
-            if len(self._open) >= _MAX_OPEN:  # some never end, as after a crash
-                self._older, self._open = self._open, {}
-            self._open[record["id"]] = _Open(row, get("host") or "", is_request)
+            self._open.add(record["id"], _Open(key, get("host") or "", is_request))
 
     def _add_turn(self, turn: Record, request: _Open) -> None:
         if "cost" not in turn:  # a log from before costs were recorded
@@ -131,11 +166,11 @@ class Tally:
             turn = {**turn, "cost": cost.dollars, "cost_estimated": cost.is_estimate}
         if turn.get("cost_estimated"):
             self.unpriced.add(str(turn.get("model")))
-        row = request.row
+        row = first = self._rows[request.key]
         if self._by == "model":
             row = self._rows[turn.get("model")]
             for name in ("requests", "refused", "tool_calls"):
-                setattr(request.row, name, getattr(request.row, name) - getattr(request, name))
+                setattr(first, name, getattr(first, name) - getattr(request, name))
                 setattr(row, name, getattr(row, name) + getattr(request, name))
             for other in turn.get("other_models", ()):
                 _spend(row, other, -1)
