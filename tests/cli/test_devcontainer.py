@@ -1,6 +1,7 @@
 """`init --devcontainer`. tests/image runs what it writes."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.commands import egressguard
 from tests.support.manual import ROOT
 
 FOLDER = Path(".devcontainer")
-FILES = ("devcontainer.json", "compose.yaml", "Dockerfile", "policy/policy.yaml", "policy/base.yaml")
+FILES = (".gitignore", "devcontainer.json", "compose.yaml", "Dockerfile", "policy/policy.yaml", "policy/base.yaml")
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +47,15 @@ def test_it_keeps_in_step_with_the_compose_set_up():
         assert ours[service]["entrypoint"] == theirs[service]["entrypoint"]
     lines = (FOLDER / "Dockerfile").read_text().splitlines()
     assert set((ROOT / "docker/agent.Dockerfile").read_text().splitlines()) < set(lines)
+
+
+def test_the_policy_stays_out_of_git_and_a_clone_gets_its_own():
+    egressguard("init", "--devcontainer")
+    subprocess.run("git init -q && git add . && git clean -fdxq", shell=True, check=True)
+    assert written() == {file for file in FILES if not file.startswith("policy/")}
+    assert egressguard("init", "--devcontainer").code == 0
+    assert written() == set(FILES)
+    assert egressguard("init", "--devcontainer").code == 2
 
 
 @pytest.mark.parametrize("file", FILES)

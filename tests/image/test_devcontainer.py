@@ -81,7 +81,8 @@ def test_the_keys_are_out_of_reach(container, outside):
     assert "No such file" in container.shell("ls /var/lib/egressguard")
 
 
-def test_the_policy_changes_only_from_outside(container):
+def test_the_policy_is_out_of_sight_and_changes_only_from_outside(container):
+    assert container.shell("ls -A .devcontainer/policy; echo listed").split() == ["listed"]
     before = container.policy.read_text()
     changes = ["echo >> .devcontainer/policy/policy.yaml", "rm .devcontainer/compose.yaml", "mv .devcontainer moved"]
     refusals = container.shell("; ".join(changes))

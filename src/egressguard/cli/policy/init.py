@@ -20,6 +20,7 @@ from egressguard.policy.presets import TEMPLATES
 
 _SCHEMA_FILE = "egressguard.schema.json"
 _DEVCONTAINER = Path(__file__).with_name("devcontainer")
+_IGNORED = "/policy/"
 _NAMES = sorted(path.stem for path in TEMPLATES.glob("*.yaml"))
 _LOGIN = f"""
 credentials: # git and gh get a placeholder, and the proxy puts your token in its place
@@ -78,8 +79,10 @@ def _write_devcontainer(folder: Path, name: str) -> None:
         "policy/policy.yaml": _renamed(_DEVCONTAINER / "policy/policy.yaml", name),
         "policy/base.yaml": (TEMPLATES / "coding-agent.yaml").read_text(encoding="utf-8"),
     }
-    for file in ("devcontainer.json", "compose.yaml", "Dockerfile"):
-        files[file] = (_DEVCONTAINER / file).read_text(encoding="utf-8").replace(":VERSION", f":{VERSION}")
+    if not _is_a_clone(folder):
+        files[".gitignore"] = f"# The agent could read its policy in git's history.\n{_IGNORED}\n"
+        for file in ("devcontainer.json", "compose.yaml", "Dockerfile"):
+            files[file] = (_DEVCONTAINER / file).read_text(encoding="utf-8").replace(":VERSION", f":{VERSION}")
     for file in files:  # before any is written
         if os.path.lexists(folder / file):
             raise UsageError(f"{folder / file} exists already, so nothing was written; move it away first")
@@ -91,6 +94,12 @@ def _write_devcontainer(folder: Path, name: str) -> None:
         (folder / "policy" / file).chmod(0o644)
     print(f"In egressguard's clone, run once: docker build -f docker/Dockerfile -t egressguard:{VERSION} .")
     print("Then export ANTHROPIC_API_KEY, and open this folder in a container.")
+
+
+def _is_a_clone(folder: Path) -> bool:
+    """A clone of a project has all of its dev container but the policy."""
+    ignored = folder / ".gitignore"
+    return ignored.is_file() and _IGNORED.encode() in ignored.read_bytes().split()
 
 
 def _may_lend() -> bool:

@@ -61,13 +61,15 @@ services:
     network_mode: service:relay
     volumes:
       - ..:/workspace
-      - .:/workspace/.devcontainer:ro  # or the agent could rewrite its policy and this file
+      - .:/workspace/.devcontainer:ro  # or the agent could rewrite this file
+      - empty:/workspace/.devcontainer/policy:ro  # hides the policy
       - trust:/trust:ro
     depends_on:
       relay: {condition: service_started}
       trust: {condition: service_completed_successfully}
 
 volumes:
+  empty: {}
   state: {}
   relay: {}
   trust: {}
