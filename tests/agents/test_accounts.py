@@ -17,7 +17,8 @@ from tests.support.origin import OriginCa
 from tests.support.programs import needs
 from tests.support.tokens import fake
 
-HOSTS = [*conftest.HOSTS, STORAGE]
+BUCKET = "github-cloud.s3.amazonaws.com"
+HOSTS = [*conftest.HOSTS, STORAGE, BUCKET]
 TOKEN = fake("github_token")
 PUSH = "git push -q {} HEAD:refs/heads/{} 2>&1"
 
@@ -142,6 +143,23 @@ def test_git_lfs_downloads_from_anywhere_and_uploads_to_the_project(rig, github)
 
     steps = [batch("stranger", "download"), batch("acme", "upload"), batch("stranger", "upload")]
     assert shell(rig, "; ".join(steps)).stdout.split() == ["401", "401", "403"]  # the first two reach the server
+
+
+def test_git_lfs_uploads_only_to_the_place_that_github_gave_for_the_project(rig, github):
+    def hand_out(handler):
+        objects = json.loads(handler.received.body)["objects"]
+        for item in objects:
+            item["actions"] = {"upload": {"href": f"https://{BUCKET}/alambic/media/1/{item['oid']}?{signed}"}}
+            item["authenticated"] = True
+        handler.reply(json.dumps({"objects": objects}).encode(), 200, {"Content-Type": "application/vnd.git-lfs+json"})
+
+    signed, batch = "X-Amz-Credential=a%2F20260101%2Fs3&X-Amz-Signature=0f", "/acme/app.git/info/lfs/objects/batch"
+    rig.origin.routes = {batch: hand_out, **rig.origin.routes}
+    curl = "curl -so /dev/null -w '%{http_code} '"
+    mine, theirs = (f"{curl} -T README.md 'https://{BUCKET}/alambic/media/{id}/ab?{signed}'" for id in (1, 2))
+    asking = f"""{curl} --json '{{"operation": "upload", "objects": [{{"oid": "ab"}}]}}' https://github.com{batch}"""
+    assert shell(rig, "; ".join([mine, asking, mine, theirs])).stdout.split() == ["403", "200", "200", "403"]
+    assert [item[0] for item in refusals(rig)] == ["foreign_account"] * 2
 
 
 def test_a_remote_that_appears_during_a_run_is_not_trusted_at_the_next(rig, github):

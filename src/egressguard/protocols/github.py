@@ -142,3 +142,12 @@ def _route(path: str) -> tuple[_Route, tuple[str, ...]] | None:
         if found := re.fullmatch(route.path, below[1], re.IGNORECASE | re.DOTALL):
             return route, found.groups()
     return None
+
+
+def lfs_uploads(answer: Any) -> list[str]:
+    """The URLs to which the answer to a batch of Git LFS sends the objects."""
+    try:
+        actions = [item.get("actions") or {} for item in answer["objects"]]
+        return [str(action["upload"]["href"]) for action in actions if "upload" in action]
+    except (LookupError, TypeError, AttributeError):
+        return []

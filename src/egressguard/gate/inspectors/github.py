@@ -4,7 +4,6 @@ A GraphQL mutation names its target by an id. A client gets the id from a query 
 GitHub's answers are noted in the store, each with its repository. An id that was never seen belongs to nobody.
 """
 
-import hashlib
 import re
 from contextlib import suppress
 
@@ -19,17 +18,19 @@ from egressguard.policy.accounts import NO_REPOSITORY, lfs_repositories
 from egressguard.protocols import github, graphql
 from egressguard.protocols.events import load, load_unambiguous
 from egressguard.protocols.http import Body, ResponseHead
+from egressguard.sessions.taints import note_key
 from egressguard.state.store import StoreError
 from egressguard.traffic.apis import is_graphql_route
 from egressguard.traffic.body import Content, unscannable
 from egressguard.traffic.pipeline import RequestCheck
 
-_NODE_SECONDS, _DOWNLOAD_SECONDS = 7 * 86400, 600
+_NODE_SECONDS, _UPLOAD_SECONDS, _DOWNLOAD_SECONDS = 7 * 86400, 86400, 600
 _MAX_IDS = 500  # in one request
 _MAX_ANSWER_BYTES = 8 * 1024 * 1024
 _QUOTED_ID = re.compile(rb'"(%s)\\?(?=")' % github.NODE_ID.pattern.encode())
 _REDIRECTS_TO_STORAGE = re.compile(r"/repos/[^/]+/[^/]+/actions/(?:(?:runs|jobs)/[\w/]+/logs|artifacts/\d+/zip)")
 _STORAGE = (".blob.core.windows.net", ".githubusercontent.com")
+_LFS_BUCKET = "github-cloud.s3.amazonaws.com"
 
 
 def inspect(gate: Gate, call: Call) -> Inspector | None:
@@ -42,21 +43,48 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
         return None
     if url.host == "api.github.com" and is_graphql_route(request):
         return _GraphQL(gate, call)
+    if url.host == _LFS_BUCKET and request.method not in ("GET", "HEAD", "CONNECT"):
+        return _LfsUpload(gate, call)
     repositories = lfs_repositories(url)
-    return _LfsBatch(repositories) if repositories else None
+    return _LfsBatch(gate, call, repositories) if repositories else None
 
 
 class _LfsBatch(Inspector):
     needs_whole_body = True
 
-    def __init__(self, repositories: list[str]) -> None:
-        self._repositories = repositories
+    def __init__(self, gate: Gate, call: Call, repositories: list[str]) -> None:
+        self._shared, self._call, self._repositories = gate.shared, call, repositories
 
     def check(self, check: RequestCheck, content: Content) -> None:
         batch = load_unambiguous(content.decoded, "the request to Git LFS")
         if not isinstance(batch, dict) or batch.get("operation") != "download":
             for repository in self._repositories:
                 check.writes_to(repository)
+
+    def response(self, head: ResponseHead, onward: Body) -> Body:
+        def note(body: bytes) -> None:
+            answer = load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")
+            if urls := github.lfs_uploads(answer):
+                notes = {_upload_key(self._call, parse_url(url)): "open" for url in urls}
+                self._shared.store.set_notes(notes, _UPLOAD_SECONDS)
+
+        async def note_uploads(body: bytes) -> None:
+            with suppress(ContentError, BadDestination, StoreError):  # the uploads will need review
+                await self._shared.ask(note, body)
+
+        encoding = head.encoding
+        return Held(onward, note_uploads, _MAX_ANSWER_BYTES) if head.status == 200 else onward
+
+
+class _LfsUpload(Inspector):
+    """All repositories share the bucket, so only a place that was handed out for a batch that passed is the user's."""
+
+    def __init__(self, gate: Gate, call: Call) -> None:
+        self._shared, self._call = gate.shared, call
+
+    async def arriving(self, body: bytes) -> None:
+        if not await self._shared.ask(self._shared.store.note, _upload_key(self._call, self._call.request.url)):
+            self._call.check.writes_to(NO_REPOSITORY)
 
 
 class _GraphQL(Inspector):
@@ -164,4 +192,8 @@ def _node_key(id: str) -> str:
 
 
 def _download_key(call: Call, url: Url) -> str:
-    return "github-download:" + hashlib.sha256(ascii((call.identity.key, str(url))).encode()).hexdigest()
+    return note_key("github-download", call.identity.key, str(url))
+
+
+def _upload_key(call: Call, url: Url) -> str:
+    return note_key("github-upload", call.identity.key, str(url))
