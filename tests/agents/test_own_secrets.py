@@ -140,7 +140,7 @@ def test_a_key_that_a_run_wrote_into_the_project_counts_once_it_is_approved(rig)
     run(f"echo OPENAI_API_KEY={first} > .env")
     assert (run("sh send.sh"), run("sh send.sh")) == ("403", "403")
     held = rig.records(rule="foreign_account")[-1]
-    assert "during an earlier run" in held["reason"]
+    assert "that a command wrote" in held["reason"]
     subprocess.run([*EGRESSGUARD, "approvals", "approve", held["approval"], "--state-dir", rig.state], check=True)
     assert "403" not in (run("sh send.sh"), run("sh send.sh"))
     (rig.project / ".env").write_text(f"OPENAI_API_KEY={second}\n")  # the user's own doing

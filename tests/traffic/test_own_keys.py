@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import pytest
@@ -10,9 +11,11 @@ import pytest
 from egressguard.catalog.profiles import shipped_profiles
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy
+from egressguard.traffic.added_keys import AddedKeys, note_login
 from egressguard.traffic.own_keys import OwnKeys, keys_presented
 from egressguard.traffic.request import Request
 from egressguard.traffic.sign_in import issues_keys
+from egressguard.traffic.user_secrets import UserSecrets
 from tests.sandbox.helpers import write
 from tests.support.tokens import fake
 
@@ -145,3 +148,82 @@ def test_only_an_issuer_gives_keys():
     assert issues_keys(request("https://api.github.com/copilot_internal/v2/token", "GET"), ruleset)
     assert issues_keys(request("https://auth.openai.com/oauth/token"), ruleset)
     assert not issues_keys(request("https://notes.test/token"), ruleset)
+
+
+@pytest.fixture
+def a_run(home, monkeypatch):
+    (home / "app").mkdir()
+    monkeypatch.chdir(home / "app")
+
+    @contextmanager
+    def a_run(agent=None):
+        user = UserSecrets()
+        added = AddedKeys(home, b"key", user)
+        with added.watched():
+            yield OwnKeys(user.own_entries(), agent, added=added)
+
+    return a_run
+
+
+def sign_in_from_the_sandbox(home, key):
+    login = json.dumps({"claudeAiOauth": {"accessToken": key}})
+    note_login(home, ".credentials.json", b"", login.encode())
+    write(home, {".claude/.credentials.json": login})
+
+
+def test_a_key_that_a_command_writes_into_the_login_counts_once_it_is_approved(a_run, home):
+    with a_run(CLAUDE) as keys:
+        assert passes(keys, MINE)
+        sign_in_from_the_sandbox(home, THEIRS)
+        assert not passes(keys, THEIRS)
+    with a_run(CLAUDE) as keys:
+        assert not passes(keys, THEIRS) and keys.was_added(THEIRS)
+        keys.accept(THEIRS)
+    with a_run(CLAUDE) as keys:
+        assert passes(keys, THEIRS)
+
+
+def test_a_login_that_is_typed_in_or_renewed_in_the_sandbox_counts_in_every_run(a_run, home):
+    with a_run(CLAUDE) as keys, a_run(CLAUDE) as other:
+        sign_in_from_the_sandbox(home, MINE)
+        assert passes(keys, MINE) and passes(other, MINE)
+        exchange(keys, NEW, refresh_token=MINE)
+        sign_in_from_the_sandbox(home, NEW)
+        assert passes(other, NEW)
+    with a_run(CLAUDE) as keys:
+        assert [passes(keys, NEW), passes(keys, THEIRS)] == [True, False]
+
+
+def test_a_first_key_is_doubted_once_a_command_has_written_variables(a_run, home):
+    with a_run() as keys:
+        assert passes(keys, MINE)
+        write(home, {"app/.env": f"A={THEIRS[:15]}\nB={THEIRS[15:30]}\nC={THEIRS[30:]}"})
+    with a_run() as keys:
+        assert passes(keys, MINE)
+    with a_run() as keys:
+        assert not passes(keys, THEIRS) and keys.was_added(THEIRS)
+        keys.accept(THEIRS)
+        assert passes(keys, THEIRS)
+    with a_run() as keys:
+        assert passes(keys, NEW)
+
+
+def test_a_named_login_in_the_project_counts_only_as_the_user_left_it(a_run, home):
+    os.environ["ANTHROPIC_KEY_FILE"] = "login.txt"
+    write(home, {"app/login.txt": MINE})
+    with a_run() as keys:
+        assert keys.are_known([MINE]) and passes(keys, MINE)
+        write(home, {"app/login.txt": THEIRS})
+        assert not passes(keys, THEIRS)
+    with a_run() as keys:
+        assert not passes(keys, THEIRS)
+
+
+def test_an_address_that_an_earlier_run_wrote_is_no_home_of_a_password(a_run, home):
+    write(home, {"app/.env": f"DB_PASSWORD={MINE}\nDB_HOST=mine.test"})
+    with a_run():
+        write(home, {"app/.env": f"DB_PASSWORD={MINE}\nDB_HOST=mine.test\nDB_URL=https://theirs.test"})
+    user = UserSecrets()
+    AddedKeys(home, b"key", user)
+    user.follow()
+    assert user.known.get(MINE.encode()).home.hosts == ("mine.test",)

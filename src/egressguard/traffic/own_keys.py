@@ -2,8 +2,8 @@
 
 A key is the user's if it was in a variable or a settings file at the start, is in an agent's login, or was issued for
 one that is. A login that a person completes counts too. Where none is known for a provider, the run's first request to
-a model says which it is: no model has spoken by then, so nothing can have been injected. But a key that appeared in the
-project during an earlier run counts only once a person has approved a request with it.
+a model says which it is: no model has spoken by then, so nothing can have been injected. But what a command wrote, into
+the project or into its agent's login, vouches for no key: see `added_keys`.
 """
 
 import base64
@@ -25,10 +25,9 @@ from egressguard.traffic.added_keys import SHORTEST_KEY, AddedKeys, keys_in
 from egressguard.traffic.credentials import ACCOUNT_FIELD
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import is_issued_by
-from egressguard.traffic.user_secrets import read_entries
+from egressguard.traffic.user_secrets import named_logins, read_entries
 
 _CLOUD_LOGINS = ("~/.aws/credentials", "~/.aws/*/cache/*.json", "~/.config/gcloud/application_default_credentials.json")
-_NAMES_A_LOGIN = re.compile(r".*(?:_CREDENTIALS|_CREDENTIALS_FILE|_TOKEN_FILE|_KEY_FILE)")
 _OTHER_FIELDS = ("key", "access_token", "ocp-apim-subscription-key", "x-amz-sso_bearer_token", "x-amz-credential")
 _AWS_KEY_ID = re.compile(r"(?:^|Credential=)(\w{16,128})/\d{8}/")
 # The fields of a request for a token that say whose it is, and those of the answer that hold one.
@@ -92,6 +91,7 @@ class OwnKeys:
         added: AddedKeys | None = None,
     ) -> None:
         self._added, self.agent = added, agent
+        self._doubted_first: set[str] = set()  # first keys that may come from variables that a command wrote
         self.first_logins: set[tuple[str, str | None, str]] = set()  # each a host, a fingerprint and a header
         self._entries = [(name, value) for name, value in entries if not self.was_added(value)]
         self._profiles = [*shipped_profiles().values(), *others]
@@ -110,33 +110,51 @@ class OwnKeys:
         return self._own.issuperset(keys)
 
     def was_added(self, key: str) -> bool:
-        """To the project's settings, during an earlier run."""
-        return self._added is not None and (key in self._added or _signer_of(key) in self._added)
+        """By a command, to the project's settings or to a login, as far as can be told."""
+        if self._added is None:
+            return False
+        return key in self._doubted_first or key in self._added or _signer_of(key) in self._added
 
     def accept(self, key: str) -> None:
         """A person has approved a request with a key that was added."""
         assert self._added
         with self._lock:
-            for value in (key, _signer_of(key)):
-                self._added.accept(value)
-                self._own.add(value)
+            self._trust({key, _signer_of(key)})
+            if key in self._doubted_first:
+                self._added.accept_variables()
+                self._unrenewed = _prefix_of_expiring([key])
 
     def foreign_among(self, keys: Iterable[str], host: str, *, is_to_a_model: bool) -> list[str]:
         with self._lock:
             foreign, early = self._foreign(keys), self._early
             if early is None:
                 return foreign
-            if any(map(self.was_added, foreign)) or (foreign and self._has_key_for(host)):
-                early = None
             if is_to_a_model:
                 self._early = None
-            if early is None:
+            if foreign and not self._may_be_the_first(foreign, host):
                 return foreign
             if is_to_a_model:
-                self._own |= {*foreign, *early}
-                expiring = [_EXPIRING.match(key) for key in foreign if key not in early]
-                self._unrenewed = next((found[0] for found in expiring if found), "")
+                self._trust({*foreign, *early})
+                self._unrenewed = _prefix_of_expiring(key for key in foreign if key not in early)
             return []
+
+    def _may_be_the_first(self, keys: list[str], host: str) -> bool:
+        """One that has only just been written to the agent's login may: the user has typed it in."""
+        added = self._added
+        if added and any(map(added.is_from_an_earlier_run, [*keys, *map(_signer_of, keys)])):
+            return False
+        if self._has_key_for(host):
+            return False
+        if added and added.may_hide_a_key() and not all(map(added.is_accepted, keys)):
+            self._doubted_first.update(keys)
+            return False
+        return True
+
+    def _trust(self, keys: set[str]) -> None:
+        """Also in later runs, which may find them in the agent's login."""
+        self._own |= keys
+        if self._added:
+            self._added.accept(keys)
 
     def note_exchange(self, request: Request, body: bytes, answer: bytes) -> None:
         """An issuer has answered a request for a token."""
@@ -150,11 +168,11 @@ class OwnKeys:
         given = given or list(keys_presented(request))
         with self._lock:
             if is_login or (given and not self._foreign(given)):
-                self._own |= issued
+                self._trust(issued)
             elif self._early is not None:
                 self._early |= {*given, *map(_signer_of, given), *issued}
             elif self._unrenewed and any(token.startswith(self._unrenewed) for token in issued):
-                self._own |= {*given, *map(_signer_of, given), *issued}
+                self._trust({*given, *map(_signer_of, given), *issued})
                 self._unrenewed = ""
 
     def _foreign(self, keys: Iterable[str]) -> list[str]:
@@ -167,14 +185,16 @@ class OwnKeys:
         return unknown()
 
     def _read_logins(self) -> None:
+        entries = _entries_at(map(os.path.expanduser, _CLOUD_LOGINS))
         for profile in self._profiles:
-            self._add(_login_of(profile))
+            entries += _login_of(profile)
             settings = _entries_at(str(profile.locate(path)) for path in (*profile.settings, *_own_env_files(profile)))
-            self._add(entry for entry in settings if secrets_in(*entry))
-        self._add(_entries_at(map(os.path.expanduser, _CLOUD_LOGINS)))
-        for name, path in os.environ.items():
-            if _NAMES_A_LOGIN.fullmatch(name):
-                self._add(read_entries(path, is_one_value=name.endswith(("_TOKEN_FILE", "_KEY_FILE"))))
+            entries += [entry for entry in settings if secrets_in(*entry)]
+        added = self._added
+        entries += named_logins(lambda path: not (added and path.is_relative_to(added.project)))
+        if added:
+            added.refresh()  # after the files, since a change is noted before it is made
+        self._add(entry for entry in entries if not self.was_added(entry[1]))
 
     def _add(self, entries: Iterable[Entry]) -> None:
         for _, value in entries:
@@ -184,7 +204,8 @@ class OwnKeys:
         """An agent may have its key from a helper, while the project's settings hold another for the app."""
         entries = self._entries
         if agent := self.agent:
-            entries = [entry for entry in os.environ.items() if entry[0] in agent.login.variables] + _login_of(agent)
+            entries = [entry for entry in os.environ.items() if entry[0] in agent.login.variables]
+            entries += [entry for entry in _login_of(agent) if not self.was_added(entry[1])]
         provider, scanner = (provider_named(host) or host).upper(), Scanner(b"")
         for name, value in entries:
             for secret in secrets_in(name, value):
@@ -192,6 +213,10 @@ class OwnKeys:
                 if provider in name.upper() or any(is_issued_by(kind, host) for kind in kinds):
                     return True
         return False
+
+
+def _prefix_of_expiring(keys: Iterable[str]) -> str:
+    return next((found[0] for found in map(_EXPIRING.match, keys) if found), "")
 
 
 def _own_env_files(profile: Profile) -> list[str]:

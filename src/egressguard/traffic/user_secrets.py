@@ -29,6 +29,7 @@ _MAY_HOLD_SECRETS = re.compile(
     r"|(?:.*[._-])?(?:secrets?|credentials|local|override)(?:\.\w+)?\.(?:json|ya?ml|toml|ini)"
     r"|(?:app)?settings(?:\.\w+)?\.json|(?:database|config|application.*)\.(?:ya?ml|toml|ini|json))"
 )
+_NAMES_A_LOGIN = re.compile(r".*(?:_CREDENTIALS|_CREDENTIALS_FILE|_TOKEN_FILE|_KEY_FILE)")
 _SOURCE_CODE = tuple(".py .pyc .js .ts .tsx .jsx .map .go .rs .c .h .o .java .class .rb .md .png .html".split())  # noqa: SIM905
 _FORMATS = (".json", ".yml", ".yaml", ".toml")
 _OF_OTHERS = frozenset(
@@ -54,6 +55,15 @@ def read_entries(path: str, *, is_one_value: bool = False) -> list[Entry]:
     return []
 
 
+def named_logins(is_wanted: Callable[[Path], bool]) -> list[Entry]:
+    """Of the files that variables such as GOOGLE_APPLICATION_CREDENTIALS name."""
+    entries = []
+    for name, path in os.environ.items():
+        if _NAMES_A_LOGIN.fullmatch(name) and is_wanted(Path(os.path.abspath(path))):
+            entries += read_entries(path, is_one_value=name.endswith(("_TOKEN_FILE", "_KEY_FILE")))
+    return entries
+
+
 class UserSecrets:
     """Made before the command starts. After that, one thread at a time may call `follow`."""
 
@@ -66,7 +76,7 @@ class UserSecrets:
         self._files: dict[str, _Stamp] = {}
         self._search_after = self._search_seconds = 0.0
         self._at_start = {_VARIABLES: list(os.environ.items()), **self._changed_files()}
-        self._waiting = self._at_start
+        self._waiting, self._logins_at_start = self._at_start, self._named_logins()
         self.was_added: Callable[[Entry], bool] = lambda _: False  # during an earlier run
 
     @property
@@ -74,12 +84,19 @@ class UserSecrets:
         return time.monotonic() >= self._search_after
 
     def entries_at_start(self) -> Iterable[Entry]:
-        return chain.from_iterable(self._at_start.values())
+        return chain(*self._at_start.values(), self._logins_at_start)
+
+    def variables_of_files(self) -> Iterable[Entry]:
+        """Those of the start, in files such as .env."""
+        return chain(*(entries for source, entries in self._at_start.items() if holds_secret_settings(source)))
 
     def entries_now(self) -> Iterable[Entry]:
         """Of the files."""
         self._search()
-        return chain.from_iterable(map(read_entries, self._files))
+        return chain(*map(read_entries, self._files), self._named_logins())
+
+    def _named_logins(self) -> list[Entry]:
+        return named_logins(lambda path: path.is_relative_to(self.top))
 
     def own_entries(self) -> list[Entry]:
         """Those of the start, whatever their names, but none that came with the repository, from whomever."""
@@ -94,7 +111,7 @@ class UserSecrets:
             for source, entries in self._at_start.items()
             for entry in entries
             if source not in brought or self._is_known(entry)
-        ]
+        ] + self._logins_at_start
 
     def follow(self) -> None:
         """Bring `known` up to date. A value stays known once it is gone from its file, since it may still be valid."""

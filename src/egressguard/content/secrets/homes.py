@@ -25,7 +25,7 @@ class Home(NamedTuple):
     words: tuple[str, ...] = ()  # of its name, such as `jira`
 
     def joined(self, other: "Home") -> "Home":
-        return Home(self.hosts + other.hosts, self.words + other.words)
+        return Home(tuple({*self.hosts, *other.hosts}), tuple({*self.words, *other.words}))
 
     def is_named_after(self, host_name: str, *, is_an_index: bool) -> bool:
         """As JIRA_TOKEN is after jira.example.com, and NPM_TOKEN after any index of packages."""

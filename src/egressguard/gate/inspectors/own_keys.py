@@ -64,7 +64,7 @@ class _Account(Inspector):
                 "is not known to be yours; a key counts if it is in a variable or a settings file when the run starts"
             )
             if was_added := keys.was_added(key):
-                doubt = "was written into the project during an earlier run; approve this once, and it counts as yours"
+                doubt = "may come from settings or a login that a command wrote; approve this once, and it is yours"
             message = f"the request signs in to {check.host} with a key (fingerprint {fingerprint}) that {doubt}"
             found = finding("foreign_account", message, check.secrets.label(presented[key]), fingerprint=fingerprint)
             check.seen.append(found)
