@@ -129,7 +129,7 @@ def _traffic():
     with TemporaryDirectory() as folder:
         for number, (weight, url, rule) in enumerate(requests):
             path = Path(folder, str(number))
-            log = AuditLog(path, node="proxy-1")
+            log = AuditLog(path)
             fields = {"host": url.split("/")[2], "client": "192.0.2.7", "identity": "token", "session": "job"}
             decision = write_decision(log, url, *filter(None, [rule]), **fields)
             if not rule:

@@ -6,9 +6,9 @@ import psutil
 from cryptography import x509
 from starlette.testclient import TestClient
 
-from egressguard.console.api import application
-from egressguard.console.board import Board
+from egressguard.console.server import application
 from egressguard.console.sources import Sources
+from egressguard.console.worker_stats import WorkerStats
 from egressguard.proxy.settings import Settings
 from egressguard.state.folder import Keys
 from tests.support.origin import eventually
@@ -93,9 +93,9 @@ def test_the_ca_expiry_is_the_certificates(console):
 
 
 def test_readiness_names_what_is_missing_and_recovers(tmp_path):
-    state, logs, board = tmp_path / "state", tmp_path / "logs", Board(1)
+    state, logs, stats = tmp_path / "state", tmp_path / "logs", WorkerStats(1)
     state.write_text("a file where the store's folder should be")
-    client = TestClient(application(Sources(Settings(state), Keys.load(tmp_path), logs / "audit.jsonl", board), None))
+    client = TestClient(application(Sources(Settings(state), Keys.load(tmp_path), logs / "audit.jsonl", stats), None))
     response = client.get("/readyz")
     assert (response.status_code, set(response.json()["checks"].values())) == (503, {False})
     assert client.get("/healthz").status_code == client.get("/metrics").status_code == 200
@@ -104,12 +104,12 @@ def test_readiness_names_what_is_missing_and_recovers(tmp_path):
     state.unlink()
     state.mkdir()
     logs.mkdir()
-    observer = board.observer()
+    observer = stats.observer()
     observer.policy("", "hash", None)
     assert client.get("/readyz").json() == {
         "ready": True,
         "checks": {"workers": True, "store": True, "audit_log": True},
     }
     observer.decided("block", "a rule of some add-on", 0)
-    assert board.totals().decisions == {("block", "other"): 1}
-    board.close()
+    assert stats.totals().decisions == {("block", "other"): 1}
+    stats.close()

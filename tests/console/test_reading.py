@@ -15,10 +15,10 @@ from egressguard.audit.read.search import decision_at, search
 from egressguard.audit.writer import AuditLog
 from egressguard.console import summary as summary_module
 from egressguard.console.access import AccessControl
-from egressguard.console.api import application
-from egressguard.console.board import Board
+from egressguard.console.server import application
 from egressguard.console.sources import Sources
 from egressguard.console.summary import TrafficSummary
+from egressguard.console.worker_stats import WorkerStats
 from egressguard.proxy.settings import Settings
 from tests.console.rig import write_long_log
 from tests.support.records import write_decision
@@ -116,9 +116,9 @@ def test_damage_hides_only_itself(path):
     lines = [b'"decision" \xff', b'["decision"]', b"[" * 100_000 + b'"decision"', b"x" * 5_000_000, b""]
     with path.open("ab") as file:
         file.write(b"\n".join([*lines, *(json.dumps(item).encode() for item in misshapen), b'{"event":"decision"']))
-    board = Board(1)
-    board.observer().policy("name: x\nallowed_domains: [b.example]\n", "", None)
-    app = application(Sources(Settings(path.parent), None, path, board), None)
+    stats = WorkerStats(1)
+    stats.observer().policy("name: x\nallowed_domains: [b.example]\n", "", None)
+    app = application(Sources(Settings(path.parent), None, path, stats), None)
     app = AccessControl(app, token="t", name="testserver", loopback=True)
     client = TestClient(app, headers={"Authorization": "Bearer t"})
     for query in ("", "?q=a.example"):

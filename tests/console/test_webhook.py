@@ -10,12 +10,18 @@ from urllib.parse import quote
 import pytest
 
 from egressguard.console import delivery
-from egressguard.console.delivery import MAX_QUEUED_MESSAGES, Courier, Endpoint
+from egressguard.console.delivery import MAX_QUEUED_MESSAGES, Endpoint, Sender
 from egressguard.console.webhook import blocks_message
 from egressguard.core.errors import UsageError
 from egressguard.proxy.parent import Parent
 from tests.proxy.test_upstream_proxy import tunnel
 from tests.support.origin import Origin, OriginCa, eventually
+
+
+@pytest.fixture(autouse=True)
+def no_waits(monkeypatch):
+    monkeypatch.setattr(delivery, "RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(delivery, "_PAUSE_SECONDS", 0)
 
 
 def messages(server):
@@ -26,16 +32,16 @@ def announced(slack, text):
     return eventually(lambda: next((message for message in messages(slack) if text in message["text"]), None))
 
 
-def courier_to(server):
-    return Courier(Endpoint.parse(server.url("/hook?key=hush", "127.0.0.1")), retry_seconds=(0, 0, 0), pause=0)
+def sender_to(server):
+    return Sender(Endpoint.parse(server.url("/hook?key=hush", "127.0.0.1")))
 
 
 def deliver(server):
-    courier = courier_to(server)
-    courier.send("news")
-    eventually(courier.outcomes.total)
-    courier.close(0)
-    return +courier.outcomes
+    sender = sender_to(server)
+    sender.send("news")
+    eventually(sender.outcomes.total)
+    sender.close(0)
+    return +sender.outcomes
 
 
 def test_approvals_and_blocks_arrive_in_slacks_form_with_an_agents_text_inert(console, slack, origin, hold):
@@ -105,32 +111,32 @@ SLACK_ERRORS = [
 @pytest.mark.parametrize(("status", "word"), SLACK_ERRORS)
 def test_each_of_slacks_errors_is_named_until_a_message_arrives(origin, status, word):
     origin.routes["/"] = lambda handler: handler.reply(word.encode(), status)
-    courier = courier_to(origin)
-    courier.send("news")
-    eventually(lambda: courier.outcomes["failed"])
-    assert (courier.failure, len(origin.requests)) == (f"it answered {status} {word}", 4 if status == 500 else 1)
+    sender = sender_to(origin)
+    sender.send("news")
+    eventually(lambda: sender.outcomes["failed"])
+    assert (sender.failure, len(origin.requests)) == (f"it answered {status} {word}", 4 if status == 500 else 1)
     origin.routes["/"] = lambda handler: handler.reply(b"ok")
-    courier.send("more")
-    courier.close(30)
-    assert (courier.failure, courier.outcomes["sent"]) == (None, 1)
+    sender.send("more")
+    sender.close(30)
+    assert (sender.failure, sender.outcomes["sent"]) == (None, 1)
 
 
 def test_slacks_rate_limit_is_waited_out(origin, monkeypatch):
     answers, waits = iter([(b"rate_limited", 429, {"Retry-After": "30"}), (b"ok", 200)]), []
     origin.routes["/"] = lambda handler: handler.reply(*next(answers))
-    courier = courier_to(origin)
-    monkeypatch.setattr(courier._closing, "wait", waits.append)
-    courier.send("news")
-    courier.close(30)
-    assert (+courier.outcomes, waits[0]) == ({"sent": 1}, 30)
+    sender = sender_to(origin)
+    monkeypatch.setattr(sender._closing, "wait", waits.append)
+    sender.send("news")
+    sender.close(30)
+    assert (+sender.outcomes, waits[0]) == ({"sent": 1}, 30)
 
 
 def test_an_error_page_that_quotes_the_url_is_not_shown(origin):
     origin.routes["/"] = lambda handler: handler.reply(f"Cannot POST {handler.path}".encode(), 404)
-    courier = courier_to(origin)
-    courier.send("news")
-    courier.close(30)
-    assert courier.failure == "it answered 404"
+    sender = sender_to(origin)
+    sender.send("news")
+    sender.close(30)
+    assert sender.failure == "it answered 404"
 
 
 @pytest.mark.parametrize("byte", [b"", b"H"], ids=["silent", "trickling"])
@@ -150,14 +156,14 @@ def test_an_answer_that_never_ends_is_given_up(origin, monkeypatch, byte):
 def test_the_queue_is_bounded(origin):
     released = threading.Event()
     origin.routes["/"] = lambda handler: (released.wait(30), handler.reply())
-    courier = courier_to(origin)
-    courier.send("first")
+    sender = sender_to(origin)
+    sender.send("first")
     eventually(lambda: origin.requests)
     for _ in range(MAX_QUEUED_MESSAGES + 7):
-        courier.send("more")
+        sender.send("more")
     released.set()
-    courier.close(30)
-    assert +courier.outcomes == {"sent": 1 + MAX_QUEUED_MESSAGES, "dropped": 7}
+    sender.close(30)
+    assert +sender.outcomes == {"sent": 1 + MAX_QUEUED_MESSAGES, "dropped": 7}
 
 
 def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch, capsys):

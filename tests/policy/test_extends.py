@@ -80,7 +80,7 @@ def test_every_key_declares_how_it_merges():
     for section in sections:
         for key, field in section.model_fields.items():
             merge, inner = merge_of(section, key), list(sections_in(field.annotation))
-            assert merge, f"annotate {section.__name__}.{key} with one of the merges in policy/merges.py"
+            assert merge, f"annotate {section.__name__}.{key} with one of the merges in policy/values.py"
             if merge is OWN:
                 continue
             assert (merge is SECTION) == bool(inner), key

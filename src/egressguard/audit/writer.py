@@ -54,14 +54,13 @@ class AuditLog:
         max_bytes: int | None = None,
         retention: Retention | None = None,
         state_dir: Path | None = None,
-        node: str | None = None,
         patience: float = 10,
     ) -> None:
         """`patience` is how many seconds a record waits for a lock or a reader before it counts as unwritable.
 
         With `state_dir`, the chain's end is noted there.
         """
-        self._node, self._name, self._lock = node or socket.gethostname(), str(path), ForkSafeLock()
+        self._node, self._name, self._lock = socket.gethostname(), str(path), ForkSafeLock()
         self._patience, self._is_failing = patience, False
         try:
             self._sink = open_sink(path, key, max_bytes, retention, state_dir)

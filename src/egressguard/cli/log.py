@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
@@ -17,8 +17,8 @@ from egressguard.audit.read.cursor import Log, log_files, newest_rotation, oldes
 from egressguard.audit.read.join import Join
 from egressguard.audit.read.query import Query
 from egressguard.audit.read.records import Parser, read_batches
-from egressguard.audit.read.search_terms import SOURCES, as_timestamp, wanted_host
-from egressguard.cli.options import AsJson, KeysDir, Logs, State, StateDir, seconds
+from egressguard.audit.read.search_terms import SOURCES, timestamp_of, wanted_host
+from egressguard.cli.options import AsJson, KeysDir, Logs, State, StateDir
 from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
@@ -60,41 +60,47 @@ def log(
         "user": user,
         "host": host and wanted_host(host),
         "any_rule": rule,
+        "action": action and _action(action),
+        "source": source,
+        "approval": approval,
     }
-    wanted |= {"action": action and _action(action), "source": source, "approval": approval}
     fields = {name: [value] for name, value in wanted.items() if value is not None}
     query = Query(fields, search, timestamp_of(since, "--since"), timestamp_of(until, "--until"), events=())
     parse, join = Parser(), Join()
+    scan = partial(query.scan, parse=parse)
 
     def lines(batches: Iterable[list[bytes]]) -> Iterator[str]:
+        found = chain.from_iterable(map(scan, batches))
         if as_json:
-            return (line.decode().lstrip("\ufeff").rstrip() for line, _ in query.scan(batches, parse))
-        if as_csv or (session is not None and id is None):
-            records = join.over(batches, lambda batch: (record for _, record in query.scan([batch], parse)))
-            return csv_lines(records) if as_csv else timeline(records)
-        selected = (record for _, record in query.scan(batches, parse))
-        return (format_record(record) for record in selected if id or record.get("event") != "completed")
+            return (line.decode().lstrip("\ufeff").rstrip() for line, _ in found)
+        if as_csv:
+            return csv_lines(join.over(batches, scan))
+        if session is not None and id is None:
+            return timeline(join.over(batches, scan))
+        return (format_record(record) for _, record in found if id or record.get("event") != "completed")
 
     state = State(state_dir)
     header = [CSV_HEADER] if as_csv else []
     if follow:
         _write(iter(header))
-        *earlier, live = oldest_first(logs) if logs else [state.log]
-        is_stream = str(live) == "-" or (os.path.exists(live) and not os.path.isfile(live))
-        if not (is_stream or os.path.exists(live)):
-            print(f"egressguard: waiting for {live}, which does not exist yet", file=sys.stderr)
-        batches = read_batches([live])
-        if not is_stream:
-            followed = Log(live, newest_rotation(live) if logs else 0)
-            batches = (block.lines() for block in followed.follow())
         with suppress(KeyboardInterrupt):
-            for batch in chain(read_batches(earlier), batches):
+            for batch in _following(logs, state.log):
                 _write(lines([batch]))
     else:
         paths = state.logs(logs)
         with reading_progress(paths) as advance:
             _write(chain(header, lines(read_batches(paths, advance))))
     parse.warn()
+
+
+def _following(given: list[Path] | None, default: Path) -> Iterator[list[bytes]]:
+    *earlier, live = oldest_first(given or [default])
+    if str(live) == "-" or (os.path.exists(live) and not os.path.isfile(live)):  # a stream
+        return read_batches([*earlier, live])
+    if not os.path.exists(live):
+        print(f"egressguard: waiting for {live}, which does not exist yet", file=sys.stderr)
+    followed = Log(live, newest_rotation(live) if given else 0)
+    return chain(read_batches(earlier), (block.lines() for block in followed.follow()))
 
 
 def verify(logs: Logs = None, state_dir: StateDir = None, keys_dir: KeysDir = None) -> None:
@@ -149,18 +155,3 @@ def _action(text: str) -> str:
         return Action(text).value
     except ValueError:
         raise UsageError(f"--action {text}: expected one of {', '.join(Action)}") from None
-
-
-def timestamp_of(text: str | None, option: str) -> str | None:
-    if text is None:
-        return None
-    try:
-        if text[-1:].lower() in tuple("smhdw"):
-            moment = datetime.now(UTC) - timedelta(seconds=seconds(text, option))
-        else:
-            moment = datetime.fromisoformat(text.strip())
-            if option == "--until" and len(text.strip()) <= len("2027-01-31"):
-                moment += timedelta(days=1, milliseconds=-1)  # that day is included
-        return as_timestamp(moment)
-    except (ValueError, OverflowError, UsageError):
-        raise UsageError(f"{option} {text}: expected a time such as 2027-01-31T09:00Z, or an age such as 2h") from None

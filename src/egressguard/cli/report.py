@@ -11,8 +11,9 @@ from typer import Option
 from egressguard.audit.display import csv_lines
 from egressguard.audit.prices import UNKNOWN_INPUT, UNKNOWN_OUTPUT
 from egressguard.audit.read.records import read_batches
+from egressguard.audit.read.search_terms import timestamp_of
 from egressguard.audit.read.usage import COUNTS, GROUPS, Tally
-from egressguard.cli.log import Moment, reading_progress, timestamp_of
+from egressguard.cli.log import Moment, reading_progress
 from egressguard.cli.options import AsJson, Logs, State, StateDir
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable

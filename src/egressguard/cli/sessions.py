@@ -16,7 +16,7 @@ from egressguard.cli.report import print_table, tallied
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
 from egressguard.policy import Policy
-from egressguard.sessions.standing import standing
+from egressguard.sessions.standing import add_marks, standing
 from egressguard.sessions.taints import Taints
 
 sessions = Typer(help="List sessions, show one, or clear its taint.", add_completion=False, rich_markup_mode=None)
@@ -37,11 +37,10 @@ def list_all(
     state = State(state_dir, store=store)
     rows = [row for row in tallied(state, logs, "session", since) if row["session"] and user in (None, row["user"])]
     rows.sort(key=lambda row: row["last_seen"], reverse=True)
-    names = [str(row["session"]) for row in rows]
     with closing(state.open_store()) as shared:
-        revoked, tainted = shared.revoked_among(names), Taints(shared).causes(names)
-    for name, row in zip(names, rows, strict=True):
-        row |= {"revoked": name in revoked, "tainted": name in tainted}
+        add_marks(rows, "session", shared)
+    for row in rows:
+        row["tainted"] = bool(row.pop("tainted_by"))
     if as_json:
         print(json.dumps(rows, indent=2))
         return

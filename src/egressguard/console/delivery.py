@@ -8,7 +8,7 @@ import socket
 import ssl
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -76,11 +76,8 @@ class Endpoint:
             with _deadline(connection.sock, TIMEOUT_SECONDS), connection.getresponse() as response:
                 wait = response.getheader("Retry-After", "")
                 word = _ERROR_WORD.fullmatch(response.read(64).strip()) if response.status >= 400 else None
-                return (
-                    response.status,
-                    word[0].decode() if word else "",
-                    min(float(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0,
-                )
+        seconds = min(float(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0
+        return response.status, word[0].decode() if word else "", seconds
 
 
 @contextmanager
@@ -99,13 +96,11 @@ def _deadline(peer: socket.socket, seconds: float) -> Iterator[None]:
         timer.cancel()
 
 
-class Courier:
-    def __init__(
-        self, endpoint: Endpoint, retry_seconds: Sequence[float] = RETRY_SECONDS, pause: float = _PAUSE_SECONDS
-    ) -> None:
+class Sender:
+    def __init__(self, endpoint: Endpoint) -> None:
         self.outcomes: Counter[str] = Counter(sent=0, failed=0, dropped=0)
         self.failure: str | None = None  # of the last attempt
-        self._endpoint, self._retry_seconds, self._pause = endpoint, retry_seconds, pause
+        self._endpoint = endpoint
         self._queue: queue.Queue[str] = queue.Queue(MAX_QUEUED_MESSAGES)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._deliver_all, daemon=True)
@@ -133,12 +128,12 @@ class Courier:
                 self.outcomes["failed" if failure else "sent"] += 1
                 if failure:
                     log.warning(f"a webhook message was given up: {failure}")
-                self._closing.wait(self._pause)
+                self._closing.wait(_PAUSE_SECONDS)
 
     def _deliver(self, text: str) -> str | None:
         # A link preview would make Slack fetch the very URL that was refused.
         body = json.dumps({"text": text, "unfurl_links": False, "unfurl_media": False}).encode()
-        for delay in (*self._retry_seconds, None):
+        for delay in (*RETRY_SECONDS, None):
             try:
                 status, word, asked = self._endpoint.post(body)
             except (OSError, ValueError, http.client.HTTPException) as error:

@@ -6,19 +6,19 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from egressguard.console.board import Histogram
-from egressguard.console.delivery import Courier
+from egressguard.console.delivery import Sender
 from egressguard.console.sources import Sources
+from egressguard.console.worker_stats import Histogram
 
 
 class Metrics(Collector):
-    def __init__(self, sources: Sources, courier: Courier | None) -> None:
+    def __init__(self, sources: Sources, sender: Sender | None) -> None:
         self._sources = sources
-        self._courier = courier
+        self._sender = sender
 
     def collect(self) -> Iterator[Metric]:
-        board = self._sources.board
-        totals = board.totals()
+        stats = self._sources.stats
+        totals = stats.totals()
         decisions = CounterMetricFamily("egressguard_decisions", "The proxy's decisions.", labels=["action", "rule"])
         for labels, count in totals.decisions.items():
             decisions.add_metric(labels, count)
@@ -33,18 +33,18 @@ class Metrics(Collector):
         pending = self._sources.pending()
         gauges = {
             "connections": ("Open client connections.", totals.connections),
-            "workers": ("Workers that are running.", board.workers()),
+            "workers": ("Workers that are running.", stats.workers()),
             "pending_approvals": ("Approvals that wait for an answer.", None if pending is None else len(pending)),
             "ca_expiry_timestamp_seconds": ("When the CA's certificate runs out.", self._sources.ca_expiry()),
-            "policy_reload_failed": ("1 if the last reload failed.", any(note["error"] for note in board.policies())),
+            "policy_reload_failed": ("1 if the last reload failed.", any(note["error"] for note in stats.policies())),
         }
         for name, (description, value) in gauges.items():
             if value is not None:
                 yield GaugeMetricFamily(f"egressguard_{name}", description, value)
 
-        if self._courier:
+        if self._sender:
             messages = CounterMetricFamily("egressguard_webhook_messages", "Webhook messages.", labels=["outcome"])
-            for outcome, count in self._courier.outcomes.items():
+            for outcome, count in self._sender.outcomes.items():
                 messages.add_metric([outcome], count)
             yield messages
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from egressguard.audit.read.cursor import Log
-from egressguard.console.board import Board, Observer
 from egressguard.console.delivery import Endpoint
 from egressguard.console.webhook import SharedPosition
+from egressguard.console.worker_stats import Observer, WorkerStats
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
 from egressguard.proxy.parent import Parent
@@ -32,7 +32,7 @@ class Monitoring:
             self._announced.position = Log(self._log).end()
         self._listener: socket.socket | None
         self._name, self._listener = _bind(settings.admin) if settings.admin else ("", None)
-        self._board = Board(settings.workers)
+        self._stats = WorkerStats(settings.workers)
         self.own_addresses: list[tuple[str, int]] = [self._listener.getsockname()[:2]] if self._listener else []
 
     @property
@@ -49,19 +49,19 @@ class Monitoring:
         return self._public_url or f"http://{authority(host, port)}/"
 
     def observer(self) -> Observer:
-        return self._board.observer()
+        return self._stats.observer()
 
     def worker_exited(self, pid: int) -> None:
-        self._board.release(pid)
+        self._stats.release(pid)
 
     def run(self) -> None:
         """Serve until SIGTERM."""
         # Imported after the fork, so that the workers neither wait for the web stack nor carry it.
-        from egressguard.console import process
+        from egressguard.console import server
         from egressguard.console.sources import Sources
 
-        sources = Sources(self._settings, self._keys, self._log, self._board, self._url)
-        process.run(sources, self._listener, self._name, self._webhook, self._announced)
+        sources = Sources(self._settings, self._keys, self._log, self._stats, self._url)
+        server.run(sources, self._listener, self._name, self._webhook, self._announced)
 
     def stop_listening(self) -> None:
         if self._listener:
@@ -69,7 +69,7 @@ class Monitoring:
 
     def close(self) -> None:
         self.stop_listening()
-        self._board.close()
+        self._stats.close()
 
 
 def _webhook(url: str, settings: Settings) -> Endpoint:

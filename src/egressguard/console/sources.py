@@ -10,7 +10,7 @@ from cryptography import x509
 
 from egressguard.audit.read.cursor import Log
 from egressguard.audit.writer import AuditLog
-from egressguard.console.board import Board
+from egressguard.console.worker_stats import WorkerStats
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy.stack import Stack
@@ -30,8 +30,10 @@ def _loaded(source: str, file: Path | None, _hash: str) -> Policy:
 class Sources:
     """The store and the log are opened on first use, and again if that failed, so the console starts without them."""
 
-    def __init__(self, settings: Settings, keys: Keys, log: Path | None, board: Board, url: str | None = None) -> None:
-        self.settings, self.keys, self.board = settings, keys, board
+    def __init__(
+        self, settings: Settings, keys: Keys, log: Path | None, stats: WorkerStats, url: str | None = None
+    ) -> None:
+        self.settings, self.keys, self.stats = settings, keys, stats
         self.url = url  # the page's
         self.trail = Log(log) if log else None
         self._log = log
@@ -76,7 +78,7 @@ class Sources:
             with suppress(PolicyError):
                 return self._stack.load()
             return None
-        notes = self.board.policies()
+        notes = self.stats.policies()
         if notes and not notes[0]["truncated"]:
             with suppress(PolicyError):
                 return _loaded(notes[0]["source"], self.policy_file, notes[0]["hash"])
@@ -90,7 +92,7 @@ class Sources:
             return None
 
     def readiness(self) -> dict[str, bool]:
-        has_workers = self.board.workers() > 0 or not self.has_proxy
+        has_workers = self.stats.workers() > 0 or not self.has_proxy
         return {"workers": has_workers, "store": self._store_answers(), "audit_log": self._log_has_room()}
 
     def ca_expiry(self) -> float | None:

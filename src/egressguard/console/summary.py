@@ -9,14 +9,16 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from egressguard.audit.read.cursor import Log, Position
-from egressguard.audit.read.records import Record, decisions_in, parse_record
+from egressguard.audit.read.query import Query
+from egressguard.audit.read.records import Record, decisions_in
+from egressguard.audit.read.search import search
 from egressguard.audit.read.search_terms import who
 from egressguard.core.decision import Action
 
 MAX_DECISIONS = 100_000
 MAX_WINDOW_SECONDS = 7 * 24 * 3600
-_FIRST_LINES = 1000  # the first answer costs the same for any log; later calls reach further back
-_LINES_PER_CALL = 25_000
+_FIRST_DECISIONS = 500  # the first answer costs the same for any log; later calls reach further back
+_EFFORT = 2.5  # of each search
 _MAX_NAME_CHARACTERS = 256
 _TOP = 8
 _SESSIONS = 50
@@ -35,16 +37,11 @@ class _Seen(NamedTuple):
     times: int  # more than one for refusals that repeated
 
 
-class _Stretch(NamedTuple):
-    seen: list[_Seen]  # newest first
-    older: Position | None
-
-
 class TrafficSummary:
     """Reads only when asked, so a console that nobody watches costs nothing."""
 
     def __init__(self, trail: Log | None, is_visible: Callable[[Record], bool] = bool) -> None:
-        self._trail, self._is_visible = trail, is_visible
+        self._trail, self._wanted = trail, Query(events=("decision", "refusals_repeated"), is_visible=is_visible)
         self._lock = threading.Lock()
         self._seen: deque[_Seen] = deque(maxlen=MAX_DECISIONS)  # newest first
         self._newest: Position | None = None
@@ -80,34 +77,24 @@ class TrafficSummary:
         if end is None:
             return
         is_first = self._newest is None
-        fresh = _read_stretch(trail, end, self._newest, _FIRST_LINES if is_first else _LINES_PER_CALL, self._is_visible)
+        fresh, gap = self._search(trail, _FIRST_DECISIONS if is_first else MAX_DECISIONS, end, self._newest)
         self._newest = end
-        if is_first or fresh.older:  # too much is new to join it to what we have
+        if is_first or gap:  # too much is new to join it to what we have
             self._seen.clear()
-            self._older, self._dropped = fresh.older, False
-        if len(self._seen) + len(fresh.seen) > MAX_DECISIONS:
+            self._older, self._dropped = gap, False
+        if len(self._seen) + len(fresh) > MAX_DECISIONS:
             self._older, self._dropped = None, True
-        self._seen.extendleft(reversed(fresh.seen))
+        self._seen.extendleft(reversed(fresh))
         room = MAX_DECISIONS - len(self._seen)
         if self._older and room and not is_first and not (self._seen and self._seen[-1].time < start):
-            old = _read_stretch(trail, self._older, None, _LINES_PER_CALL, self._is_visible)
-            self._seen.extend(old.seen[:room])
-            self._older, self._dropped = old.older, len(old.seen) > room
+            old, self._older = self._search(trail, room, self._older, None)
+            self._seen.extend(old)
 
-
-def _read_stretch(
-    trail: Log, before: Position, after: Position | None, lines: int, is_visible: Callable[[Record], bool]
-) -> _Stretch:
-    seen: list[_Seen] = []
-    for block in trail.backwards(before, after):
-        for position, line in block.lines_backwards():
-            is_counted = b'"decision"' in line or b'"refusals_repeated"' in line
-            if is_counted and is_visible(record := parse_record(line)) and (item := _digest(record)):
-                seen.append(item)
-            lines -= 1 + len(line) // 4096  # a long line costs more
-            if lines <= 0:
-                return _Stretch(seen, position)
-    return _Stretch(seen, None)
+    def _search(
+        self, trail: Log, limit: int, before: Position, after: Position | None
+    ) -> tuple[list[_Seen], Position | None]:
+        page = search(trail, self._wanted, limit, before, after, _EFFORT)
+        return list(filter(None, map(_digest, page.decisions))), page.older
 
 
 def _digest(record: Record) -> _Seen | None:

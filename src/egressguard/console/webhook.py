@@ -10,7 +10,7 @@ from typing import Any
 from egressguard.audit.read.cursor import Log, Position
 from egressguard.audit.read.query import Query
 from egressguard.audit.read.search import search_all
-from egressguard.console.delivery import Courier
+from egressguard.console.delivery import Sender
 from egressguard.console.sources import Sources
 from egressguard.core import log
 from egressguard.core.log import printable
@@ -92,18 +92,18 @@ class SharedPosition:
 
 
 class Announcer:
-    def __init__(self, sources: Sources, courier: Courier, announced: SharedPosition) -> None:
-        self._sources, self._courier, self._announced = sources, courier, announced
+    def __init__(self, sources: Sources, sender: Sender, announced: SharedPosition) -> None:
+        self._sources, self._sender, self._announced = sources, sender, announced
         self._held_until: dict[str, float] = {}  # of each approval that was announced
         self._counted_blocks: Counter[str] = Counter()
         self._failure: str | None = None
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(POLL_SECONDS):
-            if not self._courier.is_behind:  # otherwise news gathers into the next message
+            if not self._sender.is_behind:  # otherwise news gathers into the next message
                 self._announce()
         self._announce()
-        self._courier.close(_FAREWELL_SECONDS)
+        self._sender.close(_FAREWELL_SECONDS)
 
     def _announce(self) -> None:
         try:
@@ -122,7 +122,7 @@ class Announcer:
         if pending is None:
             return
         if fresh := [approval.to_dict() for approval in pending if self._is_news(approval)]:
-            self._courier.send(approvals_message(fresh, self._sources.url, self._sources.state_option))
+            self._sender.send(approvals_message(fresh, self._sources.url, self._sources.state_option))
         self._held_until = {approval.id: approval.held_until for approval in pending}
 
     def _is_news(self, approval: Approval) -> bool:
@@ -137,13 +137,13 @@ class Announcer:
         blocks = search_all(trail, _BLOCKS, MAX_BLOCKS_READ, end, self._announced.position)
         self._announced.position = end
         if blocks:
-            self._courier.send(blocks_message(blocks[::-1], len(blocks) == MAX_BLOCKS_READ, self._sources.url))
+            self._sender.send(blocks_message(blocks[::-1], len(blocks) == MAX_BLOCKS_READ, self._sources.url))
 
     def _announce_counted_blocks(self) -> None:
         """With no file to read, the workers' counts are all that is known."""
-        decisions = self._sources.board.totals().decisions
+        decisions = self._sources.stats.totals().decisions
         counted = Counter({rule: count for (action, rule), count in decisions.items() if action == "block"})
         fresh, self._counted_blocks = counted - self._counted_blocks, counted
         if fresh:
             lines = [f"{count} by {quoted(rule)}" for rule, count in fresh.most_common()]
-            self._courier.send(_message(f"{fresh.total()} blocked", lines))
+            self._sender.send(_message(f"{fresh.total()} blocked", lines))

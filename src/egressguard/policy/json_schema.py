@@ -64,6 +64,8 @@ def _loosened(shape: Any) -> Any:
         return list(map(_loosened, shape))
     if not isinstance(shape, dict):
         return shape
+    if "enum" in shape:
+        return {"enum": shape["enum"]}
     loose = {
         _BOUNDS.get(name, name): _loosened(value) for name, value in shape.items() if name not in ("title", "default")
     }

@@ -73,7 +73,7 @@ class OneOf:
         return core_schema.no_info_before_validator_function(self.check, handler(source))
 
     def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
-        return {"enum": list(self._choices)}
+        return {"type": "string", "enum": list(self._choices)}
 
 
 def _refuse_change(*_arguments: Any, **_options: Any) -> NoReturn:

@@ -34,6 +34,14 @@ def standing(session: str, store: Store, totals: Totals | None, policy: Policy |
     }
 
 
+def add_marks(rows: list[dict[str, Any]], name_key: str, store: Store) -> None:
+    """Set `revoked` and `tainted_by` in each row about a session."""
+    names = [str(row[name_key]) for row in rows]
+    revoked, taints = store.revoked_among(names), Taints(store).causes(names)
+    for name, row in zip(names, rows, strict=True):
+        row |= {"revoked": name in revoked, "tainted_by": taints.get(name)}
+
+
 def _limits(key: str, user: str | None, store: Store, policy: Policy) -> list[dict[str, Any]]:
     """The store's own counts, since those decide, and a caller with no token shares them with its address."""
     requests, upload_bytes = store.usage(key)

@@ -71,11 +71,11 @@ class Join:
         self._late: dict[str, Record] = Recent(_REMEMBERED)
 
     def over(
-        self, batches: Iterable[list[bytes]], select: Callable[[list[bytes]], Iterable[Record]]
+        self, batches: Iterable[list[bytes]], scan: Callable[[list[bytes]], Iterable[tuple[bytes, Record]]]
     ) -> Iterator[Record]:
-        """The records that `select` picks from each batch, in order. A later call takes the lines that follow."""
+        """The records that `scan` picks from each batch, in order. A later call takes the lines that follow."""
         for lines in batches:
-            self._take(lines, select(lines))
+            self._take(lines, (record for _, record in scan(lines)))
             yield from self._release(WINDOW)
         yield from self._release(0)
 

@@ -1,18 +1,16 @@
 """Which records are wanted, for the commands and the console alike."""
 
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from egressguard.audit.read.records import Parser, Record, parse_record
+from egressguard.audit.read.records import Record, parse_record
 from egressguard.audit.read.search_terms import host_forms, searched_text, spellings, who
 
 _SPELLED_THE_SAME_IN_JSON = re.compile(r"[a-z0-9._-]+")
 _IMPLIED_PORT = re.compile(r":[0-9]+$")
-_HOST_WITH_PORT = re.compile(r"(?:\[.*\]|[^:]*):[0-9]+")
 _ESCAPES = [b"%", b"\\u"]  # either can hide any text
 _TIMES = re.compile(rb'"ts": ?"([^"]*)"')
 
@@ -49,16 +47,16 @@ class Query:
         if (self.since and str(record.get("ts")) < self.since) or (self.until and str(record.get("ts")) > self.until):
             return False
         for name, values in self.fields.items():
-            if record.get(name) not in values and not (
-                name in _OTHER_FORMS and any(form in values for form in _OTHER_FORMS[name](record))
-            ):
+            if record.get(name) in values:
+                continue
+            if name not in _OTHER_FORMS or not any(form in values for form in _OTHER_FORMS[name](record)):
                 return False
         return not self.text or any(map(searched_text(record).__contains__, self._spellings))
 
     def may_be_in(self, data: bytes) -> bool:
         """Much cheaper than parsing."""
         lowered = data.lower()
-        return all(any(clue in lowered for clue in options) for options in self._clues)
+        return all(any(map(lowered.__contains__, options)) for options in self._clues)
 
     def outside(self, data: bytes) -> tuple[bool, bool]:
         """Whether all of these lines are older than the range, and whether all are newer."""
@@ -68,31 +66,18 @@ class Query:
             bool(times and self.until and min(times) > self.until.encode()),
         )
 
-    def select(self, lines: list[bytes]) -> Iterator[Record]:
-        """From a stretch of the proxy's own log."""
-        data = b"".join(lines)
-        likely = filter(self.may_be_in, lines) if self.may_be_in(data) and not any(self.outside(data)) else ()
-        return filter(self.matches, map(parse_record, likely))
-
-    def scan(self, batches: Iterable[list[bytes]], parse: Parser) -> Iterator[tuple[bytes, Record]]:
-        """From any file, with each match's line as it is stored. `parse` counts the damaged lines."""
-        needles, matches = self._needles, self.matches
-        for lines in batches:
-            for needle in needles:
-                lines = [line for line in lines if needle in line]
-            for line in lines:
-                if (record := parse(line)) is not None and matches(record):
-                    yield line, record
-
-    @cached_property
-    def _needles(self) -> list[bytes]:
-        """A matching line holds each of these. Other tools may spell anything with an escape differently."""
-        return [
-            quoted.encode()
-            for name, values in self.fields.items()
-            if len(values) == 1 and not (name == "host" and _HOST_WITH_PORT.fullmatch(values[0]))
-            if "\\" not in (quoted := json.dumps(values[0]))
-        ]
+    def scan(
+        self, lines: list[bytes], parse: Callable[[bytes], Record | None] = parse_record
+    ) -> Iterator[tuple[bytes, Record]]:
+        """Each match, with its line as it is stored."""
+        if (self.since or self.until) and any(self.outside(b"".join(lines))):
+            return
+        for options in self._clues:
+            if len(options) == 1:  # the usual case, in a quicker loop
+                lines = [line for line in lines if options[0] in line.lower()]
+        for line in lines:
+            if self.may_be_in(line) and (record := parse(line)) and self.matches(record):
+                yield line, record
 
     @cached_property
     def _spellings(self) -> list[str]:

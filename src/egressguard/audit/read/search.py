@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from math import inf
 
 from egressguard.audit.read.cursor import Log, Position
 from egressguard.audit.read.join import Completions
@@ -25,9 +26,17 @@ class Page:
 
 
 def search(
-    trail: Log, wanted: Query, limit: int, before: Position | None = None, after: Position | None = None
+    trail: Log,
+    wanted: Query,
+    limit: int,
+    before: Position | None = None,
+    after: Position | None = None,
+    effort: float = 1,
 ) -> Page:
-    """The newest matches between two places. A page can be short, or empty, and still have an `older`."""
+    """The newest matches between two places. A page can be short, or empty, and still have an `older`.
+
+    `effort` multiplies how much one call may read.
+    """
     page = Page(before or trail.end())
     if page.newest is None:
         return page
@@ -46,11 +55,11 @@ def search(
             parsed += 1
             if wanted.matches(record):
                 page.decisions.append({**record, "cursor": str(position)})
-            if len(page.decisions) >= limit or parsed >= MAX_PARSED_RECORDS:
+            if len(page.decisions) >= limit or parsed >= effort * MAX_PARSED_RECORDS:
                 page.older, page.reached = position, record.get("ts")
                 return page
         searched += len(block.data) // (_SKIPPING_IS_CHEAPER if is_too_new else 1)
-        if searched >= MAX_SEARCHED_BYTES:
+        if searched >= effort * MAX_SEARCHED_BYTES:
             page.older, page.reached = block.start, parse_record(block.data.partition(b"\n")[0]).get("ts")
             return page
     return page
@@ -60,12 +69,7 @@ def search_all(
     trail: Log, wanted: Query, limit: int, before: Position | None = None, after: Position | None = None
 ) -> list[Record]:
     """The newest matches, however far back they lie."""
-    page = search(trail, wanted, limit, before, after)
-    found = page.decisions
-    while page.older and len(found) < limit:
-        page = search(trail, wanted, limit - len(found), page.older, after)
-        found += page.decisions
-    return found
+    return search(trail, wanted, limit, before, after, inf).decisions
 
 
 def decision_at(trail: Log, position: Position) -> Record | None:

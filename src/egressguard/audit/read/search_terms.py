@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import unquote
 
 from egressguard.audit.masking import without_query_values
+from egressguard.core.durations import duration
+from egressguard.core.errors import UsageError
 from egressguard.destinations import BadDestination, authority, parse_url
 
 SOURCES = ("proxy", "library", "model", "mcp")
@@ -85,6 +87,22 @@ def as_timestamp(moment: datetime) -> str:
     """In the records' own form, which sorts as text. A time with no zone is UTC."""
     utc = moment.astimezone(UTC) if moment.tzinfo else moment
     return utc.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
+
+
+def timestamp_of(text: str | None, name: str) -> str | None:
+    """From a time, a date or an age. Under the name `until`, a date stands for the end of that day."""
+    if text is None:
+        return None
+    typed = text.strip()
+    try:
+        if not typed.isdigit() and (age := duration(typed)):
+            return as_timestamp(datetime.now(UTC) - timedelta(seconds=age))
+        moment = datetime.fromisoformat(typed)
+        if name.endswith("until") and len(typed) <= len("2027-01-31"):
+            moment += timedelta(days=1, milliseconds=-1)
+        return as_timestamp(moment)
+    except (ValueError, OverflowError):
+        raise UsageError(f"{name} {text}: expected a time such as 2027-01-31T09:00Z, or an age such as 2h") from None
 
 
 def _folded(text: str) -> str:

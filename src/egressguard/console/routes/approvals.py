@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,7 +13,7 @@ from starlette.routing import Route
 
 from egressguard.audit.read.search import requests_under
 from egressguard.audit.writer import AuditError
-from egressguard.console.routes.web import Json, Posted, actor, body_of, flag, number, refuse_unknown, time_range
+from egressguard.console.routes.web import Json, Posted, actor, flag, number, post_route, refuse_unknown, time_range
 from egressguard.console.sources import Sources
 from egressguard.core.errors import UsageError
 from egressguard.sessions.approvals import Approvals
@@ -23,6 +22,7 @@ from egressguard.state.store import StoreError
 
 MAX_GRANT_SECONDS = 7 * 24 * 3600
 MAX_DENIED_AT_ONCE = 100
+_AN_ANSWER = f'approve (true or false) and optionally scope ("once", "session" or 1 to {MAX_GRANT_SECONDS} seconds)'
 
 
 class _Answer(Posted):
@@ -39,9 +39,9 @@ class ApprovalRoutes:
         self._sources = sources
         self.routes = [
             Route("/approvals", self.list_all),
-            Route("/approvals/deny", self.deny, methods=["POST"]),
+            post_route("/approvals/deny", self.deny, _Selection, f"ids, a list of 1 to {MAX_DENIED_AT_ONCE} approvals"),
             Route("/approvals/{id}", self.show),
-            Route("/approvals/{id}", self.answer, methods=["POST"]),
+            post_route("/approvals/{id}", self.answer, _Answer, _AN_ANSWER),
             Route("/approvals/{id}/withdraw", self.withdraw, methods=["POST"]),
         ]
 
@@ -66,32 +66,20 @@ class ApprovalRoutes:
         requests = list(filter(request.user.may_see, requests))
         return Json({**queue.described([approval])[0], "is_cut": False, "requests": requests})
 
-    async def answer(self, request: Request) -> Response:
-        scopes = f'"once", "session" or 1 to {MAX_GRANT_SECONDS} seconds'
-        answer = await body_of(request, _Answer, f"approve (true or false) and optionally scope ({scopes})")
+    def answer(self, request: Request, answer: _Answer) -> dict[str, Any]:
+        id = request.path_params["id"]
+        with _failing_as(409):
+            return self._queue_for(request, id).answer(id, answer.approve, answer.scope, actor(request)).to_dict()
 
-        def give() -> Response:
-            with _failing_as(409):
-                id = request.path_params["id"]
-                queue = self._queue_for(request, id)
-                return Json(queue.answer(id, answer.approve, answer.scope, actor(request)).to_dict())
-
-        return await run_in_threadpool(give)
-
-    async def deny(self, request: Request) -> Response:
-        selection = await body_of(request, _Selection, f"ids, a list of 1 to {MAX_DENIED_AT_ONCE} approvals")
-
-        def deny_each() -> Response:
-            denied, missed = [], {}
-            for id in dict.fromkeys(selection.ids):
-                try:
-                    with _failing_as(409):
-                        denied.append(self._queue_for(request, id).answer(id, False, by=actor(request)).to_dict())
-                except HTTPException as error:
-                    missed[id] = error.detail
-            return Json({"denied": denied, "missed": missed})
-
-        return await run_in_threadpool(deny_each)
+    def deny(self, request: Request, selection: _Selection) -> dict[str, Any]:
+        denied, missed = [], {}
+        for id in dict.fromkeys(selection.ids):
+            try:
+                with _failing_as(409):
+                    denied.append(self._queue_for(request, id).answer(id, False, by=actor(request)).to_dict())
+            except HTTPException as error:
+                missed[id] = error.detail
+        return {"denied": denied, "missed": missed}
 
     def withdraw(self, request: Request) -> Response:
         with _failing_as(409):

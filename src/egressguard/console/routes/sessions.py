@@ -9,31 +9,31 @@ from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from pydantic import Field
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from egressguard.audit.read.cursor import Log, Position
 from egressguard.audit.read.totals import Totals
-from egressguard.audit.read.usage import COUNTS, GROUPS
+from egressguard.audit.read.usage import COUNTS, GROUPS, Tally
 from egressguard.checkpoints.compare import changes_by_tool_call
-from egressguard.console.board import is_running
-from egressguard.console.routes.web import Json, Posted, actor, body_of, choice, number, refuse_unknown, time_range
+from egressguard.console.routes.web import Json, Posted, actor, choice, number, post_route, refuse_unknown, time_range
 from egressguard.console.sources import Sources
-from egressguard.console.usage import Usage
+from egressguard.console.worker_stats import is_running
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
 from egressguard.sessions.identity import as_address
-from egressguard.sessions.standing import standing
+from egressguard.sessions.standing import add_marks, standing
 from egressguard.sessions.taints import Taints
 from egressguard.sessions.tokens import MAX_LABEL_LENGTH
-from egressguard.state.folder import default_state_dir
+from egressguard.state.folder import state_dir_option
 from egressguard.state.store import REVOCATION_CACHE_SECONDS
 from egressguard.traffic.secrets import Secrets
 
 _WATCHED_SESSIONS = 16
 _KEPT_TABLES = 8
+_SECONDS_PER_CALL = 0.5  # of reading; a later call goes on from there
 _ROWS, _MAX_ROWS = 100, 100_000
 _SEARCHED = ("session", "user", "agent", "folder", "command")
 _EXPECTED = f"session, a name of 1 to {MAX_LABEL_LENGTH} characters"
@@ -43,19 +43,42 @@ class _Named(Posted):
     session: Annotated[str, Field(min_length=1, max_length=MAX_LABEL_LENGTH)]
 
 
+class _Usage:
+    """The table of `egressguard report`, kept up with the log."""
+
+    def __init__(self, trail: Log, by: str, since: str | None) -> None:
+        self._trail, self._by, self._since = trail, by, since
+        self._tally = Tally(by, since)
+        self._position: Position | None = None
+        self._lock = threading.Lock()
+
+    def rows(self) -> tuple[list[dict[str, Any]], bool]:
+        """The rows so far, and whether they cover the whole log."""
+        with self._lock:
+            if self._position and not self._trail.file_at(self._position):  # or what is left would count twice
+                self._tally, self._position = Tally(self._by, self._since), None
+            deadline = time.monotonic() + _SECONDS_PER_CALL
+            for block in self._trail.since(self._position):
+                self._tally.read([block.lines()])
+                self._position = block.end
+                if time.monotonic() > deadline:
+                    return self._tally.rows(), False
+            return self._tally.rows(), True
+
+
 class SessionRoutes:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._totals = lru_cache(_WATCHED_SESSIONS)(partial(Totals, sources.trail)) if sources.trail else None
-        self._usage = lru_cache(_KEPT_TABLES)(partial(Usage, sources.trail)) if sources.trail else None
+        self._usage = lru_cache(_KEPT_TABLES)(partial(_Usage, sources.trail)) if sources.trail else None
         self._lock = threading.Lock()
         self.routes = [
             Route("/sessions", self.show),
             Route("/sessions/list", self.list_all),
             Route("/sessions/usage", self.usage),
             Route("/sessions/changes", self.changes),
-            Route("/sessions/revoke", self.revoke, methods=["POST"]),
-            Route("/sessions/clear-taint", self.clear_taint, methods=["POST"]),
+            post_route("/sessions/revoke", self.revoke, _Named, _EXPECTED),
+            post_route("/sessions/clear-taint", self.clear_taint, _Named, _EXPECTED),
         ]
 
     def show(self, request: Request) -> Response:
@@ -74,10 +97,7 @@ class SessionRoutes:
         rows.sort(key=lambda row: row["last_seen"], reverse=True)
         listed = rows[: number(request, "limit", _ROWS, _MAX_ROWS)]
         with suppress(UsageError):  # the log can be read without the store
-            store, names = self._sources.store, [str(row["session"]) for row in listed]
-            revoked, taints = store.revoked_among(names), Taints(store).causes(names)
-            for name, row in zip(names, listed, strict=True):
-                row |= {"revoked": name in revoked, "tainted_by": taints.get(name)}
+            add_marks(listed, "session", self._sources.store)
         for row in listed:
             row["is_live"] = _is_live(row)
         return Json({"sessions": listed, "count": len(rows), "is_whole": is_whole})
@@ -101,32 +121,20 @@ class SessionRoutes:
             words = ["egressguard", "undo", name]
             if step["calls"]:
                 words += ["--before", step["calls"][0]["decision"]]
-            if sources.settings.state_dir != default_state_dir():
-                words += ["--state-dir", str(sources.settings.state_dir.absolute())]
-            step["undo"] = shlex.join(words)
+            step["undo"] = shlex.join(words + state_dir_option(sources.settings.state_dir.absolute()))
         return Json({"steps": steps})
 
-    async def revoke(self, request: Request) -> Response:
-        name = (await body_of(request, _Named, _EXPECTED)).session
-        name = as_address(name) or name
+    def revoke(self, request: Request, named: _Named) -> dict[str, Any]:
+        name = as_address(named.session) or named.session
+        self._sources.store.revoke(name)  # first, because a log that is full must not keep a session alive
+        self._sources.audit.event("session_revoked", session=name, by=actor(request))
+        time.sleep(REVOCATION_CACHE_SECONDS)  # so that it holds for every worker once we have answered
+        return {"session": name, "revoked": True}
 
-        def stop() -> Response:
-            self._sources.store.revoke(name)  # first, because a log that is full must not keep a session alive
-            self._sources.audit.event("session_revoked", session=name, by=actor(request))
-            time.sleep(REVOCATION_CACHE_SECONDS)  # so that it holds for every worker once we have answered
-            return Json({"session": name, "revoked": True})
-
-        return await run_in_threadpool(stop)
-
-    async def clear_taint(self, request: Request) -> Response:
-        name = (await body_of(request, _Named, _EXPECTED)).session
-
-        def clear() -> Response:
-            if not Taints(self._sources.store, self._sources.audit).clear(name, actor(request)):
-                raise HTTPException(409, "that session is not tainted")
-            return Json({"session": name, "tainted_by": None})
-
-        return await run_in_threadpool(clear)
+    def clear_taint(self, request: Request, named: _Named) -> dict[str, Any]:
+        if not Taints(self._sources.store, self._sources.audit).clear(named.session, actor(request)):
+            raise HTTPException(409, "that session is not tainted")
+        return {"session": named.session, "tainted_by": None}
 
 
 def _mentions(row: dict[str, Any], text: str) -> bool:

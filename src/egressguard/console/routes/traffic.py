@@ -28,7 +28,7 @@ from egressguard.core.decision import Action
 from egressguard.core.errors import UsageError
 from egressguard.proxy.network import Resolver
 from egressguard.sessions.history import History
-from egressguard.sessions.taints import Taints
+from egressguard.sessions.standing import add_marks
 from egressguard.sessions.tokens import Reviewer
 
 MAX_PAGE = 500
@@ -58,12 +58,8 @@ class TrafficRoutes:
         refuse_unknown(request, "window")
         summary = self._summary_for(Reviewer(users=request.user.users, roles=request.user.roles))
         report = summary.report(number(request, "window", 3600, MAX_WINDOW_SECONDS), time.time())
-        names = [item["name"] for item in report["sessions"]]
         with suppress(UsageError):  # the log can be read without the store
-            store = self._sources.store
-            revoked, taints = store.revoked_among(names), Taints(store).causes(names)
-            for item in report["sessions"]:
-                item |= {"revoked": item["name"] in revoked, "tainted_by": taints.get(item["name"])}
+            add_marks(report["sessions"], "name", self._sources.store)
         return Json(report)
 
     def decisions(self, request: Request) -> Response:
@@ -104,7 +100,7 @@ class TrafficRoutes:
         refuse_unknown(request, *_FILTERS, "format")
         wanted, form, trail = self._filter(request), choice(request, "format", *_MEDIA_TYPES), self._trail()
         batches = (block.lines() for block in trail.since(None))
-        records = Join().over(batches, wanted.select)
+        records = Join().over(batches, wanted.scan)
         # Without the mark, Excel reads the file in a local code page.
         lines = chain([f"\ufeff{CSV_HEADER}"], csv_lines(records)) if form == "csv" else json_lines(records)
         headers = {"Content-Disposition": f'attachment; filename="decisions.{form}"'}

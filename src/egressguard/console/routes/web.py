@@ -1,15 +1,17 @@
 """What every route needs to read a request and answer it."""
 
 import json
-from datetime import datetime
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
+from starlette.routing import Route
 
-from egressguard.audit.read.search_terms import as_timestamp
+from egressguard.audit.read.search_terms import timestamp_of
 from egressguard.core.errors import UsageError
 
 MAX_BODY_BYTES = 4096
@@ -27,16 +29,22 @@ class Posted(BaseModel):
 _Posted = TypeVar("_Posted", bound=Posted)
 
 
-async def body_of(request: Request, kind: type[_Posted], expected: str) -> _Posted:
-    body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"the body is over {MAX_BODY_BYTES} bytes")
-    try:
-        return kind.model_validate_json(body)
-    except ValidationError:
-        raise UsageError(f"expected a JSON object with {expected}") from None
+def post_route(path: str, handle: Callable[[Request, _Posted], Any], kind: type[_Posted], expected: str) -> Route:
+    """`handle` gets the checked body, runs in a thread, and returns what is sent as JSON."""
+
+    async def endpoint(request: Request) -> Json:
+        body = b""
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise HTTPException(413, f"the body is over {MAX_BODY_BYTES} bytes")
+        try:
+            posted = kind.model_validate_json(body)
+        except ValidationError:
+            raise UsageError(f"expected a JSON object with {expected}") from None
+        return Json(await run_in_threadpool(handle, request, posted))
+
+    return Route(path, endpoint, methods=["POST"])
 
 
 def actor(request: Request) -> str:
@@ -71,17 +79,7 @@ def flag(request: Request, name: str) -> bool:
 
 
 def time_range(request: Request) -> tuple[str | None, str | None]:
-    """`since` and `until`. A date with no time stands for all of that day."""
-    since, until = _moment(request, "since", "T00:00"), _moment(request, "until", "T23:59:59.999")
+    since, until = (timestamp_of(request.query_params.get(name) or None, name) for name in ("since", "until"))
     if since and until and since > until:
         raise UsageError("since is later than until")
     return since, until
-
-
-def _moment(request: Request, name: str, time_of_day: str) -> str | None:
-    if not (text := request.query_params.get(name)):
-        return None
-    try:
-        return as_timestamp(datetime.fromisoformat(text + time_of_day if len(text) <= 10 else text))
-    except (ValueError, OverflowError):
-        raise UsageError(f"{name} must be a time such as 2027-01-31T09:00:00Z") from None

@@ -38,7 +38,7 @@ _SPARE_SLOTS = 4  # for a worker killed between taking a slot and signing it
 
 
 class Observer:
-    """A worker's pen. Call it from one thread."""
+    """Writes one worker's slot. Call it from one thread."""
 
     def __init__(self, slot: memoryview) -> None:
         self._numbers = slot[:_NUMBER_BYTES].cast("d")
@@ -89,7 +89,7 @@ class Histogram:
 
 
 @dataclass(frozen=True, slots=True)
-class Readings:
+class Counts:
     decisions: dict[tuple[str, str], int]  # by action and rule; only those that happened
     scans: Histogram
     requests: Histogram
@@ -97,7 +97,7 @@ class Readings:
     tokens: dict[str, int]  # by direction
 
 
-class Board:
+class WorkerStats:
     """Made before forking."""
 
     def __init__(self, workers: int) -> None:
@@ -123,9 +123,9 @@ class Board:
                 numbers[_PID] = 0
                 os.write(self._give, index.to_bytes(2))
 
-    def totals(self) -> Readings:
+    def totals(self) -> Counts:
         sums = [sum(column) for column in zip(*(numbers.tolist() for numbers in self._numbers), strict=True)]
-        return Readings(
+        return Counts(
             {labels: int(sums[cell]) for labels, cell in _CELLS.items() if sums[cell]},
             Histogram(SCAN_BOUNDS, sums[_SCANS : _REQUESTS - 1], sums[_REQUESTS - 1]),
             Histogram(REQUEST_BOUNDS, sums[_REQUESTS : _DECISIONS - 1], sums[_DECISIONS - 1]),
