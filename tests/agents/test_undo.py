@@ -1,6 +1,7 @@
 """A real agent wrecks work that was never committed, and one command brings it back."""
 
 import os
+import shlex
 import subprocess
 
 from tests.agents.model import FINAL_WORDS
@@ -46,3 +47,15 @@ def test_undo_restores_what_an_agent_wrecked(rig):
     assert exactly(project).keys() == before[0].keys() - {"NOTES.md"}  # with none of the sandbox's mount points
     egressguard("undo", "--yes")
     assert (exactly(project), rig.git("status", "--short", "--branch"), rig.git("log", "--oneline")) == before
+
+
+def test_undo_leaves_what_changed_once_the_agent_had_answered(rig):
+    rig.commit({"app.py": "answer = 41\n"})
+    rig.agent.use_key()
+    command = rig.agent.command
+    rig.agent.command = lambda sandboxed: ["sh", "-c", f"{shlex.join(map(str, command(sandboxed)))}; touch mine"]
+    assert FINAL_WORDS in rig.run(rig.agent.shell("rm app.py")).stdout
+    undo = [*EGRESSGUARD, "undo", "--yes", "--state-dir", rig.state]
+    done = subprocess.run(undo, cwd=rig.project, env={"HOME": rig.home}, capture_output=True, text=True)
+    assert (done.returncode, "no tool call was under way" in done.stdout) == (1, True), done.stdout + done.stderr
+    assert (rig.project / "app.py").exists() and (rig.project / "mine").exists()

@@ -56,6 +56,32 @@ def work(tmp_path, monkeypatch):
     return made
 
 
+def test_what_changed_while_the_agent_waited_is_named_and_left_alone(work):
+    before = exactly(work.top), git(work.top, "log", "--oneline")
+    journal = work.run("echo agent > app.py; echo agent > src/lib.py", ends=False)
+    journal.when_idle()
+    work.sh(f"echo mine > notes; echo mine >> app.py; git add notes; git {AUTHOR} commit -qm Mine")
+    journal.when_idle()
+    journal.before_call(CallSummary("later", "Bash", ""), is_first_of_turn=True)
+    work.sh("touch made")
+    journal.end()
+    done = work.undo()
+    assert (done.code, done.out.count("no tool call was under way")) == (1, 3)
+    texts = [(work.top / name).read_text() for name in ("notes", "app.py", "src/lib.py")]
+    assert texts == ["mine\n", "agent\nmine\n", "lib\n"]
+    assert "Mine" in git(work.top, "log", "--oneline") and not (work.top / "made").exists()
+    assert work.undo("--force").code == 0
+    assert (exactly(work.top), git(work.top, "log", "--oneline")) == before
+
+
+def test_an_agent_that_makes_no_tool_calls_is_never_taken_for_idle(work):
+    journal = work.run(ends=False)
+    journal.when_idle()
+    work.sh("echo edited in text > app.py")
+    journal.end()
+    assert (work.undo().code, (work.top / "app.py").read_text()) == (0, "one\n")
+
+
 def test_undo_restores_each_kind_of_file_exactly_and_can_be_undone(work):
     write(work.top, {".gitattributes": "* text eol=crlf ident\n", "ids": "$Id: x $\r\nmixed\n", ":(odd)/a\nb": "odd"})
     (work.top / os.fsdecode(b"\xff")).write_text("not UTF-8")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from egressguard.checkpoints import repository
@@ -17,6 +18,7 @@ from egressguard.core.files import draft_name
 _LINK, _EXECUTABLE = "120000", "100755"
 _LATER = "it changed after the run; --force takes it back too"
 _AFTER_LAST = "it changed after the last checkpoint of a run that has not ended; --force takes it back too"
+_IDLE = "it changed while no tool call was under way, so that may be your work; --force takes it back too"
 _GONE = "the repository no longer has it"
 _BATCH_FILES = 100
 
@@ -41,6 +43,7 @@ def plan(run: Run, target: Checkpoint, now: Checkpoint, paths: Sequence[str] = (
     by_the_run = {change.path for change in changes(store, target, end)}
     differences = changes(store, now, target)
     later = _changed_later(run, target, now, {change.path for change in differences})
+    files_in_pauses, of_git_in_pauses = _changed_in_pauses(run, target)
     for change in differences:
         path = change.path
         if run.has_ended and path in later and path not in by_the_run:
@@ -53,11 +56,35 @@ def plan(run: Run, target: Checkpoint, now: Checkpoint, paths: Sequence[str] = (
             planned.kept[path] = f"no copy of it can be kept, since {change.left_out}; --force takes it back anyway"
         elif path in later and not force:
             planned.kept[path] = _LATER if run.has_ended else _AFTER_LAST
+        elif path in files_in_pauses and not force:
+            planned.kept[path] = _IDLE
         else:
             planned.changes.append(change)
     if not paths:
-        _plan_repository(planned, run, now, force=force)
+        _plan_repository(planned, run, now, of_git_in_pauses, force=force)
     return planned
+
+
+def _changed_in_pauses(run: Run, target: Checkpoint) -> tuple[set[str], set[str]]:
+    """The files, and the parts of the repository, that changed while the agent waited for its user.
+
+    A program that the agent left running may have changed them too. So they are named, and not passed over in silence.
+    """
+    store, files, of_git = run.store, set[str](), set[str]()
+    start = [mark.checkpoint for mark in run.marks].index(target)
+    for mark, following in pairwise(run.marks[start:]):
+        if not mark.is_idle:
+            continue
+        files.update(change.path for change in changes(store, mark.checkpoint, following.checkpoint))
+        before, after = store.facts(mark.checkpoint), store.facts(following.checkpoint)
+        of_git.update(move.branch for move in moves(before, after))
+        if before.head != after.head:
+            of_git.add("HEAD")
+        if before.index != after.index and repository.staged(store, before.index) != repository.staged(
+            store, after.index
+        ):
+            of_git.add("the index")
+    return files, of_git
 
 
 def _changed_later(run: Run, target: Checkpoint, now: Checkpoint, paths: set[str]) -> set[str]:
@@ -79,7 +106,7 @@ def _is_chosen(path: str, chosen: Sequence[str], wanted: Facts) -> bool:
     return False
 
 
-def _plan_repository(planned: Plan, run: Run, now: Checkpoint, *, force: bool) -> None:
+def _plan_repository(planned: Plan, run: Run, now: Checkpoint, in_pauses: set[str], *, force: bool) -> None:
     """A branch that the run made stays, so that no commit is lost."""
     store, project = run.store, run.project
     wanted, current = store.facts(planned.target), store.facts(now)
@@ -95,6 +122,8 @@ def _plan_repository(planned: Plan, run: Run, now: Checkpoint, *, force: bool) -
             continue
         if current.branches.get(name) != at_end and not force:
             planned.kept[name] = _LATER
+        elif name in in_pauses and not force:
+            planned.kept[name] = _IDLE
         elif name in checked_out and checked_out[name].working_tree not in ("", project.top):
             planned.kept[name] = f"it is checked out in {checked_out[name].working_tree}; it was at {commit}"
         elif not repository.has_objects(project, [commit]):
@@ -109,6 +138,8 @@ def _plan_repository(planned: Plan, run: Run, now: Checkpoint, *, force: bool) -
         commit = _commit_of(wanted.head, wanted.branches)
         if current.head != end.head and not force:
             planned.kept["HEAD"] = _LATER
+        elif "HEAD" in in_pauses and not force:
+            planned.kept["HEAD"] = _IDLE
         elif commit and not repository.has_objects(project, [commit]):
             planned.kept["HEAD"] = f"it was at {commit}, and {_GONE}"
         else:
@@ -123,6 +154,8 @@ def _plan_repository(planned: Plan, run: Run, now: Checkpoint, *, force: bool) -
         return
     if present != after and not force:
         planned.kept["the index"] = _LATER
+    elif "the index" in in_pauses and not force:
+        planned.kept["the index"] = _IDLE
     elif not repository.has_objects(project, repository.blobs_in(before)):
         planned.kept["the index"] = "the repository no longer has all that was staged"
     else:

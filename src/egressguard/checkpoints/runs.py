@@ -30,6 +30,7 @@ class Mark:
 
     checkpoint: Checkpoint
     calls: list[CallSummary] = field(default_factory=list)
+    is_idle: bool = False  # the agent had answered, and waited for its user
 
 
 @dataclass(slots=True)
@@ -70,6 +71,16 @@ class Journal:
             self._append({"call": call._replace(resource=call.resource[:_MAX_RESOURCE])})
         except (CheckpointError, OSError) as error:
             log.warning(f"no checkpoint was taken before a tool call: {error}", decision=call.decision)
+
+    def when_idle(self) -> None:
+        """The agent has finished its calls and answered, so what changes until its next call may be the user's edit."""
+        run = _read(self.store, self.path)
+        if not (run and run.marks[-1].calls):
+            return
+        try:
+            self._take({"is_idle": True})
+        except CheckpointError as error:
+            log.warning(f"no checkpoint was taken after the tool calls: {error}")
 
     def end(self) -> Run | None:
         if not self.path.exists():
@@ -161,8 +172,9 @@ def _read(store: Store, path: Path) -> Run | None:
     for entry in entries:
         if "call" in entry:
             run.marks[-1].calls.append(CallSummary(*entry["call"]))
+            run.marks[-1].is_idle = False
         else:
-            run.marks.append(Mark(Checkpoint(*entry["checkpoint"])))
+            run.marks.append(Mark(Checkpoint(*entry["checkpoint"]), is_idle="is_idle" in entry))
         if "is_end" in entry:
             run.has_ended = True
             break

@@ -103,7 +103,7 @@ def undo(
     session: Session = None,
     before: Annotated[str | None, Option(metavar="DECISION", help="Go back only to before this tool call.")] = None,
     path: Annotated[list[Path] | None, Option("--path", metavar="PATH", help="Only this file or folder.")] = None,
-    force: Annotated[bool, Option("--force", help="Also take back files that changed after the run.")] = False,
+    force: Annotated[bool, Option("--force", help="Also take back what you may have changed.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Don't ask.")] = False,
     state_dir: StateDir = None,
 ) -> None:

@@ -19,9 +19,10 @@ from egressguard.core.decision import Action, Decision, decide, finding
 from egressguard.core.log import printable
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
+from egressguard.gate.inspector import Filter
 from egressguard.protocols import scripts
 from egressguard.protocols.events import Reply, dump
-from egressguard.protocols.http import Body, ResponseHead
+from egressguard.protocols.http import Body, Fields, ResponseHead
 from egressguard.protocols.models.base import Format, Malformed, ModelCall, Ruling, Usage
 from egressguard.protocols.models.prompt import Declared
 from egressguard.sessions.budgets import Budgets, in_parts
@@ -116,6 +117,8 @@ class Turn:
         reply: Reply = self.reply
         if self._rewrites and self._asked.edits_in_text:
             reply = TextEdits(self.reply, self._restored_text)
+        if self._gate.checkpoints and self._judges:
+            onward = _AtTheEnd(onward, self)
         self.reading = Reading(
             onward,
             self._gate,
@@ -127,6 +130,12 @@ class Turn:
             settle_up=self._settle_up,
         )
         return self.reading
+
+    async def note_end(self) -> None:
+        """After a reply with no call the agent waits for its user, whose edits an undo must not take back."""
+        journal = self._gate.checkpoints
+        if journal and not self._calls and not await self._gate.shared.ask(self._ledger.calls_under_way):
+            await asyncio.to_thread(journal.when_idle)
 
     async def charge_by_size(self) -> None:
         """A stream of Chat Completions gives counts only if the client asks, and a budget must hold regardless."""
@@ -356,3 +365,25 @@ class Turn:
         if len(text) > _QUOTED_CHARACTERS:
             text = f"{text[:_QUOTED_CHARACTERS]}... (cut here)"
         return text.replace("'", "\\u0027")  # the same JSON, in which no shell finds the end of its quotes
+
+
+class _AtTheEnd(Filter):
+    """Tells a turn of its reply's end before the client knows of it."""
+
+    def __init__(self, onward: Body, turn: Turn) -> None:
+        super().__init__(onward)
+        self._turn, self._has_told = turn, False
+
+    async def write(self, data: bytes) -> None:
+        if self._turn.reply.has_ended:
+            await self._tell()
+        await self.onward.write(data)
+
+    async def end(self, trailers: Fields) -> None:
+        await self._tell()
+        await self.onward.end(trailers)
+
+    async def _tell(self) -> None:
+        if not self._has_told:
+            self._has_told = True
+            await self._turn.note_end()

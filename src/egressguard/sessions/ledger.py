@@ -70,8 +70,11 @@ class Ledger:
     def open_calls(self) -> list[OpenCall]:
         return [OpenCall(*fields) for fields in json.loads(self._store.note(self._own("open")) or "[]")]
 
+    def calls_under_way(self) -> list[OpenCall]:
+        return [item for item in self.open_calls() if item.does_anything and time.time() - item.since < OPEN_SECONDS]
+
     def only_open_call(self) -> str | None:
-        live = [item for item in self.open_calls() if item.does_anything and time.time() - item.since < OPEN_SECONDS]
+        live = self.calls_under_way()
         if len(live) != 1:
             return None
         return live[0].id
