@@ -73,7 +73,7 @@ def test_each_spelling_is_put_back_into_an_edit(known):
     text = f"url: postgres://app:{quote(password)}@db/app\nplain: {password}\nblob: {blob}\n"
     shown = redacted(scanner, text.encode()).decode()
     assert MIXED.decode() not in shown and blob not in shown
-    originals.add(text, scanner)
+    originals.add(json.dumps(text).encode(), scanner)
     tool = Checker(Policy(name="test")).tool("Write")
     assert originals.restored(tool, {"file_path": "a", "content": shown})["content"] == text
 

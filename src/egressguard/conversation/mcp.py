@@ -122,8 +122,9 @@ class _Server(Inspector):
 
     async def read(self, results: Sequence[Result]) -> None:
         assert self._reading
-        named = [result._replace(name=self._name(result.name)) for result in results]
-        await read_results(self._tool_calls, named, self._reading.bytes_read)
+        named = [Result(result.id, self._name(result.name), digest_of(result.content)) for result in results]
+        contents = {item.content: result.content for item, result in zip(named, results, strict=True)}
+        await read_results(self._tool_calls, named, contents.__getitem__, self._reading.bytes_read)
 
     async def expect_repeat(self, call: RpcMessage) -> None:
         label, approval = self._call.enforced.secrets.label(self._name(call.tool)), self._approvals[digest_of(call)]

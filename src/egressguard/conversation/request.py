@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from egressguard.content.errors import Unreadable
 from egressguard.content.secrets.bodies import Body as EncodedBody
-from egressguard.content.secrets.scanner import MARKER
+from egressguard.conversation.history import History
 from egressguard.conversation.tool_calls import ToolCalls, ledger_of
 from egressguard.conversation.tool_results import read_results
 from egressguard.conversation.turn import Asked, Turn, enforces, is_read, refuse_past_budget
@@ -14,7 +14,7 @@ from egressguard.core.decision import Action, Finding, finding
 from egressguard.gate.calls import Call
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector
-from egressguard.protocols.events import dump, load, load_unambiguous
+from egressguard.protocols.events import dump, load
 from egressguard.protocols.models import Route, fields_in
 from egressguard.protocols.models.base import Format
 from egressguard.protocols.models.prompt import Declared, Prompt
@@ -26,9 +26,7 @@ from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.provider import judge_prompt
 
 _MAY_FETCH = re.compile(rb"(?i)ur[li]|fetch|\\")  # Google takes JSON that Python does not
-_MARKER = re.compile(MARKER.pattern.encode())
 _MAX_TOOLS = 1000  # that are tried as the carrier of a refusal
-_ENCODED = re.compile(rb"(?<![\w+/])[\w+/]{1024,}")  # an image costs far fewer tokens than its size suggests
 
 
 def unread_route(call: Call) -> list[Finding]:
@@ -45,10 +43,8 @@ class _Read(NamedTuple):
     """A request between its check and its sending."""
 
     route: Route
-    document: Any
-    prompt: Prompt
+    history: History
     content: Content | None
-    markers: frozenset[str] = frozenset()  # the fingerprints of those that it held before any redaction
 
 
 class Conversation(Inspector):
@@ -63,38 +59,35 @@ class Conversation(Inspector):
     def check(self, check: RequestCheck, content: Content) -> None:
         self._read = None
         try:
-            document = load_unambiguous(content.decoded, "the request to the model")
+            history = History(content.decoded, content.outline, self._route.format, check.secrets.scanner.memory)
         except Unreadable:
             if self._route.takes_files and self._call.request.content_type.lower().startswith("multipart/form-data"):
                 return
             if self._route.format and (enforces(self._call) or _MAY_FETCH.search(content.decoded)):
                 raise
             return
-        route = self._route.given(document)
+        route = self._route.given(history.document)
         if route.is_unread and not self._route.is_unread:
             check.seen += unread_route(self._call)
-        prompt = Prompt()
-        if self._route.format:
-            prompt = self._route.format.read_prompt(document)
-        judge_prompt(check, prompt)
-        markers = frozenset(found.decode() for found in _MARKER.findall(content.decoded))
-        self._read = _Read(route, document, prompt, content, markers)
+        judge_prompt(check, history.prompt)
+        self._read = _Read(route, history, content)
         if check.ruleset.policy.limits.has_budget:
-            self._text_bytes = len(_ENCODED.sub(b"", content.decoded))
+            self._text_bytes = history.text_bytes
 
     async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:
         """The turn that a cleared request starts, and the request to send."""
-        read, self._read = self._read or _Read(self._route, {}, Prompt(), None), None
-        route, document, prompt, content, markers = read
+        scanner = call.check.secrets.scanner
+        route, history, content = self._read or _Read(self._route, History(b"{}", None, None, scanner.memory), None)
+        self._read = None
         if not (route.format and route.spends_tokens):
             return None, body
-        fields = fields_in(document)
+        fields, prompt, markers = fields_in(history.document), history.prompt, history.markers
         continued = route.thread or route.format.continues(fields)
-        size, scanner = 0, call.check.secrets.scanner
+        size = 0
         if content:
             size = len(content.decoded)
             if body != content.data:
-                self._originals.add(document, scanner)
+                self._originals.add(content.decoded, scanner)
         # An earlier marker may be in a summary of the conversation, or in the part of it that the provider stores.
         has_markers = bool(self._originals or markers or (continued and scanner.known_count))
         if not (has_markers or is_read(call)):
@@ -103,7 +96,7 @@ class Conversation(Inspector):
         is_fetch = call.request.method == "GET" and not call.part_of
         if not is_fetch:
             await refuse_past_budget(self._gate, call)
-        await self._read_results(call, prompt, size)
+        await self._read_results(call, history, size)
         stores_tools = bool(route.thread) or route.format.stores_tools(fields)
         paid = None
         if enforces(call) or has_markers:
@@ -114,7 +107,7 @@ class Conversation(Inspector):
                 owed = await self._gate.shared.ask(ledger_of(self._gate, call).owed, continued)
             if owed:
                 paid = continued
-            if route.format.mend_prompt(dict(fields), owed):
+            if owed or prompt.needs_mending:
                 body = _mended(call, route.format, body, owed)
         asked = Asked(
             model=fields.get("model") or route.model,
@@ -133,11 +126,12 @@ class Conversation(Inspector):
         )
         return Turn(self._gate, call, route.format, self._originals, asked), body
 
-    async def _read_results(self, call: Call, prompt: Prompt, size: int) -> None:
+    async def _read_results(self, call: Call, history: History, size: int) -> None:
         if call.enforced.policy.models.tool_calls == "ignore":
             return
         try:
-            await read_results(ToolCalls(self._gate, call, "model"), prompt.results, size, self._script_tools)
+            tool_calls = ToolCalls(self._gate, call, "model")
+            await read_results(tool_calls, history.prompt.results, history.content_of, size, self._script_tools)
         except StoreError:
             if enforces(call):
                 raise
@@ -175,5 +169,6 @@ def _mended(call: Call, format: type[Format], body: bytes, owed: list[Any]) -> b
     """`body` is redacted, unlike the request that was read."""
     encoded = EncodedBody.decoded(body, call.request.content_encoding, call.enforced.secrets.max_body_bytes)
     document = load(encoded.data, "the request")
-    format.mend_prompt(document, owed)
+    if not format.mend_prompt(document, owed):
+        return body
     return encoded.encoded(dump(document))

@@ -1,10 +1,11 @@
 """Puts the tool results that the proxy reads on the wire through the session rules, and records what they find."""
 
 import copy
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import TooLarge
@@ -12,32 +13,41 @@ from egressguard.conversation.tool_calls import Knowledge, ToolCalls, digest_of,
 from egressguard.core.decision import Action, Decision, decide
 from egressguard.protocols.models.prompt import Result
 from egressguard.protocols.scripts import WAITING_TOOL
-from egressguard.sessions.ledger import OpenCall
+from egressguard.sessions.ledger import Ledger, OpenCall
 from egressguard.tools.oversight import Shown
+
+_T = TypeVar("_T")
+_BLOCK = 16  # results in a row that are also marked as one, so that a long history takes few look-ups
 
 
 async def read_results(
-    tool_calls: ToolCalls, results: Sequence[Result], size: int, scripts: Collection[str] = ()
+    tool_calls: ToolCalls,
+    results: Sequence[Result],
+    content_of: Callable[[str], Any],
+    size: int,
+    scripts: Collection[str] = (),
 ) -> None:
-    """Each is reported once for a session, however often its history is sent."""
+    """Each is reported once for a session, however often its history is sent. It holds its content's digest."""
     if not results:
         return
     gate, ledger = tool_calls.gate, ledger_of(tool_calls.gate, tool_calls.call)
     keyed = tool_calls.call.enforced.secrets.scanner.keyed
-    by_digest = {keyed(digest_of(result.content) + ascii(result[:2])): result for result in results}
+    marks: list[str] = []  # for the store, once the results are checked
 
-    def look_up() -> tuple[dict[str, tuple[Result, OpenCall | None]], set[str]]:
-        were_read, calls = ledger.have_been_read(list(by_digest)), ledger.open_calls()
-        unread = {}
-        for (digest, result), was_read in zip(by_digest.items(), were_read, strict=True):
-            if not was_read:
-                unread[digest] = result, _answered(calls, result)
-        answered = [call for _, call in unread.values()]
+    def look_up() -> tuple[list[tuple[Result, OpenCall | None]], set[str]]:
+        blocks = _unread(ledger, _blocks(results, keyed))
+        rest = [result for block in blocks.values() for result in block]
+        rest += results[len(results) - len(results) % _BLOCK :]
+        new = _unread(ledger, {keyed(result.content + ascii(result[:2])): result for result in rest})
+        marks.extend([*blocks, *new])
+        calls = ledger.open_calls()
+        unread = [(result, _answered(calls, result)) for result in new.values()]
+        answered = [call for _, call in unread]
         answered.append(_answered(calls, results[-1]))  # it may equal an older one, where calls have no ids
         if tool_calls.source == "model" and any(answered):
             ledger.close_turns({call.turn for call in answered if call})
         if not unread:
-            return {}, set()
+            return [], set()
         _, known = ledger.knowledge()
         return unread, known
 
@@ -49,14 +59,14 @@ async def read_results(
     def check() -> list[tuple[Decision, Shown, OpenCall | None, bool]]:
         engine, found = copy.copy(tool_calls.engine), []
         engine.memory = knowledge
-        for result, call in unread.values():
+        for result, call in unread:
             knowledge.is_tainted = False
             name = tool_calls.own_name(result.name)
             if call and not name:
                 name = call.name
             if name == WAITING_TOOL:
                 name = next(iter(scripts), name)
-            checked = tool_calls.checker.result(engine, ledger.session, name, _decoded(result.content))
+            checked = tool_calls.checker.result(engine, ledger.session, name, _decoded(content_of(result.content)))
             if findings := checked.decision().findings:
                 decision = decide([replace(item, action=Action.WARN) for item in findings])
                 found.append((decision, checked.shown(decision), call, knowledge.is_tainted))
@@ -64,7 +74,7 @@ async def read_results(
 
     def remember() -> None:
         ledger.learn(knowledge.learned, tainted_by)
-        ledger.mark_read(unread)
+        ledger.mark_read(marks)
 
     for decision, shown, call, taints in await gate.scans.run(tool_calls.call, size, check):
         extra = {}
@@ -72,6 +82,17 @@ async def read_results(
             extra["taints"], tainted_by = True, decision.id
         tool_calls.record(decision, shown, call and call.id, extra)
     await gate.shared.ask(remember)
+
+
+def _blocks(results: Sequence[Result], keyed: Callable[[str], str]) -> dict[str, Sequence[Result]]:
+    """The full ones, by their marks."""
+    blocks = [results[end - _BLOCK : end] for end in range(_BLOCK, len(results) + 1, _BLOCK)]
+    return {keyed(json.dumps(block)): block for block in blocks}
+
+
+def _unread(ledger: Ledger, by_mark: dict[str, _T]) -> dict[str, _T]:
+    were_read = ledger.have_been_read(list(by_mark))
+    return {mark: item for (mark, item), was_read in zip(by_mark.items(), were_read, strict=True) if not was_read}
 
 
 def _answered(calls: list[OpenCall], result: Result) -> OpenCall | None:

@@ -37,9 +37,9 @@ class ModelSocket(Conversation):
             super().check(check, content)
 
     async def sending(self, body: bytes) -> bytes:
-        if not (self._read and isinstance(self._read.document, dict)):
+        if not (self._read and isinstance(self._read.history.document, dict)):
             return body
-        fields = self._read.document
+        fields = self._read.history.document
         call = self._call.sequel()
         call.progress = Progress(address=self._call.progress.address, bytes_sent=len(body))
         turn, body = await self._begin(call, body)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import ContentError
 from egressguard.content.secrets.scanner import MARKER, Scanner, has_marker, marker
 from egressguard.shell.operands import patched_files
@@ -35,21 +36,22 @@ class Originals:
     """The values that were redacted from the requests of one exchange."""
 
     def __init__(self) -> None:
-        self._unread: list[tuple[Any, Scanner]] = []
+        self._unread: list[tuple[bytes, Scanner]] = []
         self._spellings: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)  # by fingerprint, with contexts
         self._runs: dict[str, str] = {}  # by what each encoded run became, since its marker is hidden inside it
 
     def __bool__(self) -> bool:
         return bool(self._unread or self._spellings)
 
-    def add(self, request: Any, scanner: Scanner) -> None:
+    def add(self, request: bytes, scanner: Scanner) -> None:
+        """`request` is JSON that has been read once without fault."""
         self._unread.append((request, scanner))
 
     def read(self) -> None:
         """The slow part, which most turns never need."""
         while self._unread:
             request, scanner = self._unread.pop()
-            for text in _texts(request):
+            for text in _texts(parse_json(request)):
                 with suppress(ContentError):
                     self._read_text(text, scanner)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import CannotRedact, ContentError, TooLarge
@@ -14,6 +14,11 @@ from egressguard.traffic.delegated import judge_delegated
 from egressguard.traffic.request import PUSH_TYPE, Request
 from egressguard.traffic.secrets import Secrets, belongs_at, is_issued_by
 from egressguard.traffic.sign_in import is_token_route, may_be_a_login, without_credentials
+
+if TYPE_CHECKING:
+    from egressguard.protocols.prompts import Outline
+
+_SHORT_BYTES = 1024  # no long conversation, even if it is compressed
 
 
 def unscannable(error: ContentError, where: str = "body") -> Finding:
@@ -42,15 +47,28 @@ class Content:
         return decode(self.data, self._request.content_encoding, self._secrets.max_body_bytes)
 
     @cached_property
+    def outline(self) -> "Outline | None":
+        """Of a long conversation."""
+        if len(self.data) < _SHORT_BYTES:
+            return None
+        from egressguard.protocols.prompts import is_model_route, outline_of  # the hook starts sooner without them
+
+        if not is_model_route(self._request.url.path):
+            return None
+        return outline_of(self.decoded)
+
+    @cached_property
     def is_prompt(self) -> bool:
         """Whether it is for a model, whichever host it goes to."""
-        from egressguard.protocols.prompts import is_model_route, is_prompt  # the hook starts sooner without them
+        from egressguard.protocols.prompts import is_model_route, is_prompt
 
-        return is_model_route(self._request.url.path) and is_prompt(self.decoded)
+        return is_model_route(self._request.url.path) and is_prompt(self.decoded, self.outline)
 
     def find_secrets(self) -> tuple[list[Finding], list[Finding]]:
         """Those that no marker could stand in for, and the others."""
         request, secrets, fields = self._request, self._secrets, self._fields
+        if self.outline:
+            self._reading["cuts"] = self.outline.cuts
         hits = secrets.scanner.scan_body(self.data, **{**self._reading, "opaque_paths": fields.opaque})
         delegated = None
         if hits and fields.credentials:

@@ -74,7 +74,15 @@ class Escaped(Layer):
         return start + shifts[bisect_left(starts, start)], end + shifts[bisect_left(starts, end)]
 
     def rewrite(self, edits: Sequence[Edit]) -> list[Edit]:
-        return [Edit(*self.outer(start, end), self.encode(replacement)) for start, end, replacement in edits]
+        rewritten = []
+        for edit in edits:
+            start, end = self.outer(edit.start, edit.end)
+            replacement = edit.replacement
+            # The lines of a run that were not escaped here must not come back escaped.
+            if b"\n" not in self.source[start - self.start : end - self.start]:
+                replacement = self.encode(replacement)
+            rewritten.append(Edit(start, end, replacement))
+        return rewritten
 
     def encode(self, data: bytes) -> bytes:
         if self.percent:

@@ -37,6 +37,11 @@ def limit_values(text: str) -> None:
             raise TooLarge(f"the JSON has more than {MAX_JSON_VALUES} values")
 
 
+def most_values(text: bytes) -> int:
+    """No fewer than a stretch of JSON adds to the count."""
+    return text.count(b",") + text.count(b"[") + text.count(b"{")
+
+
 def _separators(text: str) -> int:
     return text.count(",") + text.count("[") + text.count("{")
 

@@ -1,5 +1,6 @@
 """What a search yields: secrets, and the decoded layers that hold them."""
 
+import operator
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -76,6 +77,14 @@ class Found:
     structured: bool = False  # the layers are the fields of a binary format, and keep it valid when rewritten
 
 
+class Work(NamedTuple):
+    unpacked: int
+    decoded: int
+    layers: int
+    candidates: int
+    matches: int
+
+
 class Budget:
     """The work that one scan may do, so that its time stays in proportion to its input."""
 
@@ -86,6 +95,19 @@ class Budget:
         self.decoded = _DECODED_PER_BYTE * size + 4 * 1024 * 1024
         self.layers, self.candidates, self.matches = MAX_LAYERS, MAX_CANDIDATES, MAX_MATCHES
         self._seconds, self._stopwatch = _CPU_SECONDS + size * _CPU_SECONDS_PER_BYTE, Stopwatch()
+
+    def left(self) -> Work:
+        return Work(self.unpacked, self.decoded, self.layers, self.candidates, self.matches)
+
+    def used_since(self, before: Work) -> Work:
+        return Work(*map(operator.sub, before, self.left()))
+
+    def repeat(self, work: Work) -> None:
+        """Charge for a search whose outcome is remembered."""
+        left = Work(*map(operator.sub, self.left(), work))
+        if min(left) < 0:
+            raise TooLarge("the content takes too much work to scan")
+        self.unpacked, self.decoded, self.layers, self.candidates, self.matches = left
 
     def unpack(self, size: int) -> None:
         self.unpacked -= size

@@ -63,7 +63,16 @@ class Body:
         return data
 
 
+def is_unframed(content_type: str) -> bool:
+    media_type = content_type.lower()
+    return not (
+        media_type.startswith((git.PUSH_TYPE, "multipart/")) or _GRPC_TYPE.match(media_type) or "protobuf" in media_type
+    )
+
+
 def search_body(search: Search, data: bytes, content_type: str) -> Found | None:
+    if is_unframed(content_type):
+        return search.run(data)
     media_type, found = content_type.lower(), Found([], structured=True)
     if media_type.startswith(git.PUSH_TYPE):
         return _search_push(search, data)
@@ -75,10 +84,8 @@ def search_body(search: Search, data: bytes, content_type: str) -> Found | None:
     elif media_type.startswith("multipart/"):
         for part in _parts(search, data, content_type):
             search.descend(found, part, -1)
-    elif "protobuf" in media_type:
-        return search_message(search, data)
     else:
-        return search.run(data)
+        return search_message(search, data)
     return found if found.inner else None
 
 

@@ -93,7 +93,10 @@ class Custom:
             self._anchors.scan(data, _note, seen)
         if seen or (self._always_unescape and b"\\" in data):
             return False
-        return not (self._prefilter and self._prefilter.may_match(data))
+        return not self.may_match_a_pattern(data)
+
+    def may_match_a_pattern(self, data: bytes) -> bool:
+        return self._prefilter is not None and self._prefilter.may_match(data)
 
     def search(self, data: bytes, budget: Budget, leads: Leads) -> None:
         leads.unescape |= self._always_unescape
@@ -111,7 +114,7 @@ class Custom:
                 start = end - min(len(spelling), _ANCHOR_BYTES)
                 if data.startswith(spelling, start):
                     leads.matches.append(match._replace(start=start, end=start + len(spelling)))
-        if not (self._prefilter and self._prefilter.may_match(data)):
+        if not self.may_match_a_pattern(data):
             return
         leads.unescape = True
         for name, pattern in self._patterns.items():

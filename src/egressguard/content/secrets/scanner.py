@@ -3,7 +3,7 @@
 import copy
 import hmac
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -11,7 +11,8 @@ from egressguard.content.decoding.json_text import is_json, opaque_test
 from egressguard.content.decoding.layers import Budget, Found, Occurrence, apply
 from egressguard.content.decoding.runs import host_readings
 from egressguard.content.errors import CannotRedact, ContentError
-from egressguard.content.secrets.bodies import Body, search_body
+from egressguard.content.memory import Memory
+from egressguard.content.secrets.bodies import Body, is_unframed, search_body
 from egressguard.content.secrets.custom import Custom
 from egressguard.content.secrets.homes import Home, home_in_text
 from egressguard.content.secrets.kinds.catalog import GENERIC
@@ -19,6 +20,7 @@ from egressguard.content.secrets.known import Known, KnownValues
 from egressguard.content.secrets.results import Located, edits_for, locate, require_editable
 from egressguard.content.secrets.search import Search, is_plain
 from egressguard.content.secrets.stream import HOLD_BYTES, StreamScanner
+from egressguard.content.secrets.windows import Windows, moved
 from egressguard.core.decision import Severity
 
 DEFAULT_MAX_BYTES = 64 * 1024 * 1024
@@ -62,12 +64,13 @@ class Scanner:
         self._key = key
         self._of_policy = [Custom(patterns or {}, protected or {})] if patterns or protected else []
         self.known: KnownValues | None = None
+        self.memory = Memory()
         self._clean_values: set[tuple[int, bytes]] = set()  # a client sends the same headers with each request
 
     def knowing(self, known: KnownValues) -> Self:
         """One that also finds these values, and adds to them each that it redacts."""
         scanner = copy.copy(self)
-        scanner.known = known
+        scanner.known, scanner.memory = known, Memory()
         return scanner
 
     @property
@@ -115,11 +118,15 @@ class Scanner:
         content_encoding: str = "",
         max_bytes: int = DEFAULT_MAX_BYTES,
         opaque_paths: Collection[str] = (),
+        cuts: Sequence[int] = (),
     ) -> list[Hit]:
-        """`max_bytes` caps the decoded body, and again all that the archives in it unpack to."""
+        """`max_bytes` caps the decoded body, and again all that the archives in it unpack to.
+
+        `cuts` are places between the messages of a conversation in the decoded body. They only save time.
+        """
         decoded = Body.decoded(body, content_encoding, max_bytes)
         data = decoded.data
-        found = self._search_body(data, content_type, max_bytes)
+        found = self._search_body(data, content_type, max_bytes, cuts)
         located = locate(found, data) if found else []
         if located and opaque_paths and (is_opaque := opaque_test(data, opaque_paths)):
             located = [item for item in located if item.match.protected or not is_opaque(item.start, item.end)]
@@ -137,6 +144,7 @@ class Scanner:
         content_encoding: str = "",
         max_bytes: int = DEFAULT_MAX_BYTES,
         opaque_paths: Collection[str] = (),
+        cuts: Sequence[int] = (),
     ) -> bytes:
         """The body for `host`, with those secrets replaced by markers, in the same encodings. Raises CannotRedact."""
 
@@ -151,19 +159,19 @@ class Scanner:
         data = decoded.data
         markers: dict[bytes, bytes] = {}
         for _ in range(_REDACTION_PASSES):
-            found = self._search_body(data, content_type, max_bytes)
+            found = self._search_body(data, content_type, max_bytes, cuts)
             if not found:
                 break
             # Of two readings of a secret, the marker names the one that was reported.
             known_before = self.known_count
             self._learn([item for item in locate(found, data) if replacement(item.match)], data, host)
             if self.known_count != known_before:  # a new one may also stand elsewhere, without its name
-                found = self._search_body(data, content_type, max_bytes) or found
+                found = self._search_body(data, content_type, max_bytes, cuts) or found
             edits = edits_for(found, data, replacement, opaque_test(data, opaque_paths))
             if not edits:
                 break
             require_editable(found, data, edits)
-            data = apply(data, edits)
+            data, cuts = apply(data, edits), moved(cuts, edits)
         else:
             raise CannotRedact("the secret is still there after it was replaced")
         if data is decoded.data and not decoded.asides:
@@ -246,7 +254,10 @@ class Scanner:
         found = Search(customs, Budget(len(data), DEFAULT_MAX_BYTES)).run(data, unpack=unpack)
         return locate(found, data) if found else []
 
-    def _search_body(self, data: bytes, content_type: str, max_bytes: int) -> Found | None:
+    def _search_body(self, data: bytes, content_type: str, max_bytes: int, cuts: Sequence[int]) -> Found | None:
+        known_count = self.known_count
+        if cuts and is_unframed(content_type):
+            return Windows(self._customs, self.memory, known_count).search(data, cuts, max_bytes)
         return search_body(Search(self._customs, Budget(len(data), max_bytes)), data, content_type)
 
     def _hits(self, located: Iterable[Located], where: str) -> list[Hit]:

@@ -97,13 +97,6 @@ class Format(Reply):
         self._kept = self._removed = 0
         self._gaps: list[int] = []  # the numbers of blocks that were left out
 
-    @classmethod
-    def read_prompt(cls, document: Any) -> Prompt:
-        prompt = Prompt()
-        for key, node in nodes(document, cls.free_fields):
-            cls.read_node(prompt, key, node)
-        return prompt
-
     @staticmethod
     def read_node(prompt: Prompt, key: str, node: Node) -> None:
         raise NotImplementedError

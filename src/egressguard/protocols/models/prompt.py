@@ -58,17 +58,38 @@ class Prompt:
     open_fetches: list[OpenFetch] = field(default_factory=list)
     provider_calls: list[tuple[str, str]] = field(default_factory=list)  # our name for each, and the provider's
     script_tools: set[str] = field(default_factory=set)  # their input is a script that calls the other tools
-    _names: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # of the tools that were called, by the call's id
+    needs_mending: bool = False  # it holds an item of ours, which the provider has not stored
+
+    @property
+    def is_only_history(self) -> bool:
+        return not (self.tools or self.fetches or self.open_fetches or self.provider_calls or self.script_tools)
+
+    def extend(self, later: "Prompt") -> None:
+        """Add what a later part of the same request holds."""
+        for result in later.results:
+            if result.name:
+                self.results.append(result)
+            else:
+                self.returned(result.id, result.content)
+        self.names |= later.names
+        self.needs_mending |= later.needs_mending
+        self.tools |= {name: tool for name, tool in later.tools.items() if name not in self.tools}
+        self.fetches += later.fetches
+        self.open_fetches += later.open_fetches
+        self.provider_calls += later.provider_calls
+        self.script_tools |= later.script_tools
 
     def declare(self, name: object, schema: Any, item_type: str = "function_call", namespace: str = "") -> None:
         if isinstance(name, str):
             self.tools.setdefault(name, Declared(name, schema, item_type, namespace))
 
     def called(self, id: object, name: object) -> None:
-        self._names[str(id)] = str(name)
+        self.names[str(id or "")] = str(name)
 
     def returned(self, id: object, content: Any, name: object = None) -> None:
-        self.results.append(Result(str(id or ""), str(name or self._names.get(str(id), "")), content))
+        id = str(id or "")
+        self.results.append(Result(id, str(name or self.names.get(id, "")), content))
 
     def fetch(self, url: object, what: str, method: str = "GET") -> None:
         if isinstance(url, str) and _LOOKS_LIKE_A_URL.match(url):
@@ -86,9 +107,9 @@ class Prompt:
                 self.provider_calls.append((tool, str(name)))
 
 
-def nodes(document: Any, skipped: Collection[str] = ()) -> Iterator[tuple[str, Node]]:
+def nodes(document: Any, skipped: Collection[str] = (), key: str = "") -> Iterator[tuple[str, Node]]:
     """Every object in order, with the name of the field that holds it. Any shape is read, so none hides anything."""
-    stack = [("", document)]
+    stack = [(key, document)]
     while stack:
         key, value = stack.pop()
         if type(value) is dict:

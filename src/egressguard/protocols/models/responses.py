@@ -45,6 +45,8 @@ class Responses(Format):
     def read_node(prompt: Prompt, key: str, node: Node) -> None:
         read_sources(prompt, key, node)
         kind = str(node.get("type"))
+        if key == "input" and items.is_own(node):
+            prompt.needs_mending = True
         if kind in items.KINDS:
             prompt.called(node.get("call_id"), items.tool_name(node))
         elif kind.endswith("_call_output"):
