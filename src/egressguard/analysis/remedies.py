@@ -27,8 +27,8 @@ from egressguard.core.decision import Action, Finding
 from egressguard.core.rules import builtin_rule
 from egressguard.destinations import BadDestination, Url, bracketed, parse_url
 from egressguard.policy import Policy, canonical_tools
+from egressguard.policy.patterns.urls import readings
 from egressguard.policy.ruleset import LOOPBACK_NAMES, NAMED_ONLY
-from egressguard.policy.url_patterns import readings
 
 _URL_IN_A_COMMAND = re.compile(r"""[a-z]+://[^\s"'`;|<>)]+""", re.IGNORECASE)
 _DOWNLOADS = re.compile(r"\b(?:curl|wget)\s")

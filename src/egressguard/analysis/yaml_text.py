@@ -7,7 +7,7 @@ from egressguard.core.decision import Action
 from egressguard.destinations import DEFAULT_PORTS, Url, bracketed
 from egressguard.policy import Rule
 from egressguard.policy.patterns import ResourcePattern
-from egressguard.policy.url_patterns import readings
+from egressguard.policy.patterns.urls import readings
 
 _NOT_LITERAL = re.compile(r"[*\s]|\[REDACTED:|…$")
 _MASKED_OR_CUT = re.compile(r"\[REDACTED:|…|://\S*[?#:]\S*\*")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from egressguard.core.decision import Finding, finding
 from egressguard.destinations import Url
-from egressguard.policy.url_patterns import readings
+from egressguard.policy.patterns.urls import readings
 
 WRITE_TOOL = "github.write"  # in a record's `calls`, a repository that a request's body names
 NO_REPOSITORY = ""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
 from egressguard.destinations import Url, parse_url
-from egressguard.policy.url_patterns import readings
+from egressguard.policy.patterns.urls import readings
 
 MANAGERS = ("pip", "uv", "npm", "pnpm", "yarn", "go")
 IS_A_DOWNLOAD = "a package manager downloads from there"

@@ -13,12 +13,12 @@ from pydantic import BaseModel, PrivateAttr
 
 from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.destinations import HostList
-from egressguard.policy.conflicts import no_role, refuse_conflicts
 from egressguard.policy.document import Document, PolicyError, as_text, keys_in, nearest, read_file, validated
 from egressguard.policy.downloads import Downloads
 from egressguard.policy.keys import PolicyKeys, is_preset_file
 from egressguard.policy.layers import Layer, LayerReader, Top, parse_profile
-from egressguard.policy.merging import merged
+from egressguard.policy.layers.conflicts import no_role, refuse_conflicts
+from egressguard.policy.layers.merging import merged
 from egressguard.policy.presets import load_preset
 from egressguard.policy.ruleset import Ruleset, RunFacts
 from egressguard.policy.values import written

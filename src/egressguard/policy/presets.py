@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from egressguard.core.decision import Action
 from egressguard.destinations import HostList
 from egressguard.policy.document import Document, read_file
+from egressguard.policy.patterns.urls import UrlPattern
 from egressguard.policy.schema import Rule, SecretsSection
-from egressguard.policy.url_patterns import UrlPattern
 from egressguard.policy.values import Host, ListOf, Name, OneOf, Section
 
 _IN_WHEEL = Path(__file__).parents[1] / "policies"

@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 
 from egressguard.catalog.profiles import shipped_profiles
 from egressguard.policy import Ruleset
+from egressguard.policy.patterns.urls import UrlPattern, readings
 from egressguard.policy.presets import known_key_routes, known_token_routes, spelled_out
-from egressguard.policy.url_patterns import UrlPattern, readings
 from egressguard.traffic.request import Request
 
 # Of services that have neither a preset nor a profile.

@@ -14,7 +14,7 @@ from egressguard.core.decision import Action
 from egressguard.policy.document import Location
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import BUILT_IN, PROJECT, USER, Layer
-from egressguard.policy.loosening import Loosening, is_set, loosenings
+from egressguard.policy.layers.loosening import Loosening, is_set, loosenings
 from egressguard.policy.values import OWN, merge_of
 
 _ADDING = {

@@ -11,9 +11,9 @@ from itertools import product
 from egressguard.core.home import expand_home
 from egressguard.destinations import BadDestination, Url
 from egressguard.policy.globs import Matcher, path_glob, plain_glob, regex
+from egressguard.policy.patterns.urls import UrlPattern
 from egressguard.policy.resources import CommandResource, PathResource, Resource, follow_links, slashed
 from egressguard.policy.tool_names import canonical_tools
-from egressguard.policy.url_patterns import UrlPattern
 
 _HAS_SCHEME = re.compile(r"[A-Za-z*][A-Za-z0-9+.*-]*://")
 _LOOKS_LIKE_A_HOST = re.compile(r"[\w*-]+(?:\.[\w*-]+)+\.?(?::[\d*]+)?(?:[/?]|$)")

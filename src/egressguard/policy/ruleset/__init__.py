@@ -12,16 +12,16 @@ from egressguard.destinations import HostList, Url, bracketed, parse_url
 from egressguard.policy.accounts import Accounts, repositories_written
 from egressguard.policy.compiled import VERBS, CompiledRule, Outcome
 from egressguard.policy.downloads import IS_A_DOWNLOAD, Downloads
-from egressguard.policy.host_rules import HostRules
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.patterns import ToolPattern
+from egressguard.policy.patterns.urls import readings
 from egressguard.policy.presets import SpecialFields, known_models, special_fields, spelled_out
 from egressguard.policy.resources import CommandResource, Resource
-from egressguard.policy.rulebook import RuleBook, RuleIndex
+from egressguard.policy.ruleset.hosts import HostRules
+from egressguard.policy.ruleset.rulebook import RuleBook, RuleIndex
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import canonical_tools
-from egressguard.policy.url_patterns import readings
 
 __all__ = ["MUTATION_TOOL", "NAMED_ONLY", "PUSH_TOOL", "QUERY_TOOL", "Outcome", "Ruleset"]
 
