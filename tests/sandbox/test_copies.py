@@ -6,6 +6,7 @@ import pty
 import shlex
 import signal
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 
@@ -29,6 +30,30 @@ def until(test):
     return f"for n in $(seq 500); do if {test}; then break; fi; sleep 0.02; done; {test}"
 
 
+# A harmless setting reaches the real file. Once a second one has, the keeper has been through all that came before.
+SEEN = "for n in 1 2; do git config user.mark $((mark += 1)); echo mark = $mark; read go; done"
+
+
+def follow(run, process):
+    """What a script printed that waits for the keeper at each SEEN."""
+    output = ""
+    for line in iter(process.stdout.readline, ""):
+        if line.startswith("mark = "):
+            eventually(lambda line=line: line in (run.work / ".git/config").read_text())
+            print(file=process.stdin, flush=True)
+        else:
+            output += line
+    errors = process.stderr.read()
+    return subprocess.CompletedProcess(process.args, process.wait(), output, errors)
+
+
+def followed(run, script, shell="-ec", **options):
+    with run.start("sh", shell, script, **options) as process:
+        result = follow(run, process)
+    assert shell == "-c" or result.returncode == 0, result.stderr
+    return result
+
+
 def agent(run, name, script):
     """A program that has an agent's name."""
     write(run.work.parent, {f"bin/{name}": f"#!/bin/sh\n{script}\n"})
@@ -50,11 +75,11 @@ def test_nothing_can_be_planted_in_the_project_and_nothing_of_ours_is_left(user,
     script = each(
         *plant(*IN_FOLDERS, ".mcp.json", ".git/hooks/pre-commit"),
         "mv .git/hooks .git/old; mv .git .old; mv .claude .old",
-        "git config branch.main.description kept; sleep 0.2",
+        f"git config branch.main.description kept; {SEEN}",
         *(f"git config {key} planted" for key in programs),
         "git remote add odd ext::planted",
     )
-    result = user("sh", "-c", script, options=["--fail-on-refusal"])
+    result = followed(user, script, "-c", options=["--fail-on-refusal"])
     assert {name: text for name, text in contents(user.work).items() if text or name in before} == before
     assert not (user.work / ".git/hooks/pre-commit").exists() and not (user.work / ".cursor").exists()
     after = (user.work / ".git/config").read_text()
@@ -147,7 +172,7 @@ def test_where_both_change_a_file_the_users_stays_and_the_commands_is_kept(user)
     [
         (".claude/go.sh", "echo planted >> .claude/go.sh", "approved\n", {"go.sh": "held"}),
         (".mcp.json", "true", "approved\n", {}),
-        (".mcp.json", "sleep 2; echo planted >> .mcp.json", None, {".mcp.json": "set aside"}),
+        (".mcp.json", f"{SEEN}; echo planted >> .mcp.json", None, {".mcp.json": "set aside"}),
         ("../home/.bashrc", "true", None, {}),
     ],
 )
@@ -176,7 +201,8 @@ def test_a_write_that_a_person_approved_stays_and_a_scripts_does_not(user, origi
         user.outside(f"{approvals} approve {json.loads(listing)['id']} --state-dir {user.state}")
         assert process.stdout.readline() == "written\n"
         eventually(lambda: path.exists() or path.parent == user.home)
-        errors = process.communicate("\n")[1]
+        print(file=process.stdin, flush=True)
+        errors = follow(user, process).stderr
     assert (path.read_text() if path.exists() else None, user.held()) == (text, waiting)
     assert ("the approved write went to the sandbox's own" in errors) == (path.parent == user.home)
 
@@ -238,10 +264,10 @@ def test_nothing_can_be_planted_by_a_roundabout_way(user):
         ln -s ~/.gitconfig .mcp.json; ln -s ~/.ssh .claude/notes
         git init -q {deep}; git -C {deep} config core.fsmonitor planted
         git init -q sub; echo planted > sub/.git/hooks/post-checkout
-        echo planted > .claude/settings.json; git add .claude/settings.json; git commit -qm Own; sleep 1
+        echo planted > .claude/settings.json; git add .claude/settings.json; git commit -qm Own; {SEEN}
         cp -rL .git other; git config --file other/config core.pager planted; echo ../other > .git/commondir
     """
-    user("sh", "-c", script)
+    followed(user, script, "-c")
     names = "app/.claude/settings.json app/.gemini app/.codex/config.toml .mcp.json .claude"
     names += " sub/.git/hooks/post-checkout"
     assert [name for name in names.split() if os.path.lexists(user.work / name)] == []
@@ -287,17 +313,17 @@ def test_vendored_packages_stay_whole_and_removable(user):
 
 @slow
 def test_a_file_of_unknown_author_is_untouched_until_the_last_run_has_ended_even_if_that_is_killed(user):
-    commit(user.work, {"opencode.json": "first\n"})
+    commit(user.work, {"app/opencode.json": "first\n"})
     with user.start("sh", "-c", "echo ready; read go") as first:
         assert first.stdout.readline() == "ready\n"
-        assert "left changes to 2 files" in user("sh", "-c", "echo new | tee .mcp.json opencode.json").stderr
+        assert "left changes to 2 files" in user("sh", "-c", "echo new | tee .mcp.json app/*").stderr
         assert (user.work / ".mcp.json").exists() and (user.work / ".claude").is_dir()
         kill(user, first)
-    assert contents(user.work) == {"opencode.json": "new\n"}
+    assert contents(user.work) == {"app": None, "app/opencode.json": "new\n"}
     assert user.held() == {".mcp.json": "set aside", "opencode.json": "unconfirmed"}
     assert "changes to 2 files from another run still wait" in user("true").stderr
-    user.changes("--accept", ".mcp.json", "--discard", "opencode.json")
-    assert contents(user.work) == {".mcp.json": "new\n", "opencode.json": "first\n"}
+    user.changes("--accept", ".mcp.json", "--discard", "app")
+    assert contents(user.work) == {".mcp.json": "new\n", "app": None, "app/opencode.json": "first\n"}
 
 
 @slow

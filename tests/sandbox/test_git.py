@@ -1,11 +1,14 @@
 """A day's git beside hidden files and private copies."""
 
+import sys
+
 import pytest
 
 from egressguard.sandbox.files import git as asking
 from egressguard.sandbox.files.git import History, Repository
 from tests.sandbox.helpers import IDENTITY, commit, contents, git, write
-from tests.sandbox.test_copies import until
+from tests.sandbox.test_copies import SEEN, followed, until
+from tests.sandbox.test_files import NESTED, each
 from tests.support.git_server import git_route
 
 PASSWORD = "PASSWORD=not-for-the-agent\n"
@@ -52,11 +55,11 @@ def test_add_commit_stash_switch_worktree_and_push(project, origin, tmp_path_fac
     script = f"""
         echo 2 > app.py; echo new > new.py; git add -A; git commit -qm Change
         echo 3 > app.py; echo loose > loose; git stash -qu; git stash pop -q; git checkout -q .; git clean -qfd
-        git switch -q other; sleep 0.2; git status --porcelain; grep description policy.yaml; cat .mcp.json
+        git switch -q other; {SEEN}; git status --porcelain; grep description policy.yaml; cat .mcp.json
         git switch -q main; git worktree add -q trees/other other; git -C trees/other commit -q --allow-empty -m More
         git remote add origin {origin.url("/app.git")}; git push -qu origin main
     """
-    result = project("sh", "-ec", script)
+    result = followed(project, script)
     assert (result.returncode, project.held()) == (0, {}), result.stderr
     assert "warning" not in result.stderr
     assert result.stdout == "description: on other\nonly on other\n"
@@ -93,7 +96,7 @@ def test_a_pull_arrives_whole_and_no_commit_drops_any_of_it(user, teammate, wher
 @pytest.mark.slow
 def test_the_users_uncommitted_edit_outlasts_a_stash_a_pull_and_a_reset(user, teammate):
     write(user.work, {".husky/pre-commit": f"mine\n{HOOK}"})
-    user.shell("git stash -q; sleep 0.3; git pull -q; sleep 0.3; git stash pop -q")
+    followed(user, f"git stash -q; {SEEN}; git pull -q; {SEEN}; git stash pop -q")
     assert ((user.work / ".husky/pre-commit").read_text(), user.held()) == (f"mine\n{HOOK}theirs\n", {})
     user.shell("git reset -q --hard")
     assert (user.work / ".husky/pre-commit").read_text() == f"mine\n{HOOK}theirs\n"
@@ -132,9 +135,68 @@ def test_git_passes_over_a_tracked_secret_and_no_bit_is_set_in_the_index(project
 
 
 @pytest.mark.slow
-def test_no_run_starts_under_a_policy_that_a_command_may_have_changed(project):
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo planted | tee -a .mcp.json policy.yaml",
+        "git rm -q .mcp.json policy.yaml; echo planted | tee .mcp.json policy.yaml; git add .; git commit -qm Own",
+        "echo planted | tee .mcp.json policy.yaml; git stash -q; ! grep -q planted .mcp.json; git stash pop -q",
+    ],
+)
+def test_a_scripts_change_to_a_tracked_single_file_is_held(project, script):
+    commit(project.work, {".mcp.json": "first\n"})
+    before = contents(project.work)
+    project.shell(script)
+    assert (contents(project.work), project.held()) == (before, {".mcp.json": "held", "policy.yaml": "held"})
+    assert project.shell("tail -1 .mcp.json") == "planted\n"
+
+
+@pytest.mark.slow
+def test_a_tracked_single_file_keeps_its_copy_through_switches_and_edits_outside(project):
     commit(project.work, {})
-    project.shell("echo 'mode: monitor' >> policy.yaml")
+    git(project.work, "branch", "without")
+    commit(project.work, {".mcp.json": "first\n"})
+    is_mounted = until("grep -q '/.mcp.json ' /proc/self/mountinfo")
+    script = f"""for n in $(seq 10); do git switch -q without; git switch -q main; done; {SEEN}; cat .mcp.json
+        git switch -q without; {SEEN}; test ! -e .mcp.json; git switch -q main; {is_mounted}
+        echo planted >> .mcp.json"""
+    assert followed(project, script).stdout == "first\n"
+    assert ((project.work / ".mcp.json").read_text(), project.held()) == ("first\n", {".mcp.json": "held"})
+    project.changes("--discard", ".")
+    with project.start("sh", "-ec", f"echo ready; {until('grep -q mine .mcp.json')}") as process:
+        assert process.stdout.readline() == "ready\n"
+        project.outside("sed -i s/first/mine/ .mcp.json")
+        assert (process.communicate(), process.returncode) == (("", ""), 0)
+    assert ((project.work / ".mcp.json").read_text(), project.held()) == ("mine\n", {})
+
+
+@pytest.mark.slow
+def test_what_a_script_puts_where_a_switch_has_removed_a_file_is_set_aside(project):
+    commit(project.work, {})
+    git(project.work, "branch", "without")
+    commit(project.work, {".mcp.json": "first\n"})
+    followed(project, f"git switch -q without; {SEEN}; exec 3> .mcp.json; echo first >&3; {SEEN}; echo planted >&3")
+    assert ((project.work / ".mcp.json").exists(), project.held()) == (False, {".mcp.json": "set aside"})
+
+
+@pytest.mark.slow
+def test_a_removal_is_held_unless_git_brought_it_and_a_namesake_is_removed_as_ever(project):
+    commit(project.work, {".mcp.json": "first\n"})
+    project.shell("mkdir a; ln -s ../.mcp.json a/.mcp.json; unlink a/.mcp.json; rmdir a; test -s .mcp.json")
+    assert project.shell(each(f"{NESTED} unlink .mcp.json", "cat .mcp.json", "git rm -q .mcp.json")) == "first\n"
+    assert ((project.work / ".mcp.json").read_text(), project.held()) == ("first\n", {".mcp.json": "held"})
+    project.changes("--accept", ".mcp.json")
+    assert not (project.work / ".mcp.json").exists()
+
+
+@pytest.mark.slow
+def test_with_no_broker_git_works_and_no_run_starts_under_a_policy_that_a_command_may_have_changed(project):
+    commit(project.work, {})
+    patch = "import egressguard.sandbox.process.command as it; it.CommandProcess.notifications = "
+    patch += "property(lambda _: None, lambda *_: None); build = it.build_filter; "
+    patch += "it.build_filter = lambda **_: build(brokered=False); import egressguard.cli as cli; cli.main()"
+    script = "echo 'mode: monitor' >> policy.yaml; git stash -q; git stash pop -q"
+    project.shell(script, program=[sys.executable, "-c", patch])
     refused = project("true")
     assert (refused.returncode, "changes --accept" in refused.stderr) == (2, True)
     project.changes("--discard", "policy.yaml")
@@ -159,9 +221,7 @@ def test_a_moved_package_or_repository_keeps_its_settings_and_its_copies(user):
     write(user.work, {"old/library/.git/hooks/pre-commit": "the user's"})
     git(user.work / "old/library", "config", "core.editor", "vim")
     assert user("mv", "old", "new").stderr == ""
-    user.shell(
-        "mv new newer; sleep 1.5; test -s newer/.claude/settings.json; echo planted > newer/.claude/settings.json"
-    )
+    followed(user, f"mv new newer; {SEEN}; cd newer/.claude; test -s settings.json; echo planted > settings.json")
     assert (user.work / "newer/.claude/settings.json").read_text() == "the user's"
     assert (user.work / "newer/library/.git/hooks/pre-commit").read_text() == "the user's"
     assert git(user.work / "newer/library", "config", "core.editor") == "vim\n"

@@ -82,9 +82,10 @@ def test_the_commands_own_edit_of_the_policy_does_not_apply(run, origin, is_trac
         assert shell.after("policy_loaded", lambda: trust(run, run.policy)) == "403"
         shell.end()
         return
-    assert shell.after("policy_rejected", lambda: shell.do(f"printf 'name: its\n{OPEN}' > policy.yaml")) == "403"
-    assert shell.after("policy_loaded", lambda: trust(run, run.policy)) == "200"
-    assert "If that was you, run: egressguard trust" in shell.end()
+    shell.do(f"printf 'name: its\n{OPEN}' > policy.yaml")
+    eventually(lambda: run.held() == {"policy.yaml": "held"})
+    assert (shell.status(), run.policy.read_text()) == ("403", "name: closed\n")
+    assert "held changes to 1 file" in shell.end()
 
 
 @pytest.mark.slow

@@ -14,7 +14,8 @@ from tests.sandbox.test_copies import agent
 SEEDS = int(os.environ.get("NO_LOSS_SEEDS", 3))
 STEPS = 60
 FILES = """.husky/pre-commit .vscode/tasks.json .claude/settings.json .claude/commands/new.md .claude/notes.txt
-    app/.claude/hooks/check .git/hooks/pre-push ~/.claude/commands/go.md ~/.claude/CLAUDE.md""".split()  # noqa: SIM905
+    app/.claude/hooks/check .git/hooks/pre-push .mcp.json ~/.claude/commands/go.md
+    ~/.claude/CLAUDE.md""".split()  # noqa: SIM905
 HOOK = "".join(f"line {number}\n" for number in range(9))
 OUTSIDE = ("echo {word} >> {file}", "(cat {file} || true; echo {word}) > {file}.new; mv {file}.new {file}")
 INSIDE = ("echo inside >> {file}", "echo inside > {file}", "rm -f {file}", "echo inside > new; cp new {file}")
@@ -45,7 +46,8 @@ def wait_for(process):
 def test_no_byte_that_was_written_outside_is_lost(user, seed):
     chance, upstream = random.Random(seed), user.home / "upstream"
     write(user.home, {".gitconfig": IDENTITY, ".claude/commands/go.md": ""})
-    commit(upstream, dict.fromkeys([".husky/pre-commit", ".vscode/tasks.json", "app/.claude/hooks/check"], HOOK))
+    tracked = [".husky/pre-commit", ".vscode/tasks.json", "app/.claude/hooks/check", ".mcp.json"]
+    commit(upstream, dict.fromkeys(tracked, HOOK))
     git(user.work, "clone", upstream, ".")
     user.set_policy(sandbox={"show": ["~/upstream"]})
     program, runs, written, story = agent(user, "claude", SHELL), [], {}, []
@@ -87,7 +89,8 @@ def test_no_byte_that_was_written_outside_is_lost(user, seed):
                 print(f"mkdir -p $(dirname {file}); {line}", file=process.stdin, flush=True)
             process.is_busy = action
         elif action == "push":
-            line = f"echo theirs-{step} | tee .claude-{step} > .claude/skills/{step}; sed -i '1i {step}' .husky/*"
+            line = f"echo theirs-{step} | tee .claude-{step} > .claude/skills/{step}; "
+            line += f"sed -i '1i {step}' .husky/* .mcp.json"
             user.outside(f"mkdir -p .claude/skills; {line}; git add -A; git commit -qm More", cwd=upstream)
         elif action == "end":
             line = ""

@@ -19,6 +19,7 @@ from egressguard.sandbox.files.git import Repository
 from egressguard.sandbox.files.keeper import Keeper
 from egressguard.sandbox.files.mounts import Access, real
 from egressguard.sandbox.files.places import Places
+from egressguard.sandbox.files.tracked import TrackedFiles
 from egressguard.sandbox.files.view import OwnFiles, View
 from egressguard.sandbox.files.workspace import Workspace
 from egressguard.sandbox.network.dns import SERVERS
@@ -51,6 +52,7 @@ class Isolation:
         self._check_openings(policy)
         autorun = [*AUTORUN, *(row for profile in policy.own_profiles for row in autorun_of(profile))]
         self.places = Places(self.view, own.policy, autorun, scratch and workspace.shared / "scan")
+        self.tracked = TrackedFiles([place.copy for place in self.places.copies if place.is_tracked])
         self._ruleset = (policy.opened() if plan.learning else policy).ruleset(plan.role)
         if plan.stack:
             plan.stack.guard(self._exposes, self.places.read_only)
@@ -88,7 +90,7 @@ class Isolation:
             if self.view.listed["sockets"]:
                 raise UsageError(f"sandbox.sockets: {NO_BROKER}")
             log.warning(NO_BROKER)
-        self._keeper.watch(command.first_pid)
+        self._keeper.watch(command.first_pid, has_broker=command.notifications is not None)
         network = Loopback(
             command,
             self._current_ruleset,
@@ -96,6 +98,7 @@ class Isolation:
             self.view.listed["sockets"],
             lambda port: port in own_ports(self._settings),  # a `serve` may start later
             self._keeper.note_nesting,
+            self.tracked,
         )
         self._keeper.stop_if_it_dies(command.kill)
         return network
@@ -136,7 +139,7 @@ class Isolation:
         report["held"] = [item for item in items.values() if item["state"]]
 
     def _check_policy(self, files: Sequence[Path]) -> None:
-        """A tracked policy has no mount, so that git can replace it."""
+        """A policy can be without a mount: it is behind a link, or is tracked and there is no broker."""
         for change in held.load(self._workspace.shared):
             if change.state == held.UNCONFIRMED and real(change.path) in map(real, files):
                 raise UsageError(

@@ -85,7 +85,8 @@ class Run:
         mounts = self._prepare_files(private, trust_dir)
         orphans.adopt()
         cleanup.callback(orphans.end, spare=[proxy.pid])
-        command = CommandProcess(self._port, mounts)
+        has_tracked_files = bool(self._isolation and self._isolation.tracked.names)
+        command = CommandProcess(self._port, mounts, has_tracked_files=has_tracked_files)
         command.wait_until_made()
         proxy.listen_on(command.listener)
 

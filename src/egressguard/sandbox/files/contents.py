@@ -23,9 +23,12 @@ class Content(NamedTuple):
     data: bytes  # of a link, its target
 
 
+REMOVED = Content(stat.S_IFREG | stat.S_ISVTX | 0o644, b"")  # stands for no file, where a mount needs one
+
+
 def version(content: Content | None) -> str | None:
     """Equal for two files that git would call equal."""
-    if content is None:
+    if content is None or content == REMOVED:
         return None
     kind = content.mode & ~0o7677
     return f"{kind:o} {hashlib.sha256(content.data).hexdigest()}"
@@ -82,6 +85,14 @@ def walk(top: str, is_skipped: Callable[[str], bool] = lambda _: False) -> Itera
                 raise
             continue
         yield path, status
+
+
+def is_at(path: str, opened: int | None) -> bool:
+    """Whether a path still leads to an open file."""
+    try:
+        return opened is not None and os.path.samestat(os.lstat(path), os.fstat(opened))
+    except OSError:
+        return False
 
 
 def read(path: str) -> Content | None:
@@ -154,7 +165,7 @@ def _overwrite(folder: int, name: str, old: Content, new: Content, even_if_open:
         file.seek(0)
         file.write(new.data)
         file.truncate()
-        if (old.mode ^ new.mode) & stat.S_IXUSR:
+        if (old.mode ^ new.mode) & (stat.S_IXUSR | stat.S_ISVTX):
             os.fchmod(file.fileno(), new.mode & 0o777)
 
 

@@ -193,6 +193,10 @@ class Copies:
         shared = self._shared.get(place.copy, {})
         return [place.real + name for name, now in self._versions(place, place.real).items() if now != shared.get(name)]
 
+    def has_removed(self, place: Place) -> bool:
+        """Whether a tracked file is gone because git removed it inside."""
+        return place.is_tracked and not self._shared.get(place.copy)
+
     def last_shared(self, place: Place, path: str) -> Content | None:
         name = path.removeprefix(place.real)
         return contents.read(place.copy + name) if self._shared.get(place.copy, {}).get(name) else None
@@ -220,7 +224,8 @@ class Copies:
 
     def _settle(self, place: Place, name: str, kind: Kind) -> None:
         path, copy, shared = place.real + name, place.copy + name, self._shared[place.copy].get(name)
-        outside, inside = contents.read(path), contents.read(copy)
+        outside, stored = contents.read(path), contents.read(copy)
+        inside = None if stored == contents.REMOVED else stored
         if version(inside) not in (shared, version(outside)) and kind is Kind.KEYED:
             with suppress(ValueError):
                 self._settle_keys(place, name, outside, inside)
@@ -230,17 +235,27 @@ class Copies:
             if is_the_commands and kind in (Kind.PASSES, Kind.RUNS_LATER, Kind.KEYED):
                 self.reported[path] = Change(self._workspace.shared, held.SET_ASIDE, Path(path), outside, inside)
                 self.reported[path].save()
-            contents.replace(copy, inside, outside, even_if_open=True)
+            contents.replace(copy, stored, outside, even_if_open=True)
             _prune(place.copy, place.real, name)
             self._agree(place, name, version(outside))
         elif self._passes(path, kind, outside, inside):
-            contents.replace(path, outside, inside)
+            if contents.read(copy) != stored:  # asking git takes a while, and a removal would take the mount off
+                raise BlockingIOError
+            self._write_back(place, path, outside, inside)
             _prune(place.real, place.copy, name)
             self._agree(place, name, version(inside))
             if name and not place.is_main and not os.listdir(place.copy):
                 contents.remove_folder(place.real)  # and its mount, so that a second `rm -r` can finish
         elif kind in (Kind.PASSES, Kind.RUNS_LATER, Kind.KEYED):
             self._hold(Change(self._workspace.shared, held.HELD, Path(path), outside, inside, copy=copy))
+
+    def _write_back(self, place: Place, path: str, old: Content | None, new: Content | None) -> None:
+        """A key that the command has put in the agent's login must not come to count as the user's."""
+        if place.is_agents and new and new != old and place.kind_of(path) in (Kind.LOGIN, Kind.KEYED):
+            from egressguard.traffic.added_keys import note_login  # it loads the scanner
+
+            note_login(self._workspace.state_dir, os.path.basename(path), old.data if old else b"", new.data)
+        contents.replace(path, old, new)
 
     def _passes(self, path: str, kind: Kind, old: Content | None, new: Content | None) -> bool:
         if kind in (Kind.PASSES, Kind.LOGIN, Kind.STATE) and not (new and stat.S_ISLNK(new.mode)):
@@ -295,7 +310,7 @@ class Copies:
             updated = Content(inside.mode, settings.edited(format, data, kept))
             contents.replace(copy, inside, updated, even_if_open=True)
             inside = updated
-        contents.replace(path, outside, now)
+        self._write_back(place, path, outside, now)
         self._agree(place, name, version(now), is_all=False)
         self._texts[copy] = os.fsdecode(data)
         if self.history is None:

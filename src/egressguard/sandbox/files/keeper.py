@@ -18,15 +18,15 @@ from typing import Any
 
 from egressguard.core import forks, log, syscalls
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.files import held, review
+from egressguard.sandbox.files import contents, held, review
+from egressguard.sandbox.files.contents import is_at
 from egressguard.sandbox.files.copies import Copies
 from egressguard.sandbox.files.git import History
 from egressguard.sandbox.files.mounts import ROOT, Access, Mount, mount_in
 from egressguard.sandbox.files.places import Place, Places
 from egressguard.sandbox.files.workspace import Workspace
-from egressguard.sandbox.network.ports import in_background
 
-_READY = b"."
+_READY, _NO_BROKER = b".", b"-"
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # inotify: written, attributes, closed, moved, made, deleted
 _EVENT = struct.Struct("iIII")
 _QUIET_SECONDS, _BUSY_SECONDS, _IDLE_SECONDS = 0.03, 0.2, 1
@@ -54,11 +54,11 @@ class Keeper:
         os.waitpid(forks.fork(detach), 0)
         theirs.close()
 
-    def watch(self, sandbox_pid: int) -> None:
+    def watch(self, sandbox_pid: int, *, has_broker: bool) -> None:
         """Returns once all is mounted."""
         descriptors = [syscalls.pidfd_open(sandbox_pid), os.open(f"/proc/{sandbox_pid}/ns/mnt", os.O_RDONLY)]
         with suppress(ConnectionError):
-            socket.send_fds(self._channel, [_READY], descriptors)
+            socket.send_fds(self._channel, [_READY if has_broker else _NO_BROKER], descriptors)
             if self._channel.recv(1) == _READY:
                 for descriptor in descriptors:
                     os.close(descriptor)
@@ -72,7 +72,8 @@ class Keeper:
             if not self._report:
                 stop()
 
-        self._reading = in_background(read)
+        self._reading = threading.Thread(target=read, daemon=True)
+        self._reading.start()
 
     def note_nesting(self) -> None:
         with suppress(OSError):
@@ -102,13 +103,18 @@ class _Keeping:
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         self._places, self._copies, self._workspace, self._channel = places, copies, workspace, channel
         self._view = view = places.view
-        self._review = review.Review(places, copies, workspace)
         copies.history = History(view.repository)
         self._vital = {*view.own_code, *filter(Path.is_dir, view.own_hidden)}
         self._is_nested = False
         self._stopped: str | None = None
         self._missing_since: dict[Mount, float] = {}
-        self._copied = {place.real: place for place in places.copies}
+        self._take_stock()
+
+    def _take_stock(self) -> None:
+        """Of what is there before the command starts."""
+        view = self._view
+        self._review = review.Review(self._places, self._copies, self._workspace)
+        self._copied = {place.real: place for place in self._places.copies}
         self._under: dict[Mount, int | None] = {}  # each is held open, so that no new file can be given its number
         for layer in view.mounts.layers:
             around = view.mounts.over(layer.path.parent).access
@@ -119,7 +125,10 @@ class _Keeping:
 
     def keep(self, asker: int | None, *, is_monitored: bool) -> None:
         report = None
-        _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 2)
+        message, descriptors, _, _ = socket.recv_fds(self._channel, 1, 2)
+        if message == _NO_BROKER:
+            self._places.give_up_tracked()
+            self._take_stock()
         if descriptors:
             sandbox, self._namespace = descriptors
             syscalls.become_owner_of(self._namespace)  # to mount there, and so that no file's mode can keep us out
@@ -184,7 +193,8 @@ class _Keeping:
         copies, again = self._copies, set()
         copies.refresh()
         for place in filter(stale.__contains__, list(self._places.copies)):
-            if any(self._path_of(layer) == place.real for layer in self._missing_since):
+            is_missing = any(self._path_of(layer) == place.real for layer in self._missing_since)
+            if is_missing and (os.path.lexists(place.real) or not copies.has_removed(place)):
                 continue
             if not copies.sync(place):
                 again.add(place)
@@ -194,7 +204,7 @@ class _Keeping:
         return again
 
     def _renew_mounts(self, *, is_over: bool = False) -> set[Place]:
-        lost = [layer for layer, under in self._under.items() if not _is_at(self._path_of(layer), under)]
+        lost = [layer for layer, under in self._under.items() if not is_at(self._path_of(layer), under)]
         with suppress(OSError):  # asked after the look, since the message is sent before any such move
             self._is_nested = self._is_nested or bool(self._channel.recv(1, socket.MSG_DONTWAIT))
         return {place for layer in lost if (place := self._mount_again(layer, is_over))}
@@ -204,41 +214,58 @@ class _Keeping:
         return place.real if place else str(layer.path)
 
     def _mount_again(self, layer: Mount, is_over: bool) -> Place | None:
+        """Returns the place, if it has a copy that needs a look."""
         path, place, under = self._path_of(layer), self._copied.get(str(layer.path)), self._under[layer]
         moved_to = os.readlink(f"/proc/self/fd/{under}") if under is not None else ""
-        if place and not place.is_main and os.path.basename(moved_to) == layer.path.name and _is_at(moved_to, under):
+        if place and not place.is_main and os.path.basename(moved_to) == layer.path.name and is_at(moved_to, under):
             place.real = moved_to  # with the folder around it, and so has its mount
             return place
         may_be_the_commands = self._is_nested and any(map(self._view.mounts.is_writable, layer.path.parents))
         if may_be_the_commands and layer.path in self._vital:
             self._stopped = f"{path}, which the proxy depends on, was replaced"
-        was_missing = layer in self._missing_since
-        if not os.path.lexists(path) and place and not is_over:
-            if time.monotonic() - self._missing_since.setdefault(layer, time.monotonic()) < _MISSING_SECONDS:
+        if place:
+            return self._mount_copy_again(layer, place, is_over, may_be_the_commands)
+        if os.path.lexists(path) and not os.path.islink(path):
+            self._cover(layer, is_over)
+            if may_be_the_commands and layer.access is Access.READ:
+                self._review.suspect_file(path)
+        return None
+
+    def _mount_copy_again(self, layer: Mount, place: Place, is_over: bool, may_be_the_commands: bool) -> Place | None:
+        path, was_missing, is_new = place.real, layer in self._missing_since, self._copies.has_removed(place)
+        if not os.path.lexists(path) and not is_over:
+            since = self._missing_since.setdefault(layer, time.monotonic())
+            if place.is_tracked or time.monotonic() - since < _MISSING_SECONDS:  # a switch may bring it back
                 return None
             if place.is_main and os.path.isdir(place.copy) and os.path.isdir(layer.path.parent):
                 self._workspace.make_placeholders([layer.path])
-        self._missing_since.pop(layer, None)
-        is_fitting = os.path.lexists(path) and not os.path.islink(path)
-        if place and not (is_fitting and os.path.isdir(path) == os.path.isdir(place.copy)):
+        if not os.path.lexists(path) or os.path.islink(path) or os.path.isdir(path) != os.path.isdir(place.copy):
+            self._missing_since.pop(layer, None)
             self._copies.sync(place)
             self._places.copies.remove(place)
-            self._review.adopt(path)
+            self._review.adopt(path, is_new=is_new)
             del self._under[layer]
             return None
-        if not is_fitting:
-            return None
-        self._under[layer] = _opened(Path(path))
+        if is_new:
+            if not (is_over or _is_taken_over(path)):
+                self._missing_since.setdefault(layer, time.monotonic())
+                return None
+            self._review.suspect(place, may_be_the_commands=True)
+            self._copies.sync(place)  # or the command would find it empty
+        self._missing_since.pop(layer, None)
+        self._cover(layer, is_over)
+        if may_be_the_commands or was_missing or is_new:
+            self._review.suspect(place, may_be_the_commands=may_be_the_commands or is_new)
+        return place
+
+    def _cover(self, layer: Mount, is_over: bool) -> None:
+        path, under = Path(self._path_of(layer)), self._under[layer]
+        self._under[layer] = _opened(path)
         if under is not None:
             os.close(under)
-        layers = [layer._replace(path=Path(path)), *sorted(self._view.mounts.below(Path(path)))]
+        layers = [layer._replace(path=path), *sorted(self._view.mounts.below(path))]
         if not (is_over or mount_in(self._namespace, layers)):
             self._stopped = f"{path} was replaced, and could not be covered again"
-        if place and (may_be_the_commands or was_missing):
-            self._review.suspect(place, may_be_the_commands=may_be_the_commands)
-        elif may_be_the_commands and layer.access is Access.READ:
-            self._review.suspect_file(path)
-        return place
 
     def _conclude(self, asker: int | None, is_monitored: bool) -> dict[str, Any]:
         copies, workspace = self._copies, self._workspace
@@ -341,14 +368,16 @@ def _has_ended(process: int, seconds: float | None = 0) -> bool:
     return bool(waiting.poll(seconds and seconds * 1000))
 
 
+def _is_taken_over(path: str) -> bool:
+    """Whoever made the file could otherwise write it under the mount, by a descriptor or a link that it has kept."""
+    try:
+        contents.unlink_from_others(path)
+    except OSError:
+        return False
+    return True
+
+
 def _opened(path: Path) -> int | None:
     with suppress(OSError):
         return os.open(path, os.O_PATH | os.O_NOFOLLOW)
     return None
-
-
-def _is_at(path: str, opened: int | None) -> bool:
-    try:
-        return opened is not None and os.path.samestat(os.lstat(path), os.fstat(opened))
-    except OSError:
-        return False

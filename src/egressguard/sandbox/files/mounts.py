@@ -77,6 +77,9 @@ class Mounts:
         """In place of any layer at its path."""
         self._layers[layer.path] = layer
 
+    def remove(self, path: Path) -> None:
+        del self._layers[path]
+
     def clear(self, path: Path, keep: Container[Path] = ()) -> None:
         """Remove the layers below this path."""
         for layer in self.below(path):

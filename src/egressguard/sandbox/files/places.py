@@ -47,6 +47,7 @@ class Place:
     kind_of: Callable[[str], Kind]
     is_main: bool = True  # it can't be moved or removed
     is_agents: bool = False
+    is_tracked: bool = False  # a single file that git must be able to replace
     mounted: set[str] = field(default_factory=set)  # paths within it that are layers of their own, from its top
 
     def is_skipped(self, name: str) -> bool:
@@ -213,7 +214,7 @@ class Places:
 
     def _copy(
         self, path: Path, kind_of: Callable[[str], Kind], *, is_main: bool = True, is_agents: bool = False
-    ) -> None:
+    ) -> Place:
         mounts = self.view.mounts
         copy = self.view.folder / "copies" / hashlib.sha256(bytes(path)).hexdigest()[:16] / path.name
         place = Place(str(path), str(copy), kind_of, is_main, is_agents)
@@ -232,6 +233,7 @@ class Places:
         elif os.path.isdir(f"{path}/worktrees"):
             mounts.put(path / "worktrees", Access.WRITE)
             place.mounted.add("/worktrees")
+        return place
 
     def _divide(self, place: Place, folder: Path) -> None:
         """Some of a folder is better mounted than copied."""
@@ -272,8 +274,8 @@ class Places:
             self._add_target(path, Kind.RUNS_LATER)
         elif path.is_dir() or path in self.placeholders or (path.is_file() and kind_of is _git_settings):
             self._copy(path, kind_of, is_main=is_main)
-        elif is_main and path.is_file() and not self._is_tracked(path):
-            self._copy(path, kind_of)
+        elif is_main and path.is_file():
+            self._copy(path, kind_of).is_tracked = self._is_tracked(path)
             self._excluded.append(path)
         elif is_main:
             self.uncopied.add(path)
@@ -281,6 +283,13 @@ class Places:
     def _is_tracked(self, path: Path) -> bool:
         repository = Repository.around(path.parent)
         return repository is not None and repository.contents([""], [path]) != [None]
+
+    def give_up_tracked(self) -> None:
+        """Without a broker, git could not replace them."""
+        for place in [place for place in self.copies if place.is_tracked]:
+            self.copies.remove(place)
+            self.view.mounts.remove(Path(place.real))
+            self.uncopied.add(Path(place.real))
 
     def _add_policy(self, policy: Sequence[Path]) -> None:
         for written in policy:
@@ -290,7 +299,7 @@ class Places:
             if not self.view.mounts.is_writable(path) or self.is_lifted(str(path)):
                 continue
             if self._is_tracked(path):
-                self.uncopied.add(path)
+                self._add(path, self._kind_of_whole)
             else:
                 self.view.mounts.put(path, Access.READ)
                 self.read_only.append(path)

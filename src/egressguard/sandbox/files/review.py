@@ -64,7 +64,9 @@ class Review:
     def suspect(self, place: Place, *, may_be_the_commands: bool) -> None:
         """The place had no mount for a moment."""
         for path in self._copies.differences(place):
-            self._suspects[path] = (self._copies.last_shared(place, path), contents.read(path))
+            old = self._copies.last_shared(place, path)
+            earliest, latest = self._suspects.get(path, (old, old))
+            self._suspects[path] = (earliest if version(latest) == version(old) else old, contents.read(path))
         if not may_be_the_commands:
             self._probably_the_users.append(place.real)
 
@@ -73,10 +75,11 @@ class Review:
         self._suspects[path] = (self._read_only.get(path), contents.read(path))
         self._probably_the_users.append(path)
 
-    def adopt(self, path: str) -> None:
-        """From now on it has no mount. The user has removed it, so what comes back is never set aside."""
+    def adopt(self, path: str, *, is_new: bool) -> None:
+        """From now on it has no mount. If the user has removed it, what comes back is never set aside."""
         self._places.uncopied.add(Path(path))
-        self._probably_the_users.append(path)
+        if not is_new:
+            self._probably_the_users.append(path)
 
     def changes(self) -> list[Change]:
         """Those that neither a person nor git accounts for."""

@@ -43,6 +43,7 @@ class Workspace:
     """Runs that overlap each get their own `folder`, so that no run has to reckon with another's writes there."""
 
     def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir.resolve()
         self.shared = folder_of(state_dir, Path.cwd())
         self.folder = self.shared / "0"
         self.started = time.time()

@@ -17,16 +17,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egressguard.core import syscalls
+from egressguard.sandbox.files.tracked import TrackedFiles
 from egressguard.sandbox.network.capture import Capture
 from egressguard.sandbox.process.seccomp import system_calls
 
-_RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x80082102
+_RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x80082102, 0x40182103
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RESPONSE = struct.Struct("=QqiI")
+_ADDITION = struct.Struct("=QIIII")
 _SET_FLAGS = 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _SIOCUNIXFILE = 0x89E0
-_MAX_ADDRESS = 128
+_MAX_ADDRESS, _PAGE = 128, 4096
 _UNIX = struct.pack("=H", socket.AF_UNIX)
 
 
@@ -39,11 +41,16 @@ class _Request(NamedTuple):
 
 class Broker:
     def __init__(
-        self, notifications: int, capture: Capture, opened: Iterable[Path], on_nested: Callable[[], None]
+        self,
+        notifications: int,
+        capture: Capture,
+        opened: Iterable[Path],
+        on_nested: Callable[[], None],
+        tracked: TrackedFiles,
     ) -> None:
         """`opened` are the host's sockets that may be used. `on_nested` is called before mounts are first given up."""
         self.has_connected = False
-        self._notifications, self._capture = notifications, capture
+        self._notifications, self._capture, self._tracked = notifications, capture, tracked
         self._on_nested: Callable[[], None] | None = on_nested
         self._calls = system_calls()
         # Each file is held open, so that no socket of the host's can be given its number.
@@ -69,6 +76,12 @@ class Broker:
                     self._respond(request, errno.EAGAIN)
 
     def _handle(self, request: _Request) -> None:
+        if request.call in (self._calls.unlink, self._calls.openat):
+            try:
+                self._respond(request, value=self._replace_tracked(request))
+            except OSError:  # the kernel may have it, since the mount guards the file either way
+                self._respond(request, flags=_CONTINUE)
+            return
         if request.call not in (self._calls.connect, self._calls.listen):
             if self._on_nested:
                 self._on_nested()
@@ -100,13 +113,34 @@ class Broker:
         finally:
             self._respond(request, failure)
 
-    def _respond(self, request: _Request, error: int = 0, flags: int = 0) -> None:
+    def _respond(self, request: _Request, error: int = 0, flags: int = 0, value: int = 0) -> None:
         with suppress(FileNotFoundError):
-            fcntl.ioctl(self._notifications, _SEND, _RESPONSE.pack(request.id, 0, -error, flags))
+            fcntl.ioctl(self._notifications, _SEND, _RESPONSE.pack(request.id, value, -error, flags))
 
     def _check_still_waiting(self, request: _Request) -> None:
         """Otherwise the thread's number may have become another process's."""
         fcntl.ioctl(self._notifications, _IS_VALID, struct.pack("=Q", request.id))
+
+    def _replace_tracked(self, request: _Request) -> int:
+        """The call's result. Raises OSError unless it removes or creates a tracked file that has a copy."""
+        arguments, start = request.arguments, syscalls.CURRENT_FOLDER
+        if request.call == self._calls.openat or self._calls.has_only_unlinkat:
+            start, arguments = syscalls.as_int(arguments[0]), arguments[1:]
+        folder, name = os.path.split(_read_path(request.thread, arguments[0]))
+        if start != syscalls.CURRENT_FOLDER or name not in self._tracked.names:
+            raise FileNotFoundError
+        with ExitStack() as opened:
+            opened.callback(os.close, around := _open_as(request.thread, folder))
+            opened.callback(os.close, file := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=around))
+            self._check_still_waiting(request)
+            if not self._tracked.is_one(file):
+                raise FileNotFoundError
+            if request.call == self._calls.unlink:
+                self._tracked.remove(file)
+                return 0
+            opened.callback(os.close, created := self._tracked.create(file, arguments[2]))
+            addition = bytearray(_ADDITION.pack(request.id, 0, created, 0, 0))
+            return int(fcntl.ioctl(self._notifications, _ADD_DESCRIPTOR, addition))
 
     def _listen(self, request: _Request, theirs: socket.socket) -> None:
         """A named socket is the sandbox's own if the sandbox listens on it."""
@@ -164,6 +198,14 @@ def _read_memory(thread: int, pointer: int, size: int) -> bytes:
     if not 0 <= size <= _MAX_ADDRESS:
         raise OSError(errno.EINVAL, "no address has that length")
     return syscalls.read_memory(thread, pointer, size)
+
+
+def _read_path(thread: int, pointer: int) -> bytes:
+    """A page at a time, since the one after its end may not be there."""
+    data = syscalls.read_memory(thread, pointer, _PAGE - pointer % _PAGE)
+    if b"\0" not in data:
+        data += syscalls.read_memory(thread, pointer + len(data), _PAGE)
+    return data.partition(b"\0")[0]
 
 
 def _open_as(thread: int, path: bytes) -> int:

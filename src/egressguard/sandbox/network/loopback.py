@@ -15,6 +15,7 @@ from egressguard.policy import Ruleset
 from egressguard.policy.ruleset import LOOPBACK_NAMES
 from egressguard.policy.sandbox import SandboxSection
 from egressguard.proxy.handover import hand_over
+from egressguard.sandbox.files.tracked import TrackedFiles
 from egressguard.sandbox.network.broker import Broker
 from egressguard.sandbox.network.capture import Capture
 from egressguard.sandbox.network.dns import SERVERS, StandIns
@@ -40,6 +41,7 @@ class Loopback:
         sockets: Sequence[Path],
         is_own_port: Callable[[int], bool],
         on_nested: Callable[[], None],
+        tracked: TrackedFiles,
     ) -> None:
         """This starts threads, so every fork comes first."""
         self._ports = (command, is_own_port, partial(_models_to, handovers))
@@ -59,7 +61,7 @@ class Loopback:
                     servers[-1].bind((address, _DNS_PORT))
             except OSError as error:
                 raise NoIsolation(f"can't enter the sandbox's network namespace: {error.strerror}") from None
-            self._broker = Broker(command.notifications, self._capture, sockets, on_nested)
+            self._broker = Broker(command.notifications, self._capture, sockets, on_nested, tracked)
         forwards = [
             *(
                 _forward(
