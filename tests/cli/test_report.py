@@ -2,11 +2,14 @@
 
 import csv
 import json
+from contextlib import closing
 
 import pytest
 
 from egressguard.audit.read import usage
 from egressguard.audit.writer import AuditLog
+from egressguard.sessions.taints import Taints
+from egressguard.state.stores import open_store
 from tests.support.commands import egressguard
 from tests.support.records import write_decision
 
@@ -72,6 +75,16 @@ def test_a_turn_is_counted_however_much_else_is_open_beside_it(monkeypatch, by, 
         tally.add({"event": "completed", "id": "long", "model": "m", "input_tokens": 7, "cost": 1})
     row = tally.rows()[0]
     assert (row["input_tokens"], row["requests"], row["tool_calls"]) == (7, requests, 50 if by == "user" else 45)
+
+
+def test_what_an_operator_does_to_a_session_names_its_user(state):
+    with closing(open_store(None, state)) as store:
+        Taints(store).add("s1", "0123456789abcdef")
+    for words in (["sessions", "clear-taint", "s1"], ["revoke", "s1"], ["revoke", "unseen"]):
+        assert egressguard(*words, "--state-dir", state).code == 0
+    records = map(json.loads, (state / "audit.jsonl").read_text().splitlines()[-3:])
+    named = [(record["event"], record["user"]) for record in records]
+    assert named == [("taint_cleared", "ana"), ("session_revoked", "ana"), ("session_revoked", None)]
 
 
 def test_sessions_are_listed_with_their_owner_and_state(state):

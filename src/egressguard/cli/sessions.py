@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from egressguard.audit.read.cursor import Log
+from egressguard.audit.read.search import last_of_session
 from egressguard.audit.read.totals import Totals
 from egressguard.audit.read.usage import COUNTS
 from egressguard.cli.log import Moment
@@ -69,7 +70,8 @@ def clear_taint(name: _Name, state_dir: StateDir = None, keys_dir: KeysDir = Non
     """Let a session that has read injection text act again without review."""
     state = State(state_dir, keys_dir, store)
     with closing(state.open_store()) as shared, closing(state.open_audit_log()) as audit:
-        if not Taints(shared, audit).clear(name, operator()):
+        user = last_of_session(Log(state.log), name).get("user")
+        if not Taints(shared, audit).clear(name, user, operator()):
             raise UsageError(f"the session {name!r} is not tainted")
     print(f"cleared the taint of {printable(name)}")
 

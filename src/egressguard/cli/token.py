@@ -8,8 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from egressguard.audit.read.cursor import Log
-from egressguard.audit.read.query import Query
-from egressguard.audit.read.search import search_all
+from egressguard.audit.read.search import last_of_session
 from egressguard.cli.options import KeysDir, State, StateDir, StoreUrl, operator, seconds
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
@@ -93,10 +92,10 @@ def revoke(
         print(f"Every request from there that has no token is refused, until `egressguard revoke --undo {address}`.")
     else:
         print("Its tokens are dead. If the name is only a label, the agent can go on as another: revoke its address.")
+    last = last_of_session(Log(state.log), name)
     with closing(state.open_audit_log()) as audit:
-        audit.event("session_revoked", session=name, by=operator())
-    its_records = Query({"session": [name]}, events=("decision", "run_started"))
-    if state.log.is_file() and not search_all(Log(state.log), its_records, 1):
+        audit.event("session_revoked", session=name, user=last.get("user"), by=operator())
+    if state.log.is_file() and not last:
         print("This proxy's log has never seen that name, so check its spelling.")
 
 

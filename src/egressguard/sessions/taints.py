@@ -27,11 +27,11 @@ class Taints:
     def add(self, session: str, decision: str) -> None:
         self._store.set_notes({note_key("taint", session): decision}, REMEMBERED_SECONDS)
 
-    def clear(self, session: str, by: str) -> bool:
+    def clear(self, session: str, user: str | None, by: str) -> bool:
         """Whether it was tainted. The clearing is on record before it counts."""
         if not self.causes([session]):
             return False
         if self._audit:
-            self._audit.event("taint_cleared", session=session, by=by)
+            self._audit.event("taint_cleared", session=session, user=user, by=by)
         self._store.set_notes({note_key("taint", session): None}, 0)
         return True

@@ -93,3 +93,10 @@ def requests_under(trail: Log, approvals: list[str], created: float) -> list[Rec
     found = search_all(trail, Query({"approval": approvals}, since=since), MAX_REQUESTS_OF_AN_APPROVAL)
     Completions(trail).attach(found)
     return found
+
+
+def last_of_session(trail: Log | None, session: str) -> Record:
+    """Its newest decision or start, which says whose it is. Empty if there is none."""
+    wanted = Query({"session": [session]}, events=("decision", "run_started"))
+    found = search_all(trail, wanted, 1) if trail else []
+    return found[0] if found else {}

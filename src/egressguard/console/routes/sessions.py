@@ -15,6 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from egressguard.audit.read.cursor import Log, Position
+from egressguard.audit.read.search import last_of_session
 from egressguard.audit.read.totals import Totals
 from egressguard.audit.read.usage import COUNTS, GROUPS, Tally
 from egressguard.checkpoints.compare import changes_by_tool_call
@@ -127,12 +128,14 @@ class SessionRoutes:
     def revoke(self, request: Request, named: _Named) -> dict[str, Any]:
         name = as_address(named.session) or named.session
         self._sources.store.revoke(name)  # first, because a log that is full must not keep a session alive
-        self._sources.audit.event("session_revoked", session=name, by=actor(request))
+        user = last_of_session(self._sources.trail, name).get("user")
+        self._sources.audit.event("session_revoked", session=name, user=user, by=actor(request))
         time.sleep(REVOCATION_CACHE_SECONDS)  # so that it holds for every worker once we have answered
         return {"session": name, "revoked": True}
 
     def clear_taint(self, request: Request, named: _Named) -> dict[str, Any]:
-        if not Taints(self._sources.store, self._sources.audit).clear(named.session, actor(request)):
+        user = last_of_session(self._sources.trail, named.session).get("user")
+        if not Taints(self._sources.store, self._sources.audit).clear(named.session, user, actor(request)):
             raise HTTPException(409, "that session is not tainted")
         return {"session": named.session, "tainted_by": None}
 
