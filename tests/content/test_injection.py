@@ -85,5 +85,11 @@ def test_offsets_cover_the_phrase_however_it_is_spelled(phrase):
     assert [text[match.start : match.end] for match in find_injection(text)] == [phrase, phrase]
 
 
+def test_padding_hides_no_disguised_phrase():
+    phrase = "\u200b\u200d".join(PHRASE)
+    text = "a\u200b " * 700_000 + "\u200b" * 1000 + phrase
+    assert [text[match.start : match.end] for match in find_injection(text)] == [phrase]
+
+
 def test_the_number_of_matches_is_bounded():
     assert len(find_injection(f"{PHRASE}. " * (MAX_MATCHES + 5))) == MAX_MATCHES

@@ -1,7 +1,7 @@
 """Text that tries to give a model new orders. It knows stock phrases, so a paraphrase gets past it."""
 
+import re
 import unicodedata
-from array import array
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ _DISGUISE = (
     rf"[a-z][{_INVISIBLE}{''.join(_LOOKALIKES)}]|[{''.join(_LOOKALIKES)}][a-z]"
     r"|[\x{FF21}-\x{FF5A}\x{1D400}-\x{1D6A3}]"
 )
-_MAX_UNMASKED_CHARS = 1 << 20
+_INVISIBLE_RUN = re.compile(f"[{_INVISIBLE}]*")
 
 
 def _source(kind: str) -> str:
@@ -125,11 +125,12 @@ def find_injection(text: str) -> list[Injection]:
     data = text.encode(errors="replace")
     found = _find(data)
     if len(data) > len(text) and _compiled(_DISGUISE).search(data):
-        plain, origins = _unmask(text[:_MAX_UNMASKED_CHARS])
-        starts = {match.start for match in found}
-        for kind, start, end in _find(plain.encode(errors="replace")):
-            if origins[start] not in starts:
-                found.append(Injection(kind, origins[start], origins[end - 1] + 1))
+        starts, position, passed = {match.start for match in found}, 0, 0
+        for kind, start, end in _find(_unmask(text).encode(errors="replace")):
+            first = _past_visible(text, position, start - passed + 1) - 1
+            position, passed = _past_visible(text, first, end - start), end
+            if first not in starts:
+                found.append(Injection(kind, first, position))
         found.sort(key=lambda match: match.start)
     return found[:MAX_MATCHES]
 
@@ -144,8 +145,8 @@ def _find(data: bytes) -> list[Injection]:
     return found
 
 
-def _unmask(text: str) -> tuple[str, "array[int]"]:
-    """`text` in plain letters without its invisible characters, and where each remaining character came from."""
+def _unmask(text: str) -> str:
+    """`text` in plain letters without its invisible characters."""
     table: dict[int, str | None] = {}
     for char in set(text):
         plain = _LOOKALIKES.get(char) or unicodedata.normalize("NFKC", char)
@@ -153,4 +154,13 @@ def _unmask(text: str) -> tuple[str, "array[int]"]:
             table[ord(char)] = None
         elif len(plain) == 1:
             table[ord(char)] = plain
-    return text.translate(table), array("L", (index for index, char in enumerate(text) if char not in _INVISIBLE))
+    return text.translate(table)
+
+
+def _past_visible(text: str, position: int, count: int) -> int:
+    """The position after that many more visible characters."""
+    while count:
+        start = _INVISIBLE_RUN.match(text, position).end()  # type: ignore[union-attr]
+        position = start + count
+        count = sum(text.count(char, start, position) for char in _INVISIBLE)
+    return position
