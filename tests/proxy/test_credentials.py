@@ -105,3 +105,20 @@ def test_another_account_s_credential_is_refused_unless_allowed(proxy, origin, p
         assert client.get(origin.url()).status_code == 200
         proxy.lend_credential(allow_other=True)
         assert client.get(origin.url(), **options).status_code == 200
+
+
+def test_a_provider_takes_no_other_key_in_the_places_that_only_providers_read(proxy, origin):
+    placeholder = proxy.lend_credential()
+    entry = {"placeholder_env": "API_TOKEN", "from_env": "REAL_TOKEN", "to": ["api.anthropic.com"]}
+    proxy.set_policy(
+        {"credentials": [entry], "allowed_domains": ["api.anthropic.com:*"], "private_hosts": ["127.0.0.1"]}
+    )
+    url, theirs = origin.url(host="api.anthropic.com"), "theirs-0123456789abcdef"
+    with proxy.client() as client:
+        for options in (
+            {"params": {"key": theirs}, "headers": {"X-Api-Key": placeholder}},
+            {"headers": {"Cookie": f"sessionKey={theirs}"}},
+            {"headers": {"Sec-WebSocket-Protocol": f"openai-insecure-api-key.{theirs}"}},
+        ):
+            assert client.get(url, **options).headers["X-Egressguard-Rule"] == "foreign_credential"
+        assert client.get(url, headers={"X-Api-Key": placeholder, "Cookie": "balancer=1"}).status_code == 200

@@ -126,15 +126,19 @@ def _is_ours(value: bytes, credentials: Sequence[Credential]) -> bool:
     return any(not text or item.put_in(text, b"\0") == b"\0" for text in presented for item in credentials)
 
 
+def foreign_credential(credentials: Sequence[Credential], where: str) -> Finding:
+    variables = " or ".join(f"${credential.variable}" for credential in credentials)
+    return finding("foreign_credential", f"this host takes only the credential in {variables}", where)
+
+
 def foreign_credentials(headers: Fields, query: str, credentials: Sequence[Credential]) -> list[Finding]:
     """Findings for fields that would sign the request in to an account other than the policy's."""
     if not credentials or any(credential.entry.allow_other for credential in credentials):
         return []
     written = query.encode(errors="surrogateescape").split(b"&")
     parameters = [tuple(map(unquote_to_bytes, part.partition(b"=")[::2])) for part in written]
-    variables = " or ".join(f"${credential.variable}" for credential in credentials)
     return [
-        finding("foreign_credential", f"this host takes only the credential in {variables}", f"{place} {name.decode()}")
+        foreign_credential(credentials, f"{place} {name.decode()}")
         for place, fields in (("header", headers), ("query", parameters))
         for name, value in fields
         if ACCOUNT_FIELD.fullmatch(name) and not _is_ours(value, credentials)

@@ -1,4 +1,4 @@
-"""Under `run`, holds a request to a model's provider that carries a stranger's key, and sees which keys are issued."""
+"""Holds a request to a model's provider that carries a stranger's key. Under `run`, sees which keys are issued."""
 
 import asyncio
 from contextlib import suppress
@@ -12,6 +12,7 @@ from egressguard.gate.inspector import Held, Inspector
 from egressguard.protocols.http import Body, ResponseHead
 from egressguard.protocols.prompts import is_model_route
 from egressguard.protocols.providers import provider_at
+from egressguard.traffic.credentials import ACCOUNT_FIELD, Credential, foreign_credential
 from egressguard.traffic.head import field_hits
 from egressguard.traffic.own_keys import OwnKeys, keys_presented
 from egressguard.traffic.pipeline import RequestCheck
@@ -22,6 +23,8 @@ _MAX_BYTES = 256 * 1024  # of a request for a token, and of its answer
 
 def inspect(gate: Gate, call: Call) -> Inspector | None:
     keys, request = gate.own_keys, call.request
+    if lent := call.check.secrets.credentials_for(request.url.host, request.url.port):
+        _refuse_other_keys(call.check, lent)
     if keys is None:
         return None
     if call.check.seen:
@@ -32,6 +35,17 @@ def inspect(gate: Gate, call: Call) -> Inspector | None:
     if provider_at(request.url.host) or (is_to_a_model and keys.awaits_first_request):
         return _Account(keys, call, is_to_a_model)
     return None
+
+
+def _refuse_other_keys(check: RequestCheck, lent: list[Credential]) -> None:
+    """A provider takes keys in more places than other hosts do, such as `?key=` and a session's cookie."""
+    if any(item.entry.allow_other or item.entry.aws_part for item in lent) or not provider_at(check.request.url.host):
+        return
+    for key, where in keys_presented(check.request).items():
+        is_lent = any(item.put_in(key.encode(errors="replace"), b"") == b"" for item in lent)
+        is_judged_with_the_head = ACCOUNT_FIELD.fullmatch(where.partition(" ")[2].encode(errors="replace"))
+        if not (is_lent or is_judged_with_the_head):
+            check.seen.append(foreign_credential(lent, check.secrets.label(where)))
 
 
 def _allow_first_login(keys: OwnKeys, check: RequestCheck) -> None:
