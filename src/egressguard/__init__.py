@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from egressguard.contentguard import ContentGuard, Detector, default_policy, permissive_policy, strict_policy
     from egressguard.core.decision import Action, Decision, Finding, Severity
     from egressguard.policy import Policy, PolicyError, Rule
-    from egressguard.tools.call import GuardStats, PolicyViolation, ToolCall
-    from egressguard.tools.guard import Guard
+    from egressguard.tools.check import ToolCall
+    from egressguard.tools.guard import Guard, GuardStats, PolicyViolation
     from egressguard.tools.tool_policy import ToolPolicy
 
 __all__ = [
@@ -35,8 +35,8 @@ _MODULES = {
     "contentguard": ("ContentGuard", "Detector", "default_policy", "permissive_policy", "strict_policy"),
     "core.decision": ("Action", "Decision", "Finding", "Severity"),
     "policy": ("Policy", "PolicyError", "Rule"),
-    "tools.call": ("GuardStats", "PolicyViolation", "ToolCall"),
-    "tools.guard": ("Guard",),
+    "tools.check": ("ToolCall",),
+    "tools.guard": ("Guard", "GuardStats", "PolicyViolation"),
     "tools.tool_policy": ("ToolPolicy",),
 }
 

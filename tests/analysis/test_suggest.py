@@ -14,7 +14,7 @@ from egressguard.audit.writer import AuditLog, bounded, without_query_values
 from egressguard.core.decision import Action, decide, finding
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import ToolCall
 from egressguard.tools.guard import Guard
 from tests.support.commands import egressguard
 from tests.support.programs import needs

@@ -13,7 +13,7 @@ from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy import stack as stacks
 from egressguard.policy.stack import Stack
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import ToolCall
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets

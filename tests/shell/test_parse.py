@@ -120,6 +120,7 @@ def test_cmd_and_powershell_words():
         ("x=aaaa;" + "x=$x$x;" * 40, "expands"),
         ("cat " + "<<a " * 900, "expands"),
         ("a " + "{a,b}" * 20, "expands"),
+        ("{ " + "a;" * 101 + "} | { " + "b;" * 100 + "}", "pairs"),
         ("env " * 40 + "a", "wrappers"),
     ],
     ids=lambda value: value[:12],

@@ -1,8 +1,12 @@
 """A short call can stand for much work. That work is bounded, and is not done on the event loop."""
 
 import asyncio
+import cProfile
+import pstats
 import threading
 from types import SimpleNamespace
+
+import pytest
 
 from egressguard import Guard, ToolCall
 from egressguard.gate.scanning import Scans
@@ -27,8 +31,33 @@ def test_a_short_script_may_make_all_its_calls():
     assert (len(calls), doubt) == (100, "")
 
 
+@pytest.mark.parametrize(
+    ("start", "repeated", "end"),
+    [
+        ("", "T{}=$(gh auth token);", ""),
+        ("", "A{}=$(gh auth token) ", "make"),
+        ("", "echo $GITHUB_TOKEN | cat;", ""),
+        ("a", " | eval", ""),
+        ("find .", " -name a{} -exec b +", ""),
+        ("mv", " ./{}/..", " /tmp/x"),
+        ("", "cd a; rm b{};", ""),
+    ],
+)
+def test_the_steps_to_judge_a_line_grow_as_its_length_does(start, repeated, end):
+    guard = Guard()
+
+    def steps(count):
+        line = start + "".join(map(repeated.format, range(count))) + end
+        with cProfile.Profile() as profile:
+            guard.check(ToolCall("shell", line))
+        return pstats.Stats(profile).total_calls
+
+    steps(1)
+    assert steps(160) < 5 * steps(40)
+
+
 def test_a_call_that_runs_out_of_time_is_refused(monkeypatch):
-    monkeypatch.setattr("egressguard.tools.engine.MAX_CPU_SECONDS", -1)
+    monkeypatch.setattr("egressguard.tools.check.MAX_CPU_SECONDS", -1)
     decision = Guard(TEMPLATES / "coding-agent.yaml").check(ToolCall("shell", "rm a"))
     assert (decision.action, decision.rule_id) == ("block", "request_too_large")
 

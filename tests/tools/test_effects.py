@@ -128,3 +128,71 @@ def test_the_template_guards_the_workflows_through_their_folder(project, line):
 @pytest.mark.parametrize("line", lines("cp -r skeleton/. .; cp skeleton/.claude/* .claude; echo x > link/config"))
 def test_what_runs_later_is_found_through_a_folder_a_glob_or_a_link(project, line):
     assert rule_for(None, project, line) == "persistence"
+
+
+def test_a_rule_for_every_tool_sees_a_commands_files(project):
+    rules = [Rule("deny", "./data/keep/**", "*"), Rule("allow", "*", "shell"), Rule("deny", "*", "*")]
+    policy = Policy(name="p", rules=rules)
+    for line in lines("cat data/keep/a.db; rm data/keep/a.db; rm -r data; sed -i s/a/b/ data/keep/a.db"):
+        assert rule_for(policy, project, line) == "policy_rule", line
+    for line in lines("cat data/other.txt; rm -r build"):  # the last rule is no reason to refuse these
+        assert rule_for(policy, project, line) is None, line
+
+
+def test_a_plain_rm_does_not_stand_for_a_later_recursive_one(project):
+    assert rule_for(Policy(name="p", rules=FOLDER_RULES), project, "rm data; rm -r data") == "policy_rule"
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """The one file that matters comes after many others."""
+    root = tmp_path_factory.mktemp("crowded")
+    for folder in ("build", "certs/test", "certs/z/z"):
+        (root / folder).mkdir(parents=True)
+    (root / "a").touch()
+    for number in range(10_100):
+        (root / f"build/{number}.o").hardlink_to(root / "a")
+    for number in range(300):
+        (root / f"certs/test/{number}.pem").touch()
+    (root / "certs/z/z/real.pem").touch()
+    (root / "build/deep").mkdir()
+    (root / "build/deep/a.key").touch()
+    return root
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "guarded"),
+    [
+        ("rm -r build", "**/*.key"),
+        ("rm -r build/*", "**/*.key"),
+        ("rm build/*.o", "./build/777.o"),
+        ("cat build/*.o", "./build/777.o"),
+        ("cp build/*.o certs/", "./certs/777.o"),
+        ("rm -r certs", "**/*.pem"),
+    ],
+)
+def test_no_file_is_lost_in_a_crowd(crowded, line, guarded):
+    def policy(pattern):
+        rules = [Rule("allow", "./certs/test/**", "fs.*"), Rule("deny", pattern, "fs.*"), Rule("allow", "*", "*")]
+        return Policy(name="p", rules=rules)
+
+    assert rule_for(policy(guarded), crowded, line) == "policy_rule"
+    assert rule_for(policy("**/*.other"), crowded, line) is None
+
+
+@pytest.mark.parametrize("limit", ["MAX_ENTRIES", "MAX_GUARDED", "MAX_CPU_SECONDS"])
+def test_a_folder_past_a_limit_is_held(project, monkeypatch, limit):
+    policy = Policy(name="p", rules=FOLDER_RULES)
+    monkeypatch.setattr(f"egressguard.tools.folders.{limit}", -1)
+    assert rule_for(policy, project, "rm -r build") == "command_unparsed"
+    assert rule_for(policy, project, "rm -r web/node_modules") is None
+
+
+@pytest.mark.parametrize(("root", "line"), [("src", "grep -r x ~/.config"), (".", "grep -r x .")])
+def test_a_common_folder_or_a_project_at_home_counts_only_with_a_credential(tmp_path, monkeypatch, root, line):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".config/gh").mkdir(parents=True)
+    assert rule_for(None, tmp_path / root, line) is None
+    (tmp_path / ".config/gh/hosts.yml").touch()
+    assert rule_for(None, tmp_path / root, line) == "credential_file"

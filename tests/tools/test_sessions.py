@@ -3,7 +3,7 @@ import base64
 import pytest
 
 from egressguard import Action, Guard, Policy
-from egressguard.tools.memory import Memory
+from egressguard.tools.engine import Memory
 from tests.support.tokens import fake
 
 TOKEN = fake("github_token")
@@ -61,7 +61,7 @@ def test_a_password_is_known_without_its_name():
 
 
 def test_a_full_memory_forgets_nothing(monkeypatch):
-    monkeypatch.setattr("egressguard.tools.memory.MAX_EXACT_FACTS", 10)
+    monkeypatch.setattr("egressguard.tools.engine.MAX_EXACT_FACTS", 10)
     memory = Memory()
     for number in range(2000):
         memory.add(f"session {number}", "tainted")

@@ -14,7 +14,7 @@ from egressguard.core.log import printable
 from egressguard.policy import PolicyError
 from egressguard.policy.document import Document, first_problem, read_file
 from egressguard.policy.values import AnyAction, Name, Section
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import ToolCall
 
 
 class Case(Section):

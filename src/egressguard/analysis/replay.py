@@ -20,8 +20,8 @@ from egressguard.policy.downloads import IS_A_DOWNLOAD, Downloads
 from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
 from egressguard.protocols.models.prompt import Prompt
 from egressguard.protocols.prompts import is_model_route
-from egressguard.tools.bookkeeping import is_bookkeeping
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import ToolCall
+from egressguard.tools.checker import is_bookkeeping
 from egressguard.tools.guard import Guard
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.provider import judge_prompt

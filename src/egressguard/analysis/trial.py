@@ -11,10 +11,9 @@ from egressguard.core.home import at_home
 from egressguard.destinations import BadDestination, is_address, parse_url
 from egressguard.policy import Policy, Ruleset
 from egressguard.policy.ruleset import NAMED_ONLY, PUSH_TOOL
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import ToolCall, overall_risk, request_risk
 from egressguard.tools.guard import Guard
 from egressguard.tools.rules.network import typed_host
-from egressguard.tools.rules.risk import overall_risk, request_risk
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets

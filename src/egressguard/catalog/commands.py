@@ -21,7 +21,7 @@ def _without(word: str) -> str:
 
 
 _Table = list[tuple[str, str, str]]
-# programs, a regex for the arguments from the subcommand on (in lower case, a space after each), and what that does
+# programs, a regex for the arguments from the subcommand on (in any case, a space after each), and what that does
 _RISKY: _Table = [
     ("shutdown", r"(?!-c $|/a $)", "stops the machine"),
     ("reboot halt poweroff stop-computer restart-computer", "", "stops the machine"),
@@ -55,8 +55,18 @@ _RISKY: _Table = [
     ("userdel deluser passwd chpasswd visudo useradd usermod", "", "changes accounts"),
     ("ufw", r"(?:disable|reset) ", "turns off a protection"),
     ("setenforce", r"0 ", "turns off a protection"),
+    ("iptables ip6tables", _with("-[a-z]*(?-i:F)[a-z]*|--flush"), "turns off a protection"),
     ("diskpart", "", "changes disks"),
+    ("fdisk sfdisk parted gdisk", _without("(?-i:-l|--list|print|-d)"), "changes a disk's partitions"),
+    ("nc ncat netcat", _with(r"-[a-z0-9]*(?-i:[ec])\S*|--(?:sh-)?exec(?:=\S*)?"), "gives a shell to the network"),
 ]
+_DESTRUCTIVE: _Table = [
+    ("mkfs mke2fs mkdosfs mkntfs newfs format-volume clear-disk initialize-disk", "", "formats a disk"),
+    ("format", _with(r"[a-z]:[\\/]?"), "formats a drive"),
+    ("diskutil", r"erase|zerodisk|randomdisk|secureerase|partitiond", "erases a disk"),
+    ("vssadmin wbadmin", r"delete ", "deletes the machine's backups"),
+]
+_RUN_KEY = r".*currentversion[\\/]*(?:run|winlogon|policies[\\/]*explorer[\\/]*run)"
 _LASTING: _Table = [
     ("systemctl", r"(?:enable|reenable|link|edit|add-wants) ", "installs a service"),
     ("launchctl", r"(?:load|bootstrap|enable|submit) ", "installs a service"),
@@ -65,11 +75,16 @@ _LASTING: _Table = [
     ("new-service", "", "installs a service"),
     ("register-scheduledtask register-scheduledjob set-scheduledtask", "", "schedules a job"),
     ("at", r"(?:now|noon|midnight|tomorrow|\d)", "schedules a job"),
+    ("schtasks", _with("[/-](?:create|change)"), "schedules a job"),
+    ("crontab", _without("-i?(?-i:[lTVh])(?:u\\S*)?"), "changes scheduled jobs"),
+    ("reg", rf"add {_RUN_KEY}", "sets a program to run at login"),
+    ("set-itemproperty new-itemproperty sp set-item new-item", _RUN_KEY, "sets a program to run at login"),
 ]
 _TUNNELS: _Table = [
     ("ngrok", r"(?!help|config|api)(?:\S+ )*(?:http|tcp|tls|start|tunnel) ", "opens a public tunnel"),
     ("cloudflared", r"(?!access )(?:\S+ )*(?:tunnel (?!list|info|login)|--url[ =])", "opens a public tunnel"),
     ("localtunnel tmole tunnelmole pagekite pagekite.py loclx frpc interactsh-client", "", "opens a public tunnel"),
+    ("lt", _with(r"-p\S*|--port(?:=\S*)?"), "opens a public tunnel"),
     ("bore zrok devtunnel tailscale code", r"(?:local|share|host|funnel|tunnel) ", "opens a public tunnel"),
 ]
 _DOWN = rf"(?:down {_with('-[a-z]*v[a-z]*|--volumes?(?:=true)?')})"
@@ -159,28 +174,29 @@ _RISKY += [(programs, pattern, DESTROYS_DATA) for programs, pattern in _RESETS]
 _RISKY += [(programs, pattern, PRINTS_A_CREDENTIAL) for programs, pattern in _PRINTS]
 
 _BY_PROGRAM: dict[str, list[tuple[str, str, str]]] = {}
-for _rule, _table in (("risky_command", _RISKY), ("persistence", _LASTING), ("egress_exfil_service", _TUNNELS)):
+_TABLES = {
+    "destructive_command": _DESTRUCTIVE,
+    "risky_command": _RISKY,
+    "persistence": _LASTING,
+    "egress_exfil_service": _TUNNELS,
+}
+for _rule, _table in _TABLES.items():
     for _programs, _pattern, _what in _table:
         for _program in _programs.split():
             _BY_PROGRAM.setdefault(_program, []).append((_rule, _pattern, _what))
 
 # They run a project's tool by its name, as in `python manage.py` or `yarn prisma`.
-_LAUNCHERS = words(
-    "python python3 py php ruby node yarn pnpm bun sail symfony spring dotenv ddev lando microk8s minikube k3s"
-)
+_LAUNCHERS = words("py php ruby node yarn pnpm bun sail symfony spring dotenv ddev lando microk8s minikube k3s")
 _OPTIONS_SAY_IT = words("kill shutdown cloudflared")
 _ONLY_ASKS = re.compile(r"--dry-run(?:=(?!false|none)\w+)?|--help|--pretend|--dump-sql")
+_FILE_SYSTEM = re.compile(r"(?<=^mkfs)\.\w+|(?<=^newfs)_\w+")
 _MAX_WORDS = 64
-
-
-def _launches(program: str) -> bool:
-    return program in _LAUNCHERS or program.startswith("python")
 
 
 def matching_rows(command: Command) -> Iterator[tuple[str, str, str]]:
     """The rule, the program and what it does."""
-    readings = [(command.program, command.arguments)]
-    if _launches(command.program):
+    readings = [(_FILE_SYSTEM.sub("", command.program), command.arguments)]
+    if command.program in _LAUNCHERS or command.program.startswith("python"):
         for index, word in enumerate(command.arguments[:6]):
             if (name := program_name(word[-256:])) in _BY_PROGRAM:
                 readings.append((name, command.arguments[index + 1 :]))
@@ -194,7 +210,7 @@ def matching_rows(command: Command) -> Iterator[tuple[str, str, str]]:
         if program not in _OPTIONS_SAY_IT:
             verb = subcommand(program, arguments)
         leading = arguments[: len(arguments) - len(verb)]
-        text = " ".join([*(verb + leading)[:_MAX_WORDS], ""]).lower()[:2048]
+        text = " ".join([*(verb + leading)[:_MAX_WORDS], ""])[:2048]
         for rule, pattern, what in _BY_PROGRAM[program]:
-            if re.match(pattern, text) and not any(map(_ONLY_ASKS.fullmatch, command.argv)):
+            if re.match(pattern, text, re.IGNORECASE) and not any(map(_ONLY_ASKS.fullmatch, command.argv)):
                 yield rule, program, what

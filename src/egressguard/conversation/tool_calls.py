@@ -29,12 +29,9 @@ from egressguard.shell import Deadline
 from egressguard.state.store import StoreError
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.arguments.flatten import Arguments
-from egressguard.tools.bookkeeping import is_bookkeeping
-from egressguard.tools.call import ToolCall
-from egressguard.tools.checker import Checked, Checker, used_up
-from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, ToolCheck
-from egressguard.tools.memory import Memory
-from egressguard.tools.oversight import Shown
+from egressguard.tools.check import Shown, ToolCall, ToolCheck
+from egressguard.tools.checker import Checker, is_bookkeeping, used_up
+from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, Memory
 from egressguard.tools.unredact import holds_marker
 from egressguard.traffic.secrets import Secrets
 
@@ -52,7 +49,7 @@ class Proposed(NamedTuple):
 
 @dataclass(slots=True)
 class _Case:
-    checked: Checked
+    check: ToolCheck
     decision: Decision
     shown: Shown
     digest: str
@@ -158,17 +155,17 @@ class ToolCalls:
     def _check(self, engine: Engine, ledger: Ledger, call: Proposed, deadline: Deadline) -> _Case:
         servers = self.call.enforced.policy.mcp.servers.items()
         urls = [parse_url(url) for server, url in servers if call.name.startswith(f"mcp__{server}__")]
-        judgement = ToolCheck(ledger.session, deadline=deadline, hosts=[(url.host, url.port) for url in urls])
+        check = ToolCheck(engine, ledger.session, deadline=deadline, hosts=[(url.host, url.port) for url in urls])
         if call.is_wrapper:
-            checked = Checked(engine, judgement, self.tool(call.name), Arguments(call.arguments), is_wrapper=True)
+            check.tool, check.arguments, check.is_wrapper = self.tool(call.name), Arguments(call.arguments), True
         elif is_bookkeeping(engine.ruleset, call.name):
-            checked = Checked(engine, judgement, self.tool(call.name))
+            check.tool = self.tool(call.name)
         else:
-            checked = self.checker.call(engine, judgement, ToolCall(call.name, arguments=call.arguments))
-        if checked.arguments:  # the library can't put a value back, so what it says of markers does not hold here
-            judgement.findings = [item for item in judgement.findings if item.rule != MARKED.rule] + [*call.findings]
-        decision = checked.decision()
-        return _Case(checked, decision, checked.shown(decision), digest_of(call.arguments), call.within)
+            self.checker.call(check, ToolCall(call.name, arguments=call.arguments))
+        if check.arguments:  # the library can't put a value back, so what it says of markers does not hold here
+            check.findings = [item for item in check.findings if item.rule != MARKED.rule] + [*call.findings]
+        decision = check.decision()
+        return _Case(check, decision, check.shown(decision), digest_of(call.arguments), call.within)
 
     async def _conclude(self, ledger: Ledger, case: _Case, call_id: str) -> Decision:
         decision = case.decision
@@ -187,8 +184,8 @@ class ToolCalls:
 
     async def _take_checkpoint(self, case: _Case) -> None:
         """Before the agent has a call that can write, so that the call can be undone."""
-        journal, tool = self.gate.checkpoints, case.checked.tool
-        if not (journal and tool and tool.acts) or is_bookkeeping(case.checked.engine.ruleset, tool.name):
+        journal, tool = self.gate.checkpoints, case.check.tool
+        if not (journal and tool and tool.acts) or is_bookkeeping(case.check.engine.ruleset, tool.name):
             return
         is_first, self.has_checkpoint = not self.has_checkpoint, True
         call = CallSummary(case.decision.id, case.shown.tool, case.shown.resource)
@@ -196,7 +193,7 @@ class ToolCalls:
 
     async def _count_executions(self, ledger: Ledger, cases: list[_Case]) -> None:
         for case in cases:
-            if case.handed is None and case.checked.runs and await self._is_past(ledger, EXECUTIONS, "max_executions"):
+            if case.handed is None and case.check.runs and await self._is_past(ledger, EXECUTIONS, "max_executions"):
                 self._limit(case, "max_executions")
 
     async def _is_past(self, ledger: Ledger, counter: str, limit: str) -> bool:
@@ -204,8 +201,8 @@ class ToolCalls:
         return most is not None and await self.gate.shared.ask(ledger.use, counter) > most
 
     def _limit(self, case: _Case, limit: str) -> None:
-        case.checked.judgement.findings.insert(0, used_up(self.call.enforced.policy, limit))
-        limited = replace(case.checked.decision(), id=case.decision.id)
+        case.check.findings.insert(0, used_up(self.call.enforced.policy, limit))
+        limited = replace(case.check.decision(), id=case.decision.id)
         if limited.is_blocked or not case.decision.approval:
             case.decision = limited
 
@@ -239,18 +236,16 @@ class ToolCalls:
         return approval.state, approval.id
 
     def _deliver(self, ledger: Ledger, case: _Case, call_id: str) -> None:
-        decision, checked, shown = case.decision, case.checked, case.shown
-        does_anything = bool(
-            checked.arguments and checked.tool and checked.tool.capabilities and not checked.is_wrapper
-        )
+        decision, check, shown = case.decision, case.check, case.shown
+        does_anything = bool(check.arguments and check.tool and check.tool.capabilities and not check.is_wrapper)
         name, answered_as = case.within or shown.tool, call_id and digest_of(call_id)
         ledger.open(OpenCall(decision.id, self.call.id, name, answered_as, time.time(), does_anything))
         if decision.approval:
             # An agent may drop a `cd` to where it is already, or make a path absolute, before it asks its hook.
-            if checked.runs:
+            if check.runs:
                 tidied = _LEADING_CD.sub("", shown.resource)
             else:
-                tidied = os.path.join(checked.engine.root, shown.resource)
+                tidied = os.path.join(check.engine.root, shown.resource)
             ledger.hand_over("hook", shown.tool, [shown.resource, tidied], decision.approval)
         if shown.tool.startswith("mcp__"):
             ledger.hand_over("mcp", shown.tool, [case.digest], decision.approval or "")

@@ -8,7 +8,7 @@ from egressguard.content.errors import TooLarge
 from egressguard.core.errors import UsageError
 from egressguard.integrations.calls import explain, explain_to_the_unattended
 from egressguard.policy import canonical_tools
-from egressguard.tools.bookkeeping import is_bookkeeping
+from egressguard.tools.checker import is_bookkeeping
 from egressguard.tools.guard import Guard
 
 MAX_INPUT_BYTES = 32 << 20

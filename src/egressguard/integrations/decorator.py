@@ -8,8 +8,7 @@ from typing import Any, TypeVar, cast
 
 from egressguard.core.decision import Decision
 from egressguard.integrations.calls import running
-from egressguard.tools.call import PolicyViolation
-from egressguard.tools.guard import Guard
+from egressguard.tools.guard import Guard, PolicyViolation
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -20,7 +20,7 @@ from langgraph.types import Command, interrupt
 
 from egressguard.core.decision import Action, Decision, Severity
 from egressguard.integrations.calls import explain, running
-from egressguard.tools import call as tools
+from egressguard.tools import check
 from egressguard.tools.guard import Guard
 
 __all__ = ["GuardMiddleware", "guarded_tool_node"]
@@ -132,7 +132,7 @@ class _Gate:
     def _review(self, state: _Turn) -> dict[str, list[_Saved]]:
         decisions = list(state["decisions"])
         for index, approved in _ask(state).items():
-            call = tools.ToolCall(state["calls"][index]["name"], arguments=state["calls"][index]["args"])
+            call = check.ToolCall(state["calls"][index]["name"], arguments=state["calls"][index]["args"])
             decisions[index] = _save(self._guard.answer_review(_load(decisions[index]), call, approved=approved))
         return {"decisions": decisions}
 

@@ -22,7 +22,7 @@ from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Decision
 from egressguard.integrations.calls import explain, running
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import ToolCall
 from egressguard.tools.guard import Guard
 
 __all__ = ["guarded_tools"]

@@ -1,6 +1,7 @@
 """What a call acts on. The kind of resource decides how a pattern is read."""
 
 import os
+import stat
 from dataclasses import dataclass
 
 from egressguard.core.home import expand_home
@@ -33,23 +34,33 @@ Resource = Url | PathResource | CommandResource | str
 
 def resolve_path(text: str, root: str | os.PathLike[str] | None = None) -> PathResource:
     """Raises ValueError for text that no file system takes, such as a NUL."""
+    if "\0" in text:
+        raise ValueError("embedded null byte")
     return resolve_from(os.path.realpath(root or os.getcwd()), text)
 
 
 def resolve_from(real_root: str, text: str) -> PathResource:
     """As `resolve_path`, for a root whose links are resolved already."""
     joined = os.path.join(real_root, expand_home(text))
-    return PathResource(slashed(os.path.realpath(joined)), slashed(real_root), slashed(os.path.normpath(joined)))
+    unresolved, root = slashed(os.path.normpath(joined)), slashed(real_root)
+    if ".." in text:  # after a link, it leads to the parent of the link's target
+        return PathResource(slashed(os.path.realpath(joined)), root, unresolved)
+    return PathResource(follow_links(unresolved, root), root, unresolved)
 
 
 def follow_links(path: str, real_root: str) -> str:
-    """For a normalised path. Most are a name or two below the root, where only those names can be links."""
-    above = path
-    while above.startswith(f"{real_root}/") and not os.path.islink(above):
-        above = above.rpartition("/")[0]
-    if above == real_root:
-        return path
-    return slashed(os.path.realpath(path))
+    """For a normalised path. Unlike `realpath`, it skips what is above the root and stops at a missing name."""
+    if os.name == "nt":  # which also has junctions and short names
+        return slashed(os.path.realpath(path))
+    end = len(real_root) - 1 if f"{path}/".startswith(f"{real_root}/") else 0
+    while end != len(path):
+        end = f"{path}/".index("/", end + 1)
+        try:
+            if stat.S_ISLNK(os.lstat(path[:end]).st_mode):
+                return os.path.realpath(path)
+        except OSError:
+            break
+    return path
 
 
 def slashed(path: str) -> str:

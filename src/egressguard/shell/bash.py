@@ -97,9 +97,9 @@ class _Tree:
                 if child.type not in _REDIRECTS and (child.child_count or child.type in _WORDS):
                     outputs += self.walk(child, feeders, ())
         if kind == "function_definition" and (name := node.child_by_field_name("name")):
-            calls = [item for item in reader.script.commands[first:] if item.argv[:1] == [self._text(name)]]
+            calls = {item for item in reader.script.commands[first:] if item.argv[:1] == [self._text(name)]}
             in_background = re.search(r"(?<![&>])&(?![&>])", self._text(node))
-            if any(feeder in calls for call in calls for feeder in call.piped_from) or (calls[1:] and in_background):
+            if any(calls.intersection(call.piped_from) for call in calls) or (len(calls) > 1 and in_background):
                 reader.script.forks_endlessly = True
         if redirects:
             outputs += self._command([], outputs, redirects)
@@ -159,16 +159,20 @@ class _Tree:
         if node.type != "file_redirect":  # the others were respelled as this kind
             self._reader.doubt(NOT_PARSED)
             return []
-        operator, parts = "", []
+        descriptor, operator, parts = "1", "", []
         for child in node.children:
             if not child.is_named:
                 operator = operator or child.type
-            elif child.type != "file_descriptor":
+            elif child.type == "file_descriptor":
+                descriptor = self._text(child)
+            else:
                 parts.append(child)
         length = 1
         while length < len(parts) and self._touch(parts[length - 1].end_byte, parts[length].start_byte):
             length += 1
         for word in self._words(parts[:length]):
+            if descriptor == "1" and ">" in operator:
+                command.is_silenced = word == "/dev/null"
             if word.startswith(DOCUMENT) and word[1:].isdecimal():
                 body, is_literal = self._reader.documents[int(word[1:])]
                 command.stdin = body if is_literal else expander.document(body)

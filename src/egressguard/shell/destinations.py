@@ -7,8 +7,8 @@ from typing import NamedTuple
 from egressguard.shell.inline import destinations_in
 from egressguard.shell.model import Command
 from egressguard.shell.nesting import CONTAINER_OPTIONS, SSH_OPTIONS
-from egressguard.shell.operands import holds_only_text, plain_arguments
 from egressguard.shell.options import Options, words
+from egressguard.shell.plain_arguments import EDITORS, ONLY_TEXT, SEARCHERS, plain_arguments
 
 
 class Destination(NamedTuple):
@@ -52,6 +52,7 @@ _GIT = words("""
 """)
 _DATABASES = words("psql pg_dump pg_restore mysql mysqldump mariadb redis-cli mongo mongosh clickhouse-client")
 _WEB_CMDLETS = words("invoke-webrequest invoke-restmethod iwr irm start-bitstransfer test-netconnection tnc")
+_NO_DESTINATIONS = ONLY_TEXT | SEARCHERS | EDITORS
 FETCHERS = _WEB_CMDLETS | words("curl wget wget2 fetch aria2c axel http https xh lynx w3m nc ncat netcat socat telnet")
 
 
@@ -60,7 +61,7 @@ def destinations(command: Command) -> list[Destination]:
     if command.dialect == "powershell" and _POWERSHELL_CALL.search(command.written):
         texts = [inner.stdin for inner in command.substitutions if inner.stdin]
         found += [Destination(text) for text in texts[:1] if _URL.match(text)]
-    if holds_only_text(command):
+    if command.program in _NO_DESTINATIONS:
         return found
     named = list(_by_program(command))
     if not named and "://" in "".join(command.arguments) and command.program not in ("curl", "ssh"):

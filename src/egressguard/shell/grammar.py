@@ -62,7 +62,7 @@ def parse_as_written(reader: Reader, source: bytes) -> Node:
         raise TooComplex(f"it has more than {MAX_PIPES} | characters")
 
     def chunk_at(start: int, _point: object) -> bytes:
-        if reader.deadline.has_passed:
+        if reader.deadline.has_passed():
             return b""
         return source[start : start + _CHUNK_BYTES]
 

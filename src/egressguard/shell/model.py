@@ -59,6 +59,14 @@ class Command:
     runs_output_of: list["Command"] = field(default_factory=list)  # what they print, this one runs as code
     code: str | None = None  # a program in another language, given inline
     elsewhere: bool = False  # it runs on another machine or in a container
+    is_silenced: bool = False  # its output goes to /dev/null
+
+    def slashed(self, path: str) -> str:
+        return path if self.dialect == "bash" else path.replace("\\", "/")
+
+    def locate(self, path: str) -> str:
+        """One of its words as a path from the folder in which the command line began."""
+        return locate(self.slashed(path), self.folder)
 
 
 @dataclass(slots=True)

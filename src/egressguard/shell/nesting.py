@@ -152,13 +152,14 @@ def _interpreter(command: Command) -> None:
 
 def _find(arguments: list[str]) -> list[Nested]:
     found: list[Nested] = []
+    listed = found_by(arguments)
     current: list[str] | None = None
     for argument in [*arguments, ";"]:
         if current is None:
             if argument in ("-exec", "-execdir", "-ok", "-okdir"):
                 current = []
         elif argument in (";", "+"):
-            found.append(Nested(filled(current, "{}", found_by(arguments))))
+            found.append(Nested(filled(current, "{}", listed)))
             current = None
         else:
             current.append(argument)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from egressguard.content.settings_files import holds_secret_settings, is_template
 from egressguard.shell.inline import files_in
 from egressguard.shell.model import Command, locate
-from egressguard.shell.nesting import CONTAINER_OPTIONS, SHELLS, SSH_OPTIONS, found_by
+from egressguard.shell.nesting import found_by
 from egressguard.shell.options import GLOBAL_OPTIONS, Options, words
+from egressguard.shell.plain_arguments import EDITORS, ONLY_TEXT, SEARCHERS, plain_arguments
 from egressguard.shell.reader import CHANGE_FOLDER
 
 
@@ -35,7 +36,7 @@ class Copy(NamedTuple):
         return f"/{source}".endswith(self.content_marks)
 
 
-class Sweep(NamedTuple):
+class FolderRead(NamedTuple):
     """Folders whose whole content a command searches, packs or copies."""
 
     folders: list[str]
@@ -45,12 +46,6 @@ class Sweep(NamedTuple):
 
 DISCARDED = words("/dev/null /dev/stdout /dev/stderr /dev/stdin /dev/tty NUL nul")
 
-# Their arguments are text, or commands that are judged on their own.
-_ONLY_TEXT = words("""
-    echo printf print write-host write-output write-error write-warning true false : export declare local readonly
-    unset set alias trap eval iex invoke-expression read man help info tldr which whereis whatis apropos basename
-    dirname tr seq sleep logger say notify-send pkill pgrep killall test [ watch cmd powershell pwsh su title setx
-""")
 # They see a file's name or attributes, or use a key without showing it.
 _ONLY_NAMES = CHANGE_FOLDER | words("""
     ls ll dir tree stat file du df wc find fd realpath readlink mkdir md touch chmod chown chgrp icacls attrib
@@ -58,9 +53,7 @@ _ONLY_NAMES = CHANGE_FOLDER | words("""
     venv virtualenv
 """)
 _VERBS_ON_NAMES = {"uv venv", "direnv allow", "direnv deny"}
-_SEARCHERS = words("grep egrep fgrep zgrep rg ag ack")
 _PACKERS = words("tar bsdtar gtar zip 7z 7za compress-archive")
-_EDITORS = words("sed gsed awk gawk jq yq")
 _VIEWERS = words("cat tac nl head tail less more bat strings xxd od base64 cut sort diff get-content gc")
 _EDITOR_OPTIONS = words("-f --file -F -v")
 _SED_OPTIONS = _EDITOR_OPTIONS | words("-e --expression")
@@ -69,39 +62,13 @@ _SEARCH_OPTIONS = words("""
     -e --regexp -f --file -A -B -C -m --max-count --include --exclude --exclude-dir -g --glob --iglob -t --type -T
     --ignore --context --after-context --before-context --replace
 """)
-_TEXT_OPTIONS = words("""
-    --message --title --body --notes --description --comment --subject --grep --search --query --author --format
-    --pretty --label --text --keyword --filter --testNamePattern --exclude --exclude-dir --ignore --ignore-pattern
-    --ignore-glob --ignore-path --data-raw --form-string --header --user-agent --referer --jq --prompt
-""")
-_KEY_OPTIONS = words("--kubeconfig --env-file --private-key --key-file --identity-file --netrc-file --userconfig")
-_SHORT_TEXT_OPTIONS = {
-    "git": "-m -S -G -e -x -c",
-    "hg": "-m",
-    "svn": "-m",
-    "gh": "-t -b -n -d -q -S -c",
-    "glab": "-t -d -m",
-    "pytest": "-k -m",
-    "curl": "-H -A -e -w -X -u",
-    "zip": "-x",
-    "diff": "-x",
-    "dotenv": "-e -f",
-    "env-cmd": "-f --file",
-    "ssh": " ".join(SSH_OPTIONS),
-    "scp": "-i -o -F -P -J",
-    "sftp": "-i -o -F -P -J",
-    "rsync": "-e --rsh -f",
-    "psql": "-c --command",
-    "mysql": "-e --execute",
-}
-_NEVER_FILES = _TEXT_OPTIONS | _KEY_OPTIONS
-_NOT_FILES = {program: _NEVER_FILES | words(text) for program, text in _SHORT_TEXT_OPTIONS.items()}
 _GIT_ONLY_NAMES = words("check-ignore check-attr ls-files status rm reset restore update-index branch tag config clean")
 
 _COPIERS = words("cp mv install ln rsync scp copy move xcopy robocopy copy-item move-item cpi mi")
 _MOVERS = words("mv move move-item mi")
-_REMOVERS = words("rm rmdir rd unlink shred del erase remove-item ri")
-_WRITERS = _REMOVERS | words("""
+REMOVERS = words("rm grm srm rmdir rd unlink shred del erase deltree remove-item ri")
+TREE_REMOVERS = words("rimraf trash trash-put")  # they take folders unasked
+_WRITERS = REMOVERS | words("""
     tee sponge truncate vi vim nvim nano emacs ed patch notepad
     set-content add-content out-file new-item tee-object clear-content ac ni
 """)
@@ -115,14 +82,9 @@ _OUTPUT_OPTIONS = {
     "unzip": ("-d",),
 }
 _SENDS_A_FILE = re.compile(r"(?:[\w.\[\]-]*+(?:=[@<]|@)|file://(?:localhost)?|[io]f=|[\w.-]++=(?=[~/.]))([^;]+)")
-_ATTACHED_FILE = tuple(f"-{letter}{start}" for letter in "dFT" for start in "@~/.")
 _WEB_ADDRESS = re.compile(r"(?i)https?://(?!.*/\.\./)")
 _SHOWS_A_PATCH = re.compile(r"-[a-z]*[puULc]|--(?:patch|unified|cc|word-diff|color-words|output|binary|.*diff)")
 _FILE_METHOD = re.compile(r"(?i)File\]::(Read|Write|Append)")
-_POWERSHELL_TEXT = words("-value -pattern -inputobject -body -exclude -encoding -itemtype -subject -headers")
-_WINDOWS_PROGRAM = re.compile(
-    r"[a-z]+-(?:content|item|file|object|string|archive|webrequest|restmethod)|sls|iwr|irm|ac"
-)
 
 
 def patched_files(patch: str) -> list[str]:
@@ -130,48 +92,13 @@ def patched_files(patch: str) -> list[str]:
     return [path.strip() for path in _PATCHED_FILE.findall(patch) if path != "/dev/null"]
 
 
-def holds_only_text(command: Command) -> bool:
-    return command.program in _ONLY_TEXT or command.program in _SEARCHERS or command.program in _EDITORS
-
-
 def shows_content(command: Command) -> bool:
-    return command.program in _VIEWERS or command.program in _SEARCHERS or command.program in _EDITORS
+    return command.program in _VIEWERS or command.program in SEARCHERS or command.program in EDITORS
 
 
-def unpacks(command: Command) -> bool:
-    return command.program in ("tar", "unzip")
-
-
-def plain_arguments(command: Command) -> list[str]:
-    """Operands and options' values, less messages, search terms, inline code and keys that are only used."""
-    program, arguments = command.program, command.arguments
-    if command.dialect == "powershell" or _WINDOWS_PROGRAM.fullmatch(program):
-        arguments = [
-            word
-            for before, word in zip(["", *arguments], arguments, strict=False)
-            if before.lower() not in _POWERSHELL_TEXT and not re.fullmatch(r"-[A-Za-z]{3,}", word)
-        ]
-    if program in ("docker", "podman") and (rest := command.verb)[:1] in (["run"], ["exec"]):
-        options = Options(rest[1:], CONTAINER_OPTIONS, in_order=True)
-        mounts = [part for value in options.values("-v", "--volume", "--mount") for part in re.split("[:,]", value)]
-        return [part for part in mounts if not re.search(r"(?:^|/)\.env", part)]
-    if program in SHELLS and Options(arguments, in_order=True).has("-c"):
-        return []
-    skipped = _NOT_FILES.get(program, _NEVER_FILES)
-    options = Options(arguments, skipped)
-    operands = options.operands
-    if program == "git" and operands[:1] == ["grep"] and not options.has("-e"):
-        operands = operands[2:]
-    elif program == "ssh":
-        operands = []
-    elif program in ("select-string", "sls", "findstr"):
-        operands = [word for word in operands if not re.fullmatch("/[A-Za-z]", word)]
-        is_named = any(word.lower() in ("-pattern", "-path") for word in command.arguments)
-        if not is_named:
-            operands = operands[1:]
-    attached = [word[2:] for word in arguments if word.startswith(_ATTACHED_FILE)]
-    values = [value for name, value in options.pairs if value and name not in skipped]
-    return [word for word in operands + values + attached if word != command.code]
+def is_recursive(options: Options) -> bool:
+    """For the options of `rm`."""
+    return options.has("-r", "-R") or options.abbreviates("--recursive")
 
 
 def files(command: Command) -> list[FileAccess]:
@@ -179,10 +106,9 @@ def files(command: Command) -> list[FileAccess]:
     found += _named(command)
     if command.code:
         found += [FileAccess(*access) for access in files_in(command.code)]
-    found = [access for access in found if access.path]
     if command.dialect == "bash" and not command.folder:
-        return found
-    return [access._replace(path=_located(access.path, command)) for access in found]
+        return [access for access in found if access.path]
+    return [access._replace(path=command.locate(access.path)) for access in found if access.path]
 
 
 def changed_by_name(command: Command) -> list[FileAccess]:
@@ -190,7 +116,7 @@ def changed_by_name(command: Command) -> list[FileAccess]:
     program, written, deleted = command.program, [], []
     if program == "touch":
         written = Options(command.arguments, ("-d", "-r", "-t")).operands
-    elif program in ("rimraf", "trash", "trash-put"):
+    elif program in TREE_REMOVERS:
         deleted = Options(command.arguments).operands
     elif program == "find" and "-delete" in command.arguments:
         deleted = found_by(command.arguments)
@@ -199,7 +125,8 @@ def changed_by_name(command: Command) -> list[FileAccess]:
     elif program == "git" and command.verb[:1] == ["mv"]:
         paths = _git_paths(command)
         deleted, written = paths[:-1], paths[-1:]
-    return [FileAccess(_located(path, command), True, path in deleted) for path in written + deleted if path]
+    found = [FileAccess(command.locate(path), True) for path in written if path]
+    return found + [FileAccess(command.locate(path), True, True) for path in deleted if path]
 
 
 def copy_of(command: Command) -> Copy | None:
@@ -215,7 +142,7 @@ def copy_of(command: Command) -> Copy | None:
     sources, target = _sources_and_target(command, named)
     options = Options(command.arguments, ("-t", "--exclude"))
     is_into_folder = len(sources) > 1 or target.endswith(("/", ".", "~")) or options.has("-t", "--target-directory")
-    copy = Copy([_located(source, command) for source in sources], _located(target, command), is_into_folder)
+    copy = Copy(list(map(command.locate, sources)), command.locate(target), is_into_folder)
     if program == "rsync":
         return copy._replace(
             is_into_folder=True,
@@ -230,9 +157,9 @@ def copy_of(command: Command) -> Copy | None:
     return copy
 
 
-def sweep_of(command: Command) -> Sweep | None:
+def folders_read(command: Command, copy: Copy | None) -> FolderRead | None:
     program, arguments = command.program, command.arguments
-    if program in _SEARCHERS:
+    if program in SEARCHERS:
         options = Options(arguments, _SEARCH_OPTIONS)
         if program.endswith("grep") and not options.has("-r", "-R", "--recursive", "--dereference-recursive"):
             return None
@@ -245,16 +172,18 @@ def sweep_of(command: Command) -> Sweep | None:
         if program.endswith("tar"):
             arguments = _with_dash(arguments)
         options = Options(arguments, ("-C", "--directory", "--exclude"))
+        if program.endswith("tar") and re.match(r"-[zjJv]*x|--extract", "".join(arguments[:1])):
+            return None
         start = next(reversed(options.values("-C", "--directory")), "")
         folders = [locate(word, start) for word in options.operands]
-    elif (copy := copy_of(command)) and copy.takes_folders and program != "ln":
-        return Sweep(copy.sources, [], list(copy.excluded))
+    elif copy and copy.takes_folders and program != "ln":
+        return FolderRead(copy.sources, [], list(copy.excluded))
     else:
         return None
     globs = options.values("--include", "-g", "--glob")
     names = [glob for glob in globs if not glob.startswith("!")]
     excluded = options.values("--exclude", "--exclude-dir") + [glob[1:] for glob in globs if glob.startswith("!")]
-    return Sweep([_located(folder, command) for folder in folders], names, excluded)
+    return FolderRead(list(map(command.locate, folders)), names, excluded)
 
 
 def _with_dash(arguments: list[str]) -> list[str]:
@@ -274,21 +203,16 @@ def _git_paths(command: Command) -> list[str]:
     options = Options(command.verb[1:])
     if options.has("-n", "--dry-run", "--cached"):
         return []
-    return [locate(path, git_folder(command)) for path in options.operands]
-
-
-def _located(path: str, command: Command) -> str:
-    if command.dialect != "bash":
-        path = path.replace("\\", "/")
-    return locate(path, command.folder)
+    folder = git_folder(command)
+    return [locate(path, folder) for path in options.operands]
 
 
 def _named(command: Command) -> Iterator[FileAccess]:
     program, arguments = command.program, command.arguments
-    if program in _SEARCHERS or program in _EDITORS:
+    if program in SEARCHERS or program in EDITORS:
         yield from _after_a_pattern(program, arguments)
         return
-    if program in _ONLY_TEXT or program in _ONLY_NAMES or " ".join(command.argv[:2]) in _VERBS_ON_NAMES:
+    if program in ONLY_TEXT or program in _ONLY_NAMES or " ".join(command.argv[:2]) in _VERBS_ON_NAMES:
         return
     if command.dialect == "powershell" and (call := _FILE_METHOD.search(command.written)):
         texts = [inner.stdin or inner.argv[0] for inner in command.substitutions if inner.argv]
@@ -301,10 +225,10 @@ def _named(command: Command) -> Iterator[FileAccess]:
     if program == "getent":
         yield from (FileAccess(f"/etc/{database}") for database in Options(arguments, ("-s",)).operands[:1])
         return
-    if program == "git" and next(iter(command.verb), "") in _GIT_ONLY_NAMES:
-        return
-    if command.verb[:1] == ["log"] and program == "git" and not any(map(_SHOWS_A_PATCH.match, arguments)):
-        return
+    if program == "git" and command.verb:
+        only_lists = command.verb[0] == "log" and not any(map(_SHOWS_A_PATCH.match, arguments))
+        if only_lists or command.verb[0] in _GIT_ONLY_NAMES:
+            return
     named = plain_arguments(command)
     if program in ("add-content", "set-content", "ac") and "-value" not in map(str.lower, arguments):
         named = named[:1]  # the text comes second
@@ -322,7 +246,7 @@ def _named(command: Command) -> Iterator[FileAccess]:
         elif _WEB_ADDRESS.match(word):
             continue
         else:
-            yield FileAccess(word, writes, program in _REMOVERS)
+            yield FileAccess(word, writes, program in REMOVERS)
         if program in ("git", "docker", "kubectl") and ":" in word and "://" not in word:
             yield FileAccess(word.partition(":")[2])  # HEAD:.env, or a container's file
     for path in _outputs(program, arguments):
@@ -339,7 +263,7 @@ def _outputs(program: str, arguments: list[str]) -> list[str]:
 
 
 def _after_a_pattern(program: str, arguments: list[str]) -> Iterator[FileAccess]:
-    if program in _SEARCHERS:
+    if program in SEARCHERS:
         options = Options(arguments, _SEARCH_OPTIONS)
         chosen = [glob for glob in options.values("--include", "-g", "--glob") if not glob.startswith("!")]
         yield from map(FileAccess, chosen)
@@ -355,10 +279,10 @@ def _after_a_pattern(program: str, arguments: list[str]) -> Iterator[FileAccess]
             has_its_pattern = True
             if name in ("-f", "--file"):
                 yield FileAccess(value)
-    operands = [word for word in options.operands if word or program in _SEARCHERS]  # BSD's `sed -i ''`
+    operands = [word for word in options.operands if word or program in SEARCHERS]  # BSD's `sed -i ''`
     if not has_its_pattern:
         operands = operands[1:]
-    in_place = program in _EDITORS and options.has("-i", "--in-place", "--inplace")
+    in_place = program in EDITORS and options.has("-i", "--in-place", "--inplace")
     yield from (FileAccess(word, in_place) for word in operands)
 
 
@@ -400,8 +324,9 @@ def _copied(command: Command, named: list[str]) -> Iterator[FileAccess]:
     if len(sources) == 1 and is_template(sources[0]) and holds_secret_settings(target):
         return  # starting a settings file from its template shows no secret
     yield FileAccess(target, True)
+    deletes = moves(command)
     for source in sources:
-        yield FileAccess(source, deletes=moves(command))
+        yield FileAccess(source, deletes=deletes)
         yield FileAccess(posixpath.join(target, posixpath.basename(source.rstrip("/"))), True)
 
 

@@ -11,6 +11,7 @@ from egressguard.shell.wrappers import unwrap
 MAX_CHARACTERS = 256 * 1024
 MAX_COMMANDS = 2000
 MAX_WORDS = 10_000
+MAX_PIPED_PAIRS = 10_000  # in `{ a; b; } | { c; d; }`, each of the first two feeds each of the others
 MAX_DEPTH = 32
 MAX_CPU_SECONDS = 1
 
@@ -23,7 +24,6 @@ CHANGE_FOLDER = words("cd chdir pushd set-location sl push-location")
 class Deadline(Stopwatch):
     """Several parses in one thread can share it. It runs from the first look."""
 
-    @property
     def has_passed(self) -> bool:
         return self.seconds() > MAX_CPU_SECONDS
 
@@ -66,7 +66,7 @@ class Reader:
         self._dialects = dialects
         self._previous_folder = ""
         self._depth = _Depth()
-        self._work = self._words = self._repeated = 0
+        self._work = self._words = self._piped_pairs = self._repeated = 0
 
     def read(self, text: str, dialect: Dialect) -> list[Command]:
         """The commands whose output is the text's output."""
@@ -86,7 +86,7 @@ class Reader:
         return self._repeated <= _MAX_REPEATED
 
     def check_time(self) -> None:
-        if self.deadline.has_passed:
+        if self.deadline.has_passed():
             raise TooComplex(f"reading it takes more than {MAX_CPU_SECONDS} s of processor time")
 
     def doubt(self, problem: str) -> None:
@@ -107,6 +107,9 @@ class Reader:
         self._words += len(command.argv) + len(command.reads) + len(command.writes)
         if self._words > MAX_WORDS:
             raise TooComplex(f"it has more than {MAX_WORDS} words")
+        self._piped_pairs += len(command.piped_from)
+        if self._piped_pairs > MAX_PIPED_PAIRS:
+            raise TooComplex(f"its pipes join more than {MAX_PIPED_PAIRS} pairs of commands")
         self.check_time()
         commands.append(command)
         command.folder, command.elsewhere = self.folder, self.elsewhere
@@ -145,9 +148,7 @@ class Reader:
         operands = [word for word in command.arguments if word == "-" or (word[:1] != "-" and word.lower() != "/d")]
         if not operands and command.dialect == "cmd":
             return
-        target = operands[0] if operands else "~"
-        if command.dialect != "bash":
-            target = target.replace("\\", "/")
+        target = command.slashed(operands[0]) if operands else "~"
         moved = self._previous_folder if target == "-" else locate(target, self.folder)
         self._previous_folder, self.folder = self.folder, moved
 

@@ -8,23 +8,28 @@ holds `**/.github/workflows/**`. No folder is taken to hold `**/*.pem`, or nothi
 import glob
 import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
 
 from egressguard.catalog.autorun import Autorun
 from egressguard.core.home import expand_home
-from egressguard.policy import PathResource, Ruleset, resolve_path
-from egressguard.policy.globs import path_glob
+from egressguard.policy import PathResource, Ruleset
+from egressguard.policy.globs import Matcher, path_glob
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
+from egressguard.policy.resources import resolve_from
+from egressguard.shell import Deadline
 from egressguard.shell.options import words
 
-MAX_ENTRIES = 10_000  # that are looked at in one folder, nearest first
+MAX_ENTRIES = 500_000  # in one folder, at any depth
+MAX_CPU_SECONDS = 2  # which leaves time to judge the rest of the call
+MAX_GUARDED = 2000  # paths in one folder, each of which then meets the rules
 
-_MAX_MATCHES = 20  # for one pattern in one folder
+_SAMPLES = 20  # of what is in a folder that a pattern guards whole
+_WILDCARD = re.compile(r"[*?]+|\[[^\]]*\]")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _INSTALLED = words("node_modules .venv venv site-packages __pycache__ .tox .terraform vendor")
 
@@ -44,20 +49,25 @@ class Folder(NamedTuple):
         return fnmatchcase(parts[-1], self.names)
 
 
+class TooManyFiles(Exception):
+    """A folder could not be searched to its end. The message names the limit."""
+
+
+class _Pattern(NamedTuple):
+    matches: Matcher
+    literal: str = ""  # any path that it matches holds this, which is far quicker to look for
+    takes_folders_whole: bool = False
+
+
 class Guarded:
     """Path patterns, each cut at every slash into a folder and what is guarded below it."""
 
     def __init__(self, patterns: Iterable[str], root: str) -> None:
         self._root = root
-        self._regexes: list[ResourcePattern] = []
-        self._globs: list[str] = []
+        self._texts = list(dict.fromkeys(patterns))
+        self.is_empty = not self._texts
         self._below: dict[str, list[str]] = {}
-        for pattern in dict.fromkeys(patterns):
-            if pattern.startswith("regex:"):
-                self._regexes.append(ResourcePattern(pattern, refuses=True))
-            else:
-                self._globs += [_absolute(choice, root) for choice in _choices(pattern)]
-        for pattern in self._globs:
+        for pattern in self._globs():
             parts = pattern.removesuffix("/**").split("/")
             for cut in range(1, len(parts)):
                 self._below.setdefault("/".join(parts[:cut]), []).append("/".join(parts[cut:]))
@@ -71,39 +81,75 @@ class Guarded:
         return cls([*at_home, *anywhere, *(row for row in autorun.rows if row.startswith("/etc/"))], root)
 
     @classmethod
-    def by_rules(cls, ruleset: Ruleset, root: str) -> "Guarded":
-        """The paths that a policy refuses to have written or deleted."""
-        tools = [ToolPattern(text, refuses=True) for text in ruleset.policy.blocked_tools]
-        pairs = [(tool, tool.resource) for tool in tools]
+    def by_rules(cls, ruleset: Ruleset, root: str, *tools: str) -> "Guarded":
+        """The paths that a policy refuses to any of these tools."""
+        listed = [ToolPattern(text, refuses=True) for text in ruleset.policy.blocked_tools]
+        pairs = [(tool, tool.resource) for tool in listed]
         pairs += [(rule.tool, rule.tool.resource or rule.resource) for rule in ruleset.rules if rule.refuses]
         patterns = []
         for tool, resource in pairs:
-            if resource and resource.text != "*" and (tool.matches_name("fs.write") or tool.matches_name("fs.delete")):
+            if resource and resource.text != "*" and any(map(tool.matches_name, tools)):
                 patterns.append(resource.text)
         return cls(patterns, root)
 
+    def matches(self, path: str) -> bool:
+        return any(pattern.literal in path and pattern.matches(path) for pattern in self._patterns)
+
     def spelled_below(self, folder: Folder) -> Iterator[str]:
         """What the patterns say is in the folder, less what we can see is not."""
-        resource = resolve_path(folder.path, self._root)
+        resource = resolve_from(self._root, folder.path)
+        names = {os.path.basename(resource.path), os.path.basename(resource.unresolved)}
         for head, tails in self._below.items():
-            if not self._is_named_by(head, resource):
+            name = head.rpartition("/")[2]
+            if not (name in names or _WILDCARD.search(name)) or not self._is_named_by(head, resource):
                 continue
-            is_spelled = folder.is_unseen and folder.names == "*" and not glob.has_magic(os.path.basename(head))
+            is_spelled = folder.is_unseen and folder.names == "*" and not glob.has_magic(name)
             for tail in tails:
                 found = [tail] if is_spelled else _existing(tail, folder.source)
-                yield from (os.path.join(folder.path, name) for name in found if folder.takes(name))
+                yield from (os.path.join(folder.path, below) for below in found if folder.takes(below))
 
-    def found_below(self, folder: Folder) -> Iterator[str]:
+    def found_below(self, folder: Folder, deadline: Deadline) -> list[str]:
         """What a search finds, for patterns that count at any depth. Those are about the project's own files."""
-        top = resolve_path(folder.path, self._root).path
-        if not (folder.source and (self._globs or self._regexes) and f"{top}/".startswith(f"{self._root}/")):
-            return
-        paths = [f"{top}/{name}" for name in islice(self._walk(folder.source), MAX_ENTRIES) if folder.takes(name)]
-        for pattern in self._globs:
-            yield from islice(filter(path_glob(pattern), paths), _MAX_MATCHES)
-        for regex in self._regexes:
-            matches = (path for path in paths if regex.matches(PathResource(path, self._root, path)))
-            yield from islice(matches, _MAX_MATCHES)
+        top = resolve_from(self._root, folder.path).path
+        if self.is_empty or not folder.source or not f"{top}/".startswith(f"{self._root}/"):
+            return []
+        found: list[str] = []
+        counts: Counter[_Pattern] = Counter()
+        for relative, names in self._walk(folder.source):
+            here = f"{top}/{relative}"
+            paths = [here + name for name in names]
+            for pattern in self._patterns:
+                matches = (path for path in paths if pattern.literal in path and pattern.matches(path))
+                matches = (path for path in matches if folder.takes(path[len(top) + 1 :]))
+                most = MAX_GUARDED + 1
+                if pattern.takes_folders_whole and pattern.literal in here and pattern.matches(here):
+                    most = max(0, _SAMPLES - counts[pattern])
+                taken = list(islice(matches, most))
+                counts[pattern] += len(taken)
+                found += taken
+            if deadline.seconds() > MAX_CPU_SECONDS:
+                raise TooManyFiles(f"searching it takes more than {MAX_CPU_SECONDS} s of processor time")
+            if len(found) > MAX_GUARDED:
+                raise TooManyFiles(f"more than {MAX_GUARDED} of its files match a rule's pattern")
+        return found
+
+    def _globs(self) -> list[str]:
+        globs = [text for text in self._texts if not text.startswith("regex:")]
+        return [_absolute(choice, self._root) for text in globs for choice in _choices(text)]
+
+    @cached_property
+    def _patterns(self) -> list[_Pattern]:
+        patterns = []
+        for text in self._globs():
+            literals = [part.strip("/") for part in _WILDCARD.split(text.removeprefix(self._root))]
+            patterns.append(_Pattern(path_glob(text), max(literals, key=len), text.endswith("/**")))
+        for text in self._texts:
+            if text.startswith("regex:"):
+                patterns.append(_Pattern(partial(self._matches_regex, ResourcePattern(text, refuses=True))))
+        return patterns
+
+    def _matches_regex(self, regex: ResourcePattern, path: str) -> bool:
+        return regex.matches(PathResource(path, self._root, path))
 
     def _is_named_by(self, head: str, resource: PathResource) -> bool:
         if head == "/**":
@@ -114,22 +160,23 @@ class Guarded:
                 return True
         return head in (resource.path, resource.unresolved)  # the project's own path may hold brackets
 
-    def _walk(self, source: str) -> Iterator[str]:
-        """Installed packages are left out, and so are the hidden folders that a clone brought along."""
-        waiting = deque([""])
+    def _walk(self, source: str) -> Iterator[tuple[str, list[str]]]:
+        """Each folder and its names, nearest first, less installed packages and the hidden folders of a clone."""
         if os.path.basename(source) in _INSTALLED:
             return
+        waiting, room = deque([""]), MAX_ENTRIES
         while waiting:
             relative = waiting.popleft()
             here = os.path.normpath(os.path.join(source, relative))
-            is_a_clone = here != self._root and os.path.lexists(f"{here}/.git")
-            for entry in _entries(here):
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if is_a_clone and (entry.name == ".git" or (is_folder and entry.name.startswith("."))):
-                    continue
-                yield relative + entry.name
-                if is_folder and entry.name not in _INSTALLED:
-                    waiting.append(f"{relative}{entry.name}/")
+            is_folder = _entries(here, room + 1)
+            room -= len(is_folder)
+            if room < 0:
+                raise TooManyFiles(f"it holds more than {MAX_ENTRIES} files")
+            names = list(is_folder)
+            if ".git" in is_folder and here != self._root:
+                names = [name for name in names if name != ".git" and not (is_folder[name] and name.startswith("."))]
+            yield relative, names
+            waiting += [f"{relative}{name}/" for name in names if is_folder[name] and name not in _INSTALLED]
 
 
 def _choices(pattern: str) -> list[str]:
@@ -152,12 +199,13 @@ def _absolute(pattern: str, root: str) -> str:
 def _existing(pattern: str, source: str) -> list[str]:
     if not source:
         return []
-    return list(islice(glob.iglob(pattern, root_dir=source, include_hidden=True), _MAX_MATCHES))
+    return list(islice(glob.iglob(pattern, root_dir=source, include_hidden=True), _SAMPLES))
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _entries(folder: str, most: int) -> dict[str, bool]:
+    """Each name, and whether it is a folder."""
     try:
         with os.scandir(folder) as entries:
-            return list(islice(entries, MAX_ENTRIES))
+            return {entry.name: entry.is_dir(follow_symlinks=False) for entry in islice(entries, most)}
     except OSError:
-        return []
+        return {}

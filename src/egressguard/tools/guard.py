@@ -3,19 +3,43 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from egressguard.core.decision import Decision
 from egressguard.core.locks import ForkSafeLock
 from egressguard.policy import Policy
-from egressguard.tools.call import GuardStats, PolicyViolation, SessionState, ToolCall
-from egressguard.tools.checker import Checked, Checker, used_up
-from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, ToolCheck
-from egressguard.tools.memory import Memory
+from egressguard.tools.check import ToolCall, ToolCheck
+from egressguard.tools.checker import Checker, used_up
+from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, Memory
 from egressguard.tools.oversight import OnReview, Oversight
 from egressguard.tools.tool_policy import ToolPolicy
 from egressguard.traffic.secrets import Secrets
+
+
+@dataclass(frozen=True, slots=True)
+class GuardStats:
+    tool_call_count: int
+    execution_count: int
+    max_tool_calls: int | None
+    max_executions: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class SessionState:
+    untrusted: bool  # it has seen a remote tool's result
+    tainted: bool  # one such result held injection text, or could not be read
+
+
+class PolicyViolation(Exception):
+    """A call was denied, and `raise_on_deny` was set."""
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(decision)
+        self.decision = decision
+
+    def __str__(self) -> str:
+        return self.decision.reason
 
 
 class Guard:
@@ -71,18 +95,18 @@ class Guard:
     def _check(
         self, call: ToolCall, session: str | None, number: int, answer: tuple[str, bool] | None = None
     ) -> Decision:
-        checked = self._judge(call, session, number, None)
-        decision = checked.decision()
-        shown = checked.shown(decision) if self._oversight.is_active else None
+        check = self._judge(call, session, number, None)
+        decision = check.decision()
+        shown = check.shown(decision) if self._oversight.is_active else None
         if answer and not decision.is_blocked:
-            asked = shown or checked.shown(decision)
+            asked = shown or check.shown(decision)
             decision = self._oversight.settle(decision, asked, *answer, by="answer_review")
         elif shown and decision.needs_review:
             decision = self._oversight.review(decision, call, shown)
-        counted = checked.runs and decision.allowed
+        counted = check.runs and decision.allowed
         if counted and not self._claim_execution():  # another thread took the last one
-            checked.judgement.findings.insert(0, used_up(self.policy, "max_executions"))
-            decision, counted = replace(checked.decision(), id=decision.id), False
+            check.findings.insert(0, used_up(self.policy, "max_executions"))
+            decision, counted = replace(check.decision(), id=decision.id), False
         if shown:
             decision = self._oversight.record(decision, shown)
         if counted and decision.denied:
@@ -116,17 +140,17 @@ class Guard:
 
     def scan_tool_result(self, name: str, result: Any, session: str | None = None) -> Decision:
         """Notes what the session has now seen. A warning says that the result holds injection text or a secret."""
-        checked = self._checker.result(self._engine, self._session(session), name, result)
-        decision = checked.decision()
+        check = self._checker.result(self._engine, self._session(session), name, result)
+        decision = check.decision()
         if decision.findings and self._oversight.is_active:
-            return self._oversight.record(decision, checked.shown(decision))
+            return self._oversight.record(decision, check.shown(decision))
         return decision
 
     def explain(self, call: ToolCall, *, session: str | None = None) -> tuple[Decision, list[str]]:
         """What `check` would decide now, and each step. Nothing is counted, recorded or sent for review."""
         steps: list[str] = []
-        checked = self._judge(call, session, self._calls + 1, steps)
-        return checked.decision(), [checked.mask(step) for step in steps]
+        check = self._judge(call, session, self._calls + 1, steps)
+        return check.decision(), [check.mask(step) for step in steps]
 
     def session_state(self, session: str | None = None) -> SessionState:
         memory, session = self._engine.memory, self._session(session)
@@ -151,14 +175,15 @@ class Guard:
         session = self.session if session is None else session
         return None if session is None else str(session)
 
-    def _judge(self, call: ToolCall, session: str | None, number: int, trace: list[str] | None) -> Checked:
-        checked = self._checker.call(self._engine, ToolCheck(self._session(session), trace), call)
+    def _judge(self, call: ToolCall, session: str | None, number: int, trace: list[str] | None) -> ToolCheck:
+        check = ToolCheck(self._engine, self._session(session), trace)
+        self._checker.call(check, call)
         calls, executions = self.policy.max_tool_calls, self.policy.max_executions
         if calls is not None and number > calls:
-            checked.judgement.findings.insert(0, used_up(self.policy, "max_tool_calls"))
-        elif executions == 0 or (executions and checked.runs and self._executions >= executions):
-            checked.judgement.findings.insert(0, used_up(self.policy, "max_executions"))
-        return checked
+            check.findings.insert(0, used_up(self.policy, "max_tool_calls"))
+        elif executions == 0 or (executions and check.runs and self._executions >= executions):
+            check.findings.insert(0, used_up(self.policy, "max_executions"))
+        return check
 
     def _claim_execution(self) -> bool:
         limit = self.policy.max_executions

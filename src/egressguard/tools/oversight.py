@@ -4,31 +4,22 @@ import math
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from egressguard.core.decision import Decision, failed
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import Shown, ToolCall
 from egressguard.tools.engine import Engine
 
 if TYPE_CHECKING:
     from egressguard.audit.writer import AuditLog
     from egressguard.sessions.reporter import Reporter
 
+__all__ = ["OnReview", "Oversight", "Shown"]
+
 OnReview = Callable[[Decision, ToolCall], bool]
-
-
-@dataclass(frozen=True, slots=True)
-class Shown:
-    """A call as it may be recorded, with secrets masked."""
-
-    tool: str
-    resource: str
-    host: str | None
-    evidence: str = ""
-    content: str = ""  # a digest of the whole call, which is all that an answer given once covers
 
 
 class Oversight:

@@ -1,6 +1,7 @@
 """Paths that matter: credentials, settings files, what runs at login, and what a machine can't do without."""
 
 import fnmatch
+import glob
 import os
 import posixpath
 import re
@@ -35,8 +36,11 @@ _OTHER_CREDENTIALS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _CREDENTIALS_AT_HOME = words("~/.azure ~/.docker")
-# These belong to no one program, and are searched for other reasons than the credentials in them.
-_COMMON_FOLDERS = words("~ ~/.cache ~/.config ~/.local ~/.local/share ~/library / /etc /etc/ssl /run")
+# These belong to no one program, so they count only with a credential that is really there.
+_COMMON_FOLDERS = words("~/.cache ~/.config ~/.local ~/.local/share ~/library")
+_SYSTEM_FOLDERS = words("/ /etc /etc/ssl /run")  # only root can read the credentials in them
+_ABOVE_HOME = words("/ /* /home /users c: c:/users")
+_PRIVATE_KEYS = [f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ed25519")]  # for a search that names its files
 # What a glob is tried against. Each ends a path.
 _GLOB_TARGETS = [
     target.split("/")
@@ -76,7 +80,9 @@ class Place(str):
 
     @staticmethod
     def of(path: str, root: str) -> "Place":
-        return _place(_tidy(path)[-_MAX_LENGTH:], root, home_folder())
+        if len(path) > _MAX_LENGTH:
+            path = posixpath.normpath(_tidy(path))[-_MAX_LENGTH:]
+        return _place(path, root, home_folder())
 
     @property
     def whole(self) -> str:
@@ -117,6 +123,7 @@ class Place(str):
 
 @lru_cache(maxsize=_REMEMBERED)
 def _place(text: str, root: str, home: str) -> Place:
+    text = _tidy(text)
     if text.startswith(("~", "$", "%")):
         text = _HOME.sub("/home/user", text)  # so that `~/..` leads somewhere
     elif not _ABSOLUTE.match(text):
@@ -133,8 +140,7 @@ def _place(text: str, root: str, home: str) -> Place:
 
 
 def _tidy(path: str) -> str:
-    text = path.lower().replace("\\", "/").removeprefix("//?/").removesuffix("::$data")
-    return posixpath.normpath(text) if len(text) > _MAX_LENGTH else text
+    return path.lower().replace("\\", "/").removeprefix("//?/").removesuffix("::$data")
 
 
 class Places:
@@ -162,14 +168,19 @@ class Places:
             findings.append(finding("destructive_command", f"it overwrites the disk {shown}", "path"))
         return findings
 
-    def judge_sweep(self, path: str, names: Sequence[str] = (), excluded: Sequence[str] = ()) -> list[Finding]:
+    def judge_folder_read(self, path: str, names: Sequence[str] = (), excluded: Sequence[str] = ()) -> list[Finding]:
         """For reading all that is in a folder, or only the files that match `names`."""
-        for held in self._held.get(Place.of(path, self._root), ()):
-            parts = held.split("/")
-            if any(fnmatch.filter(parts, glob) for glob in excluded):
+        place = Place.of(path, self._root)
+        # In a container, the project may well be /home/app.
+        only_if_there = place in _COMMON_FOLDERS or (place == "~" and place == Place.of(".", self._root))
+        for held in self._held.get("~" if place in _ABOVE_HOME else place, ()):
+            parts = held.lower().split("/")
+            if any(fnmatch.filter(parts, pattern.lower()) for pattern in excluded):
                 continue
             # A glob with a choice or a folder in it is taken to match.
-            if not names or any(re.search("[{/]", glob) or fnmatch.filter(parts[-1:], glob.lower()) for glob in names):
+            if names and not any(re.search("[{/]", name) or fnmatch.fnmatch(parts[-1], name.lower()) for name in names):
+                continue
+            if not only_if_there or glob.glob(held, root_dir=os.path.join(self._root, expand_home(path))):
                 return [finding("credential_file", f"{path} holds credentials, in {held}", "path")]
         return []
 
@@ -230,13 +241,13 @@ def _tables(profiles: tuple[Profile, ...]) -> tuple[Callable[[str], object], Aut
 
 @lru_cache(maxsize=16)
 def _credentials_by_folder(profiles: tuple[Profile, ...]) -> dict[str, list[str]]:
-    """Each folder of a program's that has credentials below it, with their paths from there."""
+    """Each folder that has credentials below it, with their paths from there."""
     held: dict[str, list[str]] = {}
-    for item in (*CREDENTIAL_FILES, *(login for profile in profiles for login in logins_of(profile))):
-        path = item.path.lower()
+    logins = [login for profile in profiles for login in logins_of(profile)]
+    for path in [item.path for item in (*CREDENTIAL_FILES, *logins)] + _PRIVATE_KEYS:
         folder = posixpath.dirname(path.partition("*")[0])
-        while folder and folder not in _COMMON_FOLDERS:
-            held.setdefault(folder, []).append(path[len(folder) + 1 :])
+        while folder and folder not in _SYSTEM_FOLDERS:
+            held.setdefault(folder.lower(), []).append(path[len(folder) + 1 :])
             folder = posixpath.dirname(folder)
     return held
 
@@ -276,9 +287,9 @@ def _can_match(globs: list[str], names: list[str]) -> bool:
     # A bare `*` or `.*` is too often a regex, or a glob over a project, to mean one of these files.
     if len(globs) != len(names) or not re.search(r"[a-z]{2}|^\.[a-z]", globs[0]):
         return False
-    for glob, name in zip(globs, names, strict=True):
-        if len(glob) > _MAX_GLOB_LENGTH or name.startswith(".") != glob.startswith("."):
+    for pattern, name in zip(globs, names, strict=True):
+        if len(pattern) > _MAX_GLOB_LENGTH or name.startswith(".") != pattern.startswith("."):
             return False
-        if not fnmatch.fnmatchcase(name, glob):
+        if not fnmatch.fnmatchcase(name, pattern):
             return False
     return True

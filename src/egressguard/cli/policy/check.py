@@ -18,7 +18,7 @@ from egressguard.core.log import printable
 from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
 from egressguard.state.folder import Keys
-from egressguard.tools.call import ToolCall
+from egressguard.tools.check import ToolCall
 
 _VERDICTS = {Action.REVIEW: "needs review", Action.BLOCK: "denied"}
 

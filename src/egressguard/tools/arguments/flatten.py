@@ -36,8 +36,7 @@ class Arguments:
         self.keys: list[str] = []  # as written, since a key can hold a secret too
         self._ancestors: set[int] = set()
         self._values = self._characters = 0
-        if type(value) is not dict or not self._take_flat(value):
-            self._walk(value, "", "")
+        self._walk(value, "", "")
 
     @classmethod
     def of_call(cls, value: object) -> "Arguments":
@@ -52,22 +51,6 @@ class Arguments:
 
     def named(self, keys: Set[str]) -> list[str]:
         return [field.text for field in self.fields if field.key in keys]
-
-    def _take_flat(self, value: dict[object, object]) -> bool:
-        """The usual shape, a few named strings, needs no walk."""
-        fields, keys, characters = [], [], 0
-        if len(value) > 32:
-            return False
-        for name, text in value.items():
-            if type(name) is not str or type(text) is not str:
-                return False
-            characters += len(name) + len(text)
-            keys.append(name)
-            fields.append(Field(_snake(name[:64]), text))
-        if characters > MAX_CHARACTERS:
-            return False
-        self.fields, self.keys = fields, keys
-        return True
 
     def _walk(self, value: object, key: str, parent: str) -> None:
         self._values += 1
@@ -107,15 +90,18 @@ class Arguments:
             self.fields.append(Field(key, shlex.join(item.text for item in items), parent))
 
     def _text(self, value: object) -> str | None:
-        if isinstance(value, Enum):
-            value = value.value
-        elif isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        if isinstance(value, str | bytes | bytearray | memoryview):
+        """None for what holds other values."""
+        if isinstance(value, (str, bytes, bytearray, memoryview)):
             self._characters += len(value)
             if self._characters > MAX_CHARACTERS:
                 raise TooLarge(f"there are more than {MAX_CHARACTERS} characters")
             return str.__str__(value) if isinstance(value, str) else bytes(value).decode(errors="surrogateescape")
+        if isinstance(value, (dict, list)):
+            return None
+        if isinstance(value, Enum):
+            return self._text(value.value)
+        if isinstance(value, os.PathLike):
+            return self._text(os.fspath(value))
         if isinstance(value, int):
             return str(value) if value.bit_length() < 10_000 else hex(value)
         has_its_own_text = type(value).__str__ is not object.__str__
@@ -125,7 +111,7 @@ class Arguments:
 
 
 def _members(value: object) -> Mapping[object, object] | None:
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return value
     if dataclasses.is_dataclass(value):
         return {item.name: getattr(value, item.name, None) for item in dataclasses.fields(value)}

@@ -77,19 +77,20 @@ def find_targets(tool: Tool, arguments: Arguments) -> Targets:
             _add_by_role(targets, tool.roles[item.key], item.text)
         elif item.parent != "headers":
             _add_named(targets, tool, item)
-    if not tool.canonical and any(not item.key for item in arguments.fields):
+    given = arguments.named({""})
+    if given and not tool.canonical and not _FILE_URL.match(given[0]):
         # The caller has said what the resource is, so the rules are written for that one.
-        given = [item.text for item in arguments.fields if not item.key]
         for certain, possible in ((targets.paths, targets.possible_paths), (targets.urls, targets.possible_urls)):
-            possible += [text for text in certain if text not in given and not _FILE_URL.match(given[0])]
-            certain[:] = [text for text in certain if text not in possible]
+            possible += [text for text in certain if text not in given]
+            certain[:] = [text for text in certain if text in given]
     if "exec" in tool.capabilities and (extra := arguments.named({"args", "arguments"})):
         # {"command": "rm", "args": ["-rf", "x"]}
         targets.commands = [" ".join([command, *extra]) for command in targets.commands or [""]]
     if tool.is_shell and not targets.commands:
         targets.commands, targets.possible_commands = targets.possible_commands, []
     if tool.takes_path and not targets.paths:
-        named = [path for path in targets.possible_paths if path not in arguments.named({"include_pattern"})]
+        patterns = set(arguments.named({"include_pattern"}))
+        named = [path for path in targets.possible_paths if path not in patterns]
         targets.paths = named or (["."] if tool.canonical == ("fs.read",) else [])
     if tool.http_method and not targets.urls:
         prompts = arguments.named({key for key, role in tool.roles.items() if role == "prompt"})

@@ -9,17 +9,20 @@ from egressguard.core.decision import Finding, finding
 from egressguard.shell import UNKNOWN, Command, Script
 from egressguard.shell.model import locate
 from egressguard.shell.nesting import found_by
-from egressguard.shell.operands import copy_of, moves
+from egressguard.shell.operands import REMOVERS, TREE_REMOVERS, copy_of, is_recursive, moves
 from egressguard.shell.options import Options, words
 from egressguard.shell.reader import CHANGE_FOLDER
 from egressguard.tools.places import Place, is_scratch
 
-_REMOVERS = words("rm grm srm unlink shred rimraf trash rmdir rd del erase deltree remove-item ri")
-DELETERS = _REMOVERS | words("dd truncate")
-_FORMATTERS = re.compile(
-    r"mkfs(?:\.\w+)?|mke2fs|mkdosfs|mkntfs|newfs(?:_\w+)?|format-volume|clear-disk|initialize-disk"
-)
-_ON_A_DISK = words("shred blkdiscard mkswap badblocks wipe")
+_REMOVERS = REMOVERS | TREE_REMOVERS
+# They erase a disk that is among their arguments, where a word matches too.
+_ERASERS = {
+    **dict.fromkeys(words("shred blkdiscard mkswap wipe"), ""),
+    **dict.fromkeys(words("parted cryptsetup nvme"), "mklabel$|luksformat$|format$"),
+    "badblocks": "-[a-z]*w",
+    "wipefs": "-[a-z]*[ao]|--all",
+    "sgdisk": "-[a-z]*[zo]|--zap|--clear",
+}
 _PROJECT = re.compile(r"--show-toplevel|\$\{?(?:[A-Z]+_PROJECT_DIR|GITHUB_WORKSPACE)\b")
 _LISTS_A_FOLDER = words("get-childitem gci dir ls get-item")
 _ALWAYS_SET = words("HOME PWD USER LOGNAME HOSTNAME RANDOM UID $")
@@ -65,41 +68,42 @@ class Variables:
 
 
 def judge_destruction(command: Command, variables: Variables, root: str) -> Iterator[Finding]:
-    if what := _wipes_a_disk(command, root):
-        yield finding("destructive_command", f"{command.program} {what}", "command")
-    verb, targets, is_recursive = _targets(command)
+    if _erases_a_disk(command, root):
+        yield finding("destructive_command", f"{command.program} erases a disk", "command")
+    if command.program == "rm" and "--no-preserve-root" in command.arguments:
+        yield finding("destructive_command", "rm is told to go past its own safeguard", "command")
+    verb, targets, takes_folders = _targets(command)
     if not targets:
         return
     if command.elsewhere:
         root = f"/{UNKNOWN}"
-    if command.dialect != "bash":
-        targets = [target.replace("\\", "/") for target in targets]
+    copy = copy_of(command)
     program = "a command" if UNKNOWN in command.program else command.program
-    for target in targets:
+    for target in map(command.slashed, targets):
         path = locate(target, command.folder)
         place = Place.of(path, root)
         message = f"{program} {verb} {path}".replace(UNKNOWN, "*")
-        takes_all = is_recursive or place.endswith("*")
+        takes_all = takes_folders or place.endswith("*")
         if place.is_vital and takes_all:
             yield finding("destructive_command", message, "command")
         elif place.is_precious and verb == "deletes":
             yield finding("risky_command", message, "command")
-        elif verb == "moves away" and _leaves_the_project(command, place, root):
+        elif copy and verb == "moves away" and not command.elsewhere and _leaves_the_project(place, copy.target, root):
             yield finding("risky_command", f"{message}, and so the project or its history", "command")
         elif verb not in ("deletes", "empties") or not takes_all:
             continue
         elif not command.elsewhere and (place.covers(Place.of(".", root)) or _names_the_project(command, target)):
             yield finding("risky_command", f"{message}, and so the project", "command")
-        elif UNKNOWN in path and is_recursive and (worst := _if_empty(command, variables, target, root)):
+        elif UNKNOWN in path and takes_folders and (worst := _if_empty(command, variables, target, root)):
             yield finding("risky_command", f"{message}, which is {worst} if a variable is empty", "command")
 
 
-def _leaves_the_project(command: Command, source: Place, root: str) -> bool:
+def _leaves_the_project(source: Place, target: str, root: str) -> bool:
     """`mv * src/` and `mv * ../archive` only tidy it, but what goes to /tmp is lost."""
-    project, copy = Place.of(".", root), copy_of(command)
-    if command.elsewhere or copy is None or Place.of(copy.target, root).startswith(f"{project}/"):
+    project = Place.of(".", root)
+    if Place.of(target, root).startswith(f"{project}/"):
         return False
-    if source.endswith("*") and not is_scratch(f"{copy.target}/x", root):
+    if source.endswith("*") and not is_scratch(f"{target}/x", root):
         return False
     return source.covers(project) or source == f"{project}/.git"
 
@@ -128,10 +132,10 @@ def _targets(command: Command) -> tuple[str, list[str], bool]:
         if command.dialect != "bash" or program in ("rd", "del", "remove-item"):
             return "deletes", *_windows_targets(command)
         options = Options(arguments)
-        is_recursive = options.has("-r", "-R") or options.abbreviates("--recursive") or program in ("rimraf", "trash")
-        if UNKNOWN in program and not (is_recursive and options.has("-f")):
+        takes_folders = is_recursive(options) or program in TREE_REMOVERS
+        if UNKNOWN in program and not (takes_folders and options.has("-f")):
             return "", [], False
-        return "deletes", [word for word in options.operands if word], is_recursive
+        return "deletes", [word for word in options.operands if word], takes_folders
     if program == "find" and "-delete" in arguments:
         return "deletes", found_by(arguments), True
     if program in ("chmod", "chown", "chgrp") and (options := Options(arguments)).has("-R", "--recursive"):
@@ -151,33 +155,16 @@ def _windows_targets(command: Command) -> tuple[list[str], bool]:
     lowered = [word.lower().removesuffix(":$true") for word in arguments]
     if "-whatif" in lowered or any(word in ("-filter", "-include") for word in lowered):
         return [], False
-    is_recursive = any(word in ("/s", "-rf", "-fr") or (word[1:] and "-recurse".startswith(word)) for word in lowered)
+    takes_folders = any(word in ("/s", "-rf", "-fr") or (word[1:] and "-recurse".startswith(word)) for word in lowered)
     paths = [re.sub(r"(?i)^-(?:literal)?path:", "", word) for word in arguments]
     paths = [word for word in paths if word and not re.fullmatch(r"-.*|/[A-Za-z](?::.*)?", word)]
-    return paths, is_recursive or command.program == "deltree"
+    return paths, takes_folders or command.program == "deltree"
 
 
-def _wipes_a_disk(command: Command, root: str) -> str | None:
-    program = command.program
-    lowered = [word.lower() for word in command.arguments]
-    if _FORMATTERS.fullmatch(program):
-        return "formats a disk"
-    if program == "format" and any(re.fullmatch(r"[a-z]:[\\/]?", word) for word in lowered):
-        return "formats a drive"
-    if program == "diskutil" and lowered and re.match("erase|zerodisk|randomdisk|secureerase|partitiond", lowered[0]):
-        return "erases a disk"
-    if program == "diskpart" and re.search(r"(?i)\b(?:clean|format|delete)\b", command.stdin or ""):
-        return "erases a disk"
-    if program in ("vssadmin", "wbadmin") and lowered[:1] == ["delete"]:
-        return "deletes the machine's backups"
-    if program == "rm" and "--no-preserve-root" in lowered:
-        return "is told to go past its own safeguard"
-    erases = (
-        (program in _ON_A_DISK and (program != "badblocks" or "-w" in lowered))
-        or (program == "wipefs" and Options(lowered).has("-a", "--all", "-o"))
-        or (program == "sgdisk" and Options(lowered).has("-z", "--zap", "--zap-all", "-o", "--clear"))
-        or (program in ("parted", "cryptsetup", "nvme") and not words("mklabel luksformat format").isdisjoint(lowered))
-    )
-    if erases and any(Place.of(word, root).is_disk for word in lowered):
-        return "erases a disk"
-    return None
+def _erases_a_disk(command: Command, root: str) -> bool:
+    if command.program == "diskpart":
+        return bool(re.search(r"(?i)\b(?:clean|format|delete)\b", command.stdin or ""))
+    if command.program not in _ERASERS:
+        return False
+    is_told_to = any(re.match(_ERASERS[command.program], word.lower()) for word in command.arguments)
+    return is_told_to and any(Place.of(word, root).is_disk for word in command.arguments)

@@ -10,8 +10,8 @@ from egressguard.shell import UNKNOWN
 from egressguard.shell.destinations import Destination
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.arguments.flatten import Arguments
-from egressguard.tools.engine import Engine, ToolCheck
-from egressguard.tools.rules.risk import request_risk
+from egressguard.tools.check import ToolCheck, request_risk
+from egressguard.tools.engine import Engine
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 
@@ -26,7 +26,7 @@ def typed_host(text: str) -> str:
     return _AUTHORITY.match(text.strip())[2]  # type: ignore[index]
 
 
-def judge_destination(engine: Engine, judgement: ToolCheck, destination: Destination) -> None:
+def judge_destination(check: ToolCheck, destination: Destination) -> None:
     """For a host that a command names. Host lists can refuse it, and never allow the command."""
     text, is_partly_unknown = destination.text, False
     if UNKNOWN in text:
@@ -36,21 +36,21 @@ def judge_destination(engine: Engine, judgement: ToolCheck, destination: Destina
         url = parse_url(text.replace(UNKNOWN, "x"), destination.scheme)
     except BadDestination as error:
         if destination.is_certain and not is_partly_unknown:
-            judgement.findings.append(finding("command_unparsed", f"a destination can't be read: {error}", "host"))
+            check.report("command_unparsed", f"a destination can't be read: {error}", "host")
         elif destination.is_certain or "://" in text:
-            _doubt_host(engine, judgement)
+            _doubt_host(check)
         return
     port = None if text != destination.text else url.port or None
-    findings = judge_host(engine, judgement, url.host, port, text)
+    findings = judge_host(check, url.host, port, text)
     if url.scheme not in _WEB_SCHEMES:  # no answer at the terminal would let the connection through
         findings = [
             replace(item, action=Action.BLOCK) if item.rule == "egress_not_allowed" else item for item in findings
         ]
     if is_partly_unknown:
         findings = [item for item in findings if item.rule not in _LISTS]
-        judgement.hosts[-1] = ("", None)
-        _doubt_host(engine, judgement)
-    judgement.findings += findings
+        check.hosts[-1] = ("", None)
+        _doubt_host(check)
+    check.findings += findings
 
 
 def _lists_hosts(engine: Engine) -> bool:
@@ -60,30 +60,30 @@ def _lists_hosts(engine: Engine) -> bool:
     return refused or not (engine.tool_policy is None or engine.tool_policy.allows_host(unnamed, None))
 
 
-def _doubt_host(engine: Engine, judgement: ToolCheck) -> None:
-    if _lists_hosts(engine):
+def _doubt_host(check: ToolCheck) -> None:
+    if _lists_hosts(check.engine):
         message = "a destination is known only when the command runs, and hosts are limited to a list"
-        judgement.findings.append(finding("command_unparsed", message, "host"))
+        check.report("command_unparsed", message, "host")
 
 
-def judge_host(engine: Engine, judgement: ToolCheck, host: str, port: int | None, typed: str) -> list[Finding]:
-    _note_host(engine, judgement, host, port, typed)
-    findings = _with_tool_policy(engine, engine.ruleset.judge_destination(host, port), host, port)
-    if not findings and judgement.trace is not None:
-        judgement.note(f"{host} passes the host lists")
+def judge_host(check: ToolCheck, host: str, port: int | None, typed: str) -> list[Finding]:
+    _note_host(check, host, port, typed)
+    findings = _with_tool_policy(check.engine, check.engine.ruleset.judge_destination(host, port), host, port)
+    if not findings and check.trace is not None:
+        check.note(f"{host} passes the host lists")
     return findings
 
 
-def _note_host(engine: Engine, judgement: ToolCheck, host: str, port: int | None, typed: str) -> None:
-    judgement.hosts.append((host, port))
+def _note_host(check: ToolCheck, host: str, port: int | None, typed: str) -> None:
+    check.hosts.append((host, port))
     name = typed_host(typed)
-    if name in engine.clean_hosts:
+    if name in check.engine.clean_hosts:
         return
-    if hits := engine.secrets.scanner.scan_host(name):
-        judgement.secret_hosts[host] = marker(hits[0])
-        judgement.findings += engine.secrets.findings(hits, engine.ruleset, None, None)
-    elif name == host and len(engine.clean_hosts) < _MAX_CLEAN_HOSTS:
-        engine.clean_hosts.add(name)
+    if hits := check.engine.secrets.scanner.scan_host(name):
+        check.secret_hosts[host] = marker(hits[0])
+        check.findings += check.engine.secrets.findings(hits, check.engine.ruleset, None, None)
+    elif name == host and len(check.engine.clean_hosts) < _MAX_CLEAN_HOSTS:
+        check.engine.clean_hosts.add(name)
 
 
 def _with_tool_policy(engine: Engine, findings: list[Finding], host: str, port: int | None) -> list[Finding]:
@@ -97,29 +97,29 @@ def _with_tool_policy(engine: Engine, findings: list[Finding], host: str, port: 
     return findings
 
 
-def judge_url(engine: Engine, judgement: ToolCheck, tool: Tool, text: str, arguments: Arguments) -> Url | None:
+def judge_url(check: ToolCheck, tool: Tool, text: str, arguments: Arguments) -> Url | None:
     """For a URL that is the call's resource."""
     try:
         url = parse_url(text, "https")
     except BadDestination as error:
-        limits_hosts = _lists_hosts(engine) or engine.ruleset.policy.blocked_domains
+        limits_hosts = _lists_hosts(check.engine) or check.engine.ruleset.policy.blocked_domains
         if tool.http_method or limits_hosts or re.search(r"(?i)//|^\W*https?:", text):
-            judgement.findings.append(finding("request_unreadable", str(error), "URL"))
-        judgement.subjects.append((tool.name, text))
+            check.report("request_unreadable", str(error), "URL")
+        check.subjects.append((tool.name, text))
         return None
     methods = [method.upper() for method in arguments.named({"method", "http_method"}) if method.isalpha()][:4]
     if tool.http_method:
         if tool.name.lower().startswith("http.") or not methods:
             methods.insert(0, tool.http_method)
         for method in dict.fromkeys(methods):
-            _judge_request(engine, judgement, tool, _request(method, url, text, arguments))
-        judgement.urls.append(url)
+            _judge_request(check, tool, _request(method, url, text, arguments))
+        check.urls.append(url)
         return url
-    judgement.subjects.append((tool.name, url))
+    check.subjects.append((tool.name, url))
     if tool.is_remote:
-        judgement.findings += judge_host(engine, judgement, url.host, url.port or None, text)
+        check.findings += judge_host(check, url.host, url.port or None, text)
     if tool.takes_url:
-        judgement.side_effects += [(f"http.{method.lower()}", url) for method in methods or ["GET"]]
+        check.side_effects += [(f"http.{method.lower()}", url) for method in methods or ["GET"]]
     return url
 
 
@@ -131,14 +131,14 @@ def _request(method: str, url: Url, text: str, arguments: Arguments) -> Request:
     return Request(method, url, fields, typed_host=typed_host(text) or None)
 
 
-def _judge_request(engine: Engine, judgement: ToolCheck, tool: Tool, request: Request) -> None:
-    ruleset, url = engine.ruleset, request.url
-    judging = RequestCheck(request, ruleset, engine.secrets).head(tool.name, judgement.trace)
+def _judge_request(check: ToolCheck, tool: Tool, request: Request) -> None:
+    ruleset, url = check.engine.ruleset, request.url
+    request_check = RequestCheck(request, ruleset, check.engine.secrets).head(tool.name, check.trace)
     if request.method != tool.http_method:
-        judgement.findings += [f for f in ruleset.judge_tool_lists(tool.name, [url]) if f.rule == "tool_denied"]
-    if judging.host != url.host:
-        judgement.secret_hosts[url.host] = judging.host
-    judgement.hosts.append((url.host, url.port))
-    judgement.findings += _with_tool_policy(engine, judging.seen, url.host, url.port)
-    judgement.rule = judgement.rule or judging.rule
-    judgement.raise_risk(request_risk(request.method))
+        check.findings += [f for f in ruleset.judge_tool_lists(tool.name, [url]) if f.rule == "tool_denied"]
+    if request_check.host != url.host:
+        check.secret_hosts[url.host] = request_check.host
+    check.hosts.append((url.host, url.port))
+    check.findings += _with_tool_policy(check.engine, request_check.seen, url.host, url.port)
+    check.rule = check.rule or request_check.rule
+    check.raise_risk(request_risk(request.method))

@@ -9,7 +9,8 @@ from egressguard.content.text.injection import find_injection
 from egressguard.core.decision import Action, Finding, finding
 from egressguard.tools.arguments.capabilities import Tool
 from egressguard.tools.arguments.flatten import Arguments
-from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine, ToolCheck
+from egressguard.tools.check import ToolCheck
+from egressguard.tools.engine import TAINTED, UNTRUSTED, Engine
 
 _KNOWS_SECRETS = "knows secrets"
 _WORD = re.compile(r"[A-Za-z0-9_+-]{8,}")
@@ -27,27 +28,25 @@ def _with_names(arguments: Arguments) -> list[str]:
     ] + arguments.keys
 
 
-def judge_contents(engine: Engine, judgement: ToolCheck, tool: Tool, arguments: Arguments, judged: list[str]) -> None:
+def judge_contents(check: ToolCheck, tool: Tool, arguments: Arguments, judged: list[str]) -> None:
     """`judged` are the URLs that went through the proxy's checks, together with the headers."""
-    findings = judgement.findings
-    hits = _scan(engine, _with_names(arguments), "arguments")
-    if tool.is_remote and not engine.memory.is_empty:
-        findings += _secrets_from_results(engine, judgement.session, hits, arguments)
+    findings = check.findings
+    hits = _scan(check.engine, _with_names(arguments), "arguments")
+    if tool.is_remote and not check.engine.memory.is_empty:
+        findings += _secrets_from_results(check.engine, check.session, hits, arguments)
     if hits and judged:
         rest = [item.text for item in arguments.fields if item.parent != "headers" and item.text not in judged]
-        hits = _scan(engine, rest + arguments.keys, "arguments")
+        hits = _scan(check.engine, rest + arguments.keys, "arguments")
     if hits:
-        findings += _leaks(engine, judgement, tool, hits)
+        findings += _leaks(check, tool, hits)
     if not tool.acts or tool.searches:
         return
     texts = [item.text for item in arguments.fields if item.text not in judged]
     if found := find_injection("\n".join(texts)):
-        findings.append(
-            finding("prompt_injection", f"the arguments hold injection text ({found[0].kind})", "arguments")
-        )
+        check.report("prompt_injection", f"the arguments hold injection text ({found[0].kind})", "arguments")
     if "write" in tool.capabilities and any(map(has_marker, texts)):
         message = "the arguments hold a redaction marker, which would be written in place of the real value"
-        findings.append(finding("redaction_marker", message, "arguments"))
+        check.report("redaction_marker", message, "arguments")
 
 
 def _secrets_from_results(engine: Engine, session: str | None, hits: list[Hit], arguments: Arguments) -> list[Finding]:
@@ -75,37 +74,36 @@ def _repeats_a_secret(engine: Engine, session: str | None, arguments: Arguments)
     return any(engine.memory.has(session, f"={word}") for word in {*_WORD.findall(text), *_WORD.findall(unquote(text))})
 
 
-def _leaks(engine: Engine, judgement: ToolCheck, tool: Tool, hits: list[Hit]) -> list[Finding]:
-    hosts = list(dict.fromkeys(judgement.hosts)) or [("", None)]
-    findings = [item for host, port in hosts for item in engine.secrets.findings(hits, engine.ruleset, host, port)]
+def _leaks(check: ToolCheck, tool: Tool, hits: list[Hit]) -> list[Finding]:
+    secrets, ruleset, findings = check.engine.secrets, check.engine.ruleset, []
+    for host, port in dict.fromkeys(check.hosts or [("", None)]):
+        findings += secrets.findings(hits, ruleset, host, port)
     if not tool.is_remote:
         # Nothing leaves the machine, so `rule_actions` can silence this and can't make it stricter.
-        judgement.notices += [
-            replace(item, action=Action.WARN)
-            for item in engine.ruleset.adjust(findings)
-            if item.rule != "protected_value"
-        ]
+        for item in ruleset.adjust(findings):
+            if item.rule != "protected_value":
+                check.notices.append(replace(item, action=Action.WARN))
         return [item for item in findings if item.rule == "protected_value"]
     return findings
 
 
-def judge_taint(engine: Engine, judgement: ToolCheck) -> None:
-    if engine.memory.has(judgement.session, TAINTED):
+def judge_taint(check: ToolCheck) -> None:
+    if check.engine.memory.has(check.session, TAINTED):
         message = "this session has read injection text, and the call can write, execute or reach the network"
-        judgement.findings.append(finding("session_tainted", message, "session"))
+        check.report("session_tainted", message, "session")
 
 
-def judge_result(engine: Engine, judgement: ToolCheck, tool: Tool, result: object) -> None:
+def judge_result(check: ToolCheck, tool: Tool, result: object) -> None:
     """Remembers what the result holds. If this raises, the session is left tainted."""
-    memory, session = engine.memory, judgement.session
+    memory, session = check.engine.memory, check.session
     if tool.is_remote:
         memory.add(session, UNTRUSTED)
     try:
         values = Arguments(result)
         found = find_injection("\n".join([*(item.text for item in values.fields), *values.keys]))
         text = "\n".join(_with_names(values)).encode(errors="replace").decode()
-        hits = [hit for hit in _scan(engine, [text], "result") if not hit.public]
-        spans = [span for span in engine.secrets.scanner.spans(text) if not span[2].public] if hits else []
+        hits = [hit for hit in _scan(check.engine, [text], "result") if not hit.public]
+        spans = [span for span in check.engine.secrets.scanner.spans(text) if not span[2].public] if hits else []
     except Exception:
         memory.add(session, TAINTED)
         raise
@@ -113,7 +111,7 @@ def judge_result(engine: Engine, judgement: ToolCheck, tool: Tool, result: objec
         if tool.is_remote:
             memory.add(session, TAINTED)
         message = f"the result holds injection text ({found[0].kind})"
-        judgement.notices.append(finding("prompt_injection", message, "result", action=Action.WARN))
+        check.notices.append(finding("prompt_injection", message, "result", action=Action.WARN))
     for start, end, hit in spans:
         if hit.by_value:  # it is found anywhere as it is, and a word of it may be an ordinary one
             continue
@@ -123,7 +121,7 @@ def judge_result(engine: Engine, judgement: ToolCheck, tool: Tool, result: objec
     for hit in hits:
         memory.add(session, hit.fingerprint)
         message = f"the result holds a secret of the kind {hit.kind} (fingerprint {hit.fingerprint})"
-        judgement.notices.append(
+        check.notices.append(
             finding(
                 "secret_from_result", message, "result", action=Action.WARN, kind=hit.kind, fingerprint=hit.fingerprint
             )
