@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.sandbox.helpers import write
 
 PASSWORD = "MapleRiverStone"
@@ -32,3 +34,13 @@ def test_the_command_reads_its_secrets_and_sends_none_under_any_name(run, origin
     ]
     assert (json.loads(summary.read_text())["refused"], origin.requests) == (3, [])
     assert not any(PASSWORD.encode() in path.read_bytes() for path in run.state.glob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("uses_the_proxy", [False, True])
+def test_a_key_that_a_run_adds_is_noted_at_its_end_even_if_the_proxy_is_still_loading(run, origin, uses_the_proxy):
+    script = f"echo API_KEY={PASSWORD * 2} > .env"
+    if uses_the_proxy:
+        script += f"; curl -so /dev/null {origin.url()}"
+    assert run("sh", "-c", script).returncode == 0
+    assert len((run.state / "settings/added").read_text().split()) == 1
+    assert not list(run.state.glob("settings/runs/*/*"))  # or what the user adds next would count as the run's

@@ -253,3 +253,10 @@ def test_bad_input_gives_one_line_and_runs_nothing(run, options, cause):
     (line,) = result.stderr.splitlines()
     assert cause in line
     assert list(run.temporary.iterdir()) == []
+
+
+def test_what_only_the_proxy_needs_is_not_loaded_before_it_is_forked():
+    program = "import sys, egressguard.cli.run, egressguard.sandbox.terminal.start; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    slow_to_load = {"asyncio", "cryptography", "hyperscan", "mitmproxy", "pyte", "rich", "structlog", "tree_sitter"}
+    assert not slow_to_load & set(loaded)

@@ -6,10 +6,9 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from egressguard.cli import plugins
 from egressguard.core import VERSION
 from egressguard.core.errors import UsageError
-from egressguard.core.imports import importing
+from egressguard.core.imports import importing, restore_plugins, switch_plugins_off
 from egressguard.core.log import fatal  # here, `log` is the command's module
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
@@ -77,7 +76,7 @@ def main() -> None:
 def _run(name: str, arguments: list[str]) -> None:
     try:
         if name in ("hook", "run"):
-            plugins.switch_off()
+            switch_plugins_off()
         if name == "hook":  # it runs before every tool call, does without Typer, and makes little but modules
             with importing():
                 import_module(f"{__name__}.hook").main(arguments)
@@ -86,7 +85,7 @@ def _run(name: str, arguments: list[str]) -> None:
                 command = _load(name)
             command.main(arguments, prog_name=f"egressguard {name}")
     finally:
-        plugins.restore()
+        restore_plugins()
         if sys.stdout:
             sys.stdout.flush()
 

@@ -11,21 +11,22 @@ from typing import Annotated
 from typer import Argument, Option
 
 from egressguard.catalog.profiles import Profile, find_profile
-from egressguard.cli import plugins
 from egressguard.cli.options import State, seconds
 from egressguard.cli.policy.trust import offer_changes
 from egressguard.cli.serve import require_proxy_python, start, with_serve_options
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
+from egressguard.core.imports import restore_plugins
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.policy.stack import BUILT_IN_FILE, Stack
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.checkpointing import Changed
 from egressguard.sandbox.github import Remotes
 from egressguard.sandbox.indexes import find_downloads
 from egressguard.sandbox.plan import Plan
-from egressguard.sandbox.report import SessionLog, Summary, as_markdown, spending
+from egressguard.sandbox.report import TOTALS, SessionLog, Summary, as_markdown, spending
 from egressguard.sandbox.run import Run
 from egressguard.sandbox.terminal import can_ask
 from egressguard.sandbox.trust.environment import new_session
@@ -71,7 +72,7 @@ def run(
     policy, running = _with_agent(stack.load(), profile, command or [])
     if agent is not None:  # an unknown role is refused before any question is asked
         policy.ruleset(agent)
-    plugins.restore()
+    restore_plugins()
     if learn:
         _check_writable("--learn", learn, must_be_new=True)
     if summary:
@@ -113,35 +114,48 @@ def run(
         from egressguard.sandbox.terminal.start import start_asking
 
         plan, questions = start_asking(plan, command or [])
-    started = Run(plan, command or (), remotes, questions)
-    status, in_project = started.execute(start)
-    trail, record = started.trail, started.record
-    counted = Summary(trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
-    report = counted.to_dict()
-    report["files_changed"] = in_project.files
-    traffic = counted.lines(plan.session, _log_command(settings, plan.session))
-    account = traffic + in_project.lines()
-    if counted.has_refusals or in_project.files:
-        account.append(f"egressguard: read this run in a browser with `{_console_command(settings)}`")
-    log.show(account, "the command has ended", status=status, summary=report)
-    code = 1 if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)) else status
-    counts = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed", "stopped")
-    totals = {name: report[name] for name in counts}
-    changed = list(dict.fromkeys(item["path"] for item in report["undone"]))
-    record.end(status=status, **totals, undone=changed, replaced=report["replaced"])
-    if summary:
-        whole = {**record.about, "status": status, "exit_code": code, "duration_ms": record.duration_ms}
-        whole |= report | spending(trail.records())
-        text = json.dumps({"v": 1, **whole}, indent=2)
-        if summary.suffix.lower() == ".md":
-            text = as_markdown(whole, traffic)
-        _write("--summary", summary, text + "\n")
+    job = Run(plan, command or (), remotes, questions)
+    status, changed = job.execute(start)
+    code = _sum_up(
+        plan, job, status, changed, _log_command(settings, plan.session), summary, fail_on_refusal=fail_on_refusal
+    )
     if learn:
-        _write_learned(learn, trail, plan)
+        _write_learned(learn, job.trail, plan)
     sys.exit(code)
 
 
 run.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-defined]
+
+
+def _sum_up(
+    plan: Plan, job: Run, status: int, changed: Changed, log_command: str, file: Path | None, *, fail_on_refusal: bool
+) -> int:
+    """Tell the user, the audit trail and the summary's `file` how the run went. Returns its exit code."""
+    policy, record = plan.policy, job.record
+    counted = Summary(job.trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
+    report = {**counted.to_dict(), "files_changed": changed.files}
+    traffic = counted.lines(plan.session, log_command)
+    account = traffic + changed.lines()
+    if counted.has_refusals or changed.files:
+        console = shlex.join(["egressguard", "console", *state_dir_option(plan.settings.state_dir)])
+        account.append(f"egressguard: read this run in a browser with `{console}`")
+    log.show(account, "the command has ended", status=status, summary=report)
+
+    totals = {name: report[name] for name in (*TOTALS, "stopped")}
+    undone = list(dict.fromkeys(item["path"] for item in report["undone"]))
+    record.end(status=status, **totals, undone=undone, replaced=report["replaced"])
+
+    code = status
+    if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)):
+        code = 1
+    if file:
+        whole = {**record.about, "status": status, "exit_code": code, "duration_ms": record.duration_ms}
+        whole |= report | spending(job.trail.records())
+        text = json.dumps({"v": 1, **whole}, indent=2)
+        if file.suffix.lower() == ".md":
+            text = as_markdown(whole, traffic)
+        _write("--summary", file, text + "\n")
+    return code
 
 
 def _with_agent(policy: Policy, chosen: str | None, command: list[str]) -> tuple[Policy, Profile | None]:
@@ -181,10 +195,6 @@ def _write_learned(path: Path, trail: SessionLog, plan: Plan) -> None:
         base = Policy.from_file(BUILT_IN_FILE).in_place_of(base)
     _write("--learn", path, draft_policy(trail.records(), name=path.stem, base=base, role=plan.role))
     log.info(f"wrote {os.path.relpath(path)}; read it, then use it with --policy")
-
-
-def _console_command(settings: Settings) -> str:
-    return shlex.join(["egressguard", "console", *state_dir_option(settings.state_dir)])
 
 
 def _log_command(settings: Settings, session: str) -> str:

@@ -1,8 +1,12 @@
-"""Loading many modules quickly."""
+"""Two savings in the start of a command, most of which is loading modules."""
 
 import gc
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+_SWITCH = "PYDANTIC_DISABLE_PLUGINS"
+_undoing = ExitStack()
 
 
 @contextmanager
@@ -14,3 +18,15 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def switch_plugins_off() -> None:
+    """Pydantic would look for them in the metadata of every installed package."""
+    if _SWITCH not in os.environ:
+        os.environ[_SWITCH] = "__all__"
+        _undoing.callback(os.environ.pop, _SWITCH, None)
+
+
+def restore_plugins() -> None:
+    """So that no other program inherits the switch."""
+    _undoing.close()

@@ -29,7 +29,9 @@ class RunRecord:
 
     def start(self, settings: Settings, key: bytes, policy: Policy, *, is_isolated: bool) -> None:
         self._started = time.monotonic(), settings, key
-        isolation = "none" if not is_isolated else "network" if policy.sandbox is False else "network and files"
+        isolation = "none"
+        if is_isolated:
+            isolation = "network" if policy.sandbox is False else "network and files"
         remotes = list(policy.ruleset().remotes)
         self._write(
             "run_started",

@@ -19,6 +19,7 @@ from egressguard.destinations import HostList, parse_url
 from egressguard.sandbox.files.held import HELD, MONITORED, SET_ASIDE, UNCONFIRMED
 from egressguard.sandbox.files.workspace import TEMPORARY_DAYS
 
+TOTALS = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed")
 _MAX_ROWS = 10
 _MAX_REASON = 160
 _REFUSING = ("block", "review")
@@ -167,8 +168,7 @@ class Summary:
         return list(map(printable, lines))
 
     def _count(self, record: Mapping[str, Any]) -> _Kind | None:
-        is_call = record.get("source") in ("model", "mcp")
-        subject = _RESULT if record.get("resource") == RESULT else _CALL if is_call else _REQUEST
+        subject = _subject(record)
         self._seen[subject] += 1
         is_refused = record["action"] in _REFUSING
         redacted = [item for item in record.get("findings") or () if item.get("action") == "redact"]
@@ -177,9 +177,9 @@ class Summary:
             self._secrets |= {item.get("fingerprint", ""): item.get("kind") or item["rule"] for item in redacted}
         if not (is_refused or record.get("would_be") in _REFUSING):
             return None
-        outcome = (
-            "telemetry" if is_refused_telemetry(record, self._profiles) else "refused" if is_refused else "would refuse"
-        )
+        outcome = "refused" if is_refused else "would refuse"
+        if is_refused_telemetry(record, self._profiles):
+            outcome = "telemetry"
         kind = _Kind(outcome, record.get("host") or "-", record.get("rule") or "-", subject, record.get("tool") or "-")
         self._counts[kind] += 1
         self._reasons[kind] = str(record.get("reason") or "")[:_MAX_REASON]
@@ -233,6 +233,14 @@ class Summary:
         return lines
 
 
+def _subject(record: Mapping[str, Any]) -> str:
+    if record.get("resource") == RESULT:
+        return _RESULT
+    if record.get("source") in ("model", "mcp"):
+        return _CALL
+    return _REQUEST
+
+
 def spending(records: Iterable[Record]) -> dict[str, Any]:
     tally = Tally("session")
     for record in records:
@@ -244,8 +252,7 @@ def spending(records: Iterable[Record]) -> dict[str, Any]:
 
 def as_markdown(summary: Mapping[str, Any], account: list[str]) -> str:
     """For a CI job's page. Only numbers stand outside the block of code, so that no agent's text is markup."""
-    counts = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed")
-    cells = {name: summary[name] for name in (*counts, "input_tokens", "output_tokens")}
+    cells = {name: summary[name] for name in (*TOTALS, "input_tokens", "output_tokens")}
     table = {name.replace("_", " "): f"{count:,}" for name, count in cells.items() if count is not None}
     table["estimated cost" if summary["cost_estimated"] else "cost"] = f"${summary['cost']:,.2f}"
     rows = [f"| {' | '.join(row)} |" for row in (table, ["---:"] * len(table), table.values())]
@@ -274,9 +281,13 @@ def resume_lines(profile: Profile, run: list[str], command: list[str], output: s
 
 
 def _some(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"
 
 
 def _listed(rows: list[str], what: str) -> list[str]:
-    more = [f"  and {len(rows) - _MAX_ROWS} more {what}"] * (len(rows) > _MAX_ROWS)
-    return [*(f"  {row}" for row in rows[:_MAX_ROWS]), *more]
+    lines = [f"  {row}" for row in rows[:_MAX_ROWS]]
+    if len(rows) > _MAX_ROWS:
+        lines.append(f"  and {len(rows) - _MAX_ROWS} more {what}")
+    return lines

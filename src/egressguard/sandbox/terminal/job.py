@@ -6,8 +6,10 @@ passes signals down, and stops and ends when the job does.
 
 import fcntl
 import os
+import select
 import signal
 import termios
+import tty
 from contextlib import suppress
 from typing import NoReturn
 
@@ -15,6 +17,36 @@ from egressguard.core.forks import hand_on
 from egressguard.sandbox.process.signals import PASSED_ON
 
 RELAYED = {*PASSED_ON, signal.SIGTSTP, signal.SIGCONT, signal.SIGCHLD}
+_TYPED_AHEAD_BYTES = 4000  # a terminal holds 4096
+
+
+def open_terminal() -> tuple[int, int]:
+    """The relay's end and the job's, set up as the user's terminal is."""
+    ours, theirs = os.openpty()
+    _copy_mode_and_input(ours, theirs)
+    copy_size(0, theirs)
+    return ours, theirs
+
+
+def _copy_mode_and_input(ours: int, theirs: int) -> None:
+    """What was typed ahead has had its echo, and a Ctrl-D in it would be lost in raw mode."""
+    mode, typed = termios.tcgetattr(0), b""
+    while len(typed) < _TYPED_AHEAD_BYTES and select.select([0], [], [], 0)[0]:
+        typed += os.read(0, _TYPED_AHEAD_BYTES - len(typed)) or mode[tty.CC][termios.VEOF]
+    silent = mode.copy()
+    silent[tty.LFLAG] &= ~termios.ECHO
+    termios.tcsetattr(theirs, termios.TCSANOW, silent)
+    os.write(ours, typed)
+    select.select([theirs], [], [], 0)  # the kernel takes the input in before it answers
+    termios.tcsetattr(theirs, termios.TCSANOW, mode)
+
+
+def size_of(terminal: int) -> bytes:
+    return fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8))
+
+
+def copy_size(source: int, target: int) -> None:
+    fcntl.ioctl(target, termios.TIOCSWINSZ, size_of(source))
 
 
 def start_job(terminal: int, streams: list[int], *, closing: int) -> int:

@@ -1,7 +1,5 @@
 """What waits for this run's user, and what an answer settles besides."""
 
-import getpass
-import os
 import signal
 import termios
 import time
@@ -21,6 +19,7 @@ from egressguard.sandbox.network.asking import HostPorts
 from egressguard.sandbox.network.loopback import Loopback
 from egressguard.sandbox.network.ports import in_background
 from egressguard.sandbox.plan import Plan
+from egressguard.sandbox.record import account_name
 from egressguard.sandbox.terminal.channel import Channel, Question
 from egressguard.sessions.approval import READS, Approval, Scope
 from egressguard.sessions.approvals import Approvals
@@ -98,7 +97,7 @@ class Questions:
     def _decide(self, id: str, approve: bool, scope: Scope) -> None:
         plan, key = self._plan, Keys.load(self._plan.keys_dir).audit
         with closing(AuditLog(str(plan.audit_log), key, state_dir=plan.settings.state_dir)) as audit:
-            Approvals(self._store, audit).answer(id, approve, scope, f"terminal:{_user()}")
+            Approvals(self._store, audit).answer(id, approve, scope, f"terminal:{account_name()}")
 
     def _look(self) -> None:
         self._look_at_the_queue()
@@ -228,10 +227,3 @@ def _scope_under(earlier: Approval, approval: Approval) -> Scope | None:
 
 def _sends(approval: Approval) -> bool:
     return not approval.is_call and approval.tool not in READS
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):  # a container's user may have no name
-        return str(os.getuid())

@@ -1,24 +1,19 @@
 """Stands between the user's terminal and the job's, and shows what waits."""
 
-import fcntl
 import os
 import re
 import select
 import signal
 import socket
-import sys
 import termios
 import time
 import tty
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from egressguard.core import log
 from egressguard.sandbox.terminal import is_in_foreground, keys
 from egressguard.sandbox.terminal.channel import Channel, Question
-from egressguard.sandbox.terminal.job import RELAYED, exit_code, start_job
+from egressguard.sandbox.terminal.job import RELAYED, copy_size, exit_code, size_of
 from egressguard.sandbox.terminal.model import SEQUENCE, Model
 from egressguard.sandbox.terminal.overlay import Notice, Panel
 
@@ -27,71 +22,12 @@ _IDLE_SECONDS = 0.005
 _POSITION_SECONDS = 0.3  # a terminal may never say where its cursor is
 _LAST_POSITION_SECONDS = 1
 _CHUNK, _MAX_HELD, _LAST_BYTES = 65536, 4 * 1024 * 1024, 16384
-_TYPED_AHEAD_BYTES = 4000  # a terminal holds 4096
 _NOTE_SECONDS, _MAX_NOTES = 4, 20
 _POSITION = re.compile(rb"\x1b\[(\d{1,4});\d+R")
 _SCROLLS = {keys.UP: -1, keys.DOWN: 1, " ": 10}
 
 
-def relay_terminal(at_the_end: Callable[[str], None]) -> Channel:
-    """Returns in a child that has a new terminal. This process serves that child, and exits with its status.
-
-    `at_the_end` is given the last text that the child wrote.
-    """
-    ours, theirs = os.openpty()
-    _copy_mode_and_input(ours, theirs)
-    _copy_size(0, theirs)
-    our_end, their_end = socket.socketpair()
-    notes, their_notes = socket.socketpair(type=socket.SOCK_DGRAM)
-    leader = start_job(theirs, [stream for stream in (0, 1, 2) if is_in_foreground(stream)], closing=ours)
-    if not leader:
-        our_end.close()
-        notes.close()
-        if os.isatty(2):
-            log.divert_with(partial(_send_note, their_notes))
-        os.close(theirs)
-        return Channel(their_end)
-    their_end.close()
-    # We keep `theirs` open, so that reading never fails and the job's last words are not lost.
-    relay = _Relay(ours, leader, Channel(our_end), notes)
-    status = relay.run()
-    if relay.notes:
-        log.show(list(relay.notes), "these came while the command had the screen", notes=list(relay.notes))
-    at_the_end(SEQUENCE.sub(b"", relay.last_output).decode(errors="replace"))
-    sys.exit(status)
-
-
-def _send_note(notes: socket.socket, text: str) -> bool:
-    """A line of ours would spoil the screen of a program that draws its own, which reads in raw mode."""
-    with suppress(OSError, termios.error):
-        if not termios.tcgetattr(2)[tty.LFLAG] & termios.ICANON:
-            notes.send(text.encode(errors="replace"), socket.MSG_DONTWAIT)
-            return True
-    return False
-
-
-def _copy_mode_and_input(ours: int, theirs: int) -> None:
-    """What was typed ahead has had its echo, and a Ctrl-D in it would be lost in raw mode."""
-    mode, typed = termios.tcgetattr(0), b""
-    while len(typed) < _TYPED_AHEAD_BYTES and select.select([0], [], [], 0)[0]:
-        typed += os.read(0, _TYPED_AHEAD_BYTES - len(typed)) or mode[tty.CC][termios.VEOF]
-    silent = mode.copy()
-    silent[tty.LFLAG] &= ~termios.ECHO
-    termios.tcsetattr(theirs, termios.TCSANOW, silent)
-    os.write(ours, typed)
-    select.select([theirs], [], [], 0)  # the kernel takes the input in before it answers
-    termios.tcsetattr(theirs, termios.TCSANOW, mode)
-
-
-def _size(terminal: int) -> bytes:
-    return fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8))
-
-
-def _copy_size(source: int, target: int) -> None:
-    fcntl.ioctl(target, termios.TIOCSWINSZ, _size(source))
-
-
-class _Relay:
+class Relay:
     def __init__(self, job: int, leader: int, channel: Channel, notes: socket.socket) -> None:
         self.notes: dict[str, None] = {}  # our own messages, each once
         self._notes, self._note_ends = notes, 0.0
@@ -105,7 +41,7 @@ class _Relay:
         self._panel: Panel | None = None
         self._announced: list[str] = []
         self._positions_due, self._waits_until = 0, 0.0
-        self._last_key, self.last_output = "", b""
+        self._last_key, self._last_output = "", b""
         self._status: int | None = None
 
     def run(self) -> int:
@@ -127,6 +63,11 @@ class _Relay:
             with suppress(termios.error):
                 self._give_terminal_back()
         return self._status
+
+    @property
+    def last_text(self) -> str:
+        """The end of what the job wrote, without its escape sequences."""
+        return SEQUENCE.sub(b"", self._last_output).decode(errors="replace")
 
     def _step(self, signals: int) -> None:
         self._take_terminal()
@@ -255,7 +196,7 @@ class _Relay:
     def _released(self) -> bytes:
         output, self._held = self._held, b""
         self._model.note(output)
-        self.last_output = (self.last_output + output)[-_LAST_BYTES:]
+        self._last_output = (self._last_output + output)[-_LAST_BYTES:]
         return output
 
     def _without_notice(self) -> bytes:
@@ -272,7 +213,7 @@ class _Relay:
             return
         if number == signal.SIGCHLD:
             self._on_change_of_job()
-        elif number == signal.SIGWINCH and _size(self._user) != _size(self._job):
+        elif number == signal.SIGWINCH and size_of(self._user) != size_of(self._job):
             self._resize()
         else:
             os.kill(self._leader, number)
@@ -317,14 +258,14 @@ class _Relay:
         columns, lines = self._dimensions()
         self._model.align(min(self._model.cursor.y, lines - 1))
         self._model.lines, self._model.columns, self._model.margins = lines, columns, None
-        _copy_size(self._user, self._job)
+        copy_size(self._user, self._job)
 
     def _take_terminal(self) -> None:
         """No signal says that a running job has come to the foreground."""
         if self._usual_mode is None and is_in_foreground(self._user):
             self._usual_mode = termios.tcgetattr(self._user)
             tty.setraw(self._user, termios.TCSANOW)
-            if _size(self._user) != _size(self._job):
+            if size_of(self._user) != size_of(self._job):
                 self._resize()
 
     def _give_terminal_back(self) -> None:

@@ -1,8 +1,13 @@
 """How a run at a terminal begins: the fork, and the one question that can't wait for the command to start."""
 
 import os
+import socket
 import sys
+import termios
+import tty
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import yaml
 
@@ -12,11 +17,13 @@ from egressguard.core.files import write_whole
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy.accounts import LOGIN_ENTRY
 from egressguard.policy.schema import CredentialEntry
+from egressguard.sandbox.files.proxy_code import import_only_from_proxy_code
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.report import resume_lines
+from egressguard.sandbox.terminal import is_in_foreground
 from egressguard.sandbox.terminal.channel import Channel, Question
+from egressguard.sandbox.terminal.job import open_terminal, start_job
 from egressguard.sandbox.terminal.questions import Questions
-from egressguard.sandbox.terminal.relay import relay_terminal
 
 _LENDING = [PolicyEdit(("credentials",), LOGIN_ENTRY)]
 _CHOICES = {"s": "For this run", "p": "Permanently", "d": "Deny, and don't ask again"}
@@ -28,17 +35,49 @@ _REASONS = [
 
 def start_asking(plan: Plan, command: list[str]) -> tuple[Plan, Questions]:
     """Returns in the job."""
-
-    def say_how_to_resume(output: str) -> None:
-        run = ["egressguard", *sys.argv[1 : -len(command)]]
-        if plan.profile and (lines := resume_lines(plan.profile, run, command, output)):
-            log.show(lines, "the agent can be resumed", command=lines[-1].strip())
-
-    channel = relay_terminal(say_how_to_resume)
+    channel = _fork_the_job(plan, command)
     if plan.profile and not plan.settings.policy:
         plan = _offer_to_lend_the_login(plan, channel)
     asking = replace(plan, policy=plan.policy.asking())
     return asking, Questions(asking, channel)
+
+
+def _fork_the_job(plan: Plan, command: list[str]) -> Channel:
+    """Returns in a child that has a new terminal. This process serves that child, and exits with its status."""
+    ours, theirs = open_terminal()
+    our_end, their_end = socket.socketpair()
+    notes, their_notes = socket.socketpair(type=socket.SOCK_DGRAM)
+    leader = start_job(theirs, [stream for stream in (0, 1, 2) if is_in_foreground(stream)], closing=ours)
+    if not leader:
+        our_end.close()
+        notes.close()
+        if os.isatty(2):
+            log.divert_with(partial(_send_note, their_notes))
+        os.close(theirs)
+        return Channel(their_end)
+    their_end.close()
+    if plan.isolated:
+        import_only_from_proxy_code()
+    from egressguard.sandbox.terminal.relay import Relay  # the job does not wait for the model of a screen to load
+
+    # We keep `theirs` open, so that reading never fails and the job's last words are not lost.
+    relay = Relay(ours, leader, Channel(our_end), notes)
+    status = relay.run()
+    if relay.notes:
+        log.show(list(relay.notes), "these came while the command had the screen", notes=list(relay.notes))
+    run = ["egressguard", *sys.argv[1 : -len(command)]]
+    if plan.profile and (lines := resume_lines(plan.profile, run, command, relay.last_text)):
+        log.show(lines, "the agent can be resumed", command=lines[-1].strip())
+    sys.exit(status)
+
+
+def _send_note(notes: socket.socket, text: str) -> bool:
+    """A line of ours would spoil the screen of a program that draws its own, which reads in raw mode."""
+    with suppress(OSError, termios.error):
+        if not termios.tcgetattr(2)[tty.LFLAG] & termios.ICANON:
+            notes.send(text.encode(errors="replace"), socket.MSG_DONTWAIT)
+            return True
+    return False
 
 
 def _offer_to_lend_the_login(plan: Plan, channel: Channel) -> Plan:
