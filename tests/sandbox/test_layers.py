@@ -85,7 +85,8 @@ def test_the_commands_own_edit_of_the_policy_does_not_apply(run, origin, is_trac
     shell.do(f"printf 'name: its\n{OPEN}' > policy.yaml")
     eventually(lambda: run.held() == {"policy.yaml": "held"})
     assert (shell.status(), run.policy.read_text()) == ("403", "name: closed\n")
-    assert "held changes to 1 file" in shell.end()
+    assert shell.after("policy_rejected", lambda: run.policy.write_text(f"name: other\n{OPEN}")) == "403"
+    assert "held a change to" in shell.end()
 
 
 @pytest.mark.slow

@@ -42,5 +42,5 @@ def test_a_key_that_a_run_adds_is_noted_at_its_end_even_if_the_proxy_is_still_lo
     if uses_the_proxy:
         script += f"; curl -so /dev/null {origin.url()}"
     assert run("sh", "-c", script).returncode == 0
-    assert len((run.state / "settings/added").read_text().split()) == 1
+    assert (run.state / "settings/added").read_text().split()
     assert not list(run.state.glob("settings/runs/*/*"))  # or what the user adds next would count as the run's

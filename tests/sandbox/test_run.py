@@ -260,3 +260,10 @@ def test_what_only_the_proxy_needs_is_not_loaded_before_it_is_forked():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     slow_to_load = {"asyncio", "cryptography", "hyperscan", "mitmproxy", "pyte", "rich", "structlog", "tree_sitter"}
     assert not slow_to_load & set(loaded)
+
+
+@BOTH_WAYS
+def test_node_is_told_to_use_the_proxy_only_where_its_connections_are_not_caught(run, options):
+    """With the variable, Node 22 prints a warning at every start."""
+    expected = "1\n" if options else ""
+    assert run("printenv", "NODE_USE_ENV_PROXY", options=options).stdout == expected

@@ -25,6 +25,7 @@ class RunContext:
     token: str  # that session's, which gives a request its role
     policy: Policy  # as it was at the start
     folder: Path  # for the CA's certificates, since those in the state folder are `serve`'s
+    is_isolated: bool  # whether the command has a sandbox
     learning: bool = False  # open the host lists and keep the built-in rules
     other_own_ports: tuple[tuple[str, int], ...] = ()  # those of a `serve` beside this proxy
     leases: "Leases | None" = None  # what the credentials' commands have printed, so that none runs twice

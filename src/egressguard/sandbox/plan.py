@@ -128,6 +128,7 @@ class Plan:
                 token,
                 self.policy,
                 private,
+                self.isolated,
                 self.learning,
                 served,
                 leases,

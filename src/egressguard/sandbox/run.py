@@ -1,5 +1,6 @@
 """One `run`: a private proxy, and a command that can reach nothing else."""
 
+import os
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.imports import importing
 from egressguard.sandbox.checkpointing import Changed, journal_for, take_first
+from egressguard.sandbox.exposure import Exposure
 from egressguard.sandbox.files.proxy_code import import_only_from_proxy_code
 from egressguard.sandbox.github import Remotes, git_variables
 from egressguard.sandbox.plan import Plan, command_environment
@@ -88,13 +90,16 @@ class Run:
         has_tracked_files = bool(self._isolation and self._isolation.tracked.names)
         command = CommandProcess(self._port, mounts, has_tracked_files=has_tracked_files)
         command.wait_until_made()
-        proxy.listen_on(command.listener)
+        exposure = None
+        if self._isolation:
+            exposure = Exposure.of(self._isolation.view.mounts, self._isolation.places.read_only)
+        proxy.join(command.listener, exposure)
 
         network = None
         if self._isolation:  # a sandbox ends whole, whereas a stray process may use the proxy until it is ended
             cleanup.callback(proxy.ask_to_stop)
             network = self._isolation.connect(command, proxy.handovers)
-        environment = self._environment(command.port, trust_dir)
+        environment = self._environment(command, trust_dir)
         self.record.about = proxy.wait_until_checked()
         self.record.start(settings, self._keys.audit, plan.policy, is_isolated=plan.isolated)
         if self._questions:
@@ -126,10 +131,13 @@ class Run:
         self._cleanup.callback(lambda: self.record.files.update(isolation.finish()))
         return mounts
 
-    def _environment(self, port: int, trust_dir: Path) -> dict[str, str]:
+    def _environment(self, command: CommandProcess, trust_dir: Path) -> dict[str, str]:
         plan, secrets = self._plan, self._secrets
-        address = ProxyAddress("127.0.0.1", port, plan.session, self._token, is_in_sandbox=plan.isolated)
+        address = ProxyAddress("127.0.0.1", command.port, plan.session, self._token, is_in_sandbox=plan.isolated)
         environment = command_environment(secrets, address, trust_dir)
+        if command.notifications is not None and "NODE_USE_ENV_PROXY" not in os.environ:
+            # The broker catches Node's connections anyway, and with this Node 22 warns at every start.
+            del environment["NODE_USE_ENV_PROXY"]
         placeholders = secrets.placeholders if secrets else {}
         environment |= git_variables(self._remotes.found, plan.policy, placeholders, is_isolated=plan.isolated)
         if plan.isolated and plan.profile:

@@ -49,33 +49,17 @@ class Monitoring(Protocol):
 def serve(
     settings: Settings,
     *,
+    listen: Callable[[], socket.socket] | None = None,
     handovers: socket.socket | None = None,
     on_checked: Callable[[], None] | None = None,
     on_ready: Callable[[], None] | None = None,
     monitoring: Monitoring | None = None,
 ) -> None:
-    """Run until SIGTERM or SIGINT. A UsageError comes before `on_checked`, and nothing is accepted until `on_ready`.
-
-    With `handovers`, the listener is the first thing to come from there.
-    """
+    """Run until SIGTERM or SIGINT. A UsageError comes before `on_checked`, and nothing is accepted until `on_ready`."""
     log.adopt_libraries()
     setup = Setup.prepare(settings)
-    server = _Server(setup, handovers, monitoring, on_ready)
-    if handovers:
-        server.load(on_checked)
-        with _listener_from(handovers) as listener:
-            server.run(listener)
-        return
-    with bind(settings.listen or DEFAULT_LISTEN) as listener:
-        server.load(on_checked)
-        server.run(listener)
-
-
-def _listener_from(handovers: socket.socket) -> socket.socket:
-    _, descriptors, _, _ = socket.recv_fds(handovers, 1, 1)
-    if not descriptors:  # `run` was killed
-        sys.exit(1)
-    return socket.socket(fileno=descriptors[0])
+    with listen() if listen else bind(settings.listen or DEFAULT_LISTEN) as listener:
+        _Server(setup, listener, handovers, monitoring, on_ready).run(on_checked)
 
 
 def announce_reload(setup: Setup) -> None:
@@ -94,15 +78,17 @@ class _Server:
     def __init__(
         self,
         setup: Setup,
+        listener: socket.socket,
         handovers: socket.socket | None,
         monitoring: Monitoring | None,
         on_ready: Callable[[], None] | None,
     ) -> None:
         self._setup = setup
         self._settings = setup.settings
-        self._handovers = handovers
+        self._listener, self._handovers = listener, handovers
         self._monitoring = monitoring
         self._on_ready = on_ready
+        self._address: tuple[str, int] = listener.getsockname()[:2]
         self._pid = os.getpid()
 
     @property
@@ -114,8 +100,9 @@ class _Server:
         """The link without its token."""
         return self._console_link and self._console_link.partition("#")[0]
 
-    def load(self, on_checked: Callable[[], None] | None) -> None:
-        self._collector = collector_or_warning(self._setup.audit_path)
+    def run(self, on_checked: Callable[[], None] | None) -> None:
+        self._publish()
+        collector = collector_or_warning(self._setup.audit_path)
         if self._settings.run and self._console_link:
             lines = [f"egressguard: the console is at {self._console_link}"]
             log.show(lines, "the console is listening", console=self._console_address)
@@ -127,11 +114,6 @@ class _Server:
         self._make_worker = Worker
         gc.freeze()  # what start-up made lives for good, so collections need not visit it, nor workers copy it
         gc.enable()
-
-    def run(self, listener: socket.socket) -> None:
-        self._listener, collector = listener, self._collector
-        self._address: tuple[str, int] = listener.getsockname()[:2]
-        self._publish()
         if self._settings.workers == 1 and self._monitoring is None and collector is None:
             uvloop.run(self._work(alone=True))
             return

@@ -1,7 +1,8 @@
 """The proxy of one `run`, in a forked process outside the sandbox.
 
-It is forked before the sandbox is begun, so that the two are made side by side. It makes its checks and reports, and
-then gets the sandbox's listener. All that needs the scanner happens here, which spares `run` from loading it.
+It is forked before the sandbox is begun, so that the two are made side by side. It makes its checks, waits for what
+only the sandbox can give it, and reports. Nothing else that `run` does after the fork reaches it. All that needs the
+scanner happens here, which spares `run` from loading it.
 """
 
 import gc
@@ -21,9 +22,11 @@ from egressguard.core.errors import UsageError
 from egressguard.core.forks import fork
 from egressguard.proxy.handover import open_channel
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.exposure import Exposure
 from egressguard.state.folder import Keys
 
 _SIGN = b"."
+_EXPOSURE = "exposure.json"  # in the proxy's own folder, which the command can't see
 _DYING_SECONDS = 2  # that a killed parent may take to close its files
 
 Describe = Callable[[], dict[str, Any]]
@@ -34,6 +37,8 @@ class PrivateProxy:
 
     def __init__(self, start: Callable[..., None], settings: Settings, keys: Keys, describe: Describe) -> None:
         """`start` is what runs a proxy. `describe` is called in the child, and its answer comes with the report."""
+        assert settings.run
+        self._folder = settings.run.folder
         self._channel, its_channel = socket.socketpair()
         self._report = self._channel.makefile("rb")
         self.handovers, its_handovers = open_channel()
@@ -43,8 +48,10 @@ class PrivateProxy:
             self.pid = fork(lambda: child.run(start, describe), name="the proxy", ends_with_parent=True)
         self._is_running, self._is_stopping = True, False
 
-    def listen_on(self, listener: socket.socket) -> None:
-        """Once only the proxy holds it, connections fail at once if the proxy dies."""
+    def join(self, listener: socket.socket, exposure: Exposure | None) -> None:
+        """Give it the sandbox. Once only the proxy holds the listener, connections fail at once if the proxy dies."""
+        if exposure:
+            exposure.save(self._folder / _EXPOSURE)
         with listener, suppress(ConnectionError):  # its report has the cause
             socket.send_fds(self.handovers, [_SIGN], [listener.fileno()])
 
@@ -107,6 +114,7 @@ class _Child:
             description = describe()
             start(
                 self._knowing_the_user(),
+                listen=self._wait_for_the_sandbox,
                 handovers=self._handovers,
                 on_checked=lambda: self._report(description=description),
                 on_ready=lambda: self._send(_SIGN),
@@ -129,6 +137,14 @@ class _Child:
         added_keys = AddedKeys(self._settings.state_dir, self._keys.fingerprint, user)
         self._watches.enter_context(added_keys.watched())
         return replace(self._settings, run=replace(self._run, user=user, added_keys=added_keys))
+
+    def _wait_for_the_sandbox(self) -> socket.socket:
+        _, descriptors, _, _ = socket.recv_fds(self._handovers, 1, 1)
+        if not descriptors:
+            raise UsageError("the run ended while its proxy was starting")
+        if self._run.is_isolated and self._run.stack:
+            Exposure.load(self._run.folder / _EXPOSURE).guard(self._run.stack)
+        return socket.socket(fileno=descriptors[0])
 
     def _report(self, **report: object) -> None:
         self._has_reported = True
