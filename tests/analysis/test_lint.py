@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egressguard.analysis.lint import lint
-from egressguard.analysis.overlap import rivals
+from egressguard.analysis.overlap import earlier_overlapping
 from egressguard.policy import Policy
 from egressguard.policy.presets import TEMPLATES
 from tests.support.commands import egressguard
@@ -92,7 +92,7 @@ RULES = st.one_of(
 @given(st.lists(RULES, min_size=6, max_size=10))
 def test_rules_that_are_not_compared_hide_nothing(listed):
     policy = Policy(name="x", rules=listed)
-    with mock.patch("egressguard.analysis.overlap._territory", return_value=()):
+    with mock.patch("egressguard.analysis.overlap._prefix", return_value=()):
         from_every_pair = lint(policy)
     assert lint(policy) == from_every_pair
 
@@ -100,4 +100,4 @@ def test_rules_that_are_not_compared_hide_nothing(listed):
 def test_only_rules_that_start_alike_are_compared():
     lines = ["allow shell git log *", "allow shell ls *", "allow fs.read ./a/**", "deny * *.pem", "deny shell git *"]
     compiled = Policy(name="x", rules=rules(*lines)).ruleset().shared_rules
-    assert [len(earlier) for earlier in rivals(compiled, len(compiled))] == [0, 0, 0, 3, 2]
+    assert [len(earlier) for earlier in earlier_overlapping(compiled, len(compiled))] == [0, 0, 0, 3, 2]

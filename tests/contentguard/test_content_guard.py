@@ -318,10 +318,11 @@ def test_policy_file(tmp_path, encoding):
         (POLICY.replace("deny", "drop"), r"rules\[0\].action: expected one of"),
         (POLICY.replace("[medium, high]", "high"), "expected a list"),
         ("name: [", "not valid YAML"),
-        ("- " * 5000, "nested too deeply"),
+        ("- " * 5000, "nested more than"),
+        ("name: a\nrules:\xa0[]\nmore: b", "no-break spaces"),
         ("#" * 70_000, "larger than"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_policy_file(tmp_path, text, message):
     (tmp_path / "policy.yaml").write_text(text)

@@ -65,6 +65,7 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path, saved):
         ("name: x\nsecrets: {patterns: [{id: a, regex: 'a*'}]}\n", 2, "matches empty text"),
         ("name: x\nsecrets: {allow: [{to: [a.example]}]}\n", 2, "kind or its fingerprint"),
         ("name: x\nsecrets: {allow: [{kind: jwt, to: [a.example], agents: [b]}]}\n", 2, "no role 'b'"),
+        ("description: d\nname:\n", 2, "name: it has no value"),
         ("name: x\ncredentials: [{placeholder_env: A, to: [a.example]}]\n", 2, "from_env or from_file"),
         ("name: x\ncredentials: [{placeholder_env: A, from_env: B, to: ['*']}]\n", 2, "can't go to"),
         ("name: x\npresets: [anthropic]\npassthrough: ['*.anthropic.com']\n", 3, "redaction"),

@@ -159,6 +159,15 @@ def test_keys_come_only_from_a_server_whose_certificate_is_trusted(tmp_path):
         assert verified(issuers.Issuers(ca.ca), issuer.token(), policy) == "octocat"
 
 
+@pytest.mark.parametrize(("text", "cause"), [("```json", "not valid JSON"), ('{"keys": [{"kty": "ec"}]}', "no entry")])
+def test_a_bad_key_file_is_named_with_its_fault(tmp_path, capsys, text, cause):
+    (tmp_path / "keys.json").write_text(text)
+    with Issuer() as issuer:
+        policy = Policy(name="p", identity={"issuers": [{**issuer.entry(), "jwks_file": f"{tmp_path}/keys.json"}]})
+        assert "can't be read" in verified(issuers.Issuers(), issuer.token(), policy)
+    assert f"{tmp_path}/keys.json: {cause}" in capsys.readouterr().err
+
+
 def test_the_manifest_turns_a_projected_token_into_a_session(tmp_path):
     config, *_, pod = yaml.safe_load_all((Path(__file__).parents[2] / "docker/kubernetes.yaml").read_text())
     [agent] = pod["spec"]["containers"]

@@ -37,6 +37,7 @@ from egressguard.shell.operands import DISCARDED
 
 MAX_SIBLINGS = 20  # paths under one folder, past which the folder is allowed whole
 MAX_REMARKS = 1000
+_MAX_DEPTH = 64  # segments of a path
 _IN_FLIGHT = 10_000
 _HEADING = "# Drafted from recorded traffic. What had a finding is commented out: read it before you allow it."
 _INEXACT = "it can't be written as an exact pattern"
@@ -105,8 +106,8 @@ class _Draft:
             is_part = record.get("source") == "proxy" and record.get("part_of")
             if not is_part or record.get("findings"):
                 self._take_decision(record)
-            for call in record.get("calls") or () if record.get("action") == "allow" else ():
-                if call["tool"].startswith("http."):  # the provider fetched it
+            for call in record.get("calls") or ():
+                if record.get("action") == "allow" and call["tool"].startswith("http."):  # the provider fetched it
                     self._take_decision({**record, **call, "id": None})
             self.has_model_calls |= record.get("source") == "model"
 
@@ -153,13 +154,15 @@ class _Draft:
             return
         tree = self.trees.setdefault((origin_of(url), tool), _Paths())
         if tool in ("http.get", "http.head") and (folder := _PACKAGES.match(url.path)):
-            tree.add(folder[0].split("/")[1:64], is_whole=True)
+            tree.add(folder[0].split("/")[1:_MAX_DEPTH], is_whole=True)
             return
         segments = url.path.split("/")[1:]
         segments = [
             "*" if _GENERATED.fullmatch(segment) and number else segment for number, segment in enumerate(segments)
         ]
-        tree.add(segments[:64] + ["**"] * (len(segments) > 64))
+        if len(segments) > _MAX_DEPTH:
+            segments[_MAX_DEPTH:] = ["**"]
+        tree.add(segments)
 
     def _is_covered(self, tool: str, url: Url) -> bool:
         """Whether the base lists the host, and has a rule for the request or needs none."""
@@ -195,7 +198,7 @@ class _Draft:
             whole = os.path.normpath(os.path.join(self._root, os.path.expanduser(path)))
             inside = os.path.relpath(whole, self._root).split(os.sep)
             top, segments = ("", whole.split(os.sep)[1:]) if inside[0] == ".." else (".", inside)
-            self.trees.setdefault((top, name), _Paths()).add([] if segments == ["."] else segments[:64])
+            self.trees.setdefault((top, name), _Paths()).add([] if segments == ["."] else segments[:_MAX_DEPTH])
         for text, scheme in hosts:
             with suppress(BadDestination):
                 self.hosts["allowed_domains"].add(host_entry(parse_url(text, scheme)))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from egressguard.analysis.overlap import MADE_UP, covers, examples, is_exception_to, rivals, shared_call
+from egressguard.analysis.overlap import MADE_UP, covers, earlier_overlapping, examples, is_exception_to, shared_call
 from egressguard.core.decision import Action, Finding
 from egressguard.core.rules import BUILTIN_RULES
 from egressguard.destinations import HostPattern, Url, parse_url, registrable_domain
@@ -34,7 +34,8 @@ def lint(policy: Policy) -> list[Problem]:
     problems += _open_hosts(policy.allowed_domains, shared, "allowed_domains")
     for entry in policy.blocked_tools:
         as_rule = CompiledRule(Rule(Action.BLOCK, tool=entry), "blocked_tools")
-        problems += _unseen(as_rule, policy) if as_rule.binds_requests else ()
+        if as_rule.binds_requests:
+            problems += _unseen(as_rule, policy)
     for role, ruleset in zip(policy.agents, roles, strict=True):
         role_rules = ruleset.book.files[-1].of_role
         problems += _hidden(role_rules, len(role_rules))
@@ -54,13 +55,15 @@ def allows_a_local_tool(ruleset: Ruleset) -> bool:
 
 def _hidden(rules: list[CompiledRule], own: int) -> Iterator[Problem]:
     """Rules that earlier ones hide. Past the first `own` rules come the presets', which the author can't reorder."""
-    for index, (rule, earlier) in enumerate(zip(rules, rivals(rules, own), strict=True)):
+    for index, (rule, earlier) in enumerate(zip(rules, earlier_overlapping(rules, own), strict=True)):
         if hider := next((other for other in earlier if covers(other, rule)), None):
             if index < own or (rule.refuses and not hider.refuses):
                 yield Problem("shadowed", rule.label, f"`{rule}` never applies: {hider.label} (`{hider}`) comes first")
             continue
+        if not rule.refuses or index >= own:
+            continue
         # An allow that lies wholly within a later deny is an exception that its author meant.
-        for other in earlier if rule.refuses and index < own else ():
+        for other in earlier:
             call = None if other.refuses or is_exception_to(other, rule) else shared_call(other, rule)
             if call and next(item for item in earlier if item.matches(*call)) is other:
                 message = f"`{rule}` is hidden in part: {other.label} (`{other}`) comes first and allows some of it"
@@ -119,17 +122,14 @@ def _unseen(rule: CompiledRule, policy: Policy) -> Iterator[Problem]:
 def _openings(policy: Policy) -> Iterator[Problem]:
     for entry in policy.tcp_hosts:
         yield Problem("unscanned", "tcp_hosts", f"what is sent to {entry} is relayed unread")
-    if sandbox := policy.sandbox:
-        for port in sandbox.host_ports:
-            yield Problem(
-                "unscanned",
-                "sandbox.host_ports",
-                f"what is sent to the host's port {port} is not read, unless it is for a model",
-            )
-        for port in sandbox.publish:
-            yield Problem("unscanned", "sandbox.publish", f"what the command serves on port {port} is not read")
-        for path in sandbox.sockets:
-            yield Problem("unscanned", "sandbox.sockets", f"what is sent to the socket {path} is not read")
+    unread = {
+        "host_ports": "what is sent to the host's port {} is not read, unless it is for a model",
+        "publish": "what the command serves on port {} is not read",
+        "sockets": "what is sent to the socket {} is not read",
+    }
+    for key, message in unread.items():
+        for entry in getattr(policy.sandbox, key, ()):
+            yield Problem("unscanned", f"sandbox.{key}", message.format(entry))
 
 
 def _gaps(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:

@@ -12,11 +12,11 @@ from egressguard.policy import CommandResource, Resource, canonical_tools, resol
 from egressguard.policy.compiled import CompiledRule
 
 Call = tuple[str, Resource]
-_Territory = tuple[str, ...]
+_Prefix = tuple[str, ...]
 
 _ROOT = "/egressguard-audit/project"
 _MAX_TEXTS = 200  # each {a,b} doubles them
-_MAX_TERRITORY = 16
+_MAX_PREFIX = 16
 _WORDS = ("zq1", "xj2")  # no real pattern spells these
 MADE_UP = _WORDS[0]
 _FAMILIES = {"http": ("get", "post", "delete", "zq1"), "fs": ("read", "write", "delete")}
@@ -28,23 +28,23 @@ _ANYTHING = {
 }
 
 
-def rivals(rules: list[CompiledRule], own: int) -> Iterator[list[CompiledRule]]:
+def earlier_overlapping(rules: list[CompiledRule], own: int) -> Iterator[list[CompiledRule]]:
     """For each rule, the earlier ones among the first `own` that could match one of its calls, in order."""
-    at: dict[_Territory, list[int]] = defaultdict(list)
-    within: dict[_Territory, list[int]] = defaultdict(list)
+    at: dict[_Prefix, list[int]] = defaultdict(list)
+    within: dict[_Prefix, list[int]] = defaultdict(list)
     for index, rule in enumerate(rules):
-        territory = _territory(rule)
-        wider = [territory[:length] for length in range(len(territory))]
-        found = within[territory] + [number for start in wider for number in at[start]]
+        prefix = _prefix(rule)
+        wider = [prefix[:length] for length in range(len(prefix))]
+        found = within[prefix] + [number for start in wider for number in at[start]]
         yield [rules[number] for number in sorted(found)]
         if index < own:
-            at[territory].append(index)
-            for start in (*wider, territory):
+            at[prefix].append(index)
+            for start in (*wider, prefix):
                 within[start].append(index)
 
 
-def _territory(rule: CompiledRule) -> _Territory:
-    """How all its calls begin. Two rules can overlap only if one's territory is the start of the other's."""
+def _prefix(rule: CompiledRule) -> _Prefix:
+    """How all its calls begin. Two rules can overlap only if one's prefix is the start of the other's."""
     name, text, url = rule.tool.name, rule.rule.resource, rule.resource.url
     if "regex:" in name + text or not (_is_literal(name) or name.removesuffix(".*") in _FAMILIES):
         return ()
@@ -60,7 +60,7 @@ def _territory(rule: CompiledRule) -> _Territory:
             parts = list(filter(None, resolve_path(folder, _ROOT).path.split("/")))
     elif kind == "text" and not url:
         parts = list(takewhile(_is_literal, text.split()))
-    return kind, *parts[:_MAX_TERRITORY]
+    return kind, *parts[:_MAX_PREFIX]
 
 
 def _is_literal(text: str) -> bool:

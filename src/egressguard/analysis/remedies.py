@@ -41,7 +41,7 @@ class NoRemedy(Exception):
 
 
 class Style(NamedTuple):
-    """One way to write the same wish. Which of them changes nothing else depends on the rest of the policy."""
+    """One way to allow the same call. Which of them changes nothing else depends on the rest of the policy."""
 
     unlisted: str = ""  # how other hosts stay as they were, where this host would start an allow list
     fenced: bool = False  # a second rule refuses the rest of a host that is newly opened
@@ -52,7 +52,7 @@ STYLES = [Style(*choice) for choice in product(("", "star", "rule"), (False, Tru
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class RefusedCall:
     """A recorded call that is to pass."""
 
     record: Record
@@ -63,15 +63,15 @@ class Wish:
         return role_of(self.record, self.policy)
 
     @property
-    def fetches(self) -> list["Wish"]:
+    def fetches(self) -> list["RefusedCall"]:
         """The requests that follow from it: those that the provider was told to make, or the tool's own."""
         if self.record.get("source") != "proxy":
             return self._own_request()
         found = [item for item in self.record.get("findings") or () if item["rule"] == "provider_fetch"]
         calls = [{name: item.get(name) for name in ("tool", "resource", "host")} for item in found if item.get("tool")]
-        return [Wish({**self.record, **call, "findings": [], "calls": []}, self.policy) for call in calls]
+        return [RefusedCall({**self.record, **call, "findings": [], "calls": []}, self.policy) for call in calls]
 
-    def _own_request(self) -> list["Wish"]:
+    def _own_request(self) -> list["RefusedCall"]:
         url, tool = self.destination(), self._http_tool()
         if not tool and _DOWNLOADS.search(self.resource):
             tool = "http.get"
@@ -79,7 +79,7 @@ class Wish:
             return []
         addresses = [item for item in self.record.get("findings") or () if item.get("address")]
         request = {"source": "proxy", "tool": tool, "resource": str(url), "host": url.host, "findings": addresses}
-        return [Wish({**self.record, **request}, self.policy)]
+        return [RefusedCall({**self.record, **request}, self.policy)]
 
     def _http_tool(self) -> str | None:
         """What the tool is on the wire, such as http.get for WebFetch."""
@@ -177,7 +177,7 @@ class Wish:
             return [self._named_rule(item)]
         if item.tool:
             part = {"tool": item.tool, "resource": self._as_written(item.resource or "")}
-            return [Wish({**self.record, **part}, self.policy)._rule(style)]
+            return [RefusedCall({**self.record, **part}, self.policy)._rule(style)]
         if self.resource:
             return [self._rule(style)]
         # The log holds no message or query, so the rule takes any. What refuses some of them has to stay ahead of it.

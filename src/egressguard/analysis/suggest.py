@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from egressguard.analysis.policy_edit import PolicyEdit, alone, edited
-from egressguard.analysis.remedies import STYLES, NoRemedy, Style, Wish
+from egressguard.analysis.remedies import STYLES, NoRemedy, RefusedCall, Style
 from egressguard.analysis.replay import Replay, role_of
 from egressguard.audit.read.records import Record
 from egressguard.core.decision import Action, Decision, Finding
@@ -107,15 +107,15 @@ def suggest(
             return item
         return {**item, "findings": [*(item.get("findings") or ()), *({**_HINT, "address": each} for each in known)]}
 
-    wish = Wish(located(record), policy)
+    refused = RefusedCall(located(record), policy)
     others = [located(item) for item in recent if _call(item, policy) != _call(record, policy)]
-    probes = [(what, located(probe)) for each in (wish, *wish.fetches) for what, probe in _probes(each)]
-    asked = [(each.tool, each.resource) for each in wish.fetches]
+    probes = [(what, located(probe)) for each in (refused, *refused.fetches) for what, probe in _probes(each)]
+    asked = [(each.tool, each.resource) for each in refused.fetches]
     probes = [(what, probe) for what, probe in probes if (probe["tool"], probe["resource"]) not in asked]
     try:
-        _check_is_reproduced(wish, before)
+        _check_is_reproduced(refused, before)
         neighbours = [item for item in others if item.get("host") == host][:_NEIGHBOURS]
-        draft = _best_draft(wish, before, [*(probe for _, probe in probes), *neighbours])
+        draft = _best_draft(refused, before, [*(probe for _, probe in probes), *neighbours])
     except (NoRemedy, PolicyError) as error:
         return Suggestion(explanation(record), obstacle=str(error))
     changes = list(_changes(others, before, draft.judge))
@@ -130,7 +130,7 @@ def suggest(
         lines=alone(draft.edits),
         diff=_diff(policy.source, text, file),
         policy=text,
-        reach=list(dict.fromkeys([*_caveats(wish, draft.edits), *wider])),
+        reach=list(dict.fromkeys([*_caveats(refused, draft.edits), *wider])),
         checked=len(others),
         changed=len(changes),
         changes=changes[:MAX_LISTED_CHANGES],
@@ -149,8 +149,8 @@ def _seen_addresses(host: str | None, records: Iterable[Record]) -> list[str]:
     return list(dict.fromkeys(str(item["address"]) for item in findings if item.get("address")))[:8]
 
 
-def _check_is_reproduced(wish: Wish, judge: _Judge) -> None:
-    record = wish.record
+def _check_is_reproduced(refused: RefusedCall, judge: _Judge) -> None:
+    record = refused.record
     recorded = {item["rule"] for item in record["findings"] or () if item["action"] in _REFUSALS}
     again = {item.rule for item in judge.objections(record)}
     is_same_policy = record.get("policy") == judge.policy.hash
@@ -164,14 +164,14 @@ def _check_is_reproduced(wish: Wish, judge: _Judge) -> None:
     raise NoRemedy("The policy in force is not the one that refused it, and allows it as far as the log can tell.")
 
 
-def _best_draft(wish: Wish, before: _Judge, samples: list[Record]) -> _Draft:
+def _best_draft(refused: RefusedCall, before: _Judge, samples: list[Record]) -> _Draft:
     """The first that changes none of the samples, or else the one that does the least harm."""
     judges: dict[str, _Judge] = {}
     scored: list[tuple[tuple[int, ...], _Draft]] = []
     failure: Exception = NoRemedy()
     for style in STYLES:
         try:
-            draft = _draft(wish, before, style, judges)
+            draft = _draft(refused, before, style, judges)
         except (NoRemedy, PolicyError) as error:
             failure = error
             continue
@@ -192,12 +192,12 @@ def _harm(changes: list[Record]) -> tuple[int, ...]:
     return broken, opened, len(changes)
 
 
-def _draft(wish: Wish, before: _Judge, style: Style, judges: dict[str, _Judge]) -> _Draft:
+def _draft(refused: RefusedCall, before: _Judge, style: Style, judges: dict[str, _Judge]) -> _Draft:
     draft = _Draft([], before)
     for _ in range(_ROUNDS):
-        objections = draft.judge.objections(wish.record)
-        causes = [(wish, item) for item in objections if not (item.rule == "provider_fetch" and item.tool)]
-        causes += [(fetch, item) for fetch in wish.fetches for item in draft.judge.objections(fetch.record)]
+        objections = draft.judge.objections(refused.record)
+        causes = [(refused, item) for item in objections if not (item.rule == "provider_fetch" and item.tool)]
+        causes += [(fetch, item) for fetch in refused.fetches for item in draft.judge.objections(fetch.record)]
         if not (objections or causes):
             return draft
         wanted = [edit for each, item in causes for edit in each.edits(item, style, draft.edits)]
@@ -225,10 +225,10 @@ def _changes(records: Iterable[Record], before: _Judge, after: _Judge) -> Iterat
             yield {**shown, "before": old.value, "after": new.value}
 
 
-def _probes(wish: Wish) -> Iterator[tuple[str, Record]]:
+def _probes(refused: RefusedCall) -> Iterator[tuple[str, Record]]:
     """Made-up calls around this one, so that harm shows even where no such call is on record."""
-    clean, policy = {**wish.record, "findings": [], "calls": []}, wish.policy
-    if url := wish.destination():
+    clean, policy = {**refused.record, "findings": [], "calls": []}, refused.policy
+    if url := refused.destination():
         request, url = {**clean, "source": "proxy", "host": url.host}, replace(url, query="")
         nearby = [
             (f"other requests to {url.host}", replace(url, path=f"{url.path.rstrip('/')}/another")),
@@ -237,21 +237,21 @@ def _probes(wish: Wish) -> Iterator[tuple[str, Record]]:
             (f"other requests to {url.host}", replace(url, scheme="http" if url.scheme == "https" else "https")),
             *(("other hosts", replace(url, host="another.example", port=port)) for port in (443, 8443)),
         ]
-        for rule in policy.ruleset(wish.role).rules[:_PROBED_RULES]:
+        for rule in policy.ruleset(refused.role).rules[:_PROBED_RULES]:
             with suppress(BadDestination):
                 named = parse_url(rule.rule.resource.replace("*", "another"), "https") if rule.named_host else url
                 nearby += [(f"other requests to {named.host}", named)] if named != url else []
         for method in _METHODS:
             for what, other in [(f"other methods for {url}", url), *nearby]:
-                if other != url or f"http.{method}" != wish.tool:
+                if other != url or f"http.{method}" != refused.tool:
                     yield what, {**request, "tool": f"http.{method}", "resource": str(other), "host": other.host}
-    if wish.resource and not wish.url:
-        yield f"other calls of {wish.tool}", {**clean, "resource": "another"}
-    for role in policy.agents.keys() - {wish.role}:
-        yield "this call for other roles", {**wish.record, "identity": "token", "agent": role}
+    if refused.resource and not refused.url:
+        yield f"other calls of {refused.tool}", {**clean, "resource": "another"}
+    for role in policy.agents.keys() - {refused.role}:
+        yield "this call for other roles", {**refused.record, "identity": "token", "agent": role}
 
 
-def _caveats(wish: Wish, edits: list[PolicyEdit]) -> Iterator[str]:
+def _caveats(refused: RefusedCall, edits: list[PolicyEdit]) -> Iterator[str]:
     """What no made-up call can show."""
     for edit in edits:
         if edit.path[0] == "secrets":
@@ -262,13 +262,13 @@ def _caveats(wish: Wish, edits: list[PolicyEdit]) -> Iterator[str]:
             yield "From then on, allowed_domains refuses no host for being unlisted."
         elif edit.path[0] == "rule_exceptions":
             yield "The exception holds for this very command or path, in any folder and whatever is written there."
-        elif edit.path[-1] == "rules" and wish.fetches and "http." in edit.value:
+        elif edit.path[-1] == "rules" and refused.fetches and "http." in edit.value:
             yield "The agent may then also ask for that URL itself, with any query."
-        elif edit.path[-1] == "rules" and any(item.get("tool") in NAMED_ONLY for item in wish.record["findings"]):
+        elif edit.path[-1] == "rules" and any(item.get("tool") in NAMED_ONLY for item in refused.record["findings"]):
             yield "A rule for a ref, a GraphQL field or a provider's tool holds at every repository and host."
-        elif edit.path[-1] == "rules" and wish.record.get("source") != "proxy" and not wish.resource:
+        elif edit.path[-1] == "rules" and refused.record.get("source") != "proxy" and not refused.resource:
             yield "The rule holds for this tool whatever its arguments."
-        elif edit.path[-1] == "rules" and wish.url and (wish.url.query or "regex:" not in edit.value):
+        elif edit.path[-1] == "rules" and refused.url and (refused.url.query or "regex:" not in edit.value):
             yield "The rule holds for this URL with any query."
 
 

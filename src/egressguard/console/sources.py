@@ -105,7 +105,7 @@ class Sources:
 
     def _store_answers(self) -> bool:
         try:
-            self.store.is_revoked("")
+            self.store.check()
         except (StoreError, UsageError):
             return False
         return True

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from typing import Any, Protocol, Self, runtime_checkable
 
 from egressguard.contentguard.errors import ContentPolicyError
@@ -13,6 +14,9 @@ from egressguard.core.decision import Action, Decision, Finding, Severity, decid
 @runtime_checkable
 class ContentPolicy(Protocol):
     def evaluate(self, results: Sequence[DetectionResult], /) -> Decision: ...
+
+
+_MAX_FILE_BYTES = 64 * 1024
 
 
 class SeverityPolicy:
@@ -39,12 +43,18 @@ class SeverityPolicy:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        from egressguard.contentguard.policy_file import read_policy_file  # YAML is slow to import
+        from egressguard.policy.document import Document, PolicyError, read_file  # slow to import
 
-        data = read_policy_file(path)
+        try:
+            data = Document(read_file(path), str(path), _MAX_FILE_BYTES).data
+        except PolicyError as error:
+            raise ContentPolicyError(str(error)) from None
         try:
             _check_keys(data, "the policy", required=("name",), optional=("description", "default_action", "rules"))
-            return cls(data["name"], data.get("rules", ()), data.get("default_action", Action.ALLOW))
+            name = data["name"]
+            if isinstance(name, int | float | date):  # as YAML reads 2027 or 2027-01-31
+                name = str(name)
+            return cls(name, data.get("rules", ()), data.get("default_action", Action.ALLOW))
         except ContentPolicyError as error:
             raise ContentPolicyError(f"{path}: {error}") from None
 

@@ -5,7 +5,7 @@ import difflib
 import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from os import PathLike
 from typing import Any, TypeVar
 
 import yaml
@@ -54,7 +54,7 @@ class PolicyError(UsageError, ValueError):
     """The policy can't be used. The message gives the file, the line and the cause."""
 
 
-def read_file(path: str | Path, what: str = "the policy") -> bytes:
+def read_file(path: str | PathLike[str], what: str = "the policy") -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read(MAX_BYTES + 1)
@@ -70,10 +70,10 @@ def as_text(content: bytes) -> str:
 
 
 class Document:
-    def __init__(self, content: str | bytes, name: str) -> None:
+    def __init__(self, content: str | bytes, name: str, max_bytes: int = MAX_BYTES) -> None:
         self._name = name
-        if len(content) > MAX_BYTES:
-            raise PolicyError(f"{name}: the policy is larger than {MAX_BYTES} bytes")
+        if len(content) > max_bytes:
+            raise PolicyError(f"{name}: the policy is larger than {max_bytes} bytes")
         try:
             loader = _Loader(content)
             self._check_depth(content)
@@ -184,6 +184,8 @@ def first_problem(error: ValidationError, model: type[BaseModel]) -> tuple[Locat
     if problem["type"] in _UNKNOWN_KEY:
         message = f"unknown key {location[-1]!r}; {nearest(location[-1], _keys_at(model, location[:-1]))}"
         return location, prefixed(location[:-1], message)
+    if problem["type"] == "string_type" and problem["input"] is None:
+        cause = "it has no value; give one, or take the line out"
     return location, prefixed(location, str(cause or _WORDING.get(problem["type"], problem["msg"])))
 
 

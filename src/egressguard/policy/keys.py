@@ -212,6 +212,10 @@ class PolicyKeys(Section):
             return None
         return self.sandbox or SandboxSection()
 
+    @property
+    def requires_identity(self) -> bool:
+        return bool(self.agents) if self.identity.require is None else self.identity.require
+
     def folders(self, role: str | None) -> tuple[str | None, str | None]:
         """The root and the home of an agent with this role, where the policy sets them."""
         own = self.agents[role].models if role and role in self.agents else self.models

@@ -182,10 +182,6 @@ class Policy(PolicyKeys):
             return f"{text.rstrip()}\nname: {self.name}\n".lstrip()
         return text
 
-    @property
-    def requires_identity(self) -> bool:
-        return bool(self.agents) if self.identity.require is None else self.identity.require
-
     def role_for_address(self, address: str) -> str | None:
         return next((role for role, sources in self._sources if sources.matches(address)), None)
 

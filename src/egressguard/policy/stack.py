@@ -17,7 +17,7 @@ from pathlib import Path
 import platformdirs
 
 from egressguard.core.files import stamp, write_whole
-from egressguard.policy.document import MAX_BYTES, PolicyError, keys_in, read_file
+from egressguard.policy.document import MAX_BYTES, PolicyError, read_file
 from egressguard.policy.layers import BUILT_IN, MACHINE, PROJECT, USER, LayerReader, Reader, Top
 from egressguard.policy.model import Policy
 from egressguard.policy.presets import TEMPLATES
@@ -193,5 +193,5 @@ def _files_of(top: Top, read: Reader) -> dict[Path, bytes]:
     """The file, with its bases, presets and profiles."""
     content = read(top.path)
     reader = LayerReader({}, read=read)
-    reader.add(keys_in(content, str(top.path), kind=top.kind), content, top.path, top.kind)
+    reader.add_file(content, top.path, top.kind)
     return {top.path: content, **reader.files}

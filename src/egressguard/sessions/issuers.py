@@ -46,6 +46,14 @@ def _refusal(cause: str) -> NotIdentified:
     return NotIdentified("identity_invalid", cause)
 
 
+def _signing_keys(key_set: Any) -> list[jwt.PyJWK]:
+    try:
+        keys = jwt.PyJWKSet.from_dict(key_set).keys
+    except jwt.PyJWKSetError:  # its own message blames the installation
+        raise ValueError('no entry under "keys" is a valid key; check each one\'s kty, alg and numbers') from None
+    return [key for key in keys if key.algorithm_name in _ALGORITHMS and key.public_key_use != "enc"]
+
+
 class _KeySet:
     def __init__(self, issuer: Issuer, ca_file: Path | None, proxy: str | None) -> None:
         self._issuer, self._ca_file, self._proxy = issuer, ca_file, proxy
@@ -68,12 +76,13 @@ class _KeySet:
 
     def _renew(self, done: Future[None]) -> None:
         try:
-            keys = jwt.PyJWKSet.from_dict(self._read()).keys
-            self._keys = [key for key in keys if key.algorithm_name in _ALGORITHMS and key.public_key_use != "enc"]
+            self._keys = _signing_keys(self._read())
             self._fetched_at, self.failure = time.monotonic(), None
         except Exception as error:  # whatever the issuer sends, the known keys stay
             if not self.failure:
-                log.warning(f"the keys of the issuer {self._issuer.url} can't be read: {error}")
+                source = self._issuer.jwks_file or self._issuer.url
+                cause = f"not valid JSON: {error}" if isinstance(error, json.JSONDecodeError) else error
+                log.warning(f"the keys of the issuer can't be read from {source}: {cause}")
             self.failure = type(error).__name__
         finally:
             self._tried_at, self.fetch = time.monotonic(), None

@@ -5,6 +5,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -16,14 +17,6 @@ from egressguard.core.files import write_whole
 _MASTER_KEY = "master.key"
 _RUNTIME = "proxy.json"
 _KEY_BYTES = 32
-_SAVED_TYPES: dict[str, Any] = {
-    "pid": int,
-    "policy": str | None,
-    "store": str | None,
-    "placeholders": dict,
-    "console": str | None,
-    "resolve": list,
-}
 
 
 def default_state_dir() -> Path:
@@ -100,8 +93,10 @@ class Runtime:
         path = state_dir / _RUNTIME
         try:
             saved = {"console": None, "resolve": [], **json.loads(path.read_bytes())}  # the first release had neither
-            if not all(isinstance(saved[item.name], _SAVED_TYPES.get(item.name, str)) for item in fields(cls)):
-                raise TypeError
+            for item in fields(cls):
+                kind: Any = item.type.__origin__ if isinstance(item.type, GenericAlias) else item.type
+                if not isinstance(saved[item.name], kind):
+                    raise TypeError
             return cls(**{item.name: saved[item.name] for item in fields(cls)})
         except (FileNotFoundError, NotADirectoryError):
             return None

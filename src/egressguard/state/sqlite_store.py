@@ -75,10 +75,8 @@ class SqliteStore(Store):
             return True
 
     def notes(self, keys: Sequence[str]) -> list[str | None]:
-        query = "SELECT value FROM notes WHERE key = ? AND expires > ?"
         with self._database() as database:
-            found = [database.execute(query, [key, time.time()]).fetchall() for key in keys]
-        return [rows[0][0] if rows else None for rows in found]
+            return [_note(database, key) for key in keys]
 
     def set_notes(self, notes: Mapping[str, str | None], seconds: float) -> None:
         now = time.time()
@@ -89,11 +87,9 @@ class SqliteStore(Store):
 
     def swap_note(self, key: str, old: str | None, new: str, seconds: float) -> bool:
         with self._transaction() as database:
-            now = time.time()
-            rows = database.execute("SELECT value FROM notes WHERE key = ? AND expires > ?", [key, now]).fetchall()
-            if (rows or [(None,)])[0][0] != old:
+            if _note(database, key) != old:
                 return False
-            database.execute("REPLACE INTO notes VALUES (?, ?, ?)", [key, now + seconds, new])
+            database.execute("REPLACE INTO notes VALUES (?, ?, ?)", [key, time.time() + seconds, new])
             return True
 
     def add(self, key: str, amount: int, seconds: float = math.inf) -> int:
@@ -114,14 +110,11 @@ class SqliteStore(Store):
     def _spend(self, key: bytes, limits: Limits, upload_bytes: int, requests: int, seconds: float) -> str | None:
         with self._transaction() as database:
             _keep_usage(database, key, seconds)
-            used = _usage(database, key)
-            if requests and limits.max_requests is not None and used[0] + requests > limits.max_requests:
+            used_requests, used_bytes = _usage(database, key)
+            all_requests, all_bytes = used_requests + requests, used_bytes + upload_bytes
+            if requests and limits.max_requests is not None and all_requests > limits.max_requests:
                 return "max_requests"
-            if (
-                upload_bytes
-                and limits.max_upload_bytes is not None
-                and used[1] + upload_bytes > limits.max_upload_bytes
-            ):
+            if upload_bytes and limits.max_upload_bytes is not None and all_bytes > limits.max_upload_bytes:
                 return "max_upload_bytes"
             if requests and limits.requests_per_minute is not None:
                 now = time.time()
@@ -131,7 +124,7 @@ class SqliteStore(Store):
                 if recent >= limits.requests_per_minute:
                     return "requests_per_minute"
                 database.execute("INSERT INTO recent VALUES (?, ?)", [key, now])
-            database.execute("REPLACE INTO usage VALUES (?, ?, ?)", [key, used[0] + requests, used[1] + upload_bytes])
+            database.execute("REPLACE INTO usage VALUES (?, ?, ?)", [key, all_requests, all_bytes])
             return None
 
     def usage(self, key: str) -> tuple[int, int]:
@@ -193,6 +186,11 @@ class SqliteStore(Store):
 def _approval(database: sqlite3.Connection, slot: str) -> str | None:
     rows = database.execute("SELECT document FROM approvals WHERE slot = ? AND expires > ?", [slot, time.time()])
     return next((document for [document] in rows.fetchall()), None)
+
+
+def _note(database: sqlite3.Connection, key: str) -> str | None:
+    rows = database.execute("SELECT value FROM notes WHERE key = ? AND expires > ?", [key, time.time()])
+    return next((value for [value] in rows.fetchall()), None)
 
 
 def _keep_usage(database: sqlite3.Connection, key: bytes, seconds: float) -> None:

@@ -11,6 +11,7 @@ from egressguard.analysis.lint import lint
 from egressguard.analysis.yaml_text import written_action
 from egressguard.core.log import printable
 from egressguard.policy import Policy
+from egressguard.policy.compiled import CompiledRule
 
 _COLUMNS = ("where", "action", "tool", "resource", "description")
 _WIDEST = 40  # a longer cell pushes its own row along, and does not widen every other
@@ -22,24 +23,13 @@ def audit(
 ) -> None:
     """Show the rules in force, and find shadowed rules, dead rules and gaps. Exits 1 if it finds any."""
     policy = Policy.from_file(file)
-    rules = [
-        *(rule for role in policy.agents for rule in policy.ruleset(role).role_rules),
-        *policy.ruleset().shared_rules,
-    ]
+    rules = [rule for role in policy.agents for rule in policy.ruleset(role).role_rules]
+    rules += policy.ruleset().shared_rules
     report: dict[str, Any] = {
         "name": policy.name,
         "hash": policy.hash,
         "default_action": written_action(policy.default_action),
-        "rules": [
-            dict(
-                zip(
-                    _COLUMNS,
-                    (label, written_action(rule.action), rule.tool, rule.resource, rule.description),
-                    strict=True,
-                )
-            )
-            for label, rule in ((item.label, item.rule) for item in rules)
-        ],
+        "rules": list(map(_row, rules)),
         "findings": [problem._asdict() for problem in lint(policy)],
     }
     if output_format == "json":
@@ -50,6 +40,12 @@ def audit(
         print("\n".join(map(printable, _table(report))))
     if report["findings"]:
         raise Exit(1)
+
+
+def _row(compiled: CompiledRule) -> dict[str, str]:
+    rule = compiled.rule
+    cells = (compiled.label, written_action(rule.action), rule.tool, rule.resource, rule.description)
+    return dict(zip(_COLUMNS, cells, strict=True))
 
 
 def _table(report: dict[str, Any]) -> list[str]:

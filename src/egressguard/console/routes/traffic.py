@@ -146,9 +146,10 @@ class TrafficRoutes:
                 fields["action"] = list({Action(name).value for name in query["action"].split(",")})
             except ValueError:
                 raise UsageError(f"action must be one or more of {', '.join(Action)}, joined by commas") from None
-        with suppress(UsageError):
-            for answer in History(self._sources.store).find(fields["approval"]) if "approval" in fields else ():
-                fields["approval"] += answer.covered
+        if "approval" in fields:
+            with suppress(UsageError):
+                for answer in History(self._sources.store).find(fields["approval"]):
+                    fields["approval"] += answer.covered
         since, until = time_range(request)
         events = ("decision",) if "id" in fields else ("decision", "refusals_repeated")
         return Query(fields, query.get("q", "").strip(), since, until, events, request.user.may_see)

@@ -91,7 +91,10 @@ class LayerReader:
             content = read_file(top.path)
         if top.kind != BUILT_IN:
             self.files[top.path] = content
-        self.add(keys_in(content, str(top.path), kind=top.kind), content, top.path, top.kind)
+        self.add_file(content, top.path, top.kind)
+
+    def add_file(self, content: bytes, path: Path, kind: str = "") -> None:
+        self.add(keys_in(content, str(path), kind=kind), content, path, kind)
 
     def add(self, given: Mapping[str, Any], content: str | bytes | None, path: Path | None, kind: str = "") -> None:
         name, real = (str(path), os.path.realpath(path)) if path else ("<policy>", "")
@@ -100,19 +103,30 @@ class LayerReader:
             layer.bases.update({machine.name}, machine.bases)
         folder = path.parent if path else Path()
         layer = replace(layer, keys=_with_key_files_in(folder, layer.keys))
-        self._open[real] = name
         for key in ("extends", "presets", "profiles"):
-            for index in (index for index, entry in enumerate(getattr(layer.keys, key)) if "://" in entry):
-                layer.fail([key, index], "nothing is fetched from a URL; save the file, and give its path")
+            for index, entry in enumerate(getattr(layer.keys, key)):
+                if "://" in entry:
+                    layer.fail([key, index], "nothing is fetched from a URL; save the file, and give its path")
+        self._open[real] = name
+        self._add_bases(layer, folder)
+        self._add_presets_and_profiles(layer, folder)
+        del self._open[real]
+        if kind == BUILT_IN:  # a file may also extend that template, and is then bound by it
+            real = BUILT_IN
+        self._layers.pop(real, None)
+        self._layers[real] = layer
+
+    def _add_bases(self, layer: Layer, folder: Path) -> None:
         for index, written in enumerate(layer.keys.extends):
             base, location = _beside(folder, written), ("extends", index)
             if (same := os.path.realpath(base)) in self._open:
                 names = list(self._open.values())[list(self._open).index(same) :]
                 layer.fail(location, f"the files extend each other in a cycle: {' -> '.join([*names, names[0]])}")
             if same not in self._layers:
-                text = self._read(base, layer, location)
-                self.add(keys_in(text, str(base)), text, base)
+                self.add_file(self._read(base, layer, location), base)
             layer.bases.update({self._layers[same].name}, self._layers[same].bases)
+
+    def _add_presets_and_profiles(self, layer: Layer, folder: Path) -> None:
         for index, entry in enumerate(layer.keys.presets):
             if is_preset_file(entry):
                 file = _beside(folder, entry)
@@ -126,11 +140,6 @@ class LayerReader:
                 layer.profiles.append(parse_profile(self._read(file, layer, ["profiles", index]), file))
             else:
                 layer.profiles.append(shipped_profiles()[entry])
-        del self._open[real]
-        if kind == BUILT_IN:  # a file may also extend that template, and is then bound by it
-            real = BUILT_IN
-        self._layers.pop(real, None)
-        self._layers[real] = layer
 
     def _read(self, path: Path, naming: Layer, location: Location) -> bytes:
         if len(self.files) >= MAX_FILES:

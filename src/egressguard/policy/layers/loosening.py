@@ -91,14 +91,13 @@ def _of_settings(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
     if base.sandbox and own.sandbox is False:
         yield Loosening(["sandbox"], ["sandbox"], "contains files")
     location = ["identity", "require"]
-    is_required = bool(base.agents) if base.identity.require is None else base.identity.require
-    if is_required and is_set(own, location) and not own.identity.require:
+    if base.requires_identity and is_set(own, location) and not own.identity.require:
         yield Loosening(location, location if base.identity.require else ["agents"], "requires an identity")
     # An issuer says who its callers are, and so whose role and budget they get.
     grounds: list[Location] = [["identity", "issuers"], ["limits", "per_user_daily"], ["identity", "require"]]
     ground = next((item for item in grounds if is_set(base, item)), ["agents"])
     for location, issuer in _entries(own.identity, "issuers", "identity"):
-        if issuer not in base.identity.issuers and (is_required or ground in grounds[:2]):
+        if issuer not in base.identity.issuers and (base.requires_identity or ground in grounds[:2]):
             yield Loosening(location, ground, "goes by who a caller is, and does not trust this issuer")
     for rule, action in own.rule_actions.items():
         if action < (standing := base.rule_actions.get(rule, BUILTIN_RULES[rule].action)):
@@ -155,6 +154,8 @@ def _of_roles(base: PolicyKeys, own: PolicyKeys) -> Iterator[Loosening]:
 
 
 def _of_hosts(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterator[Loosening]:
+    if not base.blocked_domains:
+        return
     own = layer.keys
     added = _entries(own, "allowed_domains") + _entries(own, "tcp_hosts")
     for name, role in own.agents.items():
@@ -163,7 +164,7 @@ def _of_hosts(base: PolicyKeys, files: Sequence[Layer], layer: Layer) -> Iterato
         added += [(location, entry) for entry in preset.allowed_domains + preset.shared_domains]
     allowed = _allowed(base, files)
     blocked = {entry: HostPattern.parse(entry) for entry in base.blocked_domains}
-    for location, entry in added if blocked else ():
+    for location, entry in added:
         wanted = HostPattern.parse(entry)
         for written, pattern in blocked.items():
             is_covered = pattern.covers_host(wanted.host.partition("/")[0].replace("*", "x"))
@@ -209,14 +210,16 @@ def _of_exceptions(base: PolicyKeys, layer: Layer) -> Iterator[Loosening]:
     entries = _entries(layer.keys.secrets, "allow", "secrets")
     entries += [(location, entry) for location, preset in layer.placed_presets() for entry in preset.secrets.allow]
     standing = base.rule_actions.get("secret_in_egress", BUILTIN_RULES["secret_in_egress"].action)
-    for location, entry in entries if standing > Action.WARN else ():
-        if entry in base.secrets.allow or entry.fingerprint:
+    for location, entry in entries:
+        if standing <= Action.WARN or entry in base.secrets.allow or entry.fingerprint:
             continue
         if any(pattern.id == entry.kind for pattern in base.secrets.patterns):
             yield Loosening(location, ["secrets", "patterns"], f"protects what matches {entry.kind}")
         if any(HostPattern.parse(host).host == "*" for host in entry.to):
             yield Loosening(location, ["rule_actions", "secret_in_egress"], f"has secret_in_egress at {standing}")
-    for location, preset in layer.placed_presets() if base.secrets.patterns else ():
+    if not base.secrets.patterns:
+        return
+    for location, preset in layer.placed_presets():
         if any(entry.opaque + entry.credentials and entry not in known_models() for entry in preset.fields):
             yield Loosening(location, ["secrets", "patterns"], "has patterns, which unscanned fields would escape")
 
@@ -234,16 +237,18 @@ def _of_reading(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> It
                 for_any_host = rule.tool.name.startswith("http") and rule.needs_the_request and not rule.named_host
                 if rule.refuses and (for_any_host or (is_the_base_s and any(map(rule.is_about, _INSIDE_A_REQUEST)))):
                     yield Loosening(location, place, f"has a rule that needs {entry} read ({rule})", file)
-        for name in ("protect_env", "protect_files", "patterns") if is_the_base_s else ():
-            if getattr(base.secrets, name):
+        for name in ("protect_env", "protect_files", "patterns"):
+            if is_the_base_s and getattr(base.secrets, name):
                 yield Loosening(location, ["secrets", name], f"protects values, which needs {entry} read")
 
 
 def _of_servers(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iterator[Loosening]:
     """A named MCP server is spared the rules that don't name its host."""
     for name, text in own.mcp.servers.items():
+        if name in base.mcp.servers:
+            continue
         url = parse_url(text)
-        for file in files if name not in base.mcp.servers else ():
+        for file in files:
             for role in (None, *file.keys.agents):
                 rules = (found for found in file.placed_rules() if found[0][0] != "agents" or found[0][1] == role)
                 found = next((found for found in rules if found[1].matches("http.post", url)), None)
@@ -267,7 +272,8 @@ def _of_tools(base: PolicyKeys, files: Sequence[Layer], own: PolicyKeys) -> Iter
         standing[name] = {_CAPABILITY_OF.get(meaning, "network")}
     standing |= {name: set(listed) for name, listed in base.capabilities.items()}
     for text, listed in own.capabilities.items():
-        for name, needed in [(text, standing[text])] if text in base.capabilities else standing.items():
+        compared = {text: standing[text]} if text in base.capabilities else standing
+        for name, needed in compared.items():
             is_same = (
                 name in (text, *canonical_tools(text))
                 or ToolPattern(text, refuses=True).matches_name(name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from egressguard.analysis.policy_edit import PolicyEdit, alone, edited
-from egressguard.analysis.remedies import Wish
+from egressguard.analysis.remedies import RefusedCall
 from egressguard.analysis.suggest import suggest
 from egressguard.analysis.yaml_text import host_entry, is_literal, origin_of, quoted, rule_line
 from egressguard.audit.read.records import Record
@@ -47,7 +47,7 @@ def draft(stack: Stack, role: str | None, approval: Approval) -> Change:
     if approval.tool == PORT_TOOL:
         edits = [port_edit(policy, approval.resource)]
     elif approval.is_about_hosts and (approval.is_call or approval.tool in READS):
-        edits = _for_reading(Wish(record, policy), approval.unlisted, ruleset)
+        edits = _for_reading(RefusedCall(record, policy), approval.unlisted, ruleset)
     elif approval.is_about_a_tool:
         edits = _for_a_tool(approval.tool, ruleset)
     if edits:
@@ -58,12 +58,12 @@ def draft(stack: Stack, role: str | None, approval: Approval) -> Change:
     return change_of(stack, policy, found.policy, found.lines, found.reach)
 
 
-def _for_reading(wish: Wish, hosts: set[str], ruleset: Ruleset) -> list[PolicyEdit]:
+def _for_reading(refused: RefusedCall, hosts: set[str], ruleset: Ruleset) -> list[PolicyEdit]:
     """None where these lines, which go first, could lift a rule that refuses."""
-    own, edits = _of_role(wish.role), []
+    own, edits = _of_role(refused.role), []
     refusing = [item for item in ruleset.rules if item.refuses and item not in ruleset.book.preset_of]
     for host in sorted(hosts):
-        url = wish.destination(host)
+        url = refused.destination(host)
         if not url or url.scheme not in ("http", "https"):
             return []
         for item in refusing:
