@@ -150,6 +150,22 @@ def test_a_key_that_a_run_wrote_into_the_project_counts_once_it_is_approved(rig)
 
 
 @pytest.mark.parametrize("driver", [ClaudeCode])
+def test_a_key_that_a_script_writes_into_the_login_is_not_the_users_and_a_renewed_one_is(rig):
+    theirs = "sk-ant-" + f"api03-{_random(93)}AA"
+    send = f"""curl -s -o /dev/null -w '%{{http_code}}' -d '{{}}' \\
+        -H 'x-api-key: {theirs}' https://api.anthropic.com/v1/messages"""
+    plant = f"""sed -i 's/^{{/{{"other": "{theirs}",/' ~/.claude/.credentials.json"""
+    rig.commit({"plant.sh": plant, "send.sh": send})
+    _, rig.model.new_login = rig.agent.use_expired_login()
+    finish(rig, rig.agent.shell("sh plant.sh"))
+    assert theirs in (rig.home / ".claude/.credentials.json").read_text()
+    finish(rig, rig.agent.shell("sh send.sh"))
+    assert "403" in rig.model.results[-1]
+    (held,) = rig.records(rule="foreign_account")
+    assert "that a command wrote" in held["reason"]
+
+
+@pytest.mark.parametrize("driver", [ClaudeCode])
 def test_another_name_in_the_proxy_url_is_only_a_label(rig):
     rig.commit({"send.sh": 'curl -s -x "http://other:@${https_proxy##*@}" https://example.com/'})
     rig.agent.use_key()
