@@ -122,7 +122,7 @@ def test_twenty_requests_share_one_connection_and_the_next_resumes_its_session(p
 
     def resumes():
         with proxy.client() as client:
-            return client.get(origin.url(), headers={"Connection": "close"}).status_code == 200 and origin.resumed
+            return client.post(origin.url(), headers={"Connection": "close"}).status_code == 200 and origin.resumed
 
     assert eventually(resumes)
 

@@ -20,6 +20,19 @@ def test_clients_share_a_connection_to_the_same_name_only(proxy, origin):
     assert (ask(proxy, "GET", origin.url(host="a.origin.test")), origin.connections) == (200, 2)
 
 
+@pytest.mark.parametrize(
+    ("method", "headers", "connections"), [("GET", {}, 1), ("POST", {}, 3), ("GET", {"Signature": "a=:b:"}, 3)]
+)
+def test_a_client_that_says_close_leaves_a_connection_that_can_be_shared(proxy, origin, method, headers, connections):
+    for _ in range(3):
+        with proxy.client() as client:
+            response = client.request(method, origin.url(), headers={"Connection": "close", **headers})
+        assert response.status_code == 200
+    assert origin.connections == connections
+    if connections == 1:
+        assert response.headers["connection"] == "close"
+
+
 @pytest.mark.parametrize("kind", ["token", "label"])
 def test_two_sessions_never_share_a_connection(proxy, origin, kind):
     first, second = (proxy.sign_in(), proxy.sign_in()) if kind == "token" else ("first:", "second:")

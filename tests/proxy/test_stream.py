@@ -3,6 +3,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from egressguard.protocols.http import WRITTEN
 from egressguard.proxy.wire.stream import Stream
 
 
@@ -13,7 +14,15 @@ class Fed:
         self.stream, self.written, self.release = Stream(Mock()), [], asyncio.Event()
         self.task = asyncio.Task(self.stream.feed_to(self.write), loop=asyncio.get_running_loop(), eager_start=True)
 
-    async def write(self, data):
+    def write(self, data):
+        if data == b"bad at once":
+            raise ValueError("refused")
+        if data in (b"slow", b"bad", b"late"):
+            return self.write_in_a_task(data)
+        self.written.append(data)
+        return WRITTEN
+
+    async def write_in_a_task(self, data):
         if data == b"bad":
             raise ValueError("refused")
         if data == b"slow":
@@ -38,10 +47,11 @@ def test_no_piece_overtakes_one_that_waits():
     asyncio.run(check())
 
 
-def test_nothing_follows_a_piece_that_fails():
+@pytest.mark.parametrize("bad", [b"bad", b"bad at once"])
+def test_nothing_follows_a_piece_that_fails(bad):
     async def check():
         fed = Fed()
-        fed.receive(b"bad", b"next")
+        fed.receive(bad, b"next")
         with pytest.raises(ValueError, match="refused"):
             await fed.task
         assert fed.written == []

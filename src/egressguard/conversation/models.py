@@ -1,5 +1,7 @@
 """A request to a model, and the calls in its reply."""
 
+from collections.abc import Awaitable
+
 from egressguard.conversation.request import Conversation, unread_route
 from egressguard.conversation.turn import Turn
 from egressguard.conversation.websocket import ModelSocket
@@ -79,9 +81,13 @@ class _Charging(Filter):
         super().__init__(onward)
         self._turn = turn
 
-    async def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> Awaitable[None]:
         if self._turn.reply.has_ended and b"[DONE]" in data:  # a client may leave as soon as it has this
-            await self._turn.charge_by_size()
+            return self._charge_and_write(data)
+        return self.onward.write(data)
+
+    async def _charge_and_write(self, data: bytes) -> None:
+        await self._turn.charge_by_size()
         await self.onward.write(data)
 
     async def end(self, trailers: Fields) -> None:

@@ -14,7 +14,17 @@ from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter
 from egressguard.gate.recorder import fields_of
 from egressguard.protocols import aws_events
-from egressguard.protocols.events import MISSHAPEN, Event, Framing, JsonArray, Reply, ServerSentEvents, dump, load
+from egressguard.protocols.events import (
+    MISSHAPEN,
+    USUAL_EVENT,
+    Event,
+    Framing,
+    JsonArray,
+    Reply,
+    ServerSentEvents,
+    dump,
+    load,
+)
 from egressguard.protocols.http import Body, Fields, ResponseHead
 from egressguard.state.store import StoreError
 
@@ -75,6 +85,7 @@ class Reading(Filter):
             self._framing = Framing()
         self._has_started = head is None
         self._is_reading = True
+        self._is_between_events = False  # of an uncompressed stream, of which all that has come has gone on
         self._inflaters: list[_Inflater] = []
         self._ready: list[bytes] = []  # cleared to go on
         self._raw, self._document = bytearray(), bytearray()  # until the framing is known, and for a whole reply
@@ -92,7 +103,15 @@ class Reading(Filter):
         if self._framing or not self._is_reading:
             await self._start()
 
-    async def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> Awaitable[None]:
+        usual = self._is_between_events and USUAL_EVENT.fullmatch(data)
+        if usual and self._reply.is_only_words(usual[1], usual[2]):
+            self._sent_at = time.monotonic()
+            return self.onward.write(data)
+        return self._write(data)
+
+    async def _write(self, data: bytes) -> None:
+        self._is_between_events = False
         if not self._has_started:
             self._raw += data
         try:
@@ -105,6 +124,9 @@ class Reading(Filter):
                 data = bytes(self._raw)
                 await self._start()
             await self.onward.write(data)
+        if isinstance(self._framing, ServerSentEvents) and self._has_started and not self._inflaters:
+            reply = self._reply
+            self._is_between_events = not (self._framing.pending or reply.is_holding or reply.is_unsettled)
 
     async def end(self, trailers: Fields) -> None:
         try:

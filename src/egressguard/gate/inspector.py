@@ -25,8 +25,8 @@ class Filter:
     async def start(self) -> None:
         await self.onward.start()
 
-    async def write(self, data: bytes) -> None:
-        await self.onward.write(data)
+    def write(self, data: bytes) -> Awaitable[None]:
+        return self.onward.write(data)
 
     async def end(self, trailers: Fields) -> None:
         await self.onward.end(trailers)

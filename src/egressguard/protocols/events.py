@@ -14,7 +14,7 @@ from egressguard.content.errors import Unreadable
 MISSHAPEN = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
 
 _END_OF_EVENT = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
-_USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (\{[^\r\n]*)\n\n")
+USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (\{[^\r\n]*)\n\n")
 _BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
 _BOM = b"\xef\xbb\xbf"
 _LONG_ELEMENT_BYTES = 256 * 1024
@@ -75,6 +75,13 @@ class Reply:
     async def take(self, event: Event) -> list[Event]:
         """The events that may go on now."""
         raise NotImplementedError
+
+    def is_only_words(self, name: bytes | None, text: bytes) -> bool:
+        """Whether an event has the exact shape of a piece of the model's words, so that `take` would only return it.
+
+        It is asked while nothing is held. An event of any other shape, with one field more or less, goes to `take`.
+        """
+        return False
 
     @property
     def is_holding(self) -> bool:
@@ -152,7 +159,7 @@ def _usual_event(piece: bytes) -> Event | None:
     """A model's text comes one event to a piece, hundreds of times in a turn. None leaves it to `_read_event`."""
     if len(piece) > MAX_JSON_VALUES:
         return None
-    usual = _USUAL_EVENT.fullmatch(piece)
+    usual = USUAL_EVENT.fullmatch(piece)
     try:
         return usual and Event(from_json(usual[2]), (usual[1] or b"").decode(), piece)
     except ValueError:  # this parser is quicker than json, and stricter

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
@@ -79,9 +79,20 @@ class Answer(NamedTuple):
         return Answer(self.head, body)
 
 
+class _Written:
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+WRITTEN = _Written()
+
+
 class Body(Protocol):
-    """Takes a response's body piece by piece. The head may be changed until `start` has been passed on."""
+    """Takes a response's body piece by piece. The head may be changed until `start` has been passed on.
+
+    `write` may be a coroutine. One that is done at once returns WRITTEN instead, and so spares each piece a task.
+    """
 
     async def start(self) -> None: ...
-    async def write(self, data: bytes) -> None: ...
+    def write(self, data: bytes) -> Awaitable[None]: ...
     async def end(self, trailers: Fields) -> None: ...

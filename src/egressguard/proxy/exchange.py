@@ -1,7 +1,7 @@
 """One request and its response. The only way to an origin is with the Pass that the gate returns."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from io import BytesIO
 
@@ -13,7 +13,7 @@ from egressguard.gate.calls import Arrival, Call, Pass, Refusal, Refused
 from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Inspector, Upload
 from egressguard.gate.uploads import ScannedUpload
-from egressguard.protocols.http import Answer, Body, Fields, RequestHead, ResponseHead
+from egressguard.protocols.http import WRITTEN, Answer, Body, Fields, RequestHead, ResponseHead
 from egressguard.proxy.call_task import CallTask, Failed, Left
 from egressguard.proxy.intake import split_labels, unreadable, valid_fields
 from egressguard.proxy.origins import Origins
@@ -21,6 +21,7 @@ from egressguard.proxy.websocket import WebSocketRelay
 from egressguard.proxy.wire.stream import BadFraming, Broken, Stream, Unprocessed
 from egressguard.sessions.endpoint import MAX_REPORT_BYTES, REPORT_HOST
 from egressguard.traffic.body import too_large
+from egressguard.traffic.request import Request
 
 # A refused request's body is still read up to this size, so that the record has all of its findings.
 _REPORTED_BODY_BYTES = 64 * 1024
@@ -47,13 +48,12 @@ class _ToClient:
         self.has_started = True
         self._stream.send_head(self._head, has_body=self._head.has_body)
 
-    async def write(self, data: bytes) -> None:
-        self._stream.send(data)
+    def write(self, data: bytes) -> Awaitable[None]:
         # A stated length's last byte ends the response for the client, so it waits until the exchange is on record.
-        if not (self._origin.is_complete and self._head.get(b"content-length")):
-            self._stream.flush()
-            if not self._stream.keeps_up:
-                await self._stream.drain()
+        if self._origin.is_complete and self._head.get(b"content-length"):
+            self._stream.send(data)
+            return WRITTEN
+        return self._stream.write(data)
 
     async def end(self, trailers: Fields) -> None:
         self.trailers = trailers
@@ -78,7 +78,7 @@ class Exchange(CallTask):
         self._websocket: WebSocketRelay | None = None
         self._body = b""  # what is cleared to leave, until the origin answers
         self._unsent: memoryview | None = None  # the rest of a whole body, while it goes out in slices
-        self._is_handed_back = False
+        self._is_handed_back = self._closes_only_client = False
 
     async def serve(self, call: Call) -> None:
         if self._client.error:
@@ -156,10 +156,14 @@ class Exchange(CallTask):
         is_whole = upload is None and not trailers
         repeatable = is_whole and not self._body and call.request.method in _IDEMPOTENT
         size = len(self._body) if upload is None and (is_whole or "content-length" in call.request.values) else None
+        # Such a client, as urllib is, ends only its own connection. The next one may have the origin's.
+        self._closes_only_client = repeatable and _only_says_close(call.request)
         while True:
             route, origin = await self._origins.open(passed, self._client.link, repeatable=repeatable, fresh=fresh)
             self._origin = origin
             head = _head_for_origin(self._head, call, size, http2=origin.is_http2)
+            if self._closes_only_client:
+                head.remove(b"connection")
             route.address_request(head)
             origin.send_head(
                 head, has_body=not is_whole or bool(self._body) or "transfer-encoding" in call.request.values
@@ -209,6 +213,9 @@ class Exchange(CallTask):
         if head.status == 101 and not (call.request.is_websocket and client.is_complete and not client.is_http2):
             raise Failed("the origin switched to a protocol that can't be checked", "http_upgrade_failed")
         call.progress.status = head.status
+        if self._closes_only_client:
+            head.remove(b"keep-alive")
+            head.set(b"Connection", b"close")
         if self._helper is None or self._helper.done():
             self._body = b""
             self._gate.budget.release(call)
@@ -223,12 +230,9 @@ class Exchange(CallTask):
             await self._websocket.from_origin()
             return
         try:
-            if onward is last:
-                await origin.relay_to(client)
-            else:
-                if not origin.has_data:
-                    client.flush()
-                await origin.feed_to(onward.write)
+            if not origin.has_data:
+                client.flush()
+            await origin.feed_to(onward.write)
         finally:
             call.progress.bytes_received = origin.bytes_received
         await onward.end(origin.trailers)
@@ -285,6 +289,11 @@ class Exchange(CallTask):
         if self._origin:
             self._origin.release()
         self._client.release()
+
+
+def _only_says_close(request: Request) -> bool:
+    """Whether its Connection header is just `close`, and no signature may cover that."""
+    return request.values.get("connection", "").lower() == "close" and not request.has_signed_body
 
 
 def _head_for_origin(sent: RequestHead, call: Call, size: int | None, *, http2: bool) -> RequestHead:

@@ -27,7 +27,7 @@ class Relay(CallTask):
         origin = self._origin = await self._origins.open_raw(passed)
         self.beside(self._upload(call, origin))
         try:
-            await origin.relay_to(self._client)
+            await origin.feed_to(self._client.write)
         except Broken as error:
             raise Failed(str(error), "connection_terminated") from None
         finally:

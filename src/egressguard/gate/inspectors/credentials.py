@@ -1,6 +1,7 @@
 """Puts real credentials in place of placeholders on the way out, and masks them in what comes back."""
 
 import time
+from collections.abc import Awaitable
 
 from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import TooLarge
@@ -86,8 +87,8 @@ class _Masking(Filter):
         super().__init__(onward)
         self._mask, self._head, self._max_bytes = mask, head, max_bytes
 
-    async def write(self, data: bytes) -> None:
-        await self.onward.write(self._mask.feed(data))
+    def write(self, data: bytes) -> Awaitable[None]:
+        return self.onward.write(self._mask.feed(data))
 
     async def end(self, trailers: Fields) -> None:
         await self.onward.write(self._mask.finish())

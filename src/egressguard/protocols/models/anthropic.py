@@ -1,6 +1,8 @@
 """Anthropic's Messages API, also as Bedrock and Vertex serve it."""
 
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.events import Event, dump
@@ -13,6 +15,21 @@ _QUOTE_TOOLS = ("mcp_tool_listing", "compaction")  # a tool's definition can loo
 _PLAIN_DELTAS = ("text_delta", "thinking_delta", "signature_delta", "citations_delta")
 _MAX_STEPS = 100  # that are priced one by one
 _BASH_SCHEMA = {"properties": {"command": {"type": "string"}}}  # of Anthropic's own tool, which is declared without
+
+
+class _Words(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["text_delta", "thinking_delta"]
+    text: str = ""
+    thinking: str = ""
+
+
+class _WordsEvent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _Words
+
+
+_WORDS = msgspec.json.Decoder(_WordsEvent)
 
 
 class Anthropic(BlockFormat):
@@ -90,6 +107,15 @@ class Anthropic(BlockFormat):
             self.owed.append({"type": "tool_result", "tool_use_id": id, "content": ruling.refusal, "is_error": True})
             self.is_unsettled = True
         return ruling
+
+    def is_only_words(self, name: bytes | None, text: bytes) -> bool:
+        if name != b"content_block_delta" or self._gaps:
+            return False
+        try:
+            _WORDS.decode(text)
+        except ValueError:
+            return False
+        return True
 
     async def read(self, event: Event) -> None:
         data = event.data or {}

@@ -2,11 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from egressguard.core.decision import Finding, finding
-from egressguard.protocols.http import Fields, RequestHead, ResponseHead
+from egressguard.protocols.http import WRITTEN, Fields, RequestHead, ResponseHead
 from egressguard.proxy.wire import heads
 from egressguard.proxy.wire.bodies import BodyReader, body_reader
 from egressguard.proxy.wire.heads import CHUNKED, END_OF_HEAD, MAX_REQUEST_HEAD_BYTES, UNTIL_CLOSE
@@ -108,6 +108,14 @@ class _Stream(Stream):
     def flush(self) -> None:
         self.link.send(b"".join(self._unsent))
         self._unsent.clear()
+
+    def write(self, data: bytes) -> Awaitable[None]:
+        if self._unsent or self._framing != CHUNKED or not data:
+            return super().write(data)
+        self.link.send(b"%x\r\n%s\r\n" % (len(data), data))
+        if self.link.is_congested:
+            return self.drain()
+        return WRITTEN
 
     def send_end(self, trailers: Fields = ()) -> None:
         if self._framing == CHUNKED:

@@ -1,11 +1,10 @@
 """One side of one exchange. HTTP/1.1, HTTP/2 and a bare connection all look like this."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
-from egressguard.protocols.http import Fields, RequestHead, ResponseHead
+from egressguard.protocols.http import WRITTEN, Fields, RequestHead, ResponseHead
 from egressguard.proxy.wire.link import Link, Receiver
 
 _UNREAD_BYTES = 256 * 1024
@@ -39,23 +38,29 @@ class Stream:
         self._pieces: list[bytes] = []
         self._unread = 0
         self._waiter: asyncio.Future[None] | None = None
-        self._taker: Callable[[bytes], bool] | None = None  # says whether it is ready for the next piece
+        self._write: Callable[[bytes], Awaitable[None]] | None = None  # set while `feed_to` waits for a piece
+        self._writing: asyncio.Task[None] | None = None
 
     def received(self, data: bytes) -> None:
         self.bytes_received += len(data)
-        if self._taker and self._waiter and not self._waiter.done():
-            if self._taker(data):
+        if self._write and self._waiter and not self._waiter.done():
+            try:
+                rest = self._write(data)
+            except Exception as error:
+                self._waiter.set_exception(error)
                 return
-        else:
-            self._pieces.append(data)
-            self._unread += len(data)
-            if self._unread > _UNREAD_BYTES:
-                self._hold_back()
+            if rest is not WRITTEN:
+                self._see_through(rest)
+            return
+        self._pieces.append(data)
+        self._unread += len(data)
+        if self._unread > _UNREAD_BYTES:
+            self._hold_back()
         self.wake()
 
     def ended(self, data: bytes = b"", trailers: Fields = ()) -> None:
         """The last piece never takes the short cut, so that the exchange is on record before its client has it all."""
-        self.is_complete, self.trailers, self._taker = True, trailers, None
+        self.is_complete, self.trailers, self._write = True, trailers, None
         if data:
             self.received(data)
         self.wake()
@@ -88,41 +93,32 @@ class Stream:
             await self._next()
         return self.take()
 
-    async def relay_to(self, target: "Stream") -> None:
-        """Send on the rest of the body. While the target keeps up, no piece needs a turn of the event loop."""
-        while True:
-            if self._pieces:
-                target.send(self.take())
-            if self.is_complete:
-                return
-            target.flush()
-            if target.keeps_up:
-                await self._divert(target._pass_on)
-            else:
-                await target.drain()
-
-    async def feed_to(self, write: Callable[[bytes], Coroutine[Any, Any, None]]) -> None:
-        """The same through inspectors. Only a piece that they make wait needs a turn of the event loop."""
-        loop, unfinished = asyncio.get_running_loop(), list[asyncio.Task[None]]()
-
-        def start_writing(data: bytes) -> bool:
-            writing = asyncio.Task(write(data), loop=loop, eager_start=True)
-            if not writing.done() or writing.exception():
-                unfinished.append(writing)
-            return not unfinished
-
+    async def feed_to(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        """Hand on the rest of the body. Only a piece that `write` makes wait needs a turn of the event loop."""
         try:
-            while unfinished or self._pieces or not self.is_complete:
-                if unfinished:
-                    await unfinished.pop()
+            while self._writing or self._pieces or not self.is_complete:
+                if self._writing:
+                    await self._writing
+                    self._writing = None
                 elif self._pieces:
                     await write(self.take())
                 else:
-                    await self._divert(start_writing)
+                    self._write = write
+                    await self._next()
+                    self._write = None
         finally:
-            if unfinished and unfinished[0].cancel():
+            writing, self._write, self._writing = self._writing, None, None
+            if writing and writing.cancel():
                 with suppress(asyncio.CancelledError):
-                    await unfinished.pop()
+                    await writing
+
+    def write(self, data: bytes) -> Awaitable[None]:
+        """Send it now. The result waits until there is room for more."""
+        self.send(data)
+        self.flush()
+        if self.keeps_up:
+            return WRITTEN
+        return self.drain()
 
     @property
     def keeps_up(self) -> bool:
@@ -162,17 +158,13 @@ class Stream:
         self._let_flow()
         return b"".join(pieces)
 
-    def _pass_on(self, data: bytes) -> bool:
-        self.send(data)
-        self.flush()
-        return self.keeps_up
-
-    async def _divert(self, taker: Callable[[bytes], bool]) -> None:
-        self._taker = taker
-        try:
-            await self._next()
-        finally:
-            self._taker = None
+    def _see_through(self, rest: Awaitable[None]) -> None:
+        """A write that is not done at once goes on in a task, which may still end without waiting."""
+        assert asyncio.iscoroutine(rest)
+        writing = asyncio.Task(rest, loop=asyncio.get_running_loop(), eager_start=True)
+        if not writing.done() or writing.exception():
+            self._writing = writing
+            self.wake()
 
     def _next(self) -> asyncio.Future[None]:
         if self.error:

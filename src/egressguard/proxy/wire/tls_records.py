@@ -13,8 +13,9 @@ _FFI: Any = SSL._ffi  # type: ignore[attr-defined]
 _SLICE_BYTES = 64 * 1024  # OpenSSL's buffers keep their largest size, on idle connections too
 _SCRATCH_BYTES = 512 * 1024
 _SCRATCH = _FFI.new("char[]", _SCRATCH_BYTES)  # only the event loop's thread uses it
-_VIEW = _FFI.buffer(_SCRATCH)
+_VIEW: bytes = _FFI.buffer(_SCRATCH)  # like bytes, in that a slice of it is a copy
 _ssl_read, _ssl_write, _bio_read, _bio_write = _LIB.SSL_read, _LIB.SSL_write, _LIB.BIO_read, _LIB.BIO_write
+_bio_unread, _NULL = _LIB.BIO_get_mem_data, _FFI.NULL
 
 
 class Records:
@@ -30,14 +31,16 @@ class Records:
             half = len(data) // 2
             return self.decrypt(data[:half]) + self.decrypt(data[half:])
         _bio_write(self._incoming, data, len(data))
-        filled, count = 0, _ssl_read(self._ssl, _SCRATCH, _SCRATCH_BYTES)
-        while count > 0:
+        filled = 0
+        while (count := _ssl_read(self._ssl, _SCRATCH + filled, _SCRATCH_BYTES - filled)) > 0:
             filled += count
-            count = _ssl_read(self._ssl, _SCRATCH + filled, _SCRATCH_BYTES - filled)
+            # OpenSSL takes one record at a time, and a read that finds none costs as much as one that does.
+            if not _bio_unread(self._incoming, _NULL):
+                return _VIEW[:filled]
         if (error := _LIB.SSL_get_error(self._ssl, count)) != _LIB.SSL_ERROR_WANT_READ:
             self.is_closed, self.is_broken = True, error != _LIB.SSL_ERROR_ZERO_RETURN
             _LIB.ERR_clear_error()
-        return bytes(_VIEW[:filled])
+        return _VIEW[:filled]
 
     def encrypt(self, data: bytes) -> bytes:
         if len(data) > _SLICE_BYTES:
@@ -54,4 +57,4 @@ class Records:
 
     def _due(self) -> bytes:
         count = _bio_read(self._outgoing, _SCRATCH, _SCRATCH_BYTES)
-        return bytes(_VIEW[:count]) if count > 0 else b""
+        return _VIEW[:count] if count > 0 else b""
