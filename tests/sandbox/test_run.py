@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
-from egressguard.state.folder import Runtime
+from egressguard.sessions.tokens import read_token, run_key
+from egressguard.state.folder import Keys, Runtime
 from tests.sandbox import clients
 from tests.support.commands import egressguard
 from tests.support.manual import blocks
@@ -35,6 +37,12 @@ def test_real_clients_reach_a_server_and_a_raw_socket_does_not(run, origin, tmp_
     assert {record["resource"] for record in decisions} >= {origin.url(path) for path, _ in clients.EXPECTED.values()}
     assert {(record["action"], record["session"]) for record in decisions} == {("allow", decisions[0]["session"])}
     assert decisions[0]["session"].startswith("run-")
+
+
+def test_its_token_is_worth_nothing_to_a_serve_with_the_same_keys(run):
+    token = urlsplit(run("sh", "-c", "echo $https_proxy", options=["--env-only"]).stdout.strip()).password
+    keys = Keys.load(run.state / "keys")
+    assert read_token(run_key(keys), token) and not read_token(keys.token, token)
 
 
 def test_streams_and_status_pass_through_and_refusals_are_summed_up(run, origin):

@@ -24,7 +24,7 @@ from egressguard.sandbox.record import RunRecord, account_name, description
 from egressguard.sandbox.report import SessionLog
 from egressguard.sandbox.trust.certificates import Trust
 from egressguard.sandbox.trust.environment import ProxyAddress
-from egressguard.sessions.tokens import issue_token
+from egressguard.sessions.tokens import issue_token, run_key
 from egressguard.state.folder import Keys
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Run:
         self._secrets = None
         if plan.withholds_secrets:
             self._secrets = plan.load_secrets(keys.fingerprint)
-        self._token = issue_token(keys.token, plan.session, plan.role, plan.token_seconds, account_name())
+        self._token = issue_token(run_key(keys), plan.session, plan.role, plan.token_seconds, account_name())
         self._port = plan.port()
         plan.create_log()
         self.trail = SessionLog(plan.audit_log, plan.session)

@@ -48,6 +48,11 @@ def read_token(key: bytes, token: str) -> Claims | None:
     return Claims(*fields) if fields else None
 
 
+def run_key(keys: Keys) -> bytes:
+    """Of its own, so that a run's token opens no other proxy."""
+    return hmac.digest(keys.token, b"run", "sha256")
+
+
 class Reviewer(NamedTuple):
     name: str | None = None  # None for the admin token
     read_only: bool = False

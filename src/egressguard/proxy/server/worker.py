@@ -31,6 +31,7 @@ from egressguard.proxy.wire.link import Link
 from egressguard.proxy.wire.tls import Interception
 from egressguard.sessions.approvals import Approvals
 from egressguard.sessions.reports import ReportEndpoint
+from egressguard.sessions.tokens import run_key
 from egressguard.state.store import StoreError
 from egressguard.state.stores import open_store
 from egressguard.traffic.own_keys import OwnKeys
@@ -58,7 +59,7 @@ class Worker:
         approvals = Approvals(shared.store, recorder.audit)
         callers, own_keys = Callers(setup.keys.token, "", settings.upstream_ca, settings.upstream_proxy), None
         if run := settings.run:
-            callers = Callers(setup.keys.token, run.token)
+            callers = Callers(run_key(setup.keys), run.token)
             own_ports = [*own_ports, *run.other_own_ports]
         if run and (user := setup.policy.user):
             own_keys = OwnKeys(user.own_entries(), run.profile, run.policy.own_profiles, run.added_keys)
