@@ -6,8 +6,8 @@ import os
 
 import pytest
 
+from egressguard.analysis.dry_run import DryRun
 from egressguard.analysis.policy_edit import PolicyEdit, edited
-from egressguard.analysis.trial import Trial
 from egressguard.cli.policy.trust import offer_changes
 from egressguard.destinations import parse_url
 from egressguard.policy import Policy, PolicyError
@@ -38,7 +38,7 @@ class Files:
         self.stack().accept(self.stack().unaccepted())
 
     def decide(self, tool, resource, named=None):
-        return Trial(self.stack(named).load()).judge(ToolCall(tool, resource), None)[0].action.value
+        return DryRun(self.stack(named).load()).judge(ToolCall(tool, resource), None)[0].action.value
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from egressguard.core.decision import Action
 from egressguard.destinations import parse_url
 from egressguard.policy import CommandResource, Policy, resolve_path
-from egressguard.policy.globs import path_glob, plain_glob, url_path_glob
+from egressguard.policy.patterns.globs import path_glob, plain_glob, url_path_glob
 
 
 def applies(action, pattern, resource, tool="*", called="tool"):

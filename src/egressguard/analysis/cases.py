@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pydantic import ValidationError
 
-from egressguard.analysis.trial import Trial
+from egressguard.analysis.dry_run import DryRun
 from egressguard.analysis.yaml_text import written_action
 from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
@@ -33,7 +33,7 @@ class CaseResult(NamedTuple):
     steps: list[str]
 
 
-def run_cases(trial: Trial, file: Path) -> list[CaseResult]:
+def run_cases(dry_run: DryRun, file: Path) -> list[CaseResult]:
     """Raises PolicyError for a case that can't be read or judged."""
     document = Document(read_file(file, "the cases"), str(file))
     if not isinstance(document.data, list) or not document.data:
@@ -44,13 +44,13 @@ def run_cases(trial: Trial, file: Path) -> list[CaseResult]:
     for index, written in enumerate(document.data):
         try:
             case = Case.model_validate(written)
-            decision, steps = trial.judge(ToolCall(case.tool, case.resource, case.arguments or {}), case.agent)
+            decision, steps = dry_run.judge(ToolCall(case.tool, case.resource, case.arguments or {}), case.agent)
         except ValidationError as error:
             location, message = first_problem(error, Case)
             raise PolicyError(f"{document.place([index, *location])}: {message}") from None
         except UsageError as error:
             raise PolicyError(f"{document.place([index])}: {error}") from None
-        title = trial.mask(f"{case.tool} {case.resource}".strip() + (f" as {case.agent}" if case.agent else ""))
+        title = dry_run.mask(f"{case.tool} {case.resource}".strip() + (f" as {case.agent}" if case.agent else ""))
         results.append(
             CaseResult(document.place([index]), printable(title), _miss(case, decision), list(map(printable, steps)))
         )

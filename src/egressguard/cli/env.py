@@ -12,7 +12,7 @@ from typer import Option
 
 from egressguard.cli.options import KeysDir, State, StateDir, seconds
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.network.own_ports import is_running
+from egressguard.core.forks import is_running
 from egressguard.sandbox.trust.environment import (
     ProxyAddress,
     client_environment,

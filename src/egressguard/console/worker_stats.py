@@ -16,6 +16,7 @@ from itertools import product
 from typing import Any
 
 from egressguard.core.decision import Action
+from egressguard.core.forks import is_running
 from egressguard.core.rules import BUILTIN_RULES
 
 SCAN_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0)
@@ -153,13 +154,3 @@ class WorkerStats:
 
     def _live(self) -> list[int]:
         return [index for index, numbers in enumerate(self._numbers) if is_running(int(numbers[_PID]))]
-
-
-def is_running(pid: int) -> bool:
-    if not pid:
-        return False
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True

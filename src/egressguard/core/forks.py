@@ -52,3 +52,11 @@ def succeeds_in_child(work: Callable[[], object]) -> bool:
             raise SystemExit(1) from None
 
     return os.waitpid(fork(attempt), 0)[1] == 0
+
+
+def is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return pid > 0  # 0 would stand for our own process group

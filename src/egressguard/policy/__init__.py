@@ -2,7 +2,7 @@
 
 from egressguard.policy.document import PolicyError
 from egressguard.policy.model import Policy
-from egressguard.policy.resources import CommandResource, PathResource, Resource, resolve_path
+from egressguard.policy.patterns.resources import CommandResource, PathResource, Resource, resolve_path
 from egressguard.policy.ruleset import Outcome, Ruleset
 from egressguard.policy.schema import Limits, Rule
 from egressguard.policy.tool_names import canonical_tools

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from egressguard.core.decision import Action, Finding, finding
 from egressguard.destinations import HostPattern
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
-from egressguard.policy.resources import Resource
+from egressguard.policy.patterns.resources import Resource
 from egressguard.policy.schema import Rule
 
 VERBS = {Action.ALLOW: "allowed", Action.WARN: "flagged", Action.REVIEW: "held for review", Action.BLOCK: "denied"}

@@ -11,8 +11,8 @@ from pydantic.dataclasses import dataclass
 from egressguard.core.decision import Action
 from egressguard.core.durations import duration
 from egressguard.destinations import HostPattern
-from egressguard.policy.globs import regex
 from egressguard.policy.patterns import ToolPattern
+from egressguard.policy.patterns.globs import regex
 from egressguard.policy.values import (
     CONFIG,
     EMPTY_IF_NULL,

@@ -10,7 +10,7 @@ from egressguard.audit.masking import without_query_values
 from egressguard.content.errors import TooLarge
 from egressguard.core.decision import Action, Decision, Finding, Severity, decide, finding
 from egressguard.policy import PathResource, Resource, Rule
-from egressguard.policy.resources import resolve_from
+from egressguard.policy.patterns.resources import resolve_from
 from egressguard.shell import Deadline
 from egressguard.shell.options import words
 from egressguard.tools.arguments.capabilities import Tool

@@ -18,9 +18,9 @@ from typing import NamedTuple
 from egressguard.catalog.autorun import Autorun
 from egressguard.core.home import expand_home
 from egressguard.policy import PathResource, Ruleset
-from egressguard.policy.globs import Matcher, path_glob
 from egressguard.policy.patterns import ResourcePattern, ToolPattern
-from egressguard.policy.resources import resolve_from
+from egressguard.policy.patterns.globs import Matcher, path_glob
+from egressguard.policy.patterns.resources import resolve_from
 from egressguard.shell import Deadline
 from egressguard.shell.options import words
 

@@ -1,15 +1,15 @@
 """`check`, `explain` and `test`: what a policy says about calls, with nothing run and nothing sent."""
 
 import json
-import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from egressguard.analysis import cases as analysis
-from egressguard.analysis.trial import Trial
+from egressguard.analysis.dry_run import DryRun
 from egressguard.cli.options import AsJson, KeysDir, State, StateDir
 from egressguard.cli.policy.trust import offer_changes
 from egressguard.core.decision import Action, Decision
@@ -31,34 +31,29 @@ Root = Annotated[
 ]
 
 
-def check(
-    tool: ToolName,
-    file: File = None,
-    resource: Target = "",
-    agent: Role = None,
-    root: Root = None,
-    as_json: AsJson = False,
-    state_dir: StateDir = None,
-    keys_dir: KeysDir = None,
-) -> None:
-    """Judge one tool call or request. Exits 0 if it is allowed and 1 if it is not."""
-    decision, _ = _judge(file, ToolCall(tool, resource), agent, root, state_dir, keys_dir)
-    _finish(decision, None, as_json)
+def _judging_command(summary: str, *, shows_steps: bool) -> Callable[..., None]:
+    def command(
+        tool: ToolName,
+        file: File = None,
+        resource: Target = "",
+        agent: Role = None,
+        root: Root = None,
+        as_json: AsJson = False,
+        state_dir: StateDir = None,
+        keys_dir: KeysDir = None,
+    ) -> None:
+        policy, key = _policy(file, state_dir), _key(state_dir, keys_dir)
+        if not tool.strip():
+            raise UsageError("--tool is empty; name a tool, such as shell, fs.read or http.get")
+        decision, steps = _dry_run(policy, root, key).judge(ToolCall(tool, resource), agent)
+        _finish(decision, steps if shows_steps else None, as_json)
+
+    command.__doc__ = summary
+    return command
 
 
-def explain(
-    tool: ToolName,
-    file: File = None,
-    resource: Target = "",
-    agent: Role = None,
-    root: Root = None,
-    as_json: AsJson = False,
-    state_dir: StateDir = None,
-    keys_dir: KeysDir = None,
-) -> None:
-    """Judge one call and show each step that was tried. Exits as `check` does."""
-    decision, steps = _judge(file, ToolCall(tool, resource), agent, root, state_dir, keys_dir)
-    _finish(decision, steps, as_json)
+check = _judging_command("Judge one tool call or request. Exits 0 if it is allowed and 1 if not.", shows_steps=False)
+explain = _judging_command("Judge one call and show each step that was tried. Exits as `check` does.", shows_steps=True)
 
 
 def _policy(file: Path | None, state_dir: Path | None) -> Policy:
@@ -69,7 +64,7 @@ def _policy(file: Path | None, state_dir: Path | None) -> Policy:
     return stack.load()
 
 
-def _key(state_dir: Path | None, keys_dir: Path | None) -> bytes:
+def _key(state_dir: Path | None, keys_dir: Path | None) -> bytes | None:
     """With the proxy's key, fingerprints are the proxy's too. Without one, they hold for this run alone."""
     try:
         keys = Keys.find(State(state_dir, keys_dir).keys_dir)
@@ -77,23 +72,14 @@ def _key(state_dir: Path | None, keys_dir: Path | None) -> bytes:
         if state_dir or keys_dir:
             raise
         keys = None
-    return keys.fingerprint if keys else os.urandom(32)
+    return keys.fingerprint if keys else None
 
 
-def _judge(
-    file: Path | None, call: ToolCall, role: str | None, root: Path | None, state_dir: Path | None, keys: Path | None
-) -> tuple[Decision, list[str]]:
-    policy, key = _policy(file, state_dir), _key(state_dir, keys)
-    if not call.tool.strip():
-        raise UsageError("--tool is empty; name a tool, such as shell, fs.read or http.get")
-    return trial_of(policy, root, key).judge(call, role)
-
-
-def trial_of(policy: Policy, root: Path | None, key: bytes | None = None) -> Trial:
-    trial = Trial(policy, root, key)
-    for warning in trial.warnings:
+def _dry_run(policy: Policy, root: Path | None, key: bytes | None = None) -> DryRun:
+    dry_run = DryRun(policy, root, key)
+    for warning in dry_run.warnings:
         print(f"egressguard: warning: {printable(warning)}", file=sys.stderr)
-    return trial
+    return dry_run
 
 
 def _finish(decision: Decision, steps: list[str] | None, as_json: bool) -> None:
@@ -119,7 +105,7 @@ def test(
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results there, as JUnit XML.")] = None,
 ) -> None:
     """Check that a policy decides each case as expected. Exits 1 if it misses any."""
-    results = analysis.run_cases(trial_of(Policy.from_file(policy), root), cases)
+    results = analysis.run_cases(_dry_run(Policy.from_file(policy), root), cases)
     misses = [result for result in results if result.miss]
     for result in misses:
         print(f"{result.place}: {result.title}\n  {result.miss}")

@@ -21,8 +21,8 @@ from egressguard.audit.read.usage import COUNTS, GROUPS, Tally
 from egressguard.checkpoints.compare import changes_by_tool_call
 from egressguard.console.routes.web import Json, Posted, actor, choice, number, post_route, refuse_unknown, time_range
 from egressguard.console.sources import Sources
-from egressguard.console.worker_stats import is_running
 from egressguard.core.errors import UsageError
+from egressguard.core.forks import is_running
 from egressguard.policy import Policy
 from egressguard.sessions.identity import as_address
 from egressguard.sessions.standing import add_marks, standing

@@ -10,9 +10,9 @@ from itertools import product
 
 from egressguard.core.home import expand_home
 from egressguard.destinations import BadDestination, Url
-from egressguard.policy.globs import Matcher, path_glob, plain_glob, regex
+from egressguard.policy.patterns.globs import Matcher, path_glob, plain_glob, regex
+from egressguard.policy.patterns.resources import CommandResource, PathResource, Resource, follow_links, slashed
 from egressguard.policy.patterns.urls import UrlPattern
-from egressguard.policy.resources import CommandResource, PathResource, Resource, follow_links, slashed
 from egressguard.policy.tool_names import canonical_tools
 
 _HAS_SCHEME = re.compile(r"[A-Za-z*][A-Za-z0-9+.*-]*://")

@@ -7,7 +7,7 @@ from typing import Self
 from urllib.parse import unquote
 
 from egressguard.destinations import DEFAULT_PORTS, HostPattern, Url
-from egressguard.policy.globs import plain_glob, url_path_glob
+from egressguard.policy.patterns.globs import plain_glob, url_path_glob
 
 _PATTERN = re.compile(r"(?:([A-Za-z*][A-Za-z0-9+.*-]*)://)?([^/?]*)([^?]*)(?:\?(.*))?", re.DOTALL)
 _READ_MANY_WAYS = re.compile(r"[%\\;\t\r\n]|/[./]")

@@ -15,9 +15,9 @@ from egressguard.policy.downloads import IS_A_DOWNLOAD, Downloads
 from egressguard.policy.keys import PolicyKeys
 from egressguard.policy.layers import Layer
 from egressguard.policy.patterns import ToolPattern
+from egressguard.policy.patterns.resources import CommandResource, Resource
 from egressguard.policy.patterns.urls import readings
 from egressguard.policy.presets import SpecialFields, known_models, special_fields, spelled_out
-from egressguard.policy.resources import CommandResource, Resource
 from egressguard.policy.ruleset.hosts import HostRules
 from egressguard.policy.ruleset.rulebook import RuleBook, RuleIndex
 from egressguard.policy.schema import Rule

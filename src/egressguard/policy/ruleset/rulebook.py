@@ -13,8 +13,8 @@ from egressguard.core.decision import Action
 from egressguard.destinations import HostPattern, Url
 from egressguard.policy.compiled import CompiledRule, compile_rules
 from egressguard.policy.layers import BUILT_IN, PROJECT, USER, Layer
+from egressguard.policy.patterns.resources import Resource
 from egressguard.policy.presets import Preset
-from egressguard.policy.resources import Resource
 from egressguard.policy.schema import Rule
 from egressguard.policy.tool_names import AgentTools
 

@@ -1,24 +1,16 @@
 """Where egressguard itself listens on this machine. No opening may lead there."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from egressguard.core.errors import UsageError
+from egressguard.core.forks import is_running
 from egressguard.proxy.settings import Settings
 from egressguard.state.folder import Runtime, default_state_dir
 
 _REDIS_PORT = 6379
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
-
-
-def is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True
 
 
 def own_ports(settings: Settings) -> dict[int, str]:

@@ -19,7 +19,7 @@ from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 
 
-class Trial:
+class DryRun:
     def __init__(self, policy: Policy, root: Path | None = None, key: bytes | None = None) -> None:
         """`key` is the one for fingerprints."""
         if root and not root.is_dir():
