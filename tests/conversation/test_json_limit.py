@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from egressguard.content.decoding.json_text import MAX_JSON_VALUES, is_json, parse_json
+from egressguard.content.decoding.json_text import MAX_JSON_VALUES, opaque_test, parse_json
 from egressguard.content.errors import TooLarge
 from egressguard.protocols.events import Framing, JsonArray, ServerSentEvents, load_unambiguous
 from egressguard.tools.arguments.flatten import Arguments
@@ -15,7 +15,7 @@ BOMB = b'{"messages":[' + b"{}," * MAX_JSON_VALUES + b"{}]}"
 READERS = {
     "a request": lambda: load_unambiguous(BOMB, "it"),
     "a request in UTF-16": lambda: load_unambiguous(('["\u2200",' + BOMB.decode() + "]").encode("utf-16-le"), "it"),
-    "a redacted body": lambda: is_json(BOMB),
+    "a body with opaque fields": lambda: opaque_test(BOMB, ["messages.*"])(0, 1),
     "a message": lambda: list(Framing().feed(BOMB)),
     "an event": lambda: list(ServerSentEvents().feed(b"data: " + BOMB + b"\n\n")),
     "an element": lambda: list(JsonArray().feed(b"[" + BOMB)),

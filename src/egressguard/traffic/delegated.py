@@ -18,6 +18,9 @@ def judge_delegated(body: bytes, paths: Sequence[str], ruleset: Ruleset, secrets
 
     None if the body has no such field.
     """
+    names = {path.rstrip(".*").rpartition(".")[2] for path in paths}
+    if not any(name.encode() in body for name in names):  # most bodies, which then need no parsing
+        return None
     try:
         # Pairs, since of two fields with one name a dict would hide the first.
         document = parse_json(body, object_pairs_hook=tuple)

@@ -128,7 +128,8 @@ class Scanner:
         data = decoded.data
         found = self._search_body(data, content_type, max_bytes, cuts)
         located = locate(found, data) if found else []
-        if located and opaque_paths and (is_opaque := opaque_test(data, opaque_paths)):
+        if located and opaque_paths:
+            is_opaque = opaque_test(data, opaque_paths, cuts)
             located = [item for item in located if item.match.protected or not is_opaque(item.start, item.end)]
         if decoded.asides:
             located += self._locate(b"\0".join(decoded.asides), unpack=False)
@@ -167,7 +168,7 @@ class Scanner:
             self._learn([item for item in locate(found, data) if replacement(item.match)], data, host)
             if self.known_count != known_before:  # a new one may also stand elsewhere, without its name
                 found = self._search_body(data, content_type, max_bytes, cuts) or found
-            edits = edits_for(found, data, replacement, opaque_test(data, opaque_paths))
+            edits = edits_for(found, data, replacement, opaque_test(data, opaque_paths, cuts))
             if not edits:
                 break
             require_editable(found, data, edits)

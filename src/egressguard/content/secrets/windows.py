@@ -77,12 +77,13 @@ def _cut_after(cuts: list[int], position: int) -> int:
 
 
 def moved(cuts: Sequence[int], edits: Sequence[Edit]) -> list[int]:
-    """Where the cuts are once the edits, which are in order, have been made. One inside an edit is gone."""
+    """Where the cuts are once the edits, which are in order, have been made. None is left if an edit takes one away."""
     ends = [edit.end for edit in edits]
     shifts = [0, *accumulate(len(edit.replacement) - (edit.end - edit.start) for edit in edits)]
     kept = []
     for cut in cuts:
         before = bisect_right(ends, cut)
-        if before == len(edits) or cut <= edits[before].start:
-            kept.append(cut + shifts[before])
+        if before < len(edits) and edits[before].start < cut:
+            return []
+        kept.append(cut + shifts[before])
     return kept
