@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 
 from egressguard.console import delivery
-from egressguard.console.delivery import MAX_QUEUED_MESSAGES, Endpoint, Sender
+from egressguard.console.delivery import Endpoint, Sender
 from egressguard.console.webhook import blocks_message
 from egressguard.core.errors import UsageError
 from egressguard.proxy.parent import Parent
@@ -33,14 +33,12 @@ def announced(slack, text):
 
 
 def sender_to(server):
-    return Sender(Endpoint.parse(server.url("/hook?key=hush", "127.0.0.1")))
+    return Sender(Endpoint.parse(server.url("/hook?key=hush", "127.0.0.1")), threading.Event())
 
 
 def deliver(server):
     sender = sender_to(server)
     sender.send("news")
-    eventually(sender.outcomes.total)
-    sender.close(0)
     return +sender.outcomes
 
 
@@ -113,11 +111,9 @@ def test_each_of_slacks_errors_is_named_until_a_message_arrives(origin, status, 
     origin.routes["/"] = lambda handler: handler.reply(word.encode(), status)
     sender = sender_to(origin)
     sender.send("news")
-    eventually(lambda: sender.outcomes["failed"])
     assert (sender.failure, len(origin.requests)) == (f"it answered {status} {word}", 4 if status == 500 else 1)
     origin.routes["/"] = lambda handler: handler.reply(b"ok")
     sender.send("more")
-    sender.close(30)
     assert (sender.failure, sender.outcomes["sent"]) == (None, 1)
 
 
@@ -125,9 +121,8 @@ def test_slacks_rate_limit_is_waited_out(origin, monkeypatch):
     answers, waits = iter([(b"rate_limited", 429, {"Retry-After": "30"}), (b"ok", 200)]), []
     origin.routes["/"] = lambda handler: handler.reply(*next(answers))
     sender = sender_to(origin)
-    monkeypatch.setattr(sender._closing, "wait", waits.append)
+    monkeypatch.setattr(sender._stop, "wait", waits.append)
     sender.send("news")
-    sender.close(30)
     assert (+sender.outcomes, waits[0]) == ({"sent": 1}, 30)
 
 
@@ -135,7 +130,6 @@ def test_an_error_page_that_quotes_the_url_is_not_shown(origin):
     origin.routes["/"] = lambda handler: handler.reply(f"Cannot POST {handler.path}".encode(), 404)
     sender = sender_to(origin)
     sender.send("news")
-    sender.close(30)
     assert sender.failure == "it answered 404"
 
 
@@ -151,19 +145,6 @@ def test_an_answer_that_never_ends_is_given_up(origin, monkeypatch, byte):
         assert deliver(origin) == {"failed": 1}
     finally:
         over.set()
-
-
-def test_the_queue_is_bounded(origin):
-    released = threading.Event()
-    origin.routes["/"] = lambda handler: (released.wait(30), handler.reply())
-    sender = sender_to(origin)
-    sender.send("first")
-    eventually(lambda: origin.requests)
-    for _ in range(MAX_QUEUED_MESSAGES + 7):
-        sender.send("more")
-    released.set()
-    sender.close(30)
-    assert +sender.outcomes == {"sent": 1 + MAX_QUEUED_MESSAGES, "dropped": 7}
 
 
 def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch, capsys):

@@ -1,8 +1,7 @@
-"""Posts messages to the webhook, from a bounded queue and with bounded retries."""
+"""Posts messages to the webhook, with bounded retries."""
 
 import http.client
 import json
-import queue
 import re
 import socket
 import ssl
@@ -20,7 +19,6 @@ from egressguard.destinations import Url
 from egressguard.proxy.parent import Parent
 from egressguard.state.roots import system_roots
 
-MAX_QUEUED_MESSAGES = 100
 TIMEOUT_SECONDS = 5
 RETRY_SECONDS = (1.0, 4.0, 15.0)
 MAX_RETRY_AFTER_SECONDS = 60
@@ -97,38 +95,19 @@ def _deadline(peer: socket.socket, seconds: float) -> Iterator[None]:
 
 
 class Sender:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.outcomes: Counter[str] = Counter(sent=0, failed=0, dropped=0)
+    def __init__(self, endpoint: Endpoint, stop: threading.Event) -> None:
+        """Once `stop` is set, it no longer waits between attempts."""
+        self.outcomes: Counter[str] = Counter(sent=0, failed=0, dropped=0)  # the labels of its metric
         self.failure: str | None = None  # of the last attempt
-        self._endpoint = endpoint
-        self._queue: queue.Queue[str] = queue.Queue(MAX_QUEUED_MESSAGES)
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._deliver_all, daemon=True)
-        self._thread.start()
-
-    @property
-    def is_behind(self) -> bool:
-        return not self._queue.empty()
+        self._endpoint, self._stop = endpoint, stop
 
     def send(self, text: str) -> None:
-        try:
-            self._queue.put_nowait(text)
-        except queue.Full:
-            self.outcomes["dropped"] += 1
-
-    def close(self, seconds: float) -> None:
-        """Try what is queued without waiting between attempts, for that long at most."""
-        self._closing.set()
-        self._thread.join(seconds)
-
-    def _deliver_all(self) -> None:
-        while not (self._closing.is_set() and self._queue.empty()):
-            with suppress(queue.Empty):
-                failure = self._deliver(self._queue.get(timeout=0.1))
-                self.outcomes["failed" if failure else "sent"] += 1
-                if failure:
-                    log.warning(f"a webhook message was given up: {failure}")
-                self._closing.wait(_PAUSE_SECONDS)
+        """Returns when the next message may follow. Meanwhile, news gathers into that one."""
+        failure = self._deliver(text)
+        self.outcomes["failed" if failure else "sent"] += 1
+        if failure:
+            log.warning(f"a webhook message was given up: {failure}")
+        self._stop.wait(_PAUSE_SECONDS)
 
     def _deliver(self, text: str) -> str | None:
         # A link preview would make Slack fetch the very URL that was refused.
@@ -143,7 +122,7 @@ class Sender:
                 if status < 500 and status not in (408, 429):
                     break
             if delay is not None:
-                self._closing.wait(max(delay, asked))
+                self._stop.wait(max(delay, asked))
         return self.failure
 
 

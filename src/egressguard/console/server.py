@@ -31,6 +31,7 @@ from egressguard.state.store import StoreError
 
 _STATIC = Path(__file__).with_name("static")
 MAX_CONNECTIONS = 256
+_LAST_MESSAGE_SECONDS = 2
 
 
 def run(
@@ -38,11 +39,12 @@ def run(
 ) -> None:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())  # uvicorn passes the signal on once it has stopped
-    sender = Sender(webhook) if webhook else None
-    announcer = threading.Thread(target=Announcer(sources, sender, announced).run, args=(stop,)) if sender else None
+    sender = announcer = None
+    if webhook:
+        sender = Sender(webhook, stop)
+        announcer = threading.Thread(target=Announcer(sources, sender, announced).run, args=(stop,), daemon=True)
+        announcer.start()
     try:
-        if announcer:
-            announcer.start()
         if listener:
             _serve(sources, listener, name, sender, stop)
         else:
@@ -50,7 +52,7 @@ def run(
     finally:
         stop.set()
         if announcer:
-            announcer.join()
+            announcer.join(_LAST_MESSAGE_SECONDS)
 
 
 def _serve(sources: Sources, listener: socket.socket, name: str, sender: Sender | None, stop: threading.Event) -> None:

@@ -20,7 +20,6 @@ POLL_SECONDS = 0.5
 MAX_LINES = 10
 MAX_QUOTED_CHARACTERS = 200
 MAX_BLOCKS_READ = 1000
-_FAREWELL_SECONDS = 2
 _BLOCKS = Query({"action": ["block"]})
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'"})
 
@@ -100,10 +99,8 @@ class Announcer:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(POLL_SECONDS):
-            if not self._sender.is_behind:  # otherwise news gathers into the next message
-                self._announce()
+            self._announce()
         self._announce()
-        self._sender.close(_FAREWELL_SECONDS)
 
     def _announce(self) -> None:
         try:
