@@ -10,9 +10,9 @@ from mitmproxy import dns
 
 from egressguard import Policy, PolicyError
 from egressguard.analysis.lint import lint
+from egressguard.catalog.git_settings import is_harmless
 from egressguard.core.decision import Action
 from egressguard.sandbox.files import home
-from egressguard.sandbox.files.settings import is_harmless_in_git
 from egressguard.sandbox.network.capture import is_closed, remote_target
 from egressguard.sandbox.network.dns import STAND_INS, StandIns
 from egressguard.sandbox.process import machine
@@ -154,7 +154,7 @@ PROGRAMS = """core.pager=x core.editor=x core.askpass=x core.gitproxy=x core.wor
 
 def test_a_git_setting_is_harmless_only_if_it_is_known_to_be():
     settings = [*HARMLESS.split(), *PROGRAMS.split()]
-    assert [item for item in settings if is_harmless_in_git(*item.split("="), "origin".__eq__)] == HARMLESS.split()
+    assert [item for item in settings if is_harmless(*item.split("="), "origin".__eq__)] == HARMLESS.split()
 
 
 @pytest.mark.parametrize(

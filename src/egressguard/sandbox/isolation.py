@@ -79,7 +79,7 @@ class Isolation:
         copies = Copies(self.places, self._workspace, approvals, is_monitored=is_monitored)
         try:
             copies.start()
-            view.prepare()
+            view.mounts.prepare(view.folder)
         except OSError as error:
             raise UsageError(f"can't prepare the sandbox's files: {error}") from None
         self._keeper = Keeper(self.places, copies, self._workspace, is_monitored=is_monitored)

@@ -7,26 +7,35 @@ The rules:
 3. What runs later outside changes only with a reason: a person approved it, git brought it, or it starts nothing.
 4. What the command wrote is not lost either. It stays in the workspace, or is held.
 
-Theory of operation:
+Before the command starts:
 
-`view` lays mounts over the host's files. The project is writable. The home, /tmp and the package caches are replaced
-by folders of the project's `workspace`, which is on disk, and `home` shows what the job needs on top of those.
+`view` plans `mounts` over the host's files. The project is writable. The home, /tmp and the package caches are
+replaced by folders of the project's `workspace`, which is on disk, and `home` shows what the job needs on top of those.
 
-`places` then finds what runs later, and mounts a private copy over each such folder or file. That settles who wrote
-what: a change to the copy is the command's, and a change to the real file is not. `copies` compares both with the
-version that they last shared:
+`places` then has `scan` find what runs later, and mounts a private copy over each such folder or file. That settles who
+wrote what: a change to the copy is the command's, and a change to the real file is not. Git can't replace a file that
+is a mount point, so `tracked` does that for it.
+
+While it runs:
+
+`copies` compares each copy and its real file with the version that they last shared:
 
     real file   copy
     changed     as it was   The copy follows.
     as it was   changed     The real file follows if there is a reason. Otherwise the change is `held`.
     changed     changed     The copy follows, and the command's version is set aside.
 
-Some files can have no copy. A mount needs something to stand on, so a new file has none. Nor can git replace a file
-that is a mount point, or `rm` remove a clone that holds one. The author of a change to those can't be known, so they
-are left alone while any run lasts in the project, and `review` goes through them at the end.
+`kinds` says which files need a reason, `git` tells a pull from an edit, and `settings` takes a file key by key.
 
-The `keeper` is the process that does both. It outlasts a killed `run`. If it is killed itself, the sandbox is stopped,
-the copies still hold the command's changes, and the next run takes them up.
+At its end:
+
+Some files can have no copy. A mount needs something to stand on, so a new file has none, and `rm` could not remove a
+clone that held one. The author of a change to those can't be known, so they are left alone while any run lasts in the
+project, and `review` then goes through them.
+
+The `keeper` is the process that does the last two steps, and puts back a mount that an outside editor has taken off. It
+outlasts a killed `run`. If it is killed itself, the sandbox is stopped, the copies still hold the command's changes,
+and the next run takes them up.
 
 The command can put a link anywhere that it writes, so all reading and writing goes through `contents`, which follows
 none.

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,10 @@ from egressguard.sandbox.files import contents, held, settings
 from egressguard.sandbox.files.contents import Content, version
 from egressguard.sandbox.files.git import History
 from egressguard.sandbox.files.held import Change
+from egressguard.sandbox.files.kinds import Kind
 from egressguard.sandbox.files.mounts import real
-from egressguard.sandbox.files.places import KEEPER_OF_FOLDER, Kind, Place, Places
+from egressguard.sandbox.files.places import KEEPER_OF_FOLDER, Place, Places
+from egressguard.sandbox.files.settings import Values
 from egressguard.sandbox.files.workspace import Workspace
 
 _SETTLED_NS = 50_000_000  # a change within the clock's last tick would leave the time as it is
@@ -78,7 +80,7 @@ class Copies:
         self.arrived: set[str] = set()  # what git has brought
         self.unnamed: dict[str, float] = {}
         self.folders: dict[Place, list[str]] = {}  # on both sides, for the keeper to watch
-        self._doubted: dict[str, settings.Values] = {}  # changes that came before any approval could
+        self._doubted: dict[str, set[str]] = {}  # files, with their keys, that were held before an approval came
         self._file = workspace.folder / "copies.json"
         self._saved: dict[str, Any] = {"known": {}, "shared": {}, "texts": {}}
         with suppress(OSError, ValueError):
@@ -141,15 +143,8 @@ class Copies:
             elif shared.get(name) != outside.get(name) or self.held:
                 self._agree(place, name, outside.get(name))
         # A database and its journal go together, or not at all.
-        changed = [
-            {
-                found[1]
-                for name in differing
-                if side.get(name) != shared.get(name) and (found := _DATABASE.fullmatch(name))
-            }
-            for side in (outside, inside)
-        ]
-        stuck, is_done = changed[0] & changed[1], True
+        stuck = _changed_databases(differing, outside, shared) & _changed_databases(differing, inside, shared)
+        is_done = True
         # What is gone comes first, since a file may take a folder's place.
         for name in sorted(differing, key=lambda name: (None not in (outside.get(name), inside.get(name)), name)):
             kind, database = place.kind_of(place.real + name), _DATABASE.fullmatch(name)
@@ -232,7 +227,7 @@ class Copies:
                 return
         if version(outside) != shared:
             is_the_commands = inside and version(inside) not in (shared, version(outside), _EMPTY)
-            if is_the_commands and kind in (Kind.PASSES, Kind.RUNS_LATER, Kind.KEYED):
+            if is_the_commands and kind.is_kept:
                 self.reported[path] = Change(self._workspace.shared, held.SET_ASIDE, Path(path), outside, inside)
                 self.reported[path].save()
             contents.replace(copy, stored, outside, even_if_open=True)
@@ -246,7 +241,7 @@ class Copies:
             self._agree(place, name, version(inside))
             if name and not place.is_main and not os.listdir(place.copy):
                 contents.remove_folder(place.real)  # and its mount, so that a second `rm -r` can finish
-        elif kind in (Kind.PASSES, Kind.RUNS_LATER, Kind.KEYED):
+        elif kind.is_kept:
             self._hold(Change(self._workspace.shared, held.HELD, Path(path), outside, inside, copy=copy))
 
     def _write_back(self, place: Place, path: str, old: Content | None, new: Content | None) -> None:
@@ -283,26 +278,23 @@ class Copies:
         return self._is_monitored
 
     def _settle_keys(self, place: Place, name: str, outside: Content | None, inside: Content | None) -> None:
-        """Raises ValueError where the file must be taken whole."""
+        """The same table, for each key. Raises ValueError where the file must be taken whole."""
         path, copy, format = place.real + name, place.copy + name, settings.format_of(Path(place.real + name))
         if not inside or not stat.S_ISREG(inside.mode) or (outside and not stat.S_ISREG(outside.mode)):
             raise ValueError
         data = outside.data if outside else b""
         is_changed_outside = version(outside) != self._shared[place.copy].get(name)
-        shared = settings.parse(format, os.fsencode(self._texts.get(copy, "")) if is_changed_outside else data)
-        theirs = settings.changes(shared, settings.parse(format, data)) if is_changed_outside else {}
+        shared = current = settings.parse(format, data)
+        if is_changed_outside:
+            shared = settings.parse(format, os.fsencode(self._texts.get(copy, "")))
         ours = settings.changes(shared, settings.parse(format, inside.data))
-        ours = {key: value for key, value in ours.items() if key not in theirs}
-        kept = {key: value for key, value in ours.items() if not self._places.is_harmless(path, key, value, shared)}
-        doubted = self._doubted.get(path, {})
-        fresh = [key for key in kept if key not in doubted and self._places.is_worth_naming(path, key)]
-        if fresh and self.history and (self.approvals.covers(path, inside) or self._monitors(path, outside, inside)):
-            kept = {key: value for key, value in kept.items() if key not in fresh}
+        ours = _without(ours, settings.changes(shared, current))
+        kept = self._keys_to_keep(path, ours, shared, outside, inside)
         if kept or is_changed_outside:
-            with suppress(ValueError):  # then all of it waits
-                data = settings.edited(format, data, {key: ours[key] for key in ours if key not in kept})
-                ours = kept
-            kept = ours
+            try:
+                data = settings.edited(format, data, _without(ours, kept))
+            except ValueError:  # then all of it waits
+                kept = ours
         elif ours or outside:
             data = inside.data
         now = Content((outside or inside).mode, data) if outside or data else None
@@ -313,23 +305,32 @@ class Copies:
         self._write_back(place, path, outside, now)
         self._agree(place, name, version(now), is_all=False)
         self._texts[copy] = os.fsdecode(data)
-        if self.history is None:
-            self._doubted[path] = kept
-        named = [key for key in kept if self._places.is_worth_naming(path, key)]
+        named = {key: value for key, value in kept.items() if self._places.kinds.is_worth_naming(path, key)}
         if named:
-            keys = tuple(".".join(key) for key in named)
             with suppress(ValueError):  # to accept it is to accept what was named
-                inside = Content(inside.mode, settings.edited(format, data, {key: kept[key] for key in named}))
+                inside = Content(inside.mode, settings.edited(format, data, named))
+            keys = tuple(map(".".join, named))
             self._hold(Change(self._workspace.shared, held.HELD, Path(path), now, inside, keys, copy))
         elif path in self.held:
             self._release(path)
+
+    def _keys_to_keep(
+        self, path: str, changed: Values, shared: Values, outside: Content | None, inside: Content
+    ) -> Values:
+        """The command's changes that have no reason to reach the real file."""
+        kinds, doubted = self._places.kinds, self._doubted.get(path, set())
+        kept = {key: value for key, value in changed.items() if not kinds.is_harmless(path, key, value, shared)}
+        fresh = [key for key in kept if ".".join(key) not in doubted and kinds.is_worth_naming(path, key)]
+        if fresh and self.history and (self.approvals.covers(path, inside) or self._monitors(path, outside, inside)):
+            return _without(kept, fresh)
+        return kept
 
     def _hold(self, change: Change) -> None:
         path = str(change.path)
         earlier = self.held.get(path)
         self.held[path] = change
-        if self.history is None and not change.keys:
-            self._doubted[path] = {}
+        if self.history is None:
+            self._doubted[path] = set(change.keys)
         if earlier and earlier.keys == change.keys and change.keys and path not in self.unnamed:
             if earlier != change:
                 change.save()
@@ -343,11 +344,19 @@ class Copies:
                 del self.unnamed[path]
                 change = self.held[path]
                 change.save()
-                self._doubted.setdefault(path, {}).update({tuple(key.split(".")): None for key in change.keys})
-                self._doubted[path].update({(key,): None for key in change.keys})
+                self._doubted.setdefault(path, set()).update(change.keys)
                 if aloud and path not in self.reported and len(self.reported) < _MAX_NAMED:
                     log.warning(f"held a change to {change}, which could start a program outside")
                 self.reported[path] = change
+
+
+def _without(values: Values, keys: Container[settings.Key]) -> Values:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
+def _changed_databases(names: list[str], side: dict[str, str | None], shared: dict[str, str | None]) -> set[str]:
+    changed = [name for name in names if side.get(name) != shared.get(name)]
+    return {found[1] for found in map(_DATABASE.fullmatch, changed) if found}
 
 
 def _is_a_mount_point(path: str) -> bool:

@@ -52,6 +52,19 @@ def git(folder: Path, *arguments: str, input: str = "", **variables: str) -> str
     return os.fsdecode(done.stdout)
 
 
+def settings_in(file: Path, folder: Path | None = None) -> list[tuple[str, str]] | None:
+    """Each key and value, or None if git can't read the file. With a folder, also what it includes for that."""
+    includes = "--includes" if folder else "--no-includes"
+    listing = git(folder or ROOT, "config", "--file", str(file), includes, "--list", "-z", HOME=str(Path.home()))
+    if listing is None:
+        return None
+    found = []
+    for entry in listing.split("\0")[:-1]:
+        key, has_value, value = entry.partition("\n")
+        found.append((key, value if has_value else "true"))
+    return found
+
+
 def pointed_to(file: Path, prefix: str = "") -> Path | None:
     """Where one of git's one-line files leads: `.git`, `commondir` or `gitdir`."""
     with suppress(OSError, ValueError):

@@ -10,98 +10,20 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from egressguard.catalog import git_settings as known_to_git
+from egressguard.catalog import home as known
 from egressguard.catalog.credentials import CREDENTIAL_FILES, CredentialFile
 from egressguard.catalog.profiles import shipped_profiles
-from egressguard.sandbox.files import settings
-from egressguard.sandbox.files.git import git
+from egressguard.sandbox.files import git
 from egressguard.sandbox.files.mounts import real
 
-# Variables that put a place elsewhere.
-_MOVED_BY = {
-    "~/.cache/huggingface": "HF_HOME",
-    "~/.cache/ms-playwright": "PLAYWRIGHT_BROWSERS_PATH",
-    "~/.cache/pip": "PIP_CACHE_DIR",
-    "~/.cache/uv": "UV_CACHE_DIR",
-    "~/.cache/go-build": "GOCACHE",
-    "~/.cache": "XDG_CACHE_HOME",
-    "~/.config/gcloud": "CLOUDSDK_CONFIG",
-    "~/.config/gh": "GH_CONFIG_DIR",
-    "~/.config/pip/pip.conf": "PIP_CONFIG_FILE",
-    "~/.config": "XDG_CONFIG_HOME",
-    "~/.local/share/uv/tools": "UV_TOOL_DIR",
-    "~/.local/share/uv/python": "UV_PYTHON_INSTALL_DIR",
-    "~/.local/share/mise": "MISE_DATA_DIR",
-    "~/.local/share": "XDG_DATA_HOME",
-    "~/.local/state": "XDG_STATE_HOME",
-    "~/.asdf": "ASDF_DATA_DIR",
-    "~/.aws/credentials*": "AWS_SHARED_CREDENTIALS_FILE",
-    "~/.azure": "AZURE_CONFIG_DIR",
-    "~/.cargo": "CARGO_HOME",
-    "~/.docker": "DOCKER_CONFIG",
-    "~/.gitconfig": "GIT_CONFIG_GLOBAL",
-    "~/.gnupg": "GNUPGHOME",
-    "~/.gradle": "GRADLE_USER_HOME",
-    "~/.kube/config*": "KUBECONFIG",
-    "~/.netrc": "NETRC",
-    "~/.npm": "npm_config_cache",
-    "~/.npmrc": "NPM_CONFIG_USERCONFIG",
-    "~/.nvm": "NVM_DIR",
-    "~/.pgpass": "PGPASSFILE",
-    "~/.pyenv": "PYENV_ROOT",
-    "~/.rustup": "RUSTUP_HOME",
-    "~/go/pkg/mod": "GOMODCACHE",
-    "~/go": "GOPATH",
-}
-# These are hidden whole: their tools replace a credential by renaming, which would take a mount off a single file.
-_HIDDEN_WHOLE = ("~/.aws", "~/.azure", "~/.kube", "~/.config/gcloud", "~/.config/gh")
-
-# Where version managers keep what their shims, and a project's virtual environment, lead to.
-_TOOLCHAINS = """
-    .pyenv .nvm .rustup .asdf .tool-versions .volta .sdkman .rbenv .rvm .nodenv .goenv .jenv .jdks .ghcup .opam .rye
-    .juliaup .dotnet/sdk .dotnet/shared .dotnet/host .dotnet/packs sdk .nix-profile .nix-defexpr .local/state/nix
-    .local/share/mise .local/state/mise .local/share/fnm .local/share/uv/python .local/share/pnpm/global .local/lib
-    .local/share/gem .conda/envs .conda/environments.txt .pixi/envs .bun/install/global .terminfo
-"""
-_TOOLCHAIN_VARIABLES = ("JAVA_HOME", "GOROOT", "CONDA_PREFIX", "VIRTUAL_ENV", "MAMBA_ROOT_PREFIX", "ANDROID_HOME")
-# A folder with `bin` and one of these is a program's installation, and not a place where the user keeps files.
-_MARKS_OF_A_PREFIX = ("lib", "libexec", "conda-meta", "pyvenv.cfg", "pkg/tool")
-# The command sees what the host has in these, and its own changes over that.
-_CACHES = """
-    .bun/install/cache .cargo/registry .cargo/git .cache/ccache .cache/composer .cache/deno .nuget/packages go/pkg/mod
-    go/pkg/sumdb .cache/go-build .gradle/caches .gradle/wrapper .gradle/jdks .m2/repository .m2/wrapper .npm/_cacache
-    .npm/_npx .cache/node-gyp .cache/node .cache/pdm .cache/pip .local/share/pnpm/store .cache/pnpm .cache/pypoetry
-    .cache/uv .local/share/uv/tools .cache/yarn .yarn/berry .cache/pre-commit .cache/ms-playwright .cache/puppeteer
-    .cache/Cypress .cache/huggingface/hub .local/share/virtualenvs .pub-cache/hosted
-"""
-# Package managers' settings, with the keys whose lines are shown.
-_TOML_SOURCES = r"[\w-]*(?:url|index|indexes|registry|dir|with)|name|default|explicit|offline|native-tls"
-_PIP = r"[\w-]*index-url|trusted-host|find-links|no-index|timeout|retries|require-virtualenv|break-system-packages"
-_NPM = r"(?:@[\w.-]+:)?registry|prefix|cache|store-dir|save-[\w-]+|ignore-scripts|fund|audit|offline|min[\w-]+-age"
-_PACKAGE_SETTINGS = {
-    "~/.npmrc": _NPM,
-    "~/.config/pnpm/rc": _NPM,
-    "~/.yarnrc": r'"?(?:@[\w.-]+:)?registry"? +"?https?',  # it has no sign after a key, so the URL's colon stands in
-    "~/.yarnrc.yml": r"npmRegistryServer|nodeLinker|enable\w+",
-    "~/.config/pip/pip.conf": _PIP,
-    "~/.pip/pip.conf": _PIP,
-    "~/.config/uv/uv.toml": rf"{_TOML_SOURCES}|link-mode|python-\w+|exclude-newer",
-    "~/.config/pypoetry/config.toml": r"url|in-project|create",
-    "~/.cargo/config.toml": rf"{_TOML_SOURCES}|directory|protocol|jobs|linker|git-fetch-with-cli",
-    "~/.config/go/env": r"GO(?:PROXY|PRIVATE|NOPROXY|NOSUMDB|SUMDB|FLAGS|TOOLCHAIN|PATH|MODCACHE)|CGO_ENABLED",
-    "~/.gradle/gradle.properties": r"org\.gradle\.(?!project\.)[\w.]+",
-    "~/.config/mise/config.toml": r"(?-i:[a-z][a-z0-9-]*)(?= *= *\"(?:latest|lts|[a-z-]*[\d.]+)\")",
-}
-_MAVEN_PARTS = r"(?s)<(mirrors|localRepository|offline)>.*?</\1>"
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
-# Besides the harmless ones: these start programs, but only in the sandbox, and hold no secret.
-_GIT_KEYS = r"(?:alias|core|diff|merge|filter|gpg|pager|color|delta|init|commit|safe|url|protocol|sequence|lfs)\..*"
-_GIT_FILES = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir")
 
 
 @cache
 def _moves() -> list[tuple[str, str]]:
     """Each place that a variable has moved, and where to."""
-    named = [(start, place) for start, name in _MOVED_BY.items() for place in os.environ.get(name, "").split(":")]
+    named = [(start, place) for start, name in known.MOVED_BY.items() for place in os.environ.get(name, "").split(":")]
     for profile in shipped_profiles().values():
         named += [(start, os.path.expandvars(moved)) for start, moved in profile.moved_by.items() if _is_set(moved)]
     found = dict.fromkeys((start, place) for start, place in named if os.path.isabs(place))
@@ -133,12 +55,12 @@ def _existing(names: str) -> list[Path]:
 
 
 def caches() -> list[Path]:
-    return _existing(_CACHES)
+    return _existing(known.CACHES)
 
 
 def toolchains() -> list[Path]:
-    named = [Path(value) for name in _TOOLCHAIN_VARIABLES if os.path.isabs(value := os.environ.get(name, ""))]
-    return _existing(_TOOLCHAINS) + [path for path in named if _is_a_prefix(path)]
+    named = [Path(value) for name in known.TOOLCHAIN_VARIABLES if os.path.isabs(value := os.environ.get(name, ""))]
+    return _existing(known.TOOLCHAINS) + [path for path in named if _is_a_prefix(path)]
 
 
 def installation_of(folder: Path) -> Path | None:
@@ -153,21 +75,23 @@ def installation_of(folder: Path) -> Path | None:
 def _is_a_prefix(folder: Path) -> bool:
     if any(real(folder) in (real(home), real(home / ".local")) for home in homes()):
         return False
-    return not os.path.lexists(folder / ".git") and any(os.path.exists(folder / mark) for mark in _MARKS_OF_A_PREFIX)
+    return not os.path.lexists(folder / ".git") and any(
+        os.path.exists(folder / mark) for mark in known.MARKS_OF_A_PREFIX
+    )
 
 
 def package_settings() -> Iterator[tuple[Path, str]]:
-    for name, keys in _PACKAGE_SETTINGS.items():
+    for name, keys in known.PACKAGE_SETTINGS.items():
         if text := _text(path := locate(name)[0]):
             yield path, harmless_lines(text, keys)
     for home in homes():
         if text := _text(path := home / ".m2/settings.xml"):
-            parts = [found[0] for found in re.finditer(_MAVEN_PARTS, re.sub(r"(?s)<!--.*?-->", "", text))]
+            parts = [found[0] for found in re.finditer(known.MAVEN_PARTS, re.sub(r"(?s)<!--.*?-->", "", text))]
             yield path, _USER_IN_URL.sub("", f"<settings>{''.join(parts)}</settings>\n")
     # No hard link crosses a mount, and pnpm would then start a second store in the project.
     if (store := locate("~/.local/share/pnpm/store")[0]).is_dir():
         path = locate("~/.config/pnpm/rc")[0]
-        yield path, f"store-dir={store}\n{harmless_lines(_text(path), _NPM)}"
+        yield path, f"store-dir={store}\n{harmless_lines(_text(path), known.NPM_KEYS)}"
 
 
 def harmless_lines(text: str, keys: str) -> str:
@@ -189,19 +113,16 @@ def git_settings(folder: Path) -> tuple[str, list[Path]]:
     files = [locate("~/.config/git/config")[0], locate("~/.gitconfig")[0]]
     text, named = "", _existing(".config/git/ignore .config/git/attributes")
     for file in filter(os.path.isfile, files):
-        listing = git(folder, "config", "--file", str(file), "--includes", "--list", "-z", HOME=str(Path.home()))
-        for entry in (listing or "").split("\0")[:-1]:
-            key, has_value, value = entry.partition("\n")
-            is_listed = re.fullmatch(_GIT_KEYS, key) or settings.is_harmless_in_git(key, value, bool)
-            if not is_listed or re.search(r"https?://[^/\s]*@", entry):
+        for key, value in git.settings_in(file, folder) or ():
+            if not known_to_git.is_shown(key, value):
                 continue
             section, _, name = key.rpartition(".")
             section, has_subsection, subsection = section.partition(".")
             if has_subsection:
                 section += f" {_quoted(subsection)}"
-            text += f"[{section}]\n\t{name} = {_quoted(value if has_value else 'true')}\n"
+            text += f"[{section}]\n\t{name} = {_quoted(value)}\n"
             path = Path(os.path.expanduser(value))
-            if path.is_absolute() and (key in _GIT_FILES or (key == "user.signingkey" and path.suffix == ".pub")):
+            if path.is_absolute() and known_to_git.names_a_file(key, value):
                 named.append(path)
     return text, named
 
@@ -230,7 +151,7 @@ def ssh_includes(file: Path, depth: int = 8) -> list[Path]:
 
 def credentials(tops: Sequence[Path], own: Sequence[str] = ()) -> Iterator[tuple[Path, list[Path] | None]]:
     """Each credential at home or atop the project, with what is public in it."""
-    whole = [CredentialFile(path, only_there=True) for path in _HIDDEN_WHOLE]
+    whole = [CredentialFile(path, only_there=True) for path in known.HIDDEN_WHOLE]
     at_home = homes()
     for entry in (*whole, *CREDENTIAL_FILES, *map(CredentialFile, own)):
         patterns = {entry.path}
@@ -249,8 +170,7 @@ def likely_needs(command: Sequence[str]) -> Iterator[Path]:
     for word in re.findall(r"""[^\s'"=;&|<>()`]+""", " ".join(command))[:200]:
         if "/" in word:
             yield Path(os.path.abspath(os.path.expanduser(os.path.expandvars(word))))
-        elif re.fullmatch(r"[a-z][\w-]+", word) and word not in ("git", "ssh", "npm", "cargo", "pip", "go", "cache"):
-            name = {"kubectl": "kube", "helm": "kube", "az": "azure", "gpg": "gnupg"}.get(word, word)
+        elif re.fullmatch(r"[a-z][\w-]+", word) and (name := known.FOLDER_OF_PROGRAM.get(word, word)):
             yield from (locate(f"~/.{name}")[0], locate(f"~/.config/{name}")[0])
     with suppress(OSError):
         yield from (real(entry) for entry in os.scandir() if entry.is_symlink())

@@ -137,7 +137,7 @@ class _Keeping:
                 self._channel.send(_READY)
                 self._follow(sandbox)
                 report = self._conclude(asker, is_monitored)
-        self._view.clean_up()
+        self._view.mounts.clean_up()
         if report:
             report["left"] = self._workspace.left_files()
             self._name_stray_worktrees()

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egressguard.core import forks, syscalls
+from egressguard.sandbox.files import contents
+from egressguard.sandbox.files.contents import Content
 
 ROOT = Path("/")
 _PINS = "/dev/.pins"
@@ -44,6 +47,8 @@ class Mounts:
         self._layers = {ROOT: Mount(ROOT, root)}
         self.links: dict[Path, str] = {}  # symbolic links to make again, where a folder of ours has covered them
         self.pinned: set[Path] = set()  # copies whose folders must not be renamed
+        self.files: dict[Path, bytes] = {}  # to be written in the run's folder, as sources or in its home
+        self._mount_points: list[str] = []
 
     @property
     def layers(self) -> list[Mount]:
@@ -89,6 +94,49 @@ class Mounts:
     def reveal(self, path: Path) -> None:
         if not self.is_visible(path):
             self.put(path, Access.READ)
+
+    def prepare(self, folder: Path) -> None:
+        """Make the sources and mount points in the run's folder. Bubblewrap would follow a link left in their place."""
+        for layer in self.layers:
+            if layer.is_link and layer.source:
+                layer.source.with_suffix("").mkdir(parents=True)
+                layer.source.symlink_to(layer.source.with_suffix("") / layer.path.name)
+        for layer in self.layers:
+            source = layer.source or layer.path
+            if layer.access is Access.PRIVATE and layer.source and source not in self.files:
+                source.mkdir(0o700, parents=True, exist_ok=True)
+            if backing := self.backing(layer.path):
+                self._make_way(folder, backing)
+                if source.is_dir():
+                    self._make_way(folder, backing / "any")
+                elif os.path.lexists(source) or source in self.files:
+                    contents.write(str(backing), Content(stat.S_IFREG | 0o600, b""))
+                    self._mount_points.append(str(backing))
+        for link, target in self.links.items():
+            if not self.is_visible(link) and self.over(link).path != link and (backing := self.backing(link)):
+                self._make_way(folder, backing)
+                contents.write(str(backing), Content(stat.S_IFLNK | 0o777, os.fsencode(target)))
+        for path, data in self.files.items():
+            self._make_way(folder, path)
+            contents.write(str(path), Content(stat.S_IFREG | 0o600, data))
+        for layer in self.layers:
+            if layer.access is Access.REPLACED and layer.source in self.files:
+                layer.source.chmod(layer.path.stat().st_mode & 0o755 | 0o600)  # git and ssh look at it
+
+    def _make_way(self, folder: Path, path: Path) -> None:
+        """What is in the way is the command's own, and is kept under another name."""
+        step = str(folder)
+        for name in path.parts[len(folder.parts) : -1]:
+            step += f"/{name}"
+            if os.path.islink(step) or (os.path.lexists(step) and not os.path.isdir(step)):
+                os.rename(step, f"{step}.{os.urandom(3).hex()}")
+        self._mount_points += contents.make_folder(str(path.parent), 0o700)
+
+    def clean_up(self) -> None:
+        for path in reversed(self._mount_points):
+            with suppress(OSError):
+                if not contents.remove_folder(path) and (content := contents.read(path)) and not content.data:
+                    contents.write(path, None)
 
     def late(self) -> list[Mount]:
         """Bubblewrap can't mount links or overlays, and takes long over hundreds of copies."""

@@ -6,17 +6,13 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from fnmatch import fnmatchcase
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from egressguard.catalog.autorun import Autorun
-from egressguard.catalog.profiles import Profile
 from egressguard.core.files import DRAFT
 from egressguard.sandbox.files import contents, home, settings
 from egressguard.sandbox.files.git import Repository, git, git_folder
+from egressguard.sandbox.files.kinds import Kind, Kinds
 from egressguard.sandbox.files.mounts import PROTECTING, Access, Mount, real
 from egressguard.sandbox.files.scan import GIT_FOLDER, WHOLE, Scan
 from egressguard.sandbox.files.view import View
@@ -26,18 +22,6 @@ KEEPER_OF_FOLDER = f"{DRAFT}keep"  # an empty folder that git ignores, so `git c
 _DEPTH_ELSEWHERE = 4
 _LARGE_FILES, _LARGE_BYTES = 2000, 50 * 1024 * 1024
 _VENDORED = re.compile(r"/(?:node_modules|site-packages|vendor|vendored|third[_-]party|bower_components|Pods|deps)/")
-
-
-class Kind(Enum):
-    """What becomes of the command's change to a file."""
-
-    PASSES = auto()
-    LOGIN = auto()  # passes, and yields to a change outside
-    STATE = auto()  # the same, but only between runs, since the agent writes it all the time
-    RUNS_LATER = auto()  # passes only with a reason
-    KEYED = auto()  # the same for each key that is not harmless
-    STAYS = auto()  # stays in the copy, without a word
-    APART = auto()  # the copy and the real file have nothing to do with each other
 
 
 @dataclass(eq=False)
@@ -54,47 +38,6 @@ class Place:
         return name in self.mounted or (self.is_agents and self.kind_of(self.real + name) is Kind.APART)
 
 
-class AgentFiles:
-    """A profile's rows, as they apply to this project."""
-
-    def __init__(self, profile: Profile, folders: dict[Path, Path], projects: set[Path]) -> None:
-        self.profile, self.projects, self._folders = profile, projects, folders
-        others = [re.sub(r"\{\w+\}", "*", row) for row in profile.state if "{" in row]
-        runs = [row if row.startswith("~/") else f"~/{row}" for row in profile.autorun]
-        table = (
-            (Kind.APART, profile.private),
-            (Kind.KEYED, profile.settings),
-            (Kind.RUNS_LATER, runs),
-            (Kind.LOGIN, profile.login.files),
-            (Kind.STATE, profile.state),
-            (Kind.APART, others),
-        )
-        self._rows = [
-            (kind, row, profile.locate(row, project).parts)
-            for kind, rows in table
-            for row in rows
-            for project in projects
-        ]
-        self._found: dict[str, tuple[Kind, str]] = {}
-
-    def _parts(self, path: str) -> tuple[str, ...]:
-        for folder, written in self._folders.items():
-            if f"{path}/".startswith(f"{folder}/"):
-                return (*written.parts, *path.removeprefix(str(folder)).split("/")[1:])
-        return ()
-
-    def row_of(self, path: str) -> tuple[Kind, str]:
-        if path not in self._found:
-            parts = self._parts(path)
-            fitting = (row for row in self._rows if len(parts) >= len(row[2]) and all(map(fnmatchcase, parts, row[2])))
-            self._found[path] = next(fitting, (Kind.STAYS, ""))[:2]
-        return self._found[path]
-
-    def has_rows_below(self, path: str) -> bool:
-        parts = self._parts(path)
-        return any(len(row) > len(parts) and all(map(fnmatchcase, parts, row)) for _, _, row in self._rows)
-
-
 class Places:
     def __init__(self, view: View, policy: Sequence[Path], autorun: Sequence[str], cache: Path | None) -> None:
         """Without a `cache` for the scan this is a rehearsal, which changes nothing."""
@@ -103,9 +46,8 @@ class Places:
         self.placeholders: list[Path] = []
         self.empty_files: dict[Path, bytes] = {}  # to be made if they are missing, for mounts to stand on
         self.uncopied: set[Path] = set()  # what counts besides the names that the scan finds
-        self.agent = view.agent and AgentFiles(view.agent, view.agent_folders, {view.top, view.working_folder})
+        self.kinds = Kinds(view, policy, autorun)
         self._home = str(real(Path.home()))
-        self._lifted = [path for path in view.listed["write"] if self._matches(str(path)) or path in map(real, policy)]
         self.read_only: list[Path] = []  # the policy's files that git has no need to replace
         self._excluded: list[Path] = []
         rows = [row for row in autorun if row[0] not in "~/*" and not row.startswith(".git/")]
@@ -117,14 +59,11 @@ class Places:
             self.sites = self.scan.first(cache, view)
         else:
             self.sites = self.scan.sites()
-        for path in view.agent_folders:
-            if self.agent and self.agent.row_of(str(path))[0] is Kind.KEYED:
-                self.empty_files[path] = b"{}\n"
-            if mounts.is_visible(path) and path not in view.listed["read_only"]:
-                self._copy(path, self._kind_at_agent, is_agents=True)
+        self._add_agent()
         self._add_policy(policy)
         if view.is_contained:
-            self._add_main_sites({row.partition("/")[0] for row in rows if "/" in row and row[0] == "."} | {".husky"})
+            self._add_placeholders({row.partition("/")[0] for row in rows if "/" in row and row[0] == "."} | {".husky"})
+            self._add_main_sites()
             self._add_other_sites()
             self._add_home()
         for place in self.copies:
@@ -148,20 +87,6 @@ class Places:
                 roots.setdefault(str(tree), WHOLE)
         return roots
 
-    @cached_property
-    def _autorun(self) -> Autorun:
-        """It is slow to compile, and most starts never ask."""
-        return Autorun(self._rows)
-
-    def _matches(self, path: str) -> bool:
-        if path.startswith(f"{self._home}/"):
-            path = "~" + path.removeprefix(self._home)
-        return self._autorun.matches(path)
-
-    def is_lifted(self, path: str) -> bool:
-        """Naming one under `write` opens it. Naming a folder around it does not."""
-        return any(f"{path}/".startswith(f"{lifted}/") for lifted in self._lifted)
-
     def is_vendored(self, site: str) -> bool:
         """A package is checked against its checksums, and nobody opens it as a project."""
         root = max((root for root in self.roots if f"{site}/".startswith(f"{root}/")), key=len, default="")
@@ -170,47 +95,6 @@ class Places:
         if _VENDORED.search(f"{site.removeprefix(root)}/"):
             return True
         return site != root and os.path.exists(f"{site}/.cargo-checksum.json")
-
-    def kind_in_project(self, path: str) -> Kind:
-        if self._matches(path):
-            return self._kind_of_whole(path)
-        return Kind.PASSES
-
-    def _kind_of_whole(self, path: str) -> Kind:
-        return Kind.PASSES if self.is_lifted(path) else Kind.RUNS_LATER
-
-    def _kind_at_agent(self, path: str) -> Kind:
-        assert self.agent
-        kind, _ = self.agent.row_of(path)
-        if path.endswith("-shm"):  # SQLite makes it anew
-            return Kind.APART
-        if kind is Kind.STAYS and (self._matches(path) or re.fullmatch(r"[A-Z]+\.md", os.path.basename(path))):
-            kind = Kind.RUNS_LATER
-        is_opened = kind is Kind.STAYS and any(map(Path(path).is_relative_to, self.view.listed["write"]))
-        if is_opened or (kind in (Kind.RUNS_LATER, Kind.KEYED) and self.is_lifted(path)):
-            return Kind.PASSES
-        return kind
-
-    def is_harmless(self, path: str, key: settings.Key, value: object, before: settings.Values) -> bool:
-        if value is settings.REMOVED:
-            value = before[key]
-        if self.agent and (row := self.agent.row_of(path)[1]):
-            return self.agent.profile.keeps_setting(row, key, self.agent.projects, value)
-
-        def is_safe_folder(name: str) -> bool:
-            """No hook can be planted there unseen."""
-            folders = [real(Path(start, os.path.expanduser(name))) for start in (self.view.top, os.path.dirname(path))]
-            if key == ("core.worktree",):
-                return any(map(folders[1].is_relative_to, self.view.trees))
-            return not any(folder.is_relative_to(own) for folder in folders for own in self.view.own_hidden)
-
-        values = value if isinstance(value, list) else [""]
-        return all(settings.is_harmless_in_git(key[0], item, is_safe_folder) for item in values)
-
-    def is_worth_naming(self, path: str, key: settings.Key) -> bool:
-        if self.agent and (row := self.agent.row_of(path)[1]):
-            return self.agent.profile.holds_setting(row, key, self.agent.projects)
-        return True
 
     def _copy(
         self, path: Path, kind_of: Callable[[str], Kind], *, is_main: bool = True, is_agents: bool = False
@@ -250,7 +134,7 @@ class Places:
                 mounts.put(path, Access.WRITE)
             elif not path.is_dir():
                 continue
-            elif place.is_agents and self.agent and self.agent.has_rows_below(str(path)):
+            elif place.is_agents and self.kinds.agent and self.kinds.agent.has_rows_below(str(path)):
                 self._divide(place, path)
             elif kind is Kind.PASSES and (path.name == "worktrees" or _is_large(path)):
                 mounts.put(path, Access.WRITE)
@@ -264,10 +148,10 @@ class Places:
 
     def _add_target(self, link: Path, kind: Kind) -> None:
         if kind in (Kind.RUNS_LATER, Kind.KEYED) and not self.view.top.is_relative_to(real(link)):
-            self._add(real(link), self._kind_of_whole)
+            self._add(real(link), self.kinds.of_whole)
 
     def _add(self, path: Path, kind_of: Callable[[str], Kind], *, is_main: bool = True) -> None:
-        if not self.view.mounts.is_writable(path) or self.is_lifted(str(path)):
+        if not self.view.mounts.is_writable(path) or self.kinds.is_lifted(str(path)):
             return
         if path.is_symlink():
             self.uncopied.add(path)
@@ -291,20 +175,29 @@ class Places:
             self.view.mounts.remove(Path(place.real))
             self.uncopied.add(Path(place.real))
 
+    def _add_agent(self) -> None:
+        view, agent = self.view, self.kinds.agent
+        for path in view.agent_folders:
+            if agent and agent.row_of(str(path))[0] is Kind.KEYED:
+                self.empty_files[path] = b"{}\n"
+            if view.mounts.is_visible(path) and path not in view.listed["read_only"]:
+                self._copy(path, self.kinds.at_agent, is_agents=True)
+
     def _add_policy(self, policy: Sequence[Path]) -> None:
         for written in policy:
             path = real(written)
             links = [real(step.parent) / step.name for step in (written, *written.parents) if step.is_symlink()]
             self.uncopied.update(filter(self.view.mounts.is_writable, links))
-            if not self.view.mounts.is_writable(path) or self.is_lifted(str(path)):
+            if not self.view.mounts.is_writable(path) or self.kinds.is_lifted(str(path)):
                 continue
             if self._is_tracked(path):
-                self._add(path, self._kind_of_whole)
+                self._add(path, self.kinds.of_whole)
             else:
                 self.view.mounts.put(path, Access.READ)
                 self.read_only.append(path)
 
-    def _add_main_sites(self, folders: set[str]) -> None:
+    def _add_placeholders(self, folders: set[str]) -> None:
+        """A folder that is missing gets an empty one, for its copy to stand on."""
         view = self.view
         own = {row.partition("/")[0] for row in view.agent.autorun} if view.agent else set()
         for site in dict.fromkeys([view.top, view.working_folder]):
@@ -318,16 +211,19 @@ class Places:
             if path.name == "worktrees" and real(path) == path:
                 view.mounts.put(path, Access.WRITE)
                 self._excluded.append(path)
-        for site in dict.fromkeys(
-            [*(tree for tree in view.trees if str(tree) in self.roots), view.top, view.working_folder]
-        ):
+
+    def _add_main_sites(self) -> None:
+        """Where an agent or an editor is likely to be started."""
+        view = self.view
+        trees = [tree for tree in view.trees if str(tree) in self.roots]
+        for site in dict.fromkeys([*trees, view.top, view.working_folder]):
             for name in sorted(self.names):
-                self._add(site / name, self.kind_in_project)
+                self._add(site / name, self.kinds.in_project)
             if (site / ".git").is_file() and git_folder(site):
                 view.mounts.put(real(site / ".git"), Access.READ)
         if view.repository and view.mounts.is_writable(common := view.repository.common):
             self.placeholders += [common / "hooks"]
-            self._add(common / "hooks", self._kind_of_whole)
+            self._add(common / "hooks", self.kinds.of_whole)
             for file in {common / "config", view.repository.own / "config.worktree"}:
                 self._add_git_settings(file)
 
@@ -364,10 +260,10 @@ class Places:
                 continue
             for name in self.sites[site]:
                 if name == GIT_FOLDER:
-                    self._add(Path(site, "hooks"), self._kind_of_whole, is_main=False)
+                    self._add(Path(site, "hooks"), self.kinds.of_whole, is_main=False)
                     self._add(Path(site, "config"), _git_settings, is_main=False)
                 elif name != ".git":
-                    self._add(Path(site, name), self.kind_in_project, is_main=False)
+                    self._add(Path(site, name), self.kinds.in_project, is_main=False)
 
     def _add_home(self) -> None:
         """These matter where the home is writable, or where they are links into the project."""
@@ -377,7 +273,7 @@ class Places:
             if row.startswith("~/") and "*" not in row:
                 path = home.locate(row)[0]
                 if self._home in self.roots or os.path.lexists(path):
-                    self._add(real(path.parent) / path.name, self._kind_of_whole)
+                    self._add(real(path.parent) / path.name, self.kinds.of_whole)
                     self._add_target(path, Kind.RUNS_LATER)
 
     def _spare_git(self) -> None:
@@ -420,7 +316,7 @@ class Places:
                 continue
             for path, status in contents.walk(top, {*covered, f"{top}/worktrees"}.__contains__):
                 is_hook = name == "hooks" and not path.endswith(".sample")
-                if is_hook or stat.S_ISLNK(status.st_mode) or (name != "hooks" and self._matches(path)):
+                if is_hook or stat.S_ISLNK(status.st_mode) or (name != "hooks" and self.kinds.runs_later(path)):
                     yield path
 
 

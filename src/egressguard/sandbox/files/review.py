@@ -41,7 +41,7 @@ class Review:
         for path in paths:
             with suppress(PermissionError):
                 is_open = path not in covered and places.view.mounts.is_writable(self._outside_copies(path))
-                if is_open and not places.is_lifted(path) and (content := contents.read(path)):
+                if is_open and not places.kinds.is_lifted(path) and (content := contents.read(path)):
                     found[path] = content
         return found
 
@@ -116,7 +116,11 @@ class Review:
         try:
             before, after = settings.parse("git", old.data if old else b""), settings.parse("git", new.data)
             changed = settings.changes(before, after).items()
-            keys = [key for key, value in changed if not self._places.is_harmless(str(change.path), key, value, before)]
+            keys = [
+                key
+                for key, value in changed
+                if not self._places.kinds.is_harmless(str(change.path), key, value, before)
+            ]
             without = settings.edited("git", new.data, {key: before.get(key, settings.REMOVED) for key in keys})
         except (ValueError, GitTimeout):
             return change

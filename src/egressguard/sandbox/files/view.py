@@ -4,18 +4,17 @@ import os
 import re
 import shutil
 import socket
-import stat
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from egressguard.catalog.home import NEED_A_LOGIN_FILE
 from egressguard.catalog.profiles import Profile
 from egressguard.core.errors import UsageError
 from egressguard.policy.sandbox import SandboxSection
-from egressguard.sandbox.files import contents, home
-from egressguard.sandbox.files.contents import Content
+from egressguard.sandbox.files import home
 from egressguard.sandbox.files.git import Repository, pointed_to
 from egressguard.sandbox.files.mounts import ROOT, Access, Mount, Mounts, real, real_paths
 from egressguard.sandbox.files.proxy_code import proxy_code
@@ -38,7 +37,7 @@ class OwnFiles(NamedTuple):
 
 
 class View:
-    """Planning changes nothing on the machine. `prepare` then makes what the mounts need."""
+    """Planning changes nothing on the machine. `Mounts.prepare` then makes what the mounts need."""
 
     def __init__(
         self,
@@ -61,8 +60,6 @@ class View:
         self.agent_folders: dict[Path, Path] = {}  # each real path, with the one that the agent uses
         self.missing: list[str] = []  # the entries that it goes on without
         self._secret = real_paths([*own.hidden, *own.protected])
-        self._substitutes: dict[Path, bytes] = {}
-        self._mount_points: list[str] = []
         for path in self._secret:
             if self.working_folder.is_relative_to(path):
                 raise UsageError(
@@ -89,13 +86,13 @@ class View:
     def replace(self, path: Path, content: bytes, access: Access = Access.REPLACED) -> None:
         """Show this in place of a file."""
         if self.mounts.over(path).access is Access.PRIVATE and (backing := self.mounts.backing(path)):
-            self._substitutes[backing] = content  # it stays writable, as for `git config --global`
+            self.mounts.files[backing] = content  # it stays writable, as for `git config --global`
         elif os.path.isfile(path := real(path)) and self.mounts.is_visible(path):
             self.substitute(path, content, access)
 
     def substitute(self, path: Path, content: bytes, access: Access = Access.PRIVATE) -> None:
-        source = self.folder / "substitutes" / str(len(self._substitutes))
-        self._substitutes[source] = content
+        source = self.folder / "substitutes" / str(len(self.mounts.files))
+        self.mounts.files[source] = content
         self.mounts.put(path, access, source)
 
     def lend(self, path: Path, source: Path) -> None:
@@ -105,50 +102,6 @@ class View:
                 path.mkdir(0o700, parents=True, exist_ok=True)
         if self.mounts.backing(path) or path.is_dir():
             self.mounts.put(path, Access.PRIVATE, source)
-
-    def prepare(self) -> None:
-        """Bubblewrap would follow a link that an earlier command has left where a mount goes."""
-        mounts = self.mounts
-        for layer in mounts.layers:
-            if layer.is_link and layer.source:
-                layer.source.with_suffix("").mkdir(parents=True)
-                layer.source.symlink_to(layer.source.with_suffix("") / layer.path.name)
-        for layer in mounts.layers:
-            source = layer.source or layer.path
-            if layer.access is Access.PRIVATE and layer.source and source not in self._substitutes:
-                source.mkdir(0o700, parents=True, exist_ok=True)
-            if backing := mounts.backing(layer.path):
-                self._make_way(backing)
-                if source.is_dir():
-                    self._make_way(backing / "any")
-                elif os.path.lexists(source) or source in self._substitutes:
-                    contents.write(str(backing), Content(stat.S_IFREG | 0o600, b""))
-                    self._mount_points.append(str(backing))
-        for link, target in mounts.links.items():
-            if not mounts.is_visible(link) and mounts.over(link).path != link and (backing := mounts.backing(link)):
-                self._make_way(backing)
-                contents.write(str(backing), Content(stat.S_IFLNK | 0o777, os.fsencode(target)))
-        for path, data in self._substitutes.items():
-            self._make_way(path)
-            contents.write(str(path), Content(stat.S_IFREG | 0o600, data))
-        for layer in mounts.layers:
-            if layer.access is Access.REPLACED and layer.source in self._substitutes:
-                layer.source.chmod(layer.path.stat().st_mode & 0o755 | 0o600)  # git and ssh look at it
-
-    def _make_way(self, path: Path) -> None:
-        """What is in the way is the command's own, and is kept under another name."""
-        step = str(self.folder)
-        for name in path.parts[len(self.folder.parts) : -1]:
-            step += f"/{name}"
-            if os.path.islink(step) or (os.path.lexists(step) and not os.path.isdir(step)):
-                os.rename(step, f"{step}.{os.urandom(3).hex()}")
-        self._mount_points += contents.make_folder(str(path.parent), 0o700)
-
-    def clean_up(self) -> None:
-        for path in reversed(self._mount_points):
-            with suppress(OSError):
-                if not contents.remove_folder(path) and (content := contents.read(path)) and not content.data:
-                    contents.write(path, None)
 
     def stray_worktrees(self) -> dict[Path, Path]:
         """Those that the command has made in its own home or /tmp, each with the folder in which it is kept."""
@@ -296,10 +249,10 @@ class View:
                 self.mounts.reveal(path)
                 # Settings are often links into a folder of dotfiles.
                 for entry in [*path.glob("*"), *path.glob("[!.]*/*")][:2000]:
-                    if entry.is_symlink() and self.is_the_users_link(written / entry.relative_to(path)):
+                    if entry.is_symlink() and self._is_the_users_link(written / entry.relative_to(path)):
                         self._show(entry)
 
-    def is_the_users_link(self, path: Path) -> bool:
+    def _is_the_users_link(self, path: Path) -> bool:
         """In the agent's state, the command could have made it."""
         assert self.agent
         rows = [re.sub(r"\{\w+\}", "*", row) for row in self.agent.state]
@@ -347,10 +300,9 @@ class View:
                     self._show(item)
 
     def _hide_credential(self, written: Path, path: Path, *, has_public: bool) -> None:
-        """Some tools fail when they can't read theirs."""
         if written.name == ".npmrc":
             self.replace(path, dict(home.package_settings()).get(written, "").encode(), Access.HIDDEN)
-        elif written.parent.name in ("huggingface", ".cargo", "pypoetry", ".docker"):
+        elif written.parent.name in NEED_A_LOGIN_FILE:
             self.replace(path, b"{}" if path.suffix == ".json" else b"", Access.HIDDEN)
         else:
             self.mounts.put(path, Access.EMPTIED if has_public else Access.HIDDEN)
