@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 from egressguard.content.secrets.kinds.catalog import GENERIC, home_hosts
 from egressguard.content.secrets.known import KnownValues
 from egressguard.content.secrets.scanner import Hit, Scanner
 from egressguard.core.decision import Finding, finding
-from egressguard.destinations import HostList
+from egressguard.destinations import HostList, parse_url
 from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.schema import CredentialEntry
 from egressguard.traffic import protected
@@ -45,7 +45,8 @@ def belongs_at(hit: Hit, host: str, ruleset: Ruleset) -> bool:
         return True
     # Anyone can name a host after a setting, so that counts only for one that the user has named in full.
     is_an_index = any(index.url.host == host for index in ruleset.downloads.indexes)
-    is_named = is_an_index or any(pattern.host == host for pattern in ruleset.hosts.allowed.patterns)
+    servers = [parse_url(url).host for url in cast(Policy, ruleset.policy).mcp.servers.values()]
+    is_named = is_an_index or host in servers or any(item.host == host for item in ruleset.hosts.allowed.patterns)
     return is_named and hit.home.is_named_after(host, is_an_index=is_an_index)
 
 

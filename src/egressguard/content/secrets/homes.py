@@ -28,11 +28,13 @@ class Home(NamedTuple):
         return Home(tuple({*self.hosts, *other.hosts}), tuple({*self.words, *other.words}))
 
     def is_named_after(self, host_name: str, *, is_an_index: bool) -> bool:
-        """As JIRA_TOKEN is after jira.example.com, and NPM_TOKEN after any index of packages."""
+        """As GIT_TOKEN is after gitlab.example.com, and NPM_TOKEN after any index of packages."""
         labels = words_in(host_name)
-        if is_an_index or any(map(_OF_PACKAGES.fullmatch, labels)):
-            return any(_OF_PACKAGES.fullmatch(word) or word in labels for word in self.words)
-        return any(word in labels for word in self.words)
+        has_packages = is_an_index or any(map(_OF_PACKAGES.fullmatch, labels))
+        if has_packages and any(map(_OF_PACKAGES.fullmatch, self.words)):
+            return True
+        beginnings = tuple(word for word in self.words if len(word) > 2)
+        return any(label in self.words or label.startswith(beginnings) for label in labels)
 
 
 def words_in(name: str) -> tuple[str, ...]:
