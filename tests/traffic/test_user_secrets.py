@@ -141,7 +141,9 @@ def test_a_cookie_is_no_way_out_for_a_known_value(project):
 def test_a_git_host_and_a_named_mcp_server_get_the_value_that_is_named_after_them(project):
     os.environ.update(GIT_TOKEN=MINE, NOTES_API_KEY=LATER)
     servers = {"servers": {"notes": "https://mcp.notes.test/mcp"}}
-    policy = Policy(name="test", default_action="allow", allowed_domains=["gitlab.corp.test"], mcp=servers)
+    policy = Policy(
+        name="test", default_action="allow", allowed_domains=["gitlab.corp.test", "*.notes.test"], mcp=servers
+    )
     actions = [
         sending(UserSecrets(), target, {"authorization": value}, policy=policy)
         for target in ("gitlab.corp.test", "mcp.notes.test/mcp")
