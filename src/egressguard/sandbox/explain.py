@@ -32,21 +32,24 @@ def explain(plan: Plan, command: Sequence[str]) -> list[str]:
         return [layer.path for layer in layers if layer.access in kinds]
 
     outer = {layer.path: view.mounts.over(layer.path.parent).access for layer in layers}
-    anywhere = ["any new file that runs later, such as .mcp.json"]
+    writable: list[object] = ["all that you can write: the policy has `sandbox: false`"]
+    read_only: list[object] = [
+        path for path in having(Access.READ) if outer[path] is Access.WRITE or path in view.listed["read_only"]
+    ]
+    reviewed: list[object] = [*sorted(isolation.places.uncopied)]
+    if view.is_contained:
+        writable = [*having(Access.WRITE)]
+        read_only.append("everything else")
+        reviewed.append("any new file that runs later, such as .mcp.json")
     sections: dict[str, Iterable[object]] = {
-        "Writable": having(Access.WRITE)
-        if view.is_contained
-        else ["all that you can write: the policy has `sandbox: false`"],
+        "Writable": writable,
         f"Hidden, with the sandbox's own in its place, kept in {view.folder}": [
             layer.path for layer in layers if layer.access is Access.PRIVATE and not layer.lower
         ],
         "Caches, whose changes stay in the sandbox": [layer.path for layer in layers if layer.lower],
-        "Read-only": [
-            *(path for path in having(Access.READ) if outer[path] is Access.WRITE or path in view.listed["read_only"]),
-            *["everything else"] * view.is_contained,
-        ],
+        "Read-only": read_only,
         "Private copies, whose changes may be held": [place.real for place in isolation.places.copies],
-        "Looked at when the run ends": [*sorted(isolation.places.uncopied), *anywhere * view.is_contained],
+        "Looked at when the run ends": reviewed,
         "Hidden": having(Access.EMPTIED, Access.HIDDEN),
         "Shown": dict.fromkeys(
             [*view.listed["show"], *(path for path in having(Access.READ) if outer[path] in _COVERED)]

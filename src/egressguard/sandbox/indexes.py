@@ -138,9 +138,9 @@ class _Asker:
             return None
         walls = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--chdir", "/"]
         walls += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", str(self._project)]
-        # `npm run` exports the project's settings as variables.
-        from_npm = "npm_config_" if "npm_config_local_prefix" in os.environ else "\0"
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(from_npm)}
+        inherited = dict(os.environ)
+        if "npm_config_local_prefix" in inherited:  # `npm run` exports the project's settings as variables
+            inherited = {name: value for name, value in inherited.items() if not name.startswith("npm_config_")}
         own = {"PATH": self._path, "TMPDIR": "/dev/shm", "COLUMNS": "9999", "NO_COLOR": "1"}
         for name, value in own.items():
             walls += ["--setenv", name, value]

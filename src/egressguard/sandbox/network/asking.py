@@ -39,9 +39,8 @@ class HostPorts:
             "token", session, None, None, None, "127.0.0.1", f"session:{session}", user=account_name()
         )
         self._is_openable: dict[int, bool] = {}
-        self._turns: dict[
-            int, threading.Lock
-        ] = {}  # one connection to a port waits at the store, and the rest behind it
+        # One connection to a port waits at the store, and the rest behind it.
+        self._turns: dict[int, threading.Lock] = {}
         self._room = threading.Semaphore(_MAX_CONNECTIONS)
 
     def claim(

@@ -40,9 +40,9 @@ class Capture:
         target = remote_target(raw_address)
         local = _target(raw_address) if target is None else None
         receive = self.claim_port(local[1]) if local and self.claim_port else None
-        if (
-            not (target or receive) or _namespace_of(client) != self._namespace
-        ):  # a sandbox within ours has its own rules
+        if not (target or receive):
+            return False
+        if _namespace_of(client) != self._namespace:  # a sandbox within ours has its own rules
             return False
         if client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _TCP_CLOSE:
             return False  # a client may call again to ask how far its connection has come
@@ -51,8 +51,9 @@ class Capture:
             return True
         assert target
         address, port = target
-        host = self._names.name_of(address) if isinstance(address, IPv4Address) and address in STAND_INS else None
-        host = host or str(address)
+        host = str(address)
+        if isinstance(address, IPv4Address) and address in STAND_INS:
+            host = self._names.name_of(address) or host
         with suppress(BadDestination):  # the proxy records that
             if is_closed(self._ruleset(), normalize_host(host), port):
                 hand_over(self._proxy, host, port, None)
@@ -83,7 +84,9 @@ class Capture:
 def remote_target(raw: bytes) -> tuple[IPv4Address | IPv6Address, int] | None:
     """Where a struct sockaddr points, unless that is this machine."""
     target = _target(raw)
-    return None if target is None or target[0].is_loopback or target[0].is_unspecified else target
+    if target is None or target[0].is_loopback or target[0].is_unspecified:
+        return None
+    return target
 
 
 def _target(raw: bytes) -> tuple[IPv4Address | IPv6Address, int] | None:
@@ -109,14 +112,16 @@ def is_closed(ruleset: Ruleset, host: str, port: int) -> bool:
         return False
     if ruleset.downloads.has_host(host, port):
         return False
-    return blocks(ruleset.hosts.judge(host, port)) or not any(
-        item.rule.action is not Action.BLOCK
-        and item.binds_requests
-        and (
-            not item.url or (item.url.host.covers_host(host) and (item.url.host.any_port or item.url.host.port == port))
-        )
-        for item in ruleset.rules
-    )
+    if blocks(ruleset.hosts.judge(host, port)):
+        return True
+    for item in ruleset.rules:
+        if item.rule.action is Action.BLOCK or not item.binds_requests:
+            continue
+        if not item.url:
+            return False
+        if item.url.host.covers_host(host) and (item.url.host.any_port or item.url.host.port == port):
+            return False
+    return True
 
 
 def _namespace_of(connection: socket.socket) -> int:

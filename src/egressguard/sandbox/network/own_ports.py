@@ -21,12 +21,23 @@ def own_ports(settings: Settings) -> dict[int, str]:
     found = {}
     for place, what in places:
         with suppress(ValueError):  # the proxy reports a bad address
-            if place and not place.startswith("unix:"):
-                url = urlsplit(place if "://" in place else f"//:{place}" if place.isdigit() else f"//{place}")
-                port = url.port or (_REDIS_PORT if what == "store" else None)
-                if port and (what != "store" or url.hostname in _THIS_MACHINE):
-                    found[port] = what
+            if place and (port := _port_of(place, is_store=what == "store")):
+                found[port] = what
     return found
+
+
+def _port_of(place: str, *, is_store: bool) -> int | None:
+    """None for a socket's path, and for a store on another machine."""
+    if place.startswith("unix:"):
+        return None
+    if place.isdigit():
+        place = f":{place}"
+    url = urlsplit(place if "://" in place else f"//{place}")
+    if not is_store:
+        return url.port
+    if url.hostname in _THIS_MACHINE:
+        return url.port or _REDIS_PORT
+    return None
 
 
 def own_sockets(settings: Settings) -> list[Path]:
