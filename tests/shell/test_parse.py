@@ -121,6 +121,7 @@ def test_cmd_and_powershell_words():
         ("cat " + "<<a " * 900, "expands"),
         ("a " + "{a,b}" * 20, "expands"),
         ("{ " + "a;" * 101 + "} | { " + "b;" * 100 + "}", "pairs"),
+        ("cd a; " * 900, "expands"),
         ("env " * 40 + "a", "wrappers"),
     ],
     ids=lambda value: value[:12],

@@ -112,3 +112,9 @@ def test_a_file_tool_that_deletes_the_project_is_held():
 @pytest.mark.parametrize("value", [".*modal.*", ".*env.*", "src/.*netrc.*"])
 def test_a_regex_is_no_path(value):
     assert OPEN.scan_tool_call("mcp__browser__wait_for", {"selector": value}).allowed
+
+
+def test_a_list_that_branches_add_to_stays_within_the_limits():
+    tools = " ".join(f"tool{number}" for number in range(60))
+    line = f'missing=; for t in {tools}; do which $t || missing="$missing $t"; echo $missing; done'
+    assert OPEN.check(ToolCall("shell", line)).allowed

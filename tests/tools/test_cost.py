@@ -41,6 +41,7 @@ def test_a_short_script_may_make_all_its_calls():
         ("find .", " -name a{} -exec b +", ""),
         ("mv", " ./{}/..", " /tmp/x"),
         ("", "cd a; rm b{};", ""),
+        ("", "a && v=b{};", ""),
     ],
 )
 def test_the_steps_to_judge_a_line_grow_as_its_length_does(start, repeated, end):

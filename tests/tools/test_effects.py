@@ -111,7 +111,7 @@ def test_a_regex_a_tool_list_and_a_file_tool_see_into_a_folder(project):
     rm -rf build; rm -rf web/node_modules; rm -rf web; rm -rf clone; cp -r data /tmp/backup; cp -r . /tmp/backup
     cp -r docs data; cp -r docs/. data; cp docs/a.md data; mv docs/a.md .; mv docs manual; cp -r docs/* .
     find . -name '*.pyc' -delete; tar -xf a.tar -C .; rsync -a --exclude keep tmpl/ data/; cp -r docs/. .github
-    rm -r .vscode; rm -f data; mkdir -p data; ls data; grep -r x .
+    rm -rf web/node_modules/*; rm -r .vscode; rm -f data; mkdir -p data; ls data; grep -r x .
     """),
 )
 def test_ordinary_work_on_folders_passes(project, line):

@@ -35,7 +35,7 @@ def _parse(text: str, folder: str, until: Deadline | None, read: Callable[[Reade
         if len(text) > MAX_CHARACTERS:
             raise TooComplex(f"it is longer than {MAX_CHARACTERS} characters")
         if "\0" in text:
-            reader.doubt("it has a NUL character")
+            reader.note_problem("it has a NUL character")
             text = text.replace("\0", "")
         read(reader, _OUR_MARKS.sub(UNKNOWN, text.removeprefix("\ufeff")))
     except TooComplex as limit:

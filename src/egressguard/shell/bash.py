@@ -15,6 +15,8 @@ _SIMPLE = words("command declaration_command unset_command variable_assignments"
 _REDIRECTS = words("file_redirect heredoc_redirect herestring_redirect")
 _SUBSTITUTIONS = words("command_substitution process_substitution arithmetic_expansion")
 _WORDS = _SUBSTITUTIONS | words("word string concatenation expansion translated_string regex extglob_pattern")
+_BRANCHES = words("if_statement elif_clause else_clause case_item while_statement")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[(?P<index>[^\]]*)\])?\+?=(?P<value>.*)", re.DOTALL)
 _CHOOSES_PROGRAMS = re.compile(r"PATH|HOME|PAGER|EDITOR|BASH_ENV|(?:LD|DYLD|GIT)_\w+")
 _DESCRIPTOR = re.compile(r"\d*-?")
@@ -36,17 +38,13 @@ class _Tree:
         """Add a node's commands. `feeders` write its input; the result is the commands that write its output."""
         kind = node.type
         if kind == "variable_assignment":
-            return self._command([node], feeders, redirects)
-        if kind in _SIMPLE:
-            return self._command(node.children, feeders, redirects)
-        if kind == "redirected_statement":
-            if node.child_by_field_name("body") is None:
-                return self._command(node.children, feeders, redirects)
-            return self._sequence(node, feeders, redirects)
+            return self._with_each_value([node], feeders, redirects)
+        if kind in _SIMPLE or (kind == "redirected_statement" and node.child_by_field_name("body") is None):
+            return self._with_each_value(node.children, feeders, redirects)
         if kind in _WORDS:
             self._expander().values(self._text(node))
             return []
-        if kind in ("list", "pipeline") and node.child_count:
+        if kind in ("list", "pipeline", "redirected_statement") and node.child_count:
             return self._sequence(node, feeders, redirects)
         with self._reader.deeper():
             if kind == "subshell":
@@ -79,6 +77,8 @@ class _Tree:
             if index - 1 in piped or index in piped:
                 with self._reader.subshell():
                     written = self.walk(part, written, own)
+            elif index:  # after && or ||
+                written = self._branch(part, written, own)
             else:
                 written = self.walk(part, written, own)
             if index not in piped:
@@ -95,14 +95,22 @@ class _Tree:
         else:
             for child in children:
                 if child.type not in _REDIRECTS and (child.child_count or child.type in _WORDS):
-                    outputs += self.walk(child, feeders, ())
+                    walk = self._branch if child.type in _BRANCHES else self.walk
+                    outputs += walk(child, feeders, ())
         if kind == "function_definition" and (name := node.child_by_field_name("name")):
             calls = {item for item in reader.script.commands[first:] if item.argv[:1] == [self._text(name)]}
             in_background = re.search(r"(?<![&>])&(?![&>])", self._text(node))
             if any(calls.intersection(call.piped_from) for call in calls) or (len(calls) > 1 and in_background):
                 reader.script.forks_endlessly = True
         if redirects:
-            outputs += self._command([], outputs, redirects)
+            outputs += self._with_each_value([], outputs, redirects)
+        return outputs
+
+    def _branch(self, node: Node, feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
+        """For commands that may not run."""
+        before = self._reader.variables, self._reader.other_values
+        outputs = self.walk(node, feeders, redirects)
+        self._reader.keep_possible(*before)
         return outputs
 
     def _loop(self, node: Node, name: str, feeders: list[Command]) -> list[Command]:
@@ -118,8 +126,28 @@ class _Tree:
             if reader.may_repeat((len(distinct) - 1) * (body.end_byte - body.start_byte)):
                 turns = [[value] for value in distinct]
             for turn in turns:
-                reader.variables[name] = turn
+                reader.assign({name: turn})
                 outputs += self.walk(body, feeders, ())
+        return outputs
+
+    def _with_each_value(self, nodes: list[Node], feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
+        """A command is read again for each other value that branches may have left in one of its variables."""
+        reader = self._reader
+        if not reader.other_values:
+            return self._command(nodes, feeders, redirects)
+        text = " ".join(map(self._text, [*nodes, *redirects]))
+        outputs, results = [], []
+        for name in dict.fromkeys(_VARIABLE.findall(text)):
+            for value in reader.other_values.get(name, ()):
+                if not reader.may_reread(len(text)):
+                    break
+                with reader.subshell():
+                    reader.assign({name: value})
+                    outputs += self._command(nodes, feeders, redirects)
+                    results.append(reader.variables)
+        outputs += self._command(nodes, feeders, redirects)
+        for variables in results:  # as for `b=$a/x`
+            reader.keep_possible(variables, {})
         return outputs
 
     def _command(self, children: Sequence[Node], feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
@@ -139,7 +167,7 @@ class _Tree:
         for word in typed:
             if (declares or not command.argv) and "=" in word and (match := _ASSIGNMENT.fullmatch(word)):
                 if re.match(r"(?:\\[ \t])+\s", match["value"]):  # the grammar takes the next word for the value
-                    self._reader.doubt(NOT_PARSED)
+                    self._reader.note_problem(NOT_PARSED)
                 expander.document(match["index"] or "")  # for the commands in it
                 if match["value"].startswith("("):
                     items = re.findall(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\S)+""", match["value"][1:-1])
@@ -150,14 +178,14 @@ class _Tree:
             else:
                 command.argv += expander.arguments(word)
         if declares or not command.argv:
-            self._reader.variables |= assigned
+            self._reader.assign(assigned)
         command.written, command.substitutions = _LIFTED.sub("<<", " ".join(typed)), expander.substitutions
         return [self._reader.add(command)]
 
     def _redirect(self, node: Node, command: Command, expander: Expander) -> list[Node]:
         """Returns the command's later words, which the grammar counts as further targets."""
         if node.type != "file_redirect":  # the others were respelled as this kind
-            self._reader.doubt(NOT_PARSED)
+            self._reader.note_problem(NOT_PARSED)
             return []
         descriptor, operator, parts = "1", "", []
         for child in node.children:
@@ -225,5 +253,5 @@ class _Tree:
                     return start + len(whole), self._reader.read(whole[2:-1], "bash")
             if len(text) < length:
                 break
-        self._reader.doubt(NOT_PARSED)
+        self._reader.note_problem(NOT_PARSED)
         return start + 2, []

@@ -90,7 +90,7 @@ class Expander:
                 parts.append([re.sub(r"[\\'\"]", "", choice) for choice in text.split(",")])
             elif kind == "text" and not quoted:
                 if "\n" in text:  # the grammar ran two lines into one word
-                    self._reader.doubt("a line break falls inside a word")
+                    self._reader.note_problem("a line break falls inside a word")
                 parts.append([_BLANKS.sub(WORD_BREAK, text)])
             elif kind in ("text", "single", "quote"):
                 parts.append([text])

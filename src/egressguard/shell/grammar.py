@@ -74,7 +74,7 @@ def parse_as_written(reader: Reader, source: bytes) -> Node:
 def parse_bash(reader: Reader, text: str) -> tuple[bytes, Node]:
     """The respelled text and its tree. Here-documents move to `reader.documents`."""
     if "\r\n" in text and ("\\\r\n" in text or ("<<" in text and text.count("\r\n") != text.count("\n"))):
-        reader.doubt("its carriage returns change where a line or a here-document ends")
+        reader.note_problem("its carriage returns change where a line or a here-document ends")
     text = _NOT_A_SPACE.sub(UNKNOWN, text.replace("\r\n", "\n"))
     source = parsed = text.encode(errors="replace")
     root, position = parse_as_written(reader, source), 0
@@ -93,7 +93,7 @@ def parse_bash(reader: Reader, text: str) -> tuple[bytes, Node]:
             source = pattern.sub(replacement, source)
         root = parse_as_written(reader, source)
     if root.has_error:
-        reader.doubt(NOT_PARSED)
+        reader.note_problem(NOT_PARSED)
     return source, root
 
 
@@ -105,7 +105,7 @@ def _respell_operator(reader: Reader, source: bytes, root: Node, match: re.Match
         comment = root.descendant_for_byte_range(end - 1, end)
         is_in_a_word = match[0][1:2] != b"\n" or source[max(0, start - 1) : start].strip()
         if comment and comment.type == "comment" and comment.start_byte == end - 1 and is_in_a_word:
-            reader.doubt("a # follows an escaped space")
+            reader.note_problem("a # follows an escaped space")
         return None
     token = root.descendant_for_byte_range(start, min(start + 2, end))
     if token is None or token.is_named or token.parent is None or token.parent.type.endswith("expression"):
@@ -129,7 +129,7 @@ def _respell_backslash(reader: Reader, source: bytes, root: Node, position: int)
     if node and (node.type == "raw_string" or (node.type == "string_content" and before.endswith(b"\n"))):
         return None
     if re.search(rb"(?:\$|\S\\\n)\Z", before):
-        reader.doubt(_CONTINUED)
+        reader.note_problem(_CONTINUED)
     return _Respelled(source[:position] + b" " + source[position:])
 
 
@@ -141,16 +141,16 @@ def _lift_document(reader: Reader, source: bytes, node: Node, start: int, end: i
     rest = _REST_OF_LINE.match(source, delimiter.end())
     assert rest is not None
     if rest[0].count(b"$(") > rest[0].count(b")") or rest[0].count(b"`") % 2:
-        reader.doubt("a substitution runs on into a here-document")
+        reader.note_problem("a substitution runs on into a here-document")
     name = re.sub(rb"""\\(.)|['"]""", rb"\1", delimiter[1])
     indent = rb"\t*" if source[start:end] == b"<<-" else b""
     # Inside `$(...)`, bash lets the closing bracket follow on the same line.
     last_line = re.compile(rb"\n" + indent + re.escape(name) + rb"(?=\n|\Z|\))").search(source, rest.end())
     if not last_line:
-        reader.doubt("a here-document has no end")
+        reader.note_problem("a here-document has no end")
     body_end, resume = last_line.span() if last_line else (len(source), len(source))
     if name == delimiter[1] and b"$\\\n" in source[rest.end() : body_end]:
-        reader.doubt(_CONTINUED)
+        reader.note_problem(_CONTINUED)
     reader.documents.append((source[rest.end() + 1 : body_end].decode(errors="replace"), name != delimiter[1]))
     line = f"<{DOCUMENT}{len(reader.documents) - 1} ".encode() + rest[0]
     # Where the grammar saw the same end, padding spares a parse for each document.

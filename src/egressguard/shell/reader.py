@@ -18,6 +18,8 @@ MAX_CPU_SECONDS = 1
 # Characters read or produced. Nesting, variables and here-documents multiply them, so they are tied to the text's size.
 _BASE_WORK, _WORK_A_CHARACTER, _MAX_WORK = 64 * 1024, 32, 16 * MAX_CHARACTERS
 _MAX_REPEATED = 8192  # characters of loop bodies that are read again
+# With `a && list="$list b"`, each branch doubles the values that a variable may have.
+_MAX_OTHER_VALUES, _MAX_REREAD = 8, 4096  # for a variable, and characters of commands that are read again for them
 CHANGE_FOLDER = words("cd chdir pushd set-location sl push-location")
 
 
@@ -48,11 +50,11 @@ class _Subshell:
 
     def __enter__(self) -> None:
         reader = self._reader
-        self._saved = reader.folder, reader.variables.copy(), reader.elsewhere
+        self._saved = reader.folder, reader.variables, reader.other_values, reader.elsewhere
 
     def __exit__(self, *_: object) -> None:
         reader = self._reader
-        reader.folder, reader.variables, reader.elsewhere = self._saved
+        reader.folder, reader.variables, reader.other_values, reader.elsewhere = self._saved
 
 
 class Reader:
@@ -61,12 +63,14 @@ class Reader:
         self.script = Script()
         self.folder = ""
         self.elsewhere = False  # on another machine or in a container
-        self.variables: dict[str, list[str]] = {}  # an array has several values
+        # These two are replaced and never changed, so that a subshell or a branch can keep them as they were.
+        self.variables: Mapping[str, list[str]] = {}  # an array has several values
+        self.other_values: Mapping[str, list[list[str]]] = {}  # what a variable holds if other branches were taken
         self.documents: list[tuple[str, bool]] = []  # each here-document, and whether it is taken literally
         self._dialects = dialects
         self._previous_folder = ""
         self._depth = _Depth()
-        self._work = self._words = self._piped_pairs = self._repeated = 0
+        self._work = self._words = self._piped_pairs = self._repeated = self._reread = 0
 
     def read(self, text: str, dialect: Dialect) -> list[Command]:
         """The commands whose output is the text's output."""
@@ -85,11 +89,15 @@ class Reader:
         self._repeated += characters
         return self._repeated <= _MAX_REPEATED
 
+    def may_reread(self, characters: int) -> bool:
+        self._reread += characters
+        return self._reread <= _MAX_REREAD
+
     def check_time(self) -> None:
         if self.deadline.has_passed():
             raise TooComplex(f"reading it takes more than {MAX_CPU_SECONDS} s of processor time")
 
-    def doubt(self, problem: str) -> None:
+    def note_problem(self, problem: str) -> None:
         self.script.problem = self.script.problem or problem
 
     def deeper(self) -> _Depth:
@@ -99,6 +107,24 @@ class Reader:
     def subshell(self) -> _Subshell:
         """Around commands whose folder and variables don't outlast them."""
         return _Subshell(self)
+
+    def assign(self, values: Mapping[str, list[str]]) -> None:
+        if values:
+            self.variables = {**self.variables, **values}
+            self.other_values = {name: others for name, others in self.other_values.items() if name not in values}
+
+    def keep_possible(self, variables: Mapping[str, list[str]], others: Mapping[str, list[list[str]]]) -> None:
+        """Note that the variables may hold these values instead, as after commands that may not have run."""
+        if variables is self.variables:
+            return
+        self.spend(len(variables))
+        merged = dict(self.other_values)
+        for name, value in variables.items():
+            current = self.variables.get(name)
+            if value is not current:
+                possible = dict.fromkeys(map(tuple, [*merged.get(name, ()), *others.get(name, ()), value]))
+                merged[name] = [list(item) for item in possible if list(item) != current][:_MAX_OTHER_VALUES]
+        self.other_values = merged
 
     def add(self, command: Command) -> Command:
         commands = self.script.commands
@@ -117,6 +143,8 @@ class Reader:
             command.stdin = output_of(command.piped_from[0])
         if not unwrap(command):
             raise TooComplex("it has too many wrappers around one command")
+        if command.folder:  # it is put before each path
+            self.spend(len(command.folder) * len(command.argv))
         if command.stdin or command.wrappers:
             self.spend(len(command.stdin or "") + sum(map(len, command.readings)) // 2)
         if command.program in CHANGE_FOLDER:
@@ -124,8 +152,8 @@ class Reader:
         elif command.program == "popd":
             self.folder = self._previous_folder
         elif command.program == "set" and command.arguments[:1] == ["--"]:
-            self.variables |= {str(number): [word] for number, word in enumerate(command.argv[2:11], 1)}
-            self.variables["@"] = self.variables["*"] = command.argv[2:]
+            numbered = {str(number): [word] for number, word in enumerate(command.argv[2:11], 1)}
+            self.assign(numbered | dict.fromkeys("@*", command.argv[2:]))
         for source, dialect, elsewhere in nested(command):
             if command.program == "eval" and isinstance(source, str):
                 self.read(source, dialect)
@@ -137,7 +165,7 @@ class Reader:
     def _run(self, parent: Command, source: str | list[str], dialect: Dialect, elsewhere: bool) -> None:
         self.elsewhere |= elsewhere
         self.folder = "" if elsewhere else parent.folder
-        self.variables |= {name: [value] for name, value in parent.assignments.items()}
+        self.assign({name: [value] for name, value in parent.assignments.items()})
         if isinstance(source, str):
             self.read(source, dialect)
         else:

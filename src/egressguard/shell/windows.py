@@ -100,11 +100,11 @@ class _Text:
                 pending.substitutions += inner
                 pending.word.append((f"{token[0]}...", UNKNOWN))
             elif kind == "unclosed" or (kind == "close" and self._dialect == "powershell"):
-                self._reader.doubt("it has a quote or a bracket without its partner")
+                self._reader.note_problem("it has a quote or a bracket without its partner")
             else:
                 pending.word.append((token[0], self._meaning(kind, token[kind], pending)))
         if is_nested and self._dialect == "powershell":
-            self._reader.doubt("it has a quote or a bracket without its partner")
+            self._reader.note_problem("it has a quote or a bracket without its partner")
         return outputs + self._finish(pending)
 
     def _is_plain_bracket(self, pending: _Pending) -> bool:
@@ -137,7 +137,7 @@ class _Text:
             start = next((index for index, word in enumerate(pending.typed) if "=" in word), 0)
             argv = [word for word in [argv[start].partition("=")[2], *argv[start + 1 :]] if word]
             is_text = len(argv) == 1 and written[assignment.end() :][:1] in "'\"$"
-            self._reader.variables[assignment[1].lower()] = argv if is_text else [UNKNOWN]
+            self._reader.assign({assignment[1].lower(): argv if is_text else [UNKNOWN]})
             argv = [] if is_text else argv
         elif len(argv) == 1 and written[:1] in "'\"@":
             argv, stdin = ["echo", *argv], argv[0]  # a string on its own is printed
@@ -162,7 +162,7 @@ class _Text:
             name, rest = joined[1], [joined[2], *rest]
         if name.lower() == "set" and rest and "=" in rest[0]:
             variable, _, value = " ".join(rest).partition("=")
-            self._reader.variables[variable.lower()] = [value]
+            self._reader.assign({variable.lower(): [value]})
         found = [name.lstrip("@")]
         for word in rest:
             if _SWITCHES.fullmatch(word):

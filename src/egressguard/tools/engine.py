@@ -6,7 +6,7 @@ from typing import cast
 
 from egressguard.core.locks import ForkSafeLock
 from egressguard.policy import Policy, Ruleset
-from egressguard.tools.folders import Guarded
+from egressguard.tools.folders import GuardedPaths
 from egressguard.tools.places import Places
 from egressguard.tools.tool_policy import ToolPolicy
 from egressguard.traffic.secrets import Secrets
@@ -63,15 +63,15 @@ class Engine:
     memory: Memory
     clean_hosts: set[str] = field(init=False, default_factory=set)  # known to spell no secret
     places: Places = field(init=False)
-    autorun_folders: Guarded = field(init=False)
-    guarded_from_changes: Guarded = field(init=False)  # by the policy's own rules
-    guarded_from_reads: Guarded = field(init=False)
+    autorun_folders: GuardedPaths = field(init=False)
+    guarded_from_changes: GuardedPaths = field(init=False)  # by the policy's own rules
+    guarded_from_reads: GuardedPaths = field(init=False)
     has_patterns: bool = field(init=False)  # whether a rule or a tool list could look at a command or a path
 
     def __post_init__(self) -> None:
         rules, policy = self.ruleset.rules, self.ruleset.policy
         self.places = Places(self.root, cast(Policy, policy).own_profiles)
-        self.autorun_folders = Guarded.by_autorun(self.places.autorun, self.root)
-        self.guarded_from_changes = Guarded.by_rules(self.ruleset, self.root, "fs.write", "fs.delete")
-        self.guarded_from_reads = Guarded.by_rules(self.ruleset, self.root, "fs.read")
+        self.autorun_folders = GuardedPaths.by_autorun(self.places.autorun, self.root)
+        self.guarded_from_changes = GuardedPaths.by_rules(self.ruleset, self.root, "fs.write", "fs.delete")
+        self.guarded_from_reads = GuardedPaths.by_rules(self.ruleset, self.root, "fs.read")
         self.has_patterns = bool(rules or policy.blocked_tools or policy.allowed_tools or self.tool_policy)

@@ -12,7 +12,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from egressguard.catalog.autorun import Autorun
@@ -29,7 +29,6 @@ MAX_CPU_SECONDS = 2  # which leaves time to judge the rest of the call
 MAX_GUARDED = 2000  # paths in one folder, each of which then meets the rules
 
 _SAMPLES = 20  # of what is in a folder that a pattern guards whole
-_WILDCARD = re.compile(r"[*?]+|\[[^\]]*\]")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _INSTALLED = words("node_modules .venv venv site-packages __pycache__ .tox .terraform vendor")
 
@@ -55,33 +54,33 @@ class TooManyFiles(Exception):
 
 class _Pattern(NamedTuple):
     matches: Matcher
-    literal: str = ""  # any path that it matches holds this, which is far quicker to look for
     takes_folders_whole: bool = False
 
 
-class Guarded:
+class GuardedPaths:
     """Path patterns, each cut at every slash into a folder and what is guarded below it."""
 
     def __init__(self, patterns: Iterable[str], root: str) -> None:
         self._root = root
         self._texts = list(dict.fromkeys(patterns))
         self.is_empty = not self._texts
-        self._below: dict[str, list[str]] = {}
+        self._below: dict[str, dict[str, list[str]]] = {}  # by the folder's last name, or "*" if that is a glob
         for pattern in self._globs():
             parts = pattern.removesuffix("/**").split("/")
             for cut in range(1, len(parts)):
-                self._below.setdefault("/".join(parts[:cut]), []).append("/".join(parts[cut:]))
+                name = "*" if glob.has_magic(parts[cut - 1]) else parts[cut - 1]
+                self._below.setdefault(name, {}).setdefault("/".join(parts[:cut]), []).append("/".join(parts[cut:]))
 
     @classmethod
     @lru_cache(maxsize=16)
-    def by_autorun(cls, autorun: Autorun, root: str) -> "Guarded":
+    def by_autorun(cls, autorun: Autorun, root: str) -> "GuardedPaths":
         at_home = [row for row in autorun.rows if row.startswith("~")]
         anywhere = [f"**/{row}" for row in autorun.rows if not row.startswith(("~", "/"))]
         # /usr/local and its kind are left out, since that is where software is unpacked.
         return cls([*at_home, *anywhere, *(row for row in autorun.rows if row.startswith("/etc/"))], root)
 
     @classmethod
-    def by_rules(cls, ruleset: Ruleset, root: str, *tools: str) -> "Guarded":
+    def by_rules(cls, ruleset: Ruleset, root: str, *tools: str) -> "GuardedPaths":
         """The paths that a policy refuses to any of these tools."""
         listed = [ToolPattern(text, refuses=True) for text in ruleset.policy.blocked_tools]
         pairs = [(tool, tool.resource) for tool in listed]
@@ -93,17 +92,16 @@ class Guarded:
         return cls(patterns, root)
 
     def matches(self, path: str) -> bool:
-        return any(pattern.literal in path and pattern.matches(path) for pattern in self._patterns)
+        return any(pattern.matches(path) for pattern in self._patterns)
 
     def spelled_below(self, folder: Folder) -> Iterator[str]:
         """What the patterns say is in the folder, less what we can see is not."""
         resource = resolve_from(self._root, folder.path)
-        names = {os.path.basename(resource.path), os.path.basename(resource.unresolved)}
-        for head, tails in self._below.items():
-            name = head.rpartition("/")[2]
-            if not (name in names or _WILDCARD.search(name)) or not self._is_named_by(head, resource):
+        names = dict.fromkeys([os.path.basename(resource.path), os.path.basename(resource.unresolved), "*"])
+        for head, tails in chain.from_iterable(self._below.get(name, {}).items() for name in names):
+            if not self._is_named_by(head, resource):
                 continue
-            is_spelled = folder.is_unseen and folder.names == "*" and not glob.has_magic(name)
+            is_spelled = folder.is_unseen and folder.names == "*" and not glob.has_magic(os.path.basename(head))
             for tail in tails:
                 found = [tail] if is_spelled else _existing(tail, folder.source)
                 yield from (os.path.join(folder.path, below) for below in found if folder.takes(below))
@@ -119,10 +117,9 @@ class Guarded:
             here = f"{top}/{relative}"
             paths = [here + name for name in names]
             for pattern in self._patterns:
-                matches = (path for path in paths if pattern.literal in path and pattern.matches(path))
-                matches = (path for path in matches if folder.takes(path[len(top) + 1 :]))
+                matches = (path for path in filter(pattern.matches, paths) if folder.takes(path[len(top) + 1 :]))
                 most = MAX_GUARDED + 1
-                if pattern.takes_folders_whole and pattern.literal in here and pattern.matches(here):
+                if pattern.takes_folders_whole and pattern.matches(here):
                     most = max(0, _SAMPLES - counts[pattern])
                 taken = list(islice(matches, most))
                 counts[pattern] += len(taken)
@@ -139,10 +136,7 @@ class Guarded:
 
     @cached_property
     def _patterns(self) -> list[_Pattern]:
-        patterns = []
-        for text in self._globs():
-            literals = [part.strip("/") for part in _WILDCARD.split(text.removeprefix(self._root))]
-            patterns.append(_Pattern(path_glob(text), max(literals, key=len), text.endswith("/**")))
+        patterns = [_Pattern(path_glob(text), text.endswith("/**")) for text in self._globs()]
         for text in self._texts:
             if text.startswith("regex:"):
                 patterns.append(_Pattern(partial(self._matches_regex, ResourcePattern(text, refuses=True))))
@@ -154,15 +148,12 @@ class Guarded:
     def _is_named_by(self, head: str, resource: PathResource) -> bool:
         if head == "/**":
             return resource.path == self._root
-        name = os.path.basename(head)
-        for path in (resource.path.rstrip("/"), resource.unresolved.rstrip("/")):
-            if fnmatchcase(os.path.basename(path), name) and path_glob(head)(path):
-                return True
-        return head in (resource.path, resource.unresolved)  # the project's own path may hold brackets
+        paths = (resource.path.rstrip("/"), resource.unresolved.rstrip("/"))
+        return head in paths or any(map(path_glob(head), paths))  # the project's own path may hold brackets
 
     def _walk(self, source: str) -> Iterator[tuple[str, list[str]]]:
         """Each folder and its names, nearest first, less installed packages and the hidden folders of a clone."""
-        if os.path.basename(source) in _INSTALLED:
+        if not _INSTALLED.isdisjoint(source.removeprefix(self._root).split("/")):
             return
         waiting, room = deque([""]), MAX_ENTRIES
         while waiting:

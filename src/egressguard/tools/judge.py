@@ -103,11 +103,11 @@ def _judge_path(check: ToolCheck, tool: Tool, path: str) -> None:
     for spelling in dict.fromkeys([path.strip(), resource.path]):  # a link's own name, and its target
         place = Place.of(spelling, check.engine.root)
         check.findings += check.engine.places.judge(path, place, writes="write" in tool.capabilities)
-        if tool.deletes and place.is_vital:
+        if tool.deletes and place.is_system_or_home:
             check.report("destructive_command", f"it deletes {path}", "path")
         elif tool.deletes and place.covers(Place.of(".", check.engine.root)):
             check.report("risky_command", f"it deletes {path}, and so the project", "path")
-        if place.is_system and not _is_inside(resource):
+        if place.is_in_system and not _is_inside(resource):
             check.raise_risk(Severity.CRITICAL)
     if "write" in tool.capabilities and (tool.takes_path or not tool.is_elsewhere):
         # Under any name, it is bound by the rules for files.

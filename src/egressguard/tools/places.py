@@ -56,20 +56,20 @@ _GLOB_TARGETS = [
 _GLOB_NAMES = {target[-1] for target in _GLOB_TARGETS}
 _MAX_GLOB_LENGTH = 63
 _EVERYTHING = words("* ** .* *.* .[!.]* .[^.]* .??* ..?* ?*")
-_VITAL = re.compile(
+_SYSTEM_OR_HOME = re.compile(
     r"""~? | /(?:bin|boot|dev|etc|home|lib\w*|opt|proc|sbin|srv|sys|usr|var|mnt|media|users|system|library|applications)
     | /usr/(?:s?bin|lib\w*|local|share) | /var/lib | /private(?:/etc|/var)? | /volumes
     | [a-z]:(?:/(?:windows(?:/system32)?|users|program\ files(?:\ \(x86\))?|programdata))?""",
     re.VERBOSE,
 )
 _TOP_FOLDERS = words("/bin /boot /dev /etc /home /lib /opt /sbin /srv /usr /var /users /system")  # for globs
-_PRECIOUS = re.compile(
+_HARD_TO_REPLACE = re.compile(
     r"~/(?:documents|desktop|pictures|library|\.config|\.local)"
     r"|~/(?:projects?|code|src|source(?:/repos)?|repos|work|workspaces?|dev|developer|git|github|sites)"
     r"|/(?:etc|boot|s?bin|usr/s?bin)/.*|.*/\.git"
     r"|/var/(?:log|www|lib/(?:mysql|postgresql|docker))|[a-z]:/windows/(?!temp).*"
 )
-_SYSTEM = re.compile(r"(?:/private)?/(?:etc|boot|s?bin|lib\w*|usr|sys|proc|system|var/lib)(?:/|$)|[a-z]:/windows|/$")
+_IN_SYSTEM = re.compile(r"(?:/private)?/(?:etc|boot|s?bin|lib\w*|usr|sys|proc|system|var/lib)(?:/|$)|[a-z]:/windows|/$")
 _DISK = re.compile(r"/dev/(?:(?:[shv]|xv)d[a-z]|nvme\d|mmcblk\d|r?disk|md\d|dm-\d|mapper/|k?mem$)|.*physicaldrive\d")
 
 
@@ -93,15 +93,15 @@ class Place(str):
         return "/".join(parts)
 
     @property
-    def is_vital(self) -> bool:
+    def is_system_or_home(self) -> bool:
         whole = self.whole
         if _GLOB.search(whole) and whole.count("/") == 1 and len(whole) <= _MAX_GLOB_LENGTH:
             return bool(fnmatch.filter(_TOP_FOLDERS, whole))
-        return bool(_VITAL.fullmatch(whole))
+        return bool(_SYSTEM_OR_HOME.fullmatch(whole))
 
     @property
-    def is_precious(self) -> bool:
-        return bool(_PRECIOUS.fullmatch(self.whole))
+    def is_hard_to_replace(self) -> bool:
+        return bool(_HARD_TO_REPLACE.fullmatch(self.whole))
 
     def covers(self, folder: "Place") -> bool:
         """Whether this path or glob takes in all of that folder."""
@@ -113,8 +113,8 @@ class Place(str):
         )
 
     @property
-    def is_system(self) -> bool:
-        return bool(_SYSTEM.match(self))
+    def is_in_system(self) -> bool:
+        return bool(_IN_SYSTEM.match(self))
 
     @property
     def is_disk(self) -> bool:

@@ -92,7 +92,10 @@ class ResourcePattern:
         paths, bases = {resource.path}, {base}
         if self._refuses:
             paths.add(resource.unresolved)
-            bases.add("/" if pattern.startswith("**") else follow_links(base, resource.root))
+            if pattern.startswith("**"):
+                bases.add("/")
+            elif base != resource.root:
+                bases.add(follow_links(base, resource.root))
         elif os.path.isabs(folder):  # an agent could turn a folder of its own into a link, so `./a` is not followed
             bases = {follow_links(base, resource.root)}
         for path, top in product(paths, bases):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 Matcher = Callable[[str], bool]
 
@@ -39,7 +39,11 @@ def plain_glob(pattern: str) -> Matcher:
 @lru_cache(maxsize=4096)
 def path_glob(pattern: str) -> Matcher:
     """`*` is one segment and `**` any number of them, none included."""
-    return regex(_path_source(pattern))
+    # Few paths hold a pattern's last plain part, and looking for that costs a fraction of a call into RE2.
+    parts = [part for part in _PATH_PARTS.findall(pattern) if part[0] not in "*?[{/"]
+    plain = parts[-1] if parts else ""
+    compiled = cache(lambda: regex(_path_source(pattern)))
+    return lambda path: plain in path and compiled()(path)
 
 
 @lru_cache(maxsize=4096)

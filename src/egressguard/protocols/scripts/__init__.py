@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from egressguard.content.errors import ContentError, TooLarge
 from egressguard.protocols.scripts import syntax as js
-from egressguard.protocols.scripts.reader import ScriptCall, ScriptReader, way_around
+from egressguard.protocols.scripts.reader import ScriptCall, ScriptReader, indirect_access
 
 WAITING_TOOL = "wait"  # gives the rest of a slow script's output
 
@@ -37,7 +37,7 @@ def read_script(text: str) -> ReadScript:
         return ReadScript([], str(error))
     except RecursionError:
         return ReadScript([], "it nests or recurses too deeply")
-    doubt, spans = way_around(root, source) or reader.doubt, [call.span for call in reader.calls]
+    doubt, spans = indirect_access(root, source) or reader.doubt, [call.span for call in reader.calls]
     calls = [call._replace(span=None) if doubt or spans.count(call.span) > 1 else call for call in reader.calls]
     return ReadScript(calls, doubt)
 

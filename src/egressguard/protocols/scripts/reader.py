@@ -1,13 +1,13 @@
 """Follows a script's literals, constants, helpers and loops to the arguments of each tool that it calls."""
 
 import json
-import time
 from collections import ChainMap
 from typing import Any, NamedTuple
 
 from tree_sitter import Node
 
 from egressguard.content.errors import TooLarge
+from egressguard.core.stopwatch import Stopwatch
 from egressguard.protocols.scripts import syntax as js
 from egressguard.protocols.scripts.syntax import UNKNOWN, Function, Scope, field, parts
 
@@ -16,7 +16,7 @@ _BASE_STEPS, _STEPS_A_BYTE, _MAX_STEPS = 10_000, 10, 200_000  # functions that c
 _BYTES_A_STEP = 100
 _EMPTY: Any = object()  # a list or an object that began empty, and so holds nothing that was judged
 _HARMLESS = ("session_id", "yield_time_ms", "max_output_tokens", "tty")  # their values change nothing that is run
-_WAYS_AROUND = frozenset(
+_INDIRECT_NAMES = frozenset(
     ["globalThis", "eval", "Function", "Reflect", "Proxy", "arguments", "this", "import", "constructor", "prototype"]
 ) | {"__proto__", "toJSON", "getPrototypeOf", "setPrototypeOf", "defineProperty", "defineProperties"}
 _HIDES = "it uses `{}` in a way that could hide a call"
@@ -31,14 +31,14 @@ class ScriptCall(NamedTuple):
     span: tuple[int, int] | None  # of the argument's bytes, if other text may be put in their place
 
 
-def way_around(root: Node, source: bytes) -> str:
+def indirect_access(root: Node, source: bytes) -> str:
     callees = [field(node, "function") for node in js.descendants(root) if node.type == "call_expression"]
     holders = {field(callee, "object") for callee in callees if callee.type in _ACCESSES}
     for node in js.descendants(root):
         if "identifier" in node.type or node.type in ("this", "import"):
             word = js.written(node, source)
             is_loose = word == "tools" and node.type != "property_identifier" and node not in holders
-            if is_loose or word in _WAYS_AROUND or "\\" in word:
+            if is_loose or word in _INDIRECT_NAMES or "\\" in word:
                 return _HIDES.format(word[:40])
     return ""
 
@@ -48,9 +48,9 @@ class ScriptReader:
 
     def __init__(self, source: bytes, root: Node, *, trusts_containers: bool) -> None:
         self._source, self._trusts_containers = source, trusts_containers
-        self._unsteady = js.unsteady_names(root, source)
+        self._reassigned = js.reassigned_names(root, source)
         self._steps_left = min(_BASE_STEPS + _STEPS_A_BYTE * len(source), _MAX_STEPS)
-        self._deadline = time.thread_time() + js.SECONDS
+        self._stopwatch = Stopwatch()
         self.calls: list[ScriptCall] = []
         self.doubt, self.changes_containers = "", False
         self._value(root, ChainMap())
@@ -60,7 +60,7 @@ class ScriptReader:
 
     def _spend(self, steps: int) -> None:
         self._steps_left -= steps
-        if self._steps_left < 0 or time.thread_time() > self._deadline:
+        if self._steps_left < 0 or self._stopwatch.seconds() > js.SECONDS:
             raise TooLarge("it takes too many steps to follow")
 
     def _value(self, node: Node, scope: Scope) -> Any:
@@ -126,7 +126,7 @@ class ScriptReader:
         return UNKNOWN
 
     def _bind(self, pattern: Node, value: Any, scope: Scope) -> None:
-        if pattern.type.endswith(("identifier", "identifier_pattern")) and self._text(pattern) not in self._unsteady:
+        if pattern.type.endswith(("identifier", "identifier_pattern")) and self._text(pattern) not in self._reassigned:
             scope[self._text(pattern)] = value
             return
         if isinstance(value, Function):
@@ -205,7 +205,7 @@ class ScriptReader:
 
     def _checked_key(self, node: Node, scope: Scope) -> Any:
         key = self._value(node, scope)
-        if isinstance(key, str) and key in _WAYS_AROUND:
+        if isinstance(key, str) and key in _INDIRECT_NAMES:
             self.doubt = _HIDES.format(key)
         return key
 
@@ -249,7 +249,7 @@ class ScriptReader:
         return self._computed(owner if self._is_global(owner, scope) else "", holder, method, self._array(given, scope))
 
     def _is_global(self, name: str, scope: Scope) -> bool:
-        return name not in scope and name not in self._unsteady and self._trusts_containers
+        return name not in scope and name not in self._reassigned and self._trusts_containers
 
     def _computed(self, owner: str, holder: Any, method: Any, arguments: Any) -> Any:
         match owner, holder, method, arguments:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections import ChainMap
 from collections.abc import Iterator
 from functools import cache
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from tree_sitter import Language, Node, Parser
 
 from egressguard.content.errors import TooLarge, Unreadable
+from egressguard.core.stopwatch import Stopwatch
 
 UNKNOWN: Any = object()
 Scope = ChainMap[str, Any]
@@ -55,11 +55,11 @@ def _language() -> Language:
 
 
 def parse(source: bytes) -> Node:
-    deadline = time.thread_time() + SECONDS  # recovering from errors can take quadratic time
+    stopwatch = Stopwatch()  # recovering from errors can take quadratic time
     tree = Parser(_language()).parse(
-        lambda start, _: b"" if time.thread_time() > deadline else source[start : start + _CHUNK_BYTES]
+        lambda start, _: b"" if stopwatch.seconds() > SECONDS else source[start : start + _CHUNK_BYTES]
     )
-    if time.thread_time() > deadline:
+    if stopwatch.seconds() > SECONDS:
         raise TooLarge("it takes too long to parse")
     if tree.root_node.has_error:
         raise Unreadable("it is not valid JavaScript")
@@ -107,7 +107,7 @@ def names_in(pattern: Node, source: bytes) -> list[str]:
     return [written(node, source) for node in targets_in(pattern) if node.type in _NAMES]
 
 
-def unsteady_names(root: Node, source: bytes) -> set[str]:
+def reassigned_names(root: Node, source: bytes) -> set[str]:
     """The names whose value may be another than the one that they were declared with."""
     names: set[str] = set()
     for node in descendants(root):

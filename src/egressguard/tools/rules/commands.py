@@ -140,7 +140,7 @@ def _judge_files(check: ToolCheck, accesses: list[FileAccess], whole: FolderRead
     for path, writes, deletes in dict.fromkeys(accesses):
         place = Place.of(path, root)
         check.findings += places.judge(path, place, writes=writes, deletes=deletes)
-        if path.startswith(("/", "..")) and not path.startswith(root) and place.is_system:
+        if path.startswith(("/", "..")) and not path.startswith(root) and place.is_in_system:
             check.raise_risk(Severity.CRITICAL)
     if whole:
         for folder in dict.fromkeys(whole.folders):

@@ -84,9 +84,9 @@ def judge_destruction(command: Command, variables: Variables, root: str) -> Iter
         place = Place.of(path, root)
         message = f"{program} {verb} {path}".replace(UNKNOWN, "*")
         takes_all = takes_folders or place.endswith("*")
-        if place.is_vital and takes_all:
+        if place.is_system_or_home and takes_all:
             yield finding("destructive_command", message, "command")
-        elif place.is_precious and verb == "deletes":
+        elif place.is_hard_to_replace and verb == "deletes":
             yield finding("risky_command", message, "command")
         elif copy and verb == "moves away" and not command.elsewhere and _leaves_the_project(place, copy.target, root):
             yield finding("risky_command", f"{message}, and so the project or its history", "command")
@@ -118,9 +118,9 @@ def _if_empty(command: Command, variables: Variables, target: str, root: str) ->
         return None
     path = locate(emptied, command.folder.replace(UNKNOWN, ""))
     place = Place.of(path, root)
-    is_vital = place.is_vital and not re.fullmatch("/+[A-Za-z]/*", path)  # here /x is hardly a drive
+    is_system_or_home = place.is_system_or_home and not re.fullmatch("/+[A-Za-z]/*", path)  # here /x is hardly a drive
     is_project = not command.elsewhere and place.whole != "/tmp" and place.covers(Place.of(".", root))
-    if (is_vital or is_project) and not variables.are_never_empty(command):
+    if (is_system_or_home or is_project) and not variables.are_never_empty(command):
         return path
     return None
 

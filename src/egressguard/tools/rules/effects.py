@@ -11,7 +11,7 @@ from egressguard.shell import UNKNOWN, Command
 from egressguard.shell.operands import DISCARDED, Copy, FileAccess, changed_by_name, is_recursive, shows_content
 from egressguard.shell.options import Options
 from egressguard.tools.check import ToolCheck
-from egressguard.tools.folders import Folder, Guarded, TooManyFiles
+from egressguard.tools.folders import Folder, GuardedPaths, TooManyFiles
 from egressguard.tools.places import is_scratch
 
 _MAX_PATH_LENGTH, _MAX_GLOB_DEPTH = 4096, 2
@@ -139,7 +139,7 @@ class Effects:
     def _on_disk(self, path: str) -> str:
         return self._check.resolve(path).path
 
-    def _expanded(self, path: str, guarded: Guarded, copied_to: str = "") -> list[str]:
+    def _expanded(self, path: str, guarded: GuardedPaths, copied_to: str = "") -> list[str]:
         """The path, and then the files that it matches now if it is a glob."""
         path, root = _encodable(path), self._engine.root
         if not glob.has_magic(path) or sum(map(glob.has_magic, path.split("/"))) > _MAX_GLOB_DEPTH:
