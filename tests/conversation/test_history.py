@@ -287,6 +287,7 @@ def test_a_secret_is_found_across_the_end_of_cleared_history(old, new, monkeypat
         b'{"messages":[%s,{"role":"user","role":"user"}]}',
         b'{"messages":[%s,{"content":"\xff"}]}',
         b'{"messages":[%s,]}',
+        b'{"messages":[%s,{"a":1}',
         b'{"messages":[%s]}{}',
         b'{"input":[%s,{"a":1,"a":2}]}',
     ],
@@ -295,6 +296,13 @@ def test_faulty_json_around_cleared_history_is_refused(shape):
     session, cleared = Session(), compact(long_history())[1:-1]
     assert session.send(Messages.path, b'{"messages":[%s]}' % cleared).decision.allowed
     assert session.send(Messages.path, shape % cleared).decision.rule_id == "request_unreadable"
+
+
+def test_a_history_that_ends_with_the_comma_before_a_cut_is_refused():
+    session, body = Session(), compact({"messages": long_history()})
+    for cut in prompts.outline_of(body, memory.Memory()).cuts[1:-1]:
+        session.send(Messages.path, body)
+        assert session.send(Messages.path, body[:cut] + b'],"input":[{}]}').decision.rule_id == "request_unreadable"
 
 
 def test_a_copy_of_the_history_in_another_field_is_not_taken_for_it():

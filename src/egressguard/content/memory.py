@@ -38,10 +38,9 @@ class _Table:
 
     def put(self, key: Key, value: Any, size: int) -> None:
         with self._lock:
-            if key in self._entries:
-                return
+            _, replaced = self._entries.pop(key, (None, 0))
             self._entries[key] = value, size
-            self.size += size
+            self.size += size - replaced
             while self.size > MAX_BYTES:
                 _, (_, freed) = self._entries.popitem(last=False)
                 self.size -= freed

@@ -9,6 +9,7 @@ import msgspec
 
 from egressguard.content.decoding.json_text import MAX_JSON_VALUES, parse_json
 from egressguard.content.errors import Unreadable
+from egressguard.content.memory import Memory
 from egressguard.protocols.events import load_unambiguous
 from egressguard.protocols.http import route_of
 from egressguard.protocols.models import route_at
@@ -20,6 +21,8 @@ _SURE_ROUTES = re.compile(r"/v1/re(?:sponses|altime)$|/responses/resp_|/chatcmpl
 _PROMPT_FIELDS = ("input", "prompt", "request", "previous_response_id", "conversation", "tools")
 
 PIECE_BYTES = 32 * 1024  # at least; a smaller piece costs more to look up than it saves
+_UNSETTLED_CUTS = 2  # a cache mark moves within the last messages
+_CUT_BYTES = 40  # of memory
 _AFTER_A_MESSAGE = re.compile(rb"[ \t\r\n]*,?[ \t\r\n]*")
 
 
@@ -54,8 +57,33 @@ def is_surely_model_route(path: str) -> bool:
     return bool(_SURE_ROUTES.search(route_of(path)))
 
 
-def outline_of(body: bytes) -> Outline | None:
+def outline_of(body: bytes, memory: Memory) -> Outline | None:
     """None for a body that is small or unusual, and must be read whole. The cuts stay put as a history grows."""
+    if len(body) < PIECE_BYTES:
+        return None
+    view, outline = memoryview(body), None
+    conversation = memory.key(view[:PIECE_BYTES], "cuts")
+    known, opening = memory.recall(conversation) or ([], None)
+    if known and memory.key(view[: known[-1]], None) == opening:
+        outline = _cut_past(body, known)
+    if outline and outline.cuts[:-_UNSETTLED_CUTS] == known:
+        return outline
+    outline = outline or _cut(body)
+    if outline and (cuts := outline.cuts[:-_UNSETTLED_CUTS]):
+        memory.keep(conversation, (cuts, memory.key(view[: cuts[-1]], None)), _CUT_BYTES * len(cuts))
+    return outline
+
+
+def _cut_past(body: bytes, known: list[int]) -> Outline | None:
+    """For a body that is the same up to the last of an earlier one's cuts."""
+    rest = _cut(body[: known[0]] + body[known[-1] :])
+    if not rest or rest.cuts[0] != known[0]:
+        return None
+    skipped = known[-1] - known[0]
+    return rest._replace(cuts=known + [cut + skipped for cut in rest.cuts[1:]])
+
+
+def _cut(body: bytes) -> Outline | None:
     field, messages = _history_in(body)
     if not messages:
         return None
@@ -79,8 +107,6 @@ def outline_of(body: bytes) -> Outline | None:
 
 
 def _history_in(body: bytes) -> tuple[str, list[Any]]:
-    if len(body) < PIECE_BYTES:
-        return "", []
     if len(body) > 4 * MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:  # even a Raw takes memory
         return "", []
     try:

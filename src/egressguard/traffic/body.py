@@ -55,7 +55,7 @@ class Content:
 
         if not is_model_route(self._request.url.path):
             return None
-        return outline_of(self.decoded)
+        return outline_of(self.decoded, self._secrets.scanner.memory)
 
     @cached_property
     def is_prompt(self) -> bool:
