@@ -6,7 +6,6 @@ import re
 import socket
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from egressguard.audit.read.cursor import Log
 from egressguard.console.delivery import Endpoint
@@ -15,6 +14,7 @@ from egressguard.console.worker_stats import Observer, WorkerStats
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
 from egressguard.proxy.parent import Parent
+from egressguard.proxy.server.listener import bind
 from egressguard.proxy.settings import Settings
 from egressguard.state.folder import Keys
 
@@ -31,7 +31,7 @@ class Monitoring:
         if self._webhook and self._log and os.path.isfile(self._log) and os.access(self._log, os.R_OK):
             self._announced.position = Log(self._log).end()
         self._listener: socket.socket | None
-        self._name, self._listener = _bind(settings.admin) if settings.admin else ("", None)
+        self._name, self._listener = bind("--admin", settings.admin) if settings.admin else ("", None)
         self._stats = WorkerStats(settings.workers)
         self.own_addresses: list[tuple[str, int]] = [self._listener.getsockname()[:2]] if self._listener else []
 
@@ -84,22 +84,3 @@ def _page_url(settings: Settings) -> str:
     if not re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?(?:/[\w./~%-]*)?", url, re.ASCII):
         raise UsageError(f"--admin-url {url}: expected a URL with no query, such as https://egress.corp.example/")
     return f"{url.rstrip('/')}/"
-
-
-def _bind(admin: str) -> tuple[str, socket.socket]:
-    try:
-        address = urlsplit(f"//:{admin}" if admin.isdigit() else f"//{admin}")
-        host, port = address.hostname or "127.0.0.1", address.port
-    except ValueError:
-        port = None
-    if port is None:
-        raise UsageError(f"--admin {admin}: expected PORT or HOST:PORT, such as 127.0.0.1:8081")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host does not resolve"
-        raise UsageError(f"can't serve the console on {admin}: {cause}") from None
-    # Connections inherit this. asyncio would not set it on them, and each answer would wait 40 ms for an ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return host, listener

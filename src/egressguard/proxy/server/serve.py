@@ -22,7 +22,8 @@ from egressguard.audit.writer import AuditError
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import authority
-from egressguard.proxy.server.setup import POLL_SECONDS, Setup, bind
+from egressguard.proxy.server.listener import bind
+from egressguard.proxy.server.setup import POLL_SECONDS, Setup
 from egressguard.proxy.server.supervisor import Child, Supervisor
 from egressguard.proxy.settings import DEFAULT_LISTEN, Settings
 from egressguard.state.folder import state_dir_option
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from egressguard.gate.recorder import Observer
 
 _SWITCH_SECONDS = 0.0005  # the loop waits this long for a scanning thread after each of its system calls
+_REUSED_BYTES = 4 * 1024 * 1024
 
 
 class Monitoring(Protocol):
@@ -58,7 +60,7 @@ def serve(
     """Run until SIGTERM or SIGINT. A UsageError comes before `on_checked`, and nothing is accepted until `on_ready`."""
     log.adopt_libraries()
     setup = Setup.prepare(settings)
-    with listen() if listen else bind(settings.listen or DEFAULT_LISTEN) as listener:
+    with listen() if listen else bind("--listen", settings.listen or DEFAULT_LISTEN)[1] as listener:
         _Server(setup, listener, handovers, monitoring, on_ready).run(on_checked)
 
 
@@ -141,6 +143,8 @@ class _Server:
             show_decisions=sys.stdout.isatty() and not self._settings.run and self._settings.audit_log != "-",
         )
         sys.setswitchinterval(_SWITCH_SECONDS)
+        # Once glibc has freed a block this large, it reuses smaller ones and maps no new pages for each: mallopt(3).
+        bytes(_REUSED_BYTES)
         loop = asyncio.get_running_loop()
         stop, hurry = asyncio.Event(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT) if alone else (signal.SIGTERM,):

@@ -2,11 +2,9 @@
 
 import os
 import resource
-import socket
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from egressguard.audit.shipping import Collector, Shipper, retention_for
 from egressguard.audit.writer import AuditLog
@@ -23,7 +21,6 @@ from egressguard.state.folder import Keys, Runtime
 from egressguard.state.stores import open_store
 
 POLL_SECONDS = 0.2  # between looks at the policy's files and the CA's
-_BACKLOG = 2048
 _LOG_PATIENCE_SECONDS = 1  # the event loop waits for this long, once in an outage
 
 
@@ -119,22 +116,6 @@ def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
             learned=learned,
         )
     return LivePolicy(settings.policy, keys.fingerprint, learned=learned)
-
-
-def bind(listen: str) -> socket.socket:
-    try:
-        address = urlsplit(f"//:{listen}" if listen.isdigit() else f"//{listen}")
-        host, port = address.hostname or "127.0.0.1", address.port
-    except ValueError:
-        port = None
-    if port is None:
-        raise UsageError(f"--listen {listen}: expected HOST:PORT, such as 127.0.0.1:8080")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host does not resolve"
-        raise UsageError(f"can't listen on {listen}: {cause}") from None
 
 
 def _allow_many_connections() -> None:
