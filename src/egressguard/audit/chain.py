@@ -5,6 +5,7 @@ import hmac
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +41,15 @@ def new_chain() -> ChainLink:
 
 
 def mac_of(key: bytes | None, previous: str, covered: bytes) -> str:
-    return hmac.digest(key or b"", previous.encode() + covered, "sha256").hex()[:32]
+    mac = _keyed(key or b"").copy()
+    mac.update(previous.encode() + covered)
+    return mac.hexdigest()[:32]
+
+
+@lru_cache(maxsize=4)
+def _keyed(key: bytes) -> hmac.HMAC:
+    """OpenSSL is slower to set one up than to run it over a record."""
+    return hmac.new(key, digestmod="sha256")
 
 
 def seal(record: bytes, after: ChainLink, key: bytes | None, *, first_in_file: bool) -> tuple[bytes, ChainLink]:

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ _QUOTED_CHARACTERS = 2000  # of a refused call
 _BYTES_A_TOKEN = 4  # for a reply that gives no counts
 _NAMES_A_FILE = re.compile(r"(?i)path|file")
 _RECORDED = "recorded_tokens"
+_OTHER_COUNTS = ("cache_tokens", "thinking_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 _BACKGROUND: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
 
 
@@ -184,11 +185,13 @@ class Turn:
         return float(facts.get("cost", 0))
 
     def _counts(self, usage: Usage) -> dict[str, Any]:
-        counts = asdict(replace(usage, steps=[]))
+        counts = {"model": usage.model, "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
         if usage.model:
             counts["model"] = self.call.check.secrets.label(usage.model[:200])
-        always = ("model", "input_tokens", "output_tokens")
-        return {name: value for name, value in counts.items() if value or name in always}
+        for name in _OTHER_COUNTS:
+            if count := getattr(usage, name):
+                counts[name] = count
+        return counts
 
     def _cost(self, usage: Usage) -> Cost:
         return cost_of(self._counts(usage), self.call.request.url.host, self.call.enforced.policy.models.prices)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import cast
 
-from egressguard.proxy.wire.tls_records import Records
+from egressguard.proxy.wire.tls_records import SLICE_BYTES, Records
 
 _WRITE_BUFFER_BYTES = 256 * 1024
 # Origins are paused long before this, so only replies that a client provokes and never reads can reach it.
@@ -119,9 +119,17 @@ class Link(asyncio.Protocol):
         return self.receiver.data if isinstance(self.receiver, _Unclaimed) else b""
 
     def send(self, data: bytes) -> None:
-        if data and not self.is_closing and not self.transport.is_closing():
-            self.last_activity = monotonic()
-            self.transport.write(self.tls.encrypt(data) if self.tls else data)
+        if not data or self.is_closing or self.transport.is_closing():
+            return
+        self.last_activity = monotonic()
+        if self.tls is None:
+            self.transport.write(data)
+        elif len(data) <= SLICE_BYTES:
+            self.transport.write(self.tls.encrypt(data))
+        else:
+            for records in self.tls.encrypt_large(data):
+                if not self.transport.is_closing():  # a write may find that the peer has gone
+                    self.transport.write(records)
 
     def pause(self, reason: str) -> None:
         if not self._pauses and not self.transport.is_closing():

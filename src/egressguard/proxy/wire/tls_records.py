@@ -3,6 +3,7 @@
 The layer would do this too, at several generators and two exceptions for each event of a model's reply.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ from OpenSSL import SSL
 
 _LIB: Any = SSL._lib  # type: ignore[attr-defined]
 _FFI: Any = SSL._ffi  # type: ignore[attr-defined]
-_SLICE_BYTES = 64 * 1024  # OpenSSL's buffers keep their largest size, on idle connections too
+SLICE_BYTES = 64 * 1024  # OpenSSL's buffers keep their largest size, on idle connections too
 _SCRATCH_BYTES = 512 * 1024
 _SCRATCH = _FFI.new("char[]", _SCRATCH_BYTES)  # only the event loop's thread uses it
 _VIEW: bytes = _FFI.buffer(_SCRATCH)  # like bytes, in that a slice of it is a copy
@@ -42,19 +43,20 @@ class Records:
             _LIB.ERR_clear_error()
         return _VIEW[:filled]
 
+    def encrypt_large(self, data: bytes) -> Iterator[bytes]:
+        source = _FFI.from_buffer(data)  # whose slices are no copies
+        for start in range(0, len(data), SLICE_BYTES):
+            yield self.encrypt(source[start : min(start + SLICE_BYTES, len(data))])
+
     def encrypt(self, data: bytes) -> bytes:
-        if len(data) > _SLICE_BYTES:
-            return b"".join([self.encrypt(data[at : at + _SLICE_BYTES]) for at in range(0, len(data), _SLICE_BYTES)])
+        """For at most SLICE_BYTES."""
         if _ssl_write(self._ssl, data, len(data)) <= 0:
             _LIB.ERR_clear_error()  # the session has ended, which reading reports
-        return self._due()
+        count = _bio_read(self._outgoing, _SCRATCH, _SCRATCH_BYTES)
+        return _VIEW[:count] if count > 0 else b""
 
     def goodbye(self) -> bytes:
         """Without close_notify, clients take a body that ends with the connection for a truncated one."""
         with suppress(SSL.Error):
             self.connection.shutdown()
-        return self._due()
-
-    def _due(self) -> bytes:
-        count = _bio_read(self._outgoing, _SCRATCH, _SCRATCH_BYTES)
-        return _VIEW[:count] if count > 0 else b""
+        return _VIEW[: max(0, _bio_read(self._outgoing, _SCRATCH, _SCRATCH_BYTES))]
