@@ -4,6 +4,7 @@ import pytest
 
 from egressguard import Guard, Policy, Rule
 from egressguard.policy.presets import TEMPLATES
+from egressguard.tools.places import Places
 
 RULES = [
     Rule("deny", "./fixed/**", "fs.write"),
@@ -196,3 +197,11 @@ def test_a_common_folder_or_a_project_at_home_counts_only_with_a_credential(tmp_
     assert rule_for(None, tmp_path / root, line) is None
     (tmp_path / ".config/gh/hosts.yml").touch()
     assert rule_for(None, tmp_path / root, line) == "credential_file"
+
+
+def test_a_proxy_that_was_started_at_home_does_not_take_that_for_the_project(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".netrc").touch()
+    places = Places(str(tmp_path), (), is_root_known=False)
+    assert places.judge_folder_read(".") == []
+    assert [item.rule for item in places.judge_folder_read("~")] == ["credential_file"]

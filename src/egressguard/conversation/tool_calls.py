@@ -48,7 +48,7 @@ class Proposed(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Case:
+class _JudgedCall:
     check: ToolCheck
     decision: Decision
     shown: Shown
@@ -57,7 +57,7 @@ class _Case:
     handed: str | None = None  # if it passed in the model's reply, its approval or ""
 
 
-class Knowledge(Memory):
+class StoredFacts(Memory):
     """One session's facts, fetched beforehand. They are keyed digests, since some are words of a secret."""
 
     def __init__(self, keyed: Callable[[str], str], is_tainted: bool, known: set[str]) -> None:
@@ -78,11 +78,12 @@ class Knowledge(Memory):
 
 
 @lru_cache(maxsize=64)
-def _equipment(ruleset: Ruleset, secrets: Secrets) -> tuple[Engine, Checker]:
+def _engine_and_checker(ruleset: Ruleset, secrets: Secrets) -> tuple[Engine, Checker]:
     policy = cast(Policy, ruleset.policy)
     root, home = policy.folders(ruleset.role)
     with at_home(home):
-        return Engine(ruleset, secrets, None, os.path.realpath(root or os.getcwd()), Memory()), Checker(policy)
+        engine = Engine(ruleset, secrets, None, os.path.realpath(root or os.getcwd()), Memory(), bool(root))
+    return engine, Checker(policy)
 
 
 def ledger_of(gate: Gate, call: Call) -> Ledger:
@@ -103,11 +104,11 @@ class ToolCalls:
 
     @property
     def engine(self) -> Engine:
-        return _equipment(self.call.check.ruleset, self.call.check.secrets)[0]
+        return _engine_and_checker(self.call.check.ruleset, self.call.check.secrets)[0]
 
     @property
     def checker(self) -> Checker:
-        return _equipment(self.call.check.ruleset, self.call.check.secrets)[1]
+        return _engine_and_checker(self.call.check.ruleset, self.call.check.secrets)[1]
 
     def tool(self, name: str) -> Tool:
         return self.checker.tool(name[:1000].strip())
@@ -120,10 +121,10 @@ class ToolCalls:
     async def judge(self, calls: Sequence[Proposed], size: int, call_id: str = "") -> Decision:
         """The decision, once it is on record. Several calls stand or fall together, and a person is asked once."""
         ask, ledger, engine = self.gate.shared.ask, ledger_of(self.gate, self.call), copy.copy(self.engine)
-        engine.memory = Knowledge(engine.secrets.scanner.keyed, *await ask(ledger.knowledge))
+        engine.memory = StoredFacts(engine.secrets.scanner.keyed, *await ask(ledger.knowledge))
         deadline = Deadline()  # one for all, since a short script can make many calls
 
-        def check_all() -> list[_Case]:
+        def check_all() -> list[_JudgedCall]:
             with at_home(self.call.enforced.policy.folders(self.call.identity.role)[1]):
                 return [self._check(engine, ledger, call, deadline) for call in calls]
 
@@ -152,7 +153,7 @@ class ToolCalls:
         fields = {name: value for name, value in fields.items() if name not in ("inferred", "calls")}
         return self.gate.recorder.decision(decision, fields)
 
-    def _check(self, engine: Engine, ledger: Ledger, call: Proposed, deadline: Deadline) -> _Case:
+    def _check(self, engine: Engine, ledger: Ledger, call: Proposed, deadline: Deadline) -> _JudgedCall:
         servers = self.call.enforced.policy.mcp.servers.items()
         urls = [parse_url(url) for server, url in servers if call.name.startswith(f"mcp__{server}__")]
         check = ToolCheck(engine, ledger.session, deadline=deadline, hosts=[(url.host, url.port) for url in urls])
@@ -165,9 +166,9 @@ class ToolCalls:
         if check.arguments:  # the library can't put a value back, so what it says of markers does not hold here
             check.findings = [item for item in check.findings if item.rule != MARKED.rule] + [*call.findings]
         decision = check.decision()
-        return _Case(check, decision, check.shown(decision), digest_of(call.arguments), call.within)
+        return _JudgedCall(check, decision, check.shown(decision), digest_of(call.arguments), call.within)
 
-    async def _conclude(self, ledger: Ledger, case: _Case, call_id: str) -> Decision:
+    async def _conclude(self, ledger: Ledger, case: _JudgedCall, call_id: str) -> Decision:
         decision = case.decision
         if decision.denied and not self.enforces:
             decision = replace(decision, action=Action.ALLOW, would_be=decision.action)
@@ -182,7 +183,7 @@ class ToolCalls:
             await self.gate.shared.change_open_calls(ledger, lambda: self._deliver(ledger, case, call_id))
         return case.decision
 
-    async def _take_checkpoint(self, case: _Case) -> None:
+    async def _take_checkpoint(self, case: _JudgedCall) -> None:
         """Before the agent has a call that can write, so that the call can be undone."""
         journal, tool = self.gate.checkpoints, case.check.tool
         if not (journal and tool and tool.acts) or is_bookkeeping(case.check.engine.ruleset, tool.name):
@@ -191,7 +192,7 @@ class ToolCalls:
         call = CallSummary(case.decision.id, case.shown.tool, case.shown.resource)
         await asyncio.to_thread(journal.before_call, call, is_first_of_turn=is_first)
 
-    async def _count_executions(self, ledger: Ledger, cases: list[_Case]) -> None:
+    async def _count_executions(self, ledger: Ledger, cases: list[_JudgedCall]) -> None:
         for case in cases:
             if case.handed is None and case.check.runs and await self._is_past(ledger, EXECUTIONS, "max_executions"):
                 self._limit(case, "max_executions")
@@ -200,13 +201,13 @@ class ToolCalls:
         most = getattr(self.call.enforced.policy, limit)
         return most is not None and await self.gate.shared.ask(ledger.use, counter) > most
 
-    def _limit(self, case: _Case, limit: str) -> None:
+    def _limit(self, case: _JudgedCall, limit: str) -> None:
         case.check.findings.insert(0, used_up(self.call.enforced.policy, limit))
         limited = replace(case.check.decision(), id=case.decision.id)
         if limited.is_blocked or not case.decision.approval:
             case.decision = limited
 
-    async def _review(self, cases: list[_Case]) -> None:
+    async def _review(self, cases: list[_JudgedCall]) -> None:
         if not cases:
             return
         state, approval = "approved", cases[0].handed
@@ -215,7 +216,7 @@ class ToolCalls:
         for case in cases:
             case.decision = case.decision.answered(state, approval)
 
-    async def _ask_a_person(self, cases: list[_Case]) -> tuple[str, str]:
+    async def _ask_a_person(self, cases: list[_JudgedCall]) -> tuple[str, str]:
         shown, asking = [case.shown for case in cases], copy.copy(self.call)
         findings = tuple(dict.fromkeys(item for case in cases for item in case.decision.findings))
         asking.identity = replace(asking.identity, tool_call=cases[0].decision.id)
@@ -235,7 +236,7 @@ class ToolCalls:
             raise
         return approval.state, approval.id
 
-    def _deliver(self, ledger: Ledger, case: _Case, call_id: str) -> None:
+    def _deliver(self, ledger: Ledger, case: _JudgedCall, call_id: str) -> None:
         decision, check, shown = case.decision, case.check, case.shown
         does_anything = bool(check.arguments and check.tool and check.tool.capabilities and not check.is_wrapper)
         name, answered_as = case.within or shown.tool, call_id and digest_of(call_id)
@@ -257,10 +258,10 @@ def file_under_open_call(gate: Gate, call: Call) -> Inspector | None:
         return None
     if route_at(call.request.url.path).has_calls:
         return None
-    return _Inferring(gate, call)
+    return _OpenCallLabel(gate, call)
 
 
-class _Inferring(Inspector):
+class _OpenCallLabel(Inspector):
     def __init__(self, gate: Gate, call: Call) -> None:
         self._gate, self._call = gate, call
 

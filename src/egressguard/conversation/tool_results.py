@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import TooLarge
-from egressguard.conversation.tool_calls import Knowledge, ToolCalls, digest_of, ledger_of
+from egressguard.conversation.tool_calls import StoredFacts, ToolCalls, digest_of, ledger_of
 from egressguard.core.decision import Action, Decision, decide
 from egressguard.protocols.models.prompt import Result
 from egressguard.protocols.scripts import WAITING_TOOL
 from egressguard.sessions.ledger import Ledger, OpenCall
-from egressguard.tools.oversight import Shown
+from egressguard.tools.check import Shown
 
 _T = TypeVar("_T")
 _BLOCK = 16  # results in a row that are also marked as one, so that a long history takes few look-ups
@@ -54,7 +54,7 @@ async def read_results(
     unread, known = await gate.shared.change_open_calls(ledger, look_up)
     if not unread:
         return
-    knowledge, tainted_by = Knowledge(keyed, False, known), None
+    knowledge, tainted_by = StoredFacts(keyed, False, known), None
 
     def check() -> list[tuple[Decision, Shown, OpenCall | None, bool]]:
         engine, found = copy.copy(tool_calls.engine), []

@@ -61,6 +61,7 @@ class Engine:
     tool_policy: ToolPolicy | None
     root: str
     memory: Memory
+    is_root_known: bool = True
     clean_hosts: set[str] = field(init=False, default_factory=set)  # known to spell no secret
     places: Places = field(init=False)
     autorun_folders: GuardedPaths = field(init=False)
@@ -70,7 +71,7 @@ class Engine:
 
     def __post_init__(self) -> None:
         rules, policy = self.ruleset.rules, self.ruleset.policy
-        self.places = Places(self.root, cast(Policy, policy).own_profiles)
+        self.places = Places(self.root, cast(Policy, policy).own_profiles, is_root_known=self.is_root_known)
         self.autorun_folders = GuardedPaths.by_autorun(self.places.autorun, self.root)
         self.guarded_from_changes = GuardedPaths.by_rules(self.ruleset, self.root, "fs.write", "fs.delete")
         self.guarded_from_reads = GuardedPaths.by_rules(self.ruleset, self.root, "fs.read")

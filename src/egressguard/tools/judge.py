@@ -21,6 +21,7 @@ from egressguard.tools.rules.risky import destroys_data
 from egressguard.tools.rules.secrets import judge_contents, judge_taint
 
 _MAX_PATH_LENGTH = 4096
+_FILE_FILTERS = {"glob", "include", "include_pattern"}
 _SEARCHES_CONTENT = re.compile(r"(?i)grep|search_file_content")
 
 
@@ -75,7 +76,7 @@ def _judge_arguments(check: ToolCheck, tool: Tool, arguments: Arguments) -> list
     for path in targets.paths:
         _judge_path(check, tool, locate(path, folder))
         if _SEARCHES_CONTENT.search(tool.name):
-            check.findings += places.judge_folder_read(locate(path, folder))
+            check.findings += places.judge_folder_read(locate(path, folder), arguments.named(_FILE_FILTERS))
     for path in targets.possible_paths:
         place = Place.of(locate(path, folder), check.engine.root)
         is_regex = ".*" in path.rstrip("*")

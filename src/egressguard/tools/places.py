@@ -146,8 +146,8 @@ def _tidy(path: str) -> str:
 class Places:
     """The built-in rules for files, in one project. `profiles` are a policy's own, beside those that we ship."""
 
-    def __init__(self, root: str, profiles: tuple[Profile, ...] = ()) -> None:
-        self._root = root
+    def __init__(self, root: str, profiles: tuple[Profile, ...], *, is_root_known: bool) -> None:
+        self._root, self._is_root_known = root, is_root_known
         self._credentials, self.autorun = _tables(profiles)
         self._held = _credentials_by_folder(profiles)
 
@@ -171,14 +171,16 @@ class Places:
     def judge_folder_read(self, path: str, names: Sequence[str] = (), excluded: Sequence[str] = ()) -> list[Finding]:
         """For reading all that is in a folder, or only the files that match `names`."""
         place = Place.of(path, self._root)
+        holds_home = place == "~" or place in _ABOVE_HOME
+        if holds_home and not self._is_root_known and not path.startswith(("/", "~")):
+            return []  # it is the proxy that was started there, and the agent is in some project
         # In a container, the project may well be /home/app.
-        only_if_there = place in _COMMON_FOLDERS or (place == "~" and place == Place.of(".", self._root))
-        for held in self._held.get("~" if place in _ABOVE_HOME else place, ()):
+        only_if_there = place in _COMMON_FOLDERS or (holds_home and place == Place.of(".", self._root))
+        for held in self._held.get("~" if holds_home else place, ()):
             parts = held.lower().split("/")
             if any(fnmatch.filter(parts, pattern.lower()) for pattern in excluded):
                 continue
-            # A glob with a choice or a folder in it is taken to match.
-            if names and not any(re.search("[{/]", name) or fnmatch.fnmatch(parts[-1], name.lower()) for name in names):
+            if names and not any(_may_select(name, parts[-1]) for name in names):
                 continue
             if not only_if_there or glob.glob(held, root_dir=os.path.join(self._root, expand_home(path))):
                 return [finding("credential_file", f"{path} holds credentials, in {held}", "path")]
@@ -250,6 +252,12 @@ def _credentials_by_folder(profiles: tuple[Profile, ...]) -> dict[str, list[str]
             held.setdefault(folder.lower(), []).append(path[len(folder) + 1 :])
             folder = posixpath.dirname(folder)
     return held
+
+
+def _may_select(pattern: str, name: str) -> bool:
+    """A search's filter with a choice, a folder or a negation in it is taken to match."""
+    pattern = pattern.lower().removeprefix("**/")
+    return bool(re.search("[{/!, ]", pattern)) or fnmatch.fnmatchcase(name, pattern)
 
 
 def _runs_later(path: str) -> Finding:
