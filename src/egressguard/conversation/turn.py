@@ -28,7 +28,7 @@ from egressguard.protocols.models.prompt import Declared
 from egressguard.sessions.budgets import Budgets, in_parts
 from egressguard.sessions.ledger import COST, TOKENS
 from egressguard.state.store import StoreError
-from egressguard.tools.oversight import Shown
+from egressguard.tools.check import Shown
 from egressguard.tools.refusals import failing_arguments
 from egressguard.tools.unredact import Originals
 

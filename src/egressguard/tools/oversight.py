@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from egressguard.audit.writer import AuditLog
     from egressguard.sessions.reporter import Reporter
 
-__all__ = ["OnReview", "Oversight", "Shown"]
-
 OnReview = Callable[[Decision, ToolCall], bool]
 
 
