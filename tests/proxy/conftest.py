@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from egressguard.sessions.endpoint import REPORT_HOST
+from egressguard.sessions.reporter import REPORT_HOST
 from tests.support.origin import Origin, OriginCa
 from tests.support.proxy import Proxy
 

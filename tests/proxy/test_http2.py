@@ -15,7 +15,7 @@ import pytest
 from h2.errors import ErrorCodes
 from hyperframe.frame import GoAwayFrame, RstStreamFrame, SettingsFrame
 
-from egressguard.sessions.endpoint import REPORT_HOST
+from egressguard.sessions.reporter import REPORT_HOST
 from tests.support.origin import eventually
 from tests.support.tokens import fake
 

@@ -9,7 +9,7 @@ import pytest
 
 from egressguard import Guard, Policy
 from egressguard.policy import Limits
-from egressguard.sessions.endpoint import MAX_REPORTS_PER_MINUTE
+from egressguard.sessions.reports import MAX_REPORTS_PER_MINUTE
 from egressguard.state.stores import open_store
 from tests.support.origin import eventually
 from tests.support.proxy import clean_environment

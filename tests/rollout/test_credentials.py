@@ -22,8 +22,8 @@ from egressguard.gate.live_policy import LivePolicy
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy.schema import CredentialEntry
 from egressguard.state.folder import Runtime
-from egressguard.traffic.echo import EchoMask
-from egressguard.traffic.leases import Leases, files_of
+from egressguard.traffic.lending.echo import EchoMask
+from egressguard.traffic.lending.leases import Leases, files_of
 from egressguard.traffic.protected import Unusable
 from tests.support.origin import eventually
 from tests.support.tokens import fake

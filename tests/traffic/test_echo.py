@@ -5,7 +5,7 @@ from urllib.parse import quote
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egressguard.traffic.echo import EchoMask
+from egressguard.traffic.lending.echo import EchoMask
 
 VALUE = b'real/value+"17"'
 

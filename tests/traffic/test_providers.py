@@ -9,7 +9,7 @@ import pytest
 from egressguard import Guard, Policy, PolicyError, ToolCall
 from egressguard.destinations import parse_url
 from egressguard.policy.presets import preset_names
-from egressguard.traffic.credentials import foreign_credentials, insert_credentials
+from egressguard.traffic.lending.placeholders import foreign_credentials, insert_credentials
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets

@@ -20,8 +20,8 @@ from egressguard.gate.reviews import Reviews, ask_a_person
 from egressguard.gate.scanning import Scans
 from egressguard.protocols.http import Fields
 from egressguard.protocols.prompts import is_model_route
-from egressguard.sessions.endpoint import REPORT_HOST
 from egressguard.sessions.identity import Identity, NotIdentified
+from egressguard.sessions.reporter import REPORT_HOST
 from egressguard.sessions.reports import ReportEndpoint
 from egressguard.state.store import StoreError, TooManyApprovals
 from egressguard.traffic.own_keys import OwnKeys

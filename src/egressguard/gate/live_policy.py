@@ -17,7 +17,7 @@ from egressguard.core.recent import Recent
 from egressguard.gate.learned import LearnedValues
 from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
-from egressguard.traffic.leases import Leases
+from egressguard.traffic.lending.leases import Leases
 from egressguard.traffic.secrets import Secrets
 from egressguard.traffic.user_secrets import UserSecrets
 

@@ -19,7 +19,7 @@ from egressguard.proxy.intake import split_labels, unreadable, valid_fields
 from egressguard.proxy.origins import Origins
 from egressguard.proxy.websocket import WebSocketRelay
 from egressguard.proxy.wire.stream import BadFraming, Broken, Stream, Unprocessed
-from egressguard.sessions.endpoint import MAX_REPORT_BYTES, REPORT_HOST
+from egressguard.sessions.reporter import MAX_REPORT_BYTES, REPORT_HOST
 from egressguard.traffic.body import too_large
 from egressguard.traffic.request import Request
 

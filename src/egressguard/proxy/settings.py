@@ -11,7 +11,7 @@ from egressguard.policy.stack import Stack
 
 if TYPE_CHECKING:
     from egressguard.traffic.added_keys import AddedKeys
-    from egressguard.traffic.leases import Leases
+    from egressguard.traffic.lending.leases import Leases
     from egressguard.traffic.user_secrets import UserSecrets
 
 DEFAULT_LISTEN = "127.0.0.1:8080"

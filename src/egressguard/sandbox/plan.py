@@ -73,7 +73,7 @@ class Plan:
     def load_secrets(self, key: bytes, *, runs_commands: bool = True) -> "Secrets":
         """The scanner's imports take as long as making the sandbox, so they are left to the proxy where they can be."""
         from egressguard.content.secrets.patterns import PatternSet
-        from egressguard.traffic.leases import Leases
+        from egressguard.traffic.lending.leases import Leases
         from egressguard.traffic.secrets import Secrets
         from egressguard.traffic.user_secrets import values_at_hand
 

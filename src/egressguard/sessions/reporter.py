@@ -13,7 +13,11 @@ from urllib.parse import quote, unquote, urlsplit
 
 from egressguard.core.decision import Decision
 from egressguard.core.errors import UsageError
-from egressguard.sessions.endpoint import DECISIONS_PATH, MAX_REPORT_BYTES, REPORT_HOST, REVIEWS_PATH
+
+REPORT_HOST = "egressguard.internal"  # the proxy answers for this name itself, and never looks it up
+DECISIONS_PATH = "/v1/decisions"
+REVIEWS_PATH = "/v1/reviews"
+MAX_REPORT_BYTES = 64 * 1024
 
 _PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY")
 _TIMEOUT_SECONDS = 10

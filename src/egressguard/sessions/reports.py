@@ -10,10 +10,12 @@ from egressguard.audit.writer import MAX_FINDINGS, AuditLog
 from egressguard.core.decision import Action, Decision, Finding, Severity
 from egressguard.policy import Limits
 from egressguard.sessions.approvals import Approvals
-from egressguard.sessions.endpoint import DECISIONS_PATH, MAX_REPORTS_PER_MINUTE, REVIEWS_PATH
 from egressguard.sessions.identity import Identity
 from egressguard.sessions.ledger import Ledger
+from egressguard.sessions.reporter import DECISIONS_PATH, REVIEWS_PATH
 from egressguard.state.store import Store, TooManyApprovals
+
+MAX_REPORTS_PER_MINUTE = 1200
 
 _Id = Annotated[str, Field(pattern=r"^[0-9a-f]{8,32}$")]
 _Mask = Callable[[str], str]

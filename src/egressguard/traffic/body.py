@@ -9,8 +9,8 @@ from egressguard.content.errors import CannotRedact, ContentError, TooLarge
 from egressguard.content.secrets.scanner import Hit
 from egressguard.core.decision import Action, Finding, finding, unredacted
 from egressguard.policy import Ruleset
-from egressguard.traffic.aws import takes_another_body
 from egressguard.traffic.delegated import judge_delegated
+from egressguard.traffic.lending.aws import takes_another_body
 from egressguard.traffic.request import PUSH_TYPE, Request
 from egressguard.traffic.secrets import Secrets, belongs_at, is_issued_by
 from egressguard.traffic.sign_in import is_token_route, may_be_a_login, without_credentials

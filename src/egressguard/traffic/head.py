@@ -8,9 +8,9 @@ from egressguard.content.secrets.scanner import Hit, marker
 from egressguard.core.decision import Finding
 from egressguard.policy import Outcome, Ruleset
 from egressguard.protocols.http import Fields
-from egressguard.traffic import aws
 from egressguard.traffic.body import unscannable
-from egressguard.traffic.credentials import Credential, foreign_credentials, unswapped_placeholders
+from egressguard.traffic.lending import aws
+from egressguard.traffic.lending.placeholders import Credential, foreign_credentials, unswapped_placeholders
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import Secrets
 

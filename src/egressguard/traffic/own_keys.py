@@ -22,7 +22,7 @@ from egressguard.content.secrets.settings import Entry, entries_in, secrets_in
 from egressguard.core.locks import ForkSafeLock
 from egressguard.policy.presets import provider_named
 from egressguard.traffic.added_keys import SHORTEST_KEY, AddedKeys, keys_in
-from egressguard.traffic.credentials import ACCOUNT_FIELD
+from egressguard.traffic.lending.placeholders import ACCOUNT_FIELD
 from egressguard.traffic.request import Request
 from egressguard.traffic.secrets import is_issued_by
 from egressguard.traffic.user_secrets import named_logins, read_entries

@@ -19,8 +19,8 @@ from egressguard.destinations import HostList, parse_url
 from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.schema import CredentialEntry
 from egressguard.traffic import protected
-from egressguard.traffic.credentials import Credential, prefix_of
-from egressguard.traffic.leases import Leases, files_of, value_for
+from egressguard.traffic.lending.leases import Leases, files_of, value_for
+from egressguard.traffic.lending.placeholders import Credential, prefix_of
 
 _Source = TypeVar("_Source", str, Path)
 

@@ -11,9 +11,9 @@ from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter, Inspector
 from egressguard.protocols import grpc
 from egressguard.protocols.http import Body, Fields, RequestHead, ResponseHead
-from egressguard.traffic import aws
-from egressguard.traffic.credentials import Credential, insert_credentials, insert_into_target
-from egressguard.traffic.echo import EchoMask
+from egressguard.traffic.lending import aws
+from egressguard.traffic.lending.echo import EchoMask
+from egressguard.traffic.lending.placeholders import Credential, insert_credentials, insert_into_target
 
 
 def inspect(_gate: Gate, call: Call) -> Inspector | None:

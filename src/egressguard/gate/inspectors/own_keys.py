@@ -12,8 +12,8 @@ from egressguard.gate.inspector import Held, Inspector
 from egressguard.protocols.http import Body, ResponseHead
 from egressguard.protocols.prompts import is_model_route
 from egressguard.protocols.providers import provider_at
-from egressguard.traffic.credentials import ACCOUNT_FIELD, Credential, foreign_credential
 from egressguard.traffic.head import field_hits
+from egressguard.traffic.lending.placeholders import ACCOUNT_FIELD, Credential, foreign_credential
 from egressguard.traffic.own_keys import OwnKeys, keys_presented
 from egressguard.traffic.pipeline import RequestCheck
 from egressguard.traffic.sign_in import issues_keys

@@ -14,7 +14,7 @@ from egressguard.core.decision import Finding, finding
 from egressguard.destinations import HostList, Url
 from egressguard.policy.schema import CredentialEntry
 from egressguard.protocols.http import Fields
-from egressguard.traffic.echo import KEPT_IN_A_PATH
+from egressguard.traffic.lending.echo import KEPT_IN_A_PATH
 
 # Headers and query parameters that name the account of a request. Cookies are left out: load balancers set them.
 ACCOUNT_FIELD = re.compile(

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote
 
 from egressguard.core.decision import Finding, finding
 from egressguard.protocols.http import RequestHead
-from egressguard.traffic.credentials import Credential
+from egressguard.traffic.lending.placeholders import Credential
 from egressguard.traffic.request import Request
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
