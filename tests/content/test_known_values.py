@@ -13,6 +13,7 @@ from egressguard.content.secrets.settings import entries_in, secrets_in
 from egressguard.policy import Policy
 from egressguard.tools.checker import Checker
 from egressguard.tools.unredact import Originals
+from egressguard.traffic.protected import secret_lines
 from tests.support.tokens import fake
 from tests.support.wrappings import REQUESTS, reading
 
@@ -137,3 +138,10 @@ def test_a_password_inside_a_value_of_any_name(value, expected):
 def test_settings_files_as_people_save_them(name, content):
     entries = entries_in(name, (content % WORDS.decode()).encode())
     assert [secret for entry in entries for secret in secrets_in(*entry)] == [WORDS]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_file_that_windows_saved_gives_the_same_secrets(encoding):
+    content = "\ufeffDB_PASSWORD=plum-Orbit-4417\r\n".encode(encoding)
+    assert entries_in(".env", content) == [("DB_PASSWORD", "plum-Orbit-4417")]
+    assert secret_lines(content.strip())[1] == b"plum-Orbit-4417"

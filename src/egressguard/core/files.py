@@ -1,5 +1,6 @@
-"""Atomic writes, and telling that a file has changed."""
+"""Atomic writes, telling that a file has changed, and reading one that Windows saved."""
 
+import codecs
 import os
 import tempfile
 from collections.abc import Iterator
@@ -60,3 +61,10 @@ def write_whole(path: Path, content: bytes, mode: int = 0o644, *, replace_existi
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"{path} can't be written: {error.strerror}") from None
+
+
+def as_utf8(content: bytes) -> bytes:
+    """Without a byte order mark. PowerShell's `>` writes UTF-16, and any other content is left as it is."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "ignore").encode()
+    return content.removeprefix(codecs.BOM_UTF8)

@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from egressguard.core.errors import UsageError
+from egressguard.core.files import as_utf8
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 32
@@ -66,7 +67,7 @@ def read_file(path: str | PathLike[str], what: str = "the policy") -> bytes:
 
 def as_text(content: bytes) -> str:
     """In the encoding that YAML reads it in."""
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    return as_utf8(content).decode(errors="replace")
 
 
 class Document:

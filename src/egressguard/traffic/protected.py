@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from egressguard.core.files import as_utf8
+
 MIN_BYTES = 8  # anything shorter turns up in ordinary text by chance
 MAX_FILE_BYTES = 1024 * 1024
 MAX_FOLDER_FILES = 1000
@@ -65,8 +67,10 @@ def _long_enough(value: bytes, source: str) -> bytes:
 
 def secret_lines(content: bytes) -> dict[int, bytes]:
     """The parts of a file that are secret by themselves, by line number. `NODE_ENV=production` is not one."""
-    parts = {}
-    for number, line in enumerate(content.splitlines(), 1):
+    parts, text = {}, as_utf8(content)
+    if text != content and len(text.strip()) >= MIN_BYTES:
+        parts[0] = text.strip()  # all of it, as a program would read it
+    for number, line in enumerate(text.splitlines(), 1):
         entry = _ENTRY.fullmatch(line) if len(line) < 8192 else None
         value = entry[2] if entry else line.strip()
         named_secret = entry and len(value) >= MIN_BYTES and _SECRET_NAME.search(entry[1])

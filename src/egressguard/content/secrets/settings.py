@@ -13,6 +13,7 @@ from dotenv.parser import parse_stream
 
 from egressguard.content.secrets.kinds.values import is_ciphertext, is_word
 from egressguard.content.secrets.known import is_telling
+from egressguard.core.files import as_utf8
 
 Entry = tuple[str, str]  # a name and its value
 
@@ -44,7 +45,7 @@ _COMMENT = r"(?m)^[ \t]*#+[ \t]*((?:export )?\w+=.*)"
 
 def entries_in(name: str, content: bytes) -> list[Entry]:
     """A damaged file is read as far as it goes. Any format of `name = value` lines is read as a .env file is."""
-    text = content.decode("utf-8-sig", "surrogateescape")
+    text = as_utf8(content).decode(errors="surrogateescape")
     if re.search(_ONE_VALUE, name):
         return [("secret", text.strip())]
     if text.lstrip().startswith("{"):
