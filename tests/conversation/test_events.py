@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 from unittest.mock import AsyncMock, Mock
 
 import pytest
@@ -13,6 +14,8 @@ from egressguard.protocols.events import ServerSentEvents
 from egressguard.protocols.http import WRITTEN, ResponseHead
 from egressguard.protocols.models.anthropic import Anthropic
 from egressguard.protocols.models.base import Ruling
+from egressguard.protocols.models.chat import Chat
+from egressguard.protocols.models.responses import Responses
 from tests.support import replies
 
 TEXT = st.text(st.characters(exclude_categories=()), max_size=8)
@@ -41,8 +44,17 @@ def test_an_event_reads_the_same_whole_and_in_pieces(name, data, tail):
     assert read([event]) == read([event[:1], event[1:]])
 
 
-PARTS = ["Some words. ", replies.Call("Bash", {"command": "ls"}), replies.Call("Refused", {}), "More words."]
-STREAMS = {Anthropic: replies.sse(replies.anthropic_events(PARTS))}
+PARTS = [
+    "Some words, and then some more words. ",
+    replies.Call("Bash", {"command": "ls"}),
+    replies.Call("Refused", {}),
+    "And the last few words.",
+]
+STREAMS = {
+    Anthropic: replies.sse(replies.anthropic_events(PARTS)),
+    Responses: replies.sse(replies.openai_response_events(PARTS)),
+    Chat: replies.sse(replies.chat_events(PARTS), named=False),
+}
 # Each makes an event that was only words into something else, or nearly so.
 EDITS = [
     (b"data: {", b'data: {"error": "x", '),
@@ -53,6 +65,10 @@ EDITS = [
     (b'"}', b'", "tool_calls": [{"name": "x"}]}'),
     (b'"}', b'\xff"}'),
     (b'"}', b'\\ud83d"}'),
+    (b'"model": "', b'"model": "other'),
+    (b'index": ', b'index": 1'),
+    (b'"finish_reason": null', b'"finish_reason": "stop"'),
+    (b"data: ", b"event: error\ndata: "),
     (b"event: ", b"event: error\nid: "),
     (b"\n\n", b"\n"),
     (b"\n\n", b"\ndata: {}\n\n"),
@@ -88,6 +104,7 @@ async def relayed(format, pieces, *, knows_words):
         await reading.end(())
     except Refused as refused:
         ending = refused.refusal
+    sent = [re.sub(rb"_egressguard\w+", b"", data) for data in sent]  # the ids that we make up
     return (sent, ending, reply.usage, reply.heartbeat().data), at_once
 
 

@@ -77,9 +77,9 @@ class Reply:
         raise NotImplementedError
 
     def is_only_words(self, name: bytes | None, text: bytes) -> bool:
-        """Whether an event has the exact shape of a piece of the model's words, so that `take` would only return it.
+        """Whether an event has the exact shape of a piece of the model's words, which `take` would return as it is.
 
-        It is asked while nothing is held. An event of any other shape, with one field more or less, goes to `take`.
+        It is asked while nothing is held, and such an event then goes on. One with any other field goes to `take`.
         """
         return False
 

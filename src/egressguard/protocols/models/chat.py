@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.events import Event, dump
 from egressguard.protocols.models.base import (
@@ -21,6 +23,33 @@ _INPUT_FIELDS = {"function": "arguments", "custom": "input"}
 _FUNCTION_TYPES = ("function", "builtin_function")  # the second is Moonshot's
 _CALL_FIELDS = ("tool_calls", "function_call")  # the second is the API's older form, for a single call
 _REPORTS = ("executed_tools", "reasoning_details", "provider_specific_fields")  # of what a gateway's own tools did
+
+
+class _Words(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str
+    role: str | None = None
+
+
+class _WordsChoice(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    index: int
+    delta: _Words
+    logprobs: None = None
+    finish_reason: None = None
+
+
+class _WordsEvent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    model: str
+    choices: tuple[_WordsChoice]
+    id: str = ""
+    object: str = ""
+    created: int = 0
+    service_tier: str | None = None
+    system_fingerprint: str | None = None
+    obfuscation: str = ""
+    usage: None = None
+
+
+_WORDS = msgspec.json.Decoder(_WordsEvent)
 
 
 def read_sources(prompt: Prompt, key: str, node: Node) -> None:
@@ -83,6 +112,14 @@ class Chat(Format):
             refuse_unknown_call(document)
         changes = [await self._judge_choice(choice) for choice in document.get("choices") or ()]
         return any(changes)
+
+    def is_only_words(self, name: bytes | None, text: bytes) -> bool:
+        try:
+            event = _WORDS.decode(text)
+        except ValueError:
+            return False
+        state = self._choices.get(event.choices[0].index)
+        return name is None and event.model == self.usage.model and state is not None and state.has_text
 
     async def read(self, event: Event) -> None:
         if event.name == "[DONE]":

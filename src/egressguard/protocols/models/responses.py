@@ -1,7 +1,9 @@
 """OpenAI's Responses API, over HTTP and over WebSocket."""
 
 import re
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from egressguard.content.errors import Unreadable
 from egressguard.protocols.events import Event
@@ -24,6 +26,21 @@ _STREAMED = {"function_call": "response.function_call_arguments", "custom_tool_c
 _SCRIPT_TOOL = re.compile(r"(?s)JavaScript.*\btools\.\w")
 _SHELL_SCHEMA = {"properties": {"commands": {"type": "array"}}}  # of OpenAI's own tool, which is declared without
 _NOT_RUN = "egressguard refused a tool call here, so it did not run."
+
+
+class _WordsEvent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["response.output_text.delta", "response.reasoning_summary_text.delta"]
+    sequence_number: int
+    output_index: int
+    item_id: str
+    delta: str
+    content_index: int = 0
+    summary_index: int = 0
+    logprobs: tuple[()] = ()
+    obfuscation: str = ""
+
+
+_WORDS = msgspec.json.Decoder(_WordsEvent)
 
 
 class Responses(Format):
@@ -108,6 +125,15 @@ class Responses(Format):
         if mended == output:
             return False
         document["output"] = mended
+        return True
+
+    def is_only_words(self, name: bytes | None, text: bytes) -> bool:
+        if self._gaps or self._is_renumbering or (name and not name.endswith(b".delta")):
+            return False
+        try:
+            self._number = _WORDS.decode(text).sequence_number
+        except ValueError:
+            return False
         return True
 
     async def take(self, event: Event) -> list[Event]:
