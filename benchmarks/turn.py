@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 import secrets
 import sys
 import time
@@ -68,6 +69,7 @@ class Session:
         self.name = f"benchmark-{secrets.token_hex(4)}"
         self._messages: list[dict[str, Any]] = [{"role": "user", "content": f"Mend the tests of {self.name}."}]
         self._steps = 0
+        self._call_id = ""  # of the call in the last reply, which the next result answers
         while size > 0:
             self._add_step()
             size -= len(json.dumps(self._messages[-2:]))
@@ -91,11 +93,13 @@ class Session:
         reply += response.read()
         if response.status != 200 or b"message_stop" not in reply or b"egressguard" in reply:
             sys.exit(f"the turn failed with status {response.status}: {reply[-500:]!r}")
+        [self._call_id] = re.findall(r"toolu_\w+", reply.decode())
         return waited
 
     def _add_step(self) -> None:
         step = self._steps = self._steps + 1
-        path, id = f"src/{self.name}/module_{step}.py", f"toolu_{secrets.token_hex(12)}"
+        path = f"src/{self.name}/module_{step}.py"
+        id, self._call_id = self._call_id or f"toolu_{secrets.token_hex(12)}", ""
         name, value = [("Read", path), ("Bash", f"cat {path}"), ("Grep", f"def parse_{step}")][step % 3]
         call = {"type": "tool_use", "id": id, "name": name, "input": {_ARGUMENTS[name]: value}}
         text = _source()[step * _RESULT_CHARACTERS : (step + 1) * _RESULT_CHARACTERS]
