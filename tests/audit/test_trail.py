@@ -41,6 +41,13 @@ def fill(path, count=6, key=KEY, **options):
     return ids
 
 
+@pytest.mark.parametrize("text", ["plain", "\x1b\n", "\x7f", "\x9b é \u202e 😀"])
+def test_a_line_is_printable_ascii_whatever_its_text(path, text):
+    AuditLog(path, KEY).event("test", nested={"text": [text]})
+    line = path.read_text().removesuffix("\n")
+    assert (line.isascii(), line.isprintable(), json.loads(line)["nested"]) == (True, True, {"text": [text]})
+
+
 def test_a_record_has_the_contract_s_fields_and_no_query_value(path):
     log = AuditLog(path, KEY)
     write_decision(log, "https://u:hunter2@a.example/p?code=s3cret&bare", "egress_raw_ip", session="a\n\x1b[2J\ud800")

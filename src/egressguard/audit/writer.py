@@ -8,6 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from egressguard.audit.chain import FORMAT_VERSION
 from egressguard.audit.masking import without_query_values
 from egressguard.audit.retention import Retention
@@ -18,8 +20,6 @@ from egressguard.core.locks import ForkSafeLock
 
 MAX_TEXT = 4096  # characters of one field
 MAX_FINDINGS = 50
-
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class AuditError(UsageError, OSError):
@@ -127,17 +127,26 @@ class AuditLog:
         self._sink.close()
 
     def _write(self, record: dict[str, Any]) -> None:
-        line = _encode(record)
-        if len(line) > MAX_TEXT or "\\ud" in line:  # only then can a field be too long, or not valid Unicode
-            line = _encode({name: bounded(value) for name, value in record.items()})
+        line = _line_of(record)
         with self._lock:
             try:
                 # Once one record has waited in vain the next ones don't, so an outage stalls the caller only once.
-                self._sink.append(line.encode(), 0 if self._is_failing else self._patience)
+                self._sink.append(line, 0 if self._is_failing else self._patience)
             except OSError as error:
                 self._is_failing = isinstance(error, TimeoutError)
                 raise _unwritable(self._name, error) from None
             self._is_failing = False
+
+
+def _line_of(record: dict[str, Any]) -> bytes:
+    """In printable ASCII. Nearly every record is short and needs no escapes, and so suits the quicker encoder."""
+    try:
+        line = to_json(record)
+        if len(line) <= MAX_TEXT and line.isascii() and b"\x7f" not in line:
+            return line
+    except PydanticSerializationError:  # a lone surrogate
+        pass
+    return json.dumps({name: bounded(value) for name, value in record.items()}, separators=(",", ":")).encode()
 
 
 def _unwritable(name: str, error: OSError) -> AuditError:
