@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 from egressguard.checkpoints import repository
 from egressguard.checkpoints.compare import DELETED, Change, changes, moves
 from egressguard.checkpoints.runs import Run
-from egressguard.checkpoints.store import ENTER, FOLDER, Checkpoint, Facts, Store, split
+from egressguard.checkpoints.store import FOLDER, Checkpoint, Facts, Store, opened_folder, split
 from egressguard.core.files import draft_name
 
 _LINK, _EXECUTABLE = "120000", "100755"
@@ -80,9 +79,9 @@ def _changed_in_pauses(run: Run, target: Checkpoint) -> tuple[set[str], set[str]
         of_git.update(move.branch for move in moves(before, after))
         if before.head != after.head:
             of_git.add("HEAD")
-        if before.index != after.index and repository.staged(store, before.index) != repository.staged(
-            store, after.index
-        ):
+        if before.index == after.index:
+            continue
+        if repository.staged(store, before.index) != repository.staged(store, after.index):
             of_git.add("the index")
     return files, of_git
 
@@ -116,15 +115,20 @@ def _plan_repository(planned: Plan, run: Run, now: Checkpoint, in_pauses: set[st
     if current.head is None:
         planned.kept[".git"] = "it is gone or broken, and checkpoints hold no history"
         return
+
+    def is_kept_for_the_user(name: str, *, has_changed_since: bool) -> bool:
+        if force or not (has_changed_since or name in in_pauses):
+            return False
+        planned.kept[name] = _LATER if has_changed_since else _IDLE
+        return True
+
     checked_out = repository.branches(project)
     for name, commit, at_end in moves(wanted, end):
         if commit is None or commit == current.branches.get(name):
             continue
-        if current.branches.get(name) != at_end and not force:
-            planned.kept[name] = _LATER
-        elif name in in_pauses and not force:
-            planned.kept[name] = _IDLE
-        elif name in checked_out and checked_out[name].working_tree not in ("", project.top):
+        if is_kept_for_the_user(name, has_changed_since=current.branches.get(name) != at_end):
+            continue
+        if name in checked_out and checked_out[name].working_tree not in ("", project.top):
             planned.kept[name] = f"it is checked out in {checked_out[name].working_tree}; it was at {commit}"
         elif not repository.has_objects(project, [commit]):
             planned.kept[name] = f"it was at {commit}, and {_GONE}"
@@ -134,13 +138,10 @@ def _plan_repository(planned: Plan, run: Run, now: Checkpoint, in_pauses: set[st
             planned.references[name] = f"{commit}\n"
 
     positions = current.branches | {name: line.strip() for name, line in planned.references.items()}
-    if wanted.head not in (end.head, current.head):
+    has_moved = wanted.head not in (end.head, current.head)
+    if has_moved and not is_kept_for_the_user("HEAD", has_changed_since=current.head != end.head):
         commit = _commit_of(wanted.head, wanted.branches)
-        if current.head != end.head and not force:
-            planned.kept["HEAD"] = _LATER
-        elif "HEAD" in in_pauses and not force:
-            planned.kept["HEAD"] = _IDLE
-        elif commit and not repository.has_objects(project, [commit]):
+        if commit and not repository.has_objects(project, [commit]):
             planned.kept["HEAD"] = f"it was at {commit}, and {_GONE}"
         else:
             planned.references["HEAD"] = wanted.head
@@ -152,11 +153,9 @@ def _plan_repository(planned: Plan, run: Run, now: Checkpoint, in_pauses: set[st
     before, after, present = (repository.staged(store, facts.index) for facts in (wanted, end, current))
     if before is None or before in (after, present):
         return
-    if present != after and not force:
-        planned.kept["the index"] = _LATER
-    elif "the index" in in_pauses and not force:
-        planned.kept["the index"] = _IDLE
-    elif not repository.has_objects(project, repository.blobs_in(before)):
+    if is_kept_for_the_user("the index", has_changed_since=present != after):
+        return
+    if not repository.has_objects(project, repository.blobs_in(before)):
         planned.kept["the index"] = "the repository no longer has all that was staged"
     else:
         planned.restores_index = True
@@ -237,13 +236,7 @@ def _contents(
 @contextmanager
 def _parent(place: str, top: str) -> Iterator[int]:
     """The folder that holds `place`, reached through no link. It is made if need be, and is writable meanwhile."""
-    folder = os.open("/", ENTER)
-    try:
-        for name in Path(place).parent.parts[1:]:
-            with suppress(FileExistsError):
-                os.mkdir(name, dir_fd=folder)
-            folder, outer = os.open(name, ENTER, dir_fd=folder), folder
-            os.close(outer)
+    with opened_folder(os.path.dirname(place), makes_it=True) as folder:
         mode = stat.S_IMODE(os.fstat(folder).st_mode)
         is_closed = place != top and not mode & stat.S_IWUSR
         if is_closed:
@@ -253,8 +246,6 @@ def _parent(place: str, top: str) -> Iterator[int]:
         finally:
             if is_closed:
                 _set_mode(folder, ".", mode)
-    finally:
-        os.close(folder)
 
 
 def _is_folder(folder: int, name: str) -> bool:

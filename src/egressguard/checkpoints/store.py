@@ -8,7 +8,7 @@ import os
 import stat
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from egressguard.core.files import write_whole
 from egressguard.core.programs import system_program
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-ENTER = getattr(os, "O_PATH", 0) | FOLDER
+_ENTER = getattr(os, "O_PATH", 0) | FOLDER
 _GIT_SECONDS = 300
 _SETTINGS = """\
 [core]
@@ -110,12 +110,15 @@ def split(output: bytes) -> list[str]:
 
 
 @contextmanager
-def opened_folder(place: str) -> Iterator[int]:
+def opened_folder(place: str, *, makes_it: bool = False) -> Iterator[int]:
     """A descriptor for use as `dir_fd`. No link is followed, since the command can swap one in at any moment."""
-    folder = os.open("/", ENTER)
+    folder = os.open("/", _ENTER)
     try:
         for name in filter(None, place.split("/")):
-            folder, outer = os.open(name, ENTER, dir_fd=folder), folder
+            if makes_it:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            folder, outer = os.open(name, _ENTER, dir_fd=folder), folder
             os.close(outer)
         yield folder
     finally:
