@@ -97,7 +97,7 @@ def _deadline(peer: socket.socket, seconds: float) -> Iterator[None]:
 class Sender:
     def __init__(self, endpoint: Endpoint, stop: threading.Event) -> None:
         """Once `stop` is set, it no longer waits between attempts."""
-        self.outcomes: Counter[str] = Counter(sent=0, failed=0, dropped=0)  # the labels of its metric
+        self.outcomes: Counter[str] = Counter(sent=0, failed=0)  # the labels of its metric
         self.failure: str | None = None  # of the last attempt
         self._endpoint, self._stop = endpoint, stop
 
