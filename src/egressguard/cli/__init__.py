@@ -8,7 +8,7 @@ from typing import Any
 
 from egressguard.core import VERSION
 from egressguard.core.errors import UsageError
-from egressguard.core.imports import importing, restore_plugins, switch_plugins_off
+from egressguard.core.imports import importing
 from egressguard.core.log import fatal  # here, `log` is the command's module
 
 # command: (module in this package, summary). The module has a function or a Typer group of the command's name.
@@ -57,11 +57,6 @@ def main() -> None:
     else:
         try:
             _run(name, arguments)
-        except SystemExit as end:
-            # Taking the modules apart would add a twentieth to a short run. A program that calls us goes on.
-            if name == "run" and isinstance(end.code, int) and getattr(sys.modules["__main__"], "main", None) is main:
-                os._exit(end.code)
-            raise
         except UsageError as error:
             fatal(str(error))
             sys.exit(2)
@@ -75,9 +70,7 @@ def main() -> None:
 
 def _run(name: str, arguments: list[str]) -> None:
     try:
-        if name in ("hook", "run"):
-            switch_plugins_off()
-        if name == "hook":  # it runs before every tool call, does without Typer, and makes little but modules
+        if name == "hook":  # it runs before every tool call, so it does without Typer
             with importing():
                 import_module(f"{__name__}.hook").main(arguments)
         else:
@@ -85,7 +78,6 @@ def _run(name: str, arguments: list[str]) -> None:
                 command = _load(name)
             command.main(arguments, prog_name=f"egressguard {name}")
     finally:
-        restore_plugins()
         if sys.stdout:
             sys.stdout.flush()
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +16,7 @@ from egressguard.cli.serve import require_proxy_python, start, with_serve_option
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
-from egressguard.core.imports import restore_plugins
+from egressguard.core.imports import importing
 from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.policy.stack import BUILT_IN_FILE, Stack
@@ -67,18 +66,19 @@ def run(
         raise UsageError("expected a command, as in: egressguard run -- curl https://example.com")
     if settings.audit_log == "-":
         raise UsageError("--audit-log -: standard output belongs to the command; name a file")
-    stack, may_ask = Stack(settings.policy, settings.state_dir), os.isatty(0) and os.isatty(2) and not explain
-    offer_changes(stack, may_ask=may_ask)
-    policy, running = _with_agent(stack.load(), profile, command or [])
-    if agent is not None:  # an unknown role is refused before any question is asked
-        policy.ruleset(agent)
-    restore_plugins()
     if learn:
         _check_writable("--learn", learn, must_be_new=True)
     if summary:
         _check_writable("--summary", summary, must_be_new=False)
     if env_only and explain:
         raise UsageError("--explain: with --env-only there is no sandbox, so all is writable and open")
+    stack = Stack(settings.policy, settings.state_dir)
+    may_ask = os.isatty(0) and os.isatty(2) and not explain
+    with importing():
+        offer_changes(stack, may_ask=may_ask)
+        policy, running = _with_agent(stack.load(), profile, command or [])
+    if agent is not None:  # an unknown role is refused before any further question
+        policy.ruleset(agent)
     remotes = Remotes(settings.state_dir.resolve())
     trusted = remotes.trusted(policy, may_ask=may_ask)
     downloads = find_downloads(policy.package_managers, stack.project_file.parent, settings.state_dir.resolve())
@@ -121,7 +121,7 @@ def run(
     )
     if learn:
         _write_learned(learn, job.trail, plan)
-    sys.exit(code)
+    os._exit(code)  # all is closed, and unloading the modules would add a twentieth to a short run
 
 
 run.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-defined]

@@ -1,32 +1,23 @@
-"""Two savings in the start of a command, most of which is loading modules."""
+"""Most of a command's start is spent on importing modules and building pydantic's models."""
 
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-_SWITCH = "PYDANTIC_DISABLE_PLUGINS"
-_undoing = ExitStack()
+_NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Modules live for good, so neither a collection nor the exit need walk through them."""
+    """Spare such work from garbage collection, and from pydantic's search for plugins in every installed package."""
+    is_set_by_user = _NO_PLUGINS in os.environ
+    os.environ.setdefault(_NO_PLUGINS, "__all__")
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        gc.freeze()  # what was made lives for good, so later collections need not visit it
         gc.enable()
-
-
-def switch_plugins_off() -> None:
-    """Pydantic would look for them in the metadata of every installed package."""
-    if _SWITCH not in os.environ:
-        os.environ[_SWITCH] = "__all__"
-        _undoing.callback(os.environ.pop, _SWITCH, None)
-
-
-def restore_plugins() -> None:
-    """So that no other program inherits the switch."""
-    _undoing.close()
+        if not is_set_by_user:  # or the programs that we start would inherit it
+            del os.environ[_NO_PLUGINS]

@@ -6,7 +6,6 @@ A remote is the user's unless it appeared while a command was running.
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -16,6 +15,7 @@ from egressguard.core import log
 from egressguard.core.programs import system_program
 from egressguard.policy import Policy
 from egressguard.policy.accounts import Accounts, plain_name
+from egressguard.sandbox.terminal import confirm
 from egressguard.state.run_watch import RunWatch
 
 _HOST = "github.com"
@@ -63,10 +63,7 @@ class Remotes:
         mark = self._mark(name)
         if mark.read_text():
             return False
-        print(
-            f"egressguard: {_ADDED.format(name)}. May agents write to it? [y/N] ", end="", file=sys.stderr, flush=True
-        )
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        if not confirm(f"{_ADDED.format(name)}. May agents write to it?"):
             mark.write_text("declined")
             return False
         mark.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from egressguard.policy import PolicyError
 from egressguard.policy.document import as_text
 from egressguard.policy.layers import PROJECT, Top
 from egressguard.policy.stack import Changes, Stack
+from egressguard.sandbox.terminal import confirm
 
 
 def trust(
@@ -43,9 +44,7 @@ def offer_changes(stack: Stack, *, may_ask: bool) -> None:
         return
     if may_ask:
         print(*_difference(stack, changes), sep="\n", file=sys.stderr)
-        print("egressguard: that can loosen the policy for this project. Accept it? [y/N] ", end="", file=sys.stderr)
-        sys.stderr.flush()
-        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+        if confirm("that can loosen the policy for this project. Accept it?"):
             stack.accept(changes)
             return
     log.warning(stack.why_ignored())

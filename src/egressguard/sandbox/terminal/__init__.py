@@ -23,6 +23,7 @@ The rules:
 
 import os
 import stat
+import sys
 from contextlib import suppress
 
 
@@ -35,6 +36,12 @@ def can_ask() -> bool:
     if any(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes) or os.environ.get("TERM") == "dumb":
         return False
     return is_in_foreground(0)
+
+
+def confirm(question: str) -> bool:
+    """Ask on a plain line, which is possible until the command has the terminal."""
+    print(f"egressguard: {question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def is_in_foreground(terminal: int) -> bool:

@@ -68,7 +68,7 @@ def _fork_the_job(plan: Plan, command: list[str]) -> Channel:
     run = ["egressguard", *sys.argv[1 : -len(command)]]
     if plan.profile and (lines := resume_lines(plan.profile, run, command, relay.last_text)):
         log.show(lines, "the agent can be resumed", command=lines[-1].strip())
-    sys.exit(status)
+    os._exit(status)  # as the job does, without unloading the modules
 
 
 def _send_note(notes: socket.socket, text: str) -> bool:
