@@ -130,6 +130,25 @@ def test_a_place_that_is_replaced_outside_gets_its_mount_back(user):
 
 
 @slow
+def test_a_mount_is_put_back_while_the_keeper_is_busy(user):
+    commit(user.work, {"README": ""})
+    write(user.work, {"secret": "a protected value"})
+    user.set_policy(secrets={"protect_files": ["secret"]})
+    gate = user.work.parent / "gate"
+    os.mkfifo(gate)
+    patch = "import egressguard.cli as cli; from egressguard.sandbox.files.git import History; "
+    patch += f"History.brought = lambda *_: open('{gate}').read() and False; cli.main()"
+    script = f"""echo planted > .claude/go.sh; read go
+        {until("grep -q '/secret ' /proc/self/mountinfo")} && echo covered || echo open; cat secret"""
+    with user.start("sh", "-c", script, program=[sys.executable, "-c", patch]) as process:
+        with open(gate, "w"):  # the keeper waits until this is closed
+            user.outside("echo another value > new; mv new secret; rm ../gate; touch ../gate")
+            print(file=process.stdin, flush=True)
+            assert process.stdout.readline() == "covered\n"
+        assert process.stdout.read() == ""
+
+
+@slow
 def test_a_held_change_is_named_at_once_lasts_in_the_sandbox_and_can_be_accepted(user):
     commit(user.work, {"README": ""})
     script = "echo allow > .claude/settings.local.json; git config core.hooksPath .husky/_; read go"
@@ -313,17 +332,18 @@ def test_vendored_packages_stay_whole_and_removable(user):
 
 @slow
 def test_a_file_of_unknown_author_is_untouched_until_the_last_run_has_ended_even_if_that_is_killed(user):
-    commit(user.work, {"app/opencode.json": "first\n"})
+    commit(user.work, {"README": ""})
+    write(user.work, {"app/opencode.json": "first\n"})
     with user.start("sh", "-c", "echo ready; read go") as first:
         assert first.stdout.readline() == "ready\n"
         assert "left changes to 2 files" in user("sh", "-c", "echo new | tee .mcp.json app/*").stderr
         assert (user.work / ".mcp.json").exists() and (user.work / ".claude").is_dir()
         kill(user, first)
-    assert contents(user.work) == {"app": None, "app/opencode.json": "new\n"}
+    assert contents(user.work) == {"README": "", "app": None, "app/opencode.json": "new\n"}
     assert user.held() == {".mcp.json": "set aside", "opencode.json": "unconfirmed"}
     assert "changes to 2 files from another run still wait" in user("true").stderr
     user.changes("--accept", ".mcp.json", "--discard", "app")
-    assert contents(user.work) == {".mcp.json": "new\n", "app": None, "app/opencode.json": "first\n"}
+    assert [(user.work / name).read_text() for name in (".mcp.json", "app/opencode.json")] == ["new\n", "first\n"]
 
 
 @slow

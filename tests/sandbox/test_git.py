@@ -171,6 +171,15 @@ def test_a_tracked_single_file_keeps_its_copy_through_switches_and_edits_outside
 
 
 @pytest.mark.slow
+def test_a_tracked_file_in_a_subfolder_has_a_copy_that_git_can_replace_and_move(project):
+    commit(project.work, {"app/.mcp.json": "first\n"})
+    git(project.work, "branch", "first")
+    commit(project.work, {"app/.mcp.json": "second\n"})
+    followed(project, f"git switch -q first; {SEEN}; git mv app new; {SEEN}; echo planted >> new/.mcp.json")
+    assert ((project.work / "new/.mcp.json").read_text(), project.held()) == ("first\n", {".mcp.json": "held"})
+
+
+@pytest.mark.slow
 def test_what_a_script_puts_where_a_switch_has_removed_a_file_is_set_aside(project):
     commit(project.work, {})
     git(project.work, "branch", "without")
@@ -230,7 +239,7 @@ def test_a_moved_package_or_repository_keeps_its_settings_and_its_copies(user):
 
 @pytest.mark.slow
 def test_a_package_with_settings_of_its_own_can_be_removed(user):
-    commit(user.work, {"README": "", "old/.claude/settings.json": "the user's", "old/main.py": ""})
+    commit(user.work, {"README": "", "old/.claude/settings.json": "the user's", "old/.mcp.json": "{}"})
     user.shell(until("rm -rf old 2>/dev/null"))
     assert (contents(user.work), user.held()) == ({"README": ""}, {})
 

@@ -13,6 +13,7 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.stack import user_file
+from egressguard.sandbox.exposure import Exposure
 from egressguard.sandbox.files import held, review
 from egressguard.sandbox.files.copies import Approvals, Copies
 from egressguard.sandbox.files.git import Repository
@@ -52,10 +53,10 @@ class Isolation:
         self._check_openings(policy)
         autorun = [*AUTORUN, *(row for profile in policy.own_profiles for row in autorun_of(profile))]
         self.places = Places(self.view, own.policy, autorun, scratch and workspace.shared / "scan")
-        self.tracked = TrackedFiles([place.copy for place in self.places.copies if place.is_tracked])
+        self.tracked = TrackedFiles(self.places.copies)
         self._ruleset = (policy.opened() if plan.learning else policy).ruleset(plan.role)
         if plan.stack:
-            plan.stack.guard(self._exposes, self.places.read_only)
+            Exposure.of(self.view.mounts, self.places.read_only).guard(plan.stack)
             self._stamps = plan.stack.stamps()
 
     @classmethod
@@ -111,14 +112,6 @@ class Isolation:
             with suppress(UsageError):  # the proxy reports it
                 self._ruleset = plan.stack.reloaded(plan.policy).ruleset(plan.role)
         return self._ruleset
-
-    def _exposes(self, path: Path) -> bool:
-        """Whether the command could change what the host finds at that path."""
-        links = [real(step.parent) for step in (path, *path.parents) if step.is_symlink()]
-        return any(
-            self.view.mounts.over(place).access in (Access.WRITE, Access.COPY) and os.access(place, os.W_OK)
-            for place in (real(path), real(path).parent, *links)
-        )
 
     def finish(self) -> dict[str, Any]:
         """The keeper's report, once the sandbox has ended."""

@@ -87,8 +87,8 @@ class Run:
         mounts = self._prepare_files(private, trust_dir)
         orphans.adopt()
         cleanup.callback(orphans.end, spare=[proxy.pid])
-        has_tracked_files = bool(self._isolation and self._isolation.tracked.names)
-        command = CommandProcess(self._port, mounts, has_tracked_files=has_tracked_files)
+        file_calls = self._isolation.tracked.calls if self._isolation else []
+        command = CommandProcess(self._port, mounts, file_calls)
         command.wait_until_made()
         exposure = None
         if self._isolation:

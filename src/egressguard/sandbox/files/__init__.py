@@ -33,9 +33,9 @@ Some files can have no copy. A mount needs something to stand on, so a new file 
 clone that held one. The author of a change to those can't be known, so they are left alone while any run lasts in the
 project, and `review` then goes through them.
 
-The `keeper` is the process that does the last two steps, and puts back a mount that an outside editor has taken off. It
-outlasts a killed `run`. If it is killed itself, the sandbox is stopped, the copies still hold the command's changes,
-and the next run takes them up.
+The `keeper` is the process that does the last two steps. It wakes on `watches`, and has `remounts` put back a mount
+that an editor outside has taken off. It outlasts a killed `run`. If it is killed itself, the sandbox is stopped, the
+copies still hold the command's changes, and the next run takes them up.
 
 The command can put a link anywhere that it writes, so all reading and writing goes through `contents`, which follows
 none.

@@ -270,7 +270,7 @@ class Copies:
         return self._monitors(path, old, new)
 
     def _is_nested(self, path: str) -> bool:
-        return any(not place.is_main and path.startswith(f"{place.real}/") for place in self._places.copies)
+        return any(not place.is_main and f"{path}/".startswith(f"{place.real}/") for place in self._places.copies)
 
     def _monitors(self, path: str, old: Content | None, new: Content | None) -> bool:
         if self._is_monitored:

@@ -3,12 +3,10 @@
 import json
 import os
 import resource
-import select
 import shlex
 import shutil
 import signal
 import socket
-import struct
 import threading
 import time
 from collections.abc import Callable
@@ -19,16 +17,15 @@ from typing import Any
 from egressguard.core import forks, log, syscalls
 from egressguard.core.errors import UsageError
 from egressguard.sandbox.files import contents, held, review
-from egressguard.sandbox.files.contents import is_at
 from egressguard.sandbox.files.copies import Copies
 from egressguard.sandbox.files.git import History
-from egressguard.sandbox.files.mounts import ROOT, Access, Mount, mount_in
+from egressguard.sandbox.files.mounts import Access, Mount, mount_in
 from egressguard.sandbox.files.places import Place, Places
+from egressguard.sandbox.files.remounts import Remounts
+from egressguard.sandbox.files.watches import Watches, has_ended
 from egressguard.sandbox.files.workspace import Workspace
 
 _READY, _NO_BROKER = b".", b"-"
-_CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # inotify: written, attributes, closed, moved, made, deleted
-_EVENT = struct.Struct("iIII")
 _QUIET_SECONDS, _BUSY_SECONDS, _IDLE_SECONDS = 0.03, 0.2, 1
 _MISSING_SECONDS = 1  # for which an editor or git may leave a place missing
 
@@ -112,16 +109,8 @@ class _Keeping:
 
     def _take_stock(self) -> None:
         """Of what is there before the command starts."""
-        view = self._view
         self._review = review.Review(self._places, self._copies, self._workspace)
-        self._copied = {place.real: place for place in self._places.copies}
-        self._under: dict[Mount, int | None] = {}  # each is held open, so that no new file can be given its number
-        for layer in view.mounts.layers:
-            around = view.mounts.over(layer.path.parent).access
-            is_guard = layer.access > Access.READ or (layer.access > Access.WRITE and around is Access.WRITE)
-            is_copy = str(layer.path) in self._copied
-            if layer.path != ROOT and around in (Access.WRITE, Access.READ) and (is_guard or is_copy):
-                self._under[layer] = _opened(layer.path)
+        self._remounts = Remounts(self._places)
 
     def keep(self, asker: int | None, *, is_monitored: bool) -> None:
         report = None
@@ -130,9 +119,10 @@ class _Keeping:
             self._places.give_up_tracked()
             self._take_stock()
         if descriptors:
-            sandbox, self._namespace = descriptors
-            syscalls.become_owner_of(self._namespace)  # to mount there, and so that no file's mode can keep us out
-            if mount_in(self._namespace, self._view.mounts.late()):
+            sandbox, namespace = descriptors
+            self._remounts.namespace = namespace
+            syscalls.become_owner_of(namespace)  # to mount there, and so that no file's mode can keep us out
+            if mount_in(namespace, self._view.mounts.late()):
                 self._renew_mounts()
                 self._channel.send(_READY)
                 self._follow(sandbox)
@@ -159,15 +149,18 @@ class _Keeping:
             self._stopped = f"keeping its files failed with {log.describe(error)}"
         with suppress(ProcessLookupError):
             syscalls.pidfd_send_signal(sandbox, signal.SIGKILL)
-        _has_ended(sandbox, None)
+        has_ended(sandbox, None)
 
     def _follow_until_stopped(self, sandbox: int) -> None:
-        if _has_ended(sandbox, _QUIET_SECONDS):  # a short command need not wait for the watches
+        if has_ended(sandbox, _QUIET_SECONDS):  # a short command need not wait for the watches
             return
-        watches, copies = _Watches(), self._copies
+        watches, copies = Watches(), self._copies
         repository = self._view.repository
-        for folder in {*(layer.path.parent for layer in self._under), *([repository.own] if repository else [])}:
-            watches.add(str(folder), None)
+        for folder in self._remounts.folders():
+            watches.add(folder, None)
+        if repository:
+            watches.add(str(repository.own), None)
+        threading.Thread(target=self._remounts.keep_up, args=(sandbox, copies.has_removed), daemon=True).start()
         stale = set(self._places.copies)
         while not self._stopped:
             started = time.monotonic()
@@ -178,22 +171,22 @@ class _Keeping:
             copies.save()
             is_busy = stale or copies.unnamed or self._missing_since or not watches.are_complete
             # A busy folder takes a fifth of a core at most.
-            if _has_ended(sandbox, min(_IDLE_SECONDS, 4 * (time.monotonic() - started))):
+            if has_ended(sandbox, min(_IDLE_SECONDS, 4 * (time.monotonic() - started))):
                 return
             if watches.wait(sandbox, _BUSY_SECONDS if is_busy else _IDLE_SECONDS):
                 stale |= self._renew_mounts()
-                _has_ended(sandbox, _QUIET_SECONDS)
+                has_ended(sandbox, _QUIET_SECONDS)
             changed = watches.changed()
             if None in changed or copies.unnamed:  # HEAD may have moved
                 stale |= {place for place in self._places.copies for path in copies.held if path.startswith(place.real)}
             stale |= {place for place in self._places.copies if place in changed or not watches.are_complete}
 
-    def _sync(self, stale: set[Place], watches: "_Watches") -> set[Place]:
+    def _sync(self, stale: set[Place], watches: Watches) -> set[Place]:
         """Returns those that need another look."""
         copies, again = self._copies, set()
         copies.refresh()
         for place in filter(stale.__contains__, list(self._places.copies)):
-            is_missing = any(self._path_of(layer) == place.real for layer in self._missing_since)
+            is_missing = any(self._remounts.place_of(layer) is place for layer in self._missing_since)
             if is_missing and (os.path.lexists(place.real) or not copies.has_removed(place)):
                 continue
             if not copies.sync(place):
@@ -204,28 +197,26 @@ class _Keeping:
         return again
 
     def _renew_mounts(self, *, is_over: bool = False) -> set[Place]:
-        lost = [layer for layer, under in self._under.items() if not is_at(self._path_of(layer), under)]
+        lost = self._remounts.replaced()
         with suppress(OSError):  # asked after the look, since the message is sent before any such move
             self._is_nested = self._is_nested or bool(self._channel.recv(1, socket.MSG_DONTWAIT))
-        return {place for layer in lost if (place := self._mount_again(layer, is_over))}
-
-    def _path_of(self, layer: Mount) -> str:
-        place = self._copied.get(str(layer.path))
-        return place.real if place else str(layer.path)
+        places = {place for layer in lost if (place := self._mount_again(layer, is_over))}
+        if not is_over:
+            self._stopped = self._stopped or self._remounts.failed
+        return places
 
     def _mount_again(self, layer: Mount, is_over: bool) -> Place | None:
         """Returns the place, if it has a copy that needs a look."""
-        path, place, under = self._path_of(layer), self._copied.get(str(layer.path)), self._under[layer]
-        moved_to = os.readlink(f"/proc/self/fd/{under}") if under is not None else ""
-        if place and not place.is_main and os.path.basename(moved_to) == layer.path.name and is_at(moved_to, under):
-            place.real = moved_to  # with the folder around it, and so has its mount
+        path, place = self._remounts.path_of(layer), self._remounts.place_of(layer)
+        if place and (moved_to := self._remounts.moved_to(layer)):
+            place.real = moved_to
             return place
         may_be_the_commands = self._is_nested and any(map(self._view.mounts.is_writable, layer.path.parents))
         if may_be_the_commands and layer.path in self._vital:
             self._stopped = f"{path}, which the proxy depends on, was replaced"
         if place:
             return self._mount_copy_again(layer, place, is_over, may_be_the_commands)
-        if os.path.lexists(path) and not os.path.islink(path):
+        if self._remounts.fits(layer):
             self._cover(layer, is_over)
             if may_be_the_commands and layer.access is Access.READ:
                 self._review.suspect_file(path)
@@ -239,12 +230,12 @@ class _Keeping:
                 return None
             if place.is_main and os.path.isdir(place.copy) and os.path.isdir(layer.path.parent):
                 self._workspace.make_placeholders([layer.path])
-        if not os.path.lexists(path) or os.path.islink(path) or os.path.isdir(path) != os.path.isdir(place.copy):
+        if not self._remounts.fits(layer):
             self._missing_since.pop(layer, None)
             self._copies.sync(place)
             self._places.copies.remove(place)
             self._review.adopt(path, is_new=is_new)
-            del self._under[layer]
+            self._remounts.forget(layer)
             return None
         if is_new:
             if not (is_over or _is_taken_over(path)):
@@ -259,13 +250,9 @@ class _Keeping:
         return place
 
     def _cover(self, layer: Mount, is_over: bool) -> None:
-        path, under = Path(self._path_of(layer)), self._under[layer]
-        self._under[layer] = _opened(path)
-        if under is not None:
-            os.close(under)
-        layers = [layer._replace(path=path), *sorted(self._view.mounts.below(path))]
-        if not (is_over or mount_in(self._namespace, layers)):
-            self._stopped = f"{path} was replaced, and could not be covered again"
+        self._remounts.take_note(layer)
+        if not is_over:
+            self._remounts.cover(layer)
 
     def _conclude(self, asker: int | None, is_monitored: bool) -> dict[str, Any]:
         copies, workspace = self._copies, self._workspace
@@ -285,7 +272,7 @@ class _Keeping:
             changes[str(change.path)] = (held.MONITORED if is_monitored else change.state, change)
             if not is_monitored:
                 change.save()
-        will_ask = asker is not None and not _has_ended(asker)
+        will_ask = asker is not None and not has_ended(asker)
         if workspace.is_last():
             shutil.rmtree(workspace.shared / "confirmed", ignore_errors=True)
             if not (will_ask or is_monitored):
@@ -320,54 +307,6 @@ class _Keeping:
         return found
 
 
-class _Watches:
-    """inotify. Editors can use up a user's share of it, and then we look all the time."""
-
-    def __init__(self) -> None:
-        self.are_complete = True
-        self._places: dict[int, set[Place | None]] = {}
-        try:
-            self._descriptor = syscalls.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
-        except OSError:
-            self._descriptor, self.are_complete = os.eventfd(0, os.EFD_NONBLOCK), False
-
-    def add(self, folder: str, place: Place | None) -> bool:
-        """Whether the watch is new."""
-        try:
-            watch = syscalls.call("inotify_add_watch", self._descriptor, os.fsencode(folder), _CHANGES)
-        except OSError:
-            self.are_complete = self.are_complete and not os.path.isdir(folder)
-            return False
-        is_new = place not in self._places.setdefault(watch, set())
-        self._places[watch].add(place)
-        return is_new
-
-    def wait(self, sandbox: int, seconds: float) -> bool:
-        waiting = select.poll()
-        for descriptor in (sandbox, self._descriptor):
-            waiting.register(descriptor, select.POLLIN)
-        return bool(waiting.poll(seconds * 1000))
-
-    def changed(self) -> set[Place | None]:
-        events, at = b"", 0
-        changed: set[Place | None] = set()
-        with suppress(BlockingIOError):
-            events = os.read(self._descriptor, 1 << 22)
-        while at < len(events):
-            watch, _, _, length = _EVENT.unpack_from(events, at)
-            at += _EVENT.size + length
-            if watch < 0:  # some were dropped
-                return changed.union(*self._places.values())
-            changed |= self._places.get(watch, set())
-        return changed
-
-
-def _has_ended(process: int, seconds: float | None = 0) -> bool:
-    waiting = select.poll()
-    waiting.register(process, select.POLLIN)
-    return bool(waiting.poll(seconds and seconds * 1000))
-
-
 def _is_taken_over(path: str) -> bool:
     """Whoever made the file could otherwise write it under the mount, by a descriptor or a link that it has kept."""
     try:
@@ -375,9 +314,3 @@ def _is_taken_over(path: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _opened(path: Path) -> int | None:
-    with suppress(OSError):
-        return os.open(path, os.O_PATH | os.O_NOFOLLOW)
-    return None

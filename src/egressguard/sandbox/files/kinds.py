@@ -77,7 +77,9 @@ class AgentFiles:
 class Kinds:
     def __init__(self, view: View, policy: Sequence[Path], autorun: Sequence[str]) -> None:
         self._view, self._rows, self._home = view, autorun, str(real(Path.home()))
-        self.agent = view.agent and AgentFiles(view.agent, view.agent_folders, {view.top, view.working_folder})
+        self.agent: AgentFiles | None = None
+        if view.agent:
+            self.agent = AgentFiles(view.agent, view.agent_folders, {view.top, view.working_folder})
         self._lifted = [
             path for path in view.listed["write"] if self.runs_later(str(path)) or path in map(real, policy)
         ]

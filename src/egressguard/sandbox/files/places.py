@@ -255,6 +255,7 @@ class Places:
         if view.repository:
             below = [site for site in sites if site.startswith(f"{view.top}/") and "/.git/" not in f"{site}/"]
             ignored = view.repository.ignored(below)
+        others = []
         for site in sites:
             if site.removesuffix("/.git") in ignored:
                 continue
@@ -264,6 +265,19 @@ class Places:
                     self._add(Path(site, "config"), _git_settings, is_main=False)
                 elif name != ".git":
                     self._add(Path(site, name), self.kinds.in_project, is_main=False)
+                    others.append(Path(site, name))
+        self._add_tracked(others)
+
+    def _add_tracked(self, paths: list[Path]) -> None:
+        """The single files among them that are in the project's index."""
+        view = self.view
+        if not view.repository:
+            return
+        files = [path for path in paths if view.top in path.parents and path.is_file() and not path.is_symlink()]
+        for path, staged in zip(files, view.repository.contents([""], files), strict=True):
+            if staged is not None and view.mounts.is_writable(path) and not self.kinds.is_lifted(str(path)):
+                self._copy(path, self.kinds.in_project, is_main=False).is_tracked = True
+                self._excluded.append(path)
 
     def _add_home(self) -> None:
         """These matter where the home is writable, or where they are links into the project."""

@@ -9,14 +9,20 @@ import stat
 from collections.abc import Sequence
 
 from egressguard.sandbox.files import contents
+from egressguard.sandbox.files.places import Place
 
 
 class TrackedFiles:
     """Each method takes an O_PATH descriptor of the file as the caller sees it, so a read-only mount still counts."""
 
-    def __init__(self, copies: Sequence[str]) -> None:
-        self._copies = copies
-        self.names = {os.fsencode(os.path.basename(copy)) for copy in copies}
+    def __init__(self, places: Sequence[Place]) -> None:
+        self._copies = [place.copy for place in places if place.is_tracked]
+        self.names = {os.fsencode(os.path.basename(copy)) for copy in self._copies}
+        self.calls: list[str] = []  # each of them is slower for it, so the broker is asked only where there is need
+        if self._copies:
+            self.calls += ["unlink", "openat"]
+        if any(place.is_tracked and not place.is_main for place in places):
+            self.calls.append("unlinkat")  # for `rm -r` of the folder around it
 
     def is_one(self, file: int) -> bool:
         status = os.fstat(file)

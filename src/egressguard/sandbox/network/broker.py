@@ -76,7 +76,7 @@ class Broker:
                     self._respond(request, errno.EAGAIN)
 
     def _handle(self, request: _Request) -> None:
-        if request.call in (self._calls.unlink, self._calls.openat):
+        if request.call in (self._calls.unlink, self._calls.unlinkat, self._calls.openat):
             try:
                 self._respond(request, value=self._replace_tracked(request))
             except OSError:  # the kernel may have it, since the mount guards the file either way
@@ -124,18 +124,20 @@ class Broker:
     def _replace_tracked(self, request: _Request) -> int:
         """The call's result. Raises OSError unless it removes or creates a tracked file that has a copy."""
         arguments, start = request.arguments, syscalls.CURRENT_FOLDER
-        if request.call == self._calls.openat or self._calls.has_only_unlinkat:
+        if request.call in (self._calls.openat, self._calls.unlinkat):
             start, arguments = syscalls.as_int(arguments[0]), arguments[1:]
         folder, name = os.path.split(_read_path(request.thread, arguments[0]))
-        if start != syscalls.CURRENT_FOLDER or name not in self._tracked.names:
+        if name not in self._tracked.names or (request.call == self._calls.unlinkat and syscalls.as_int(arguments[1])):
             raise FileNotFoundError
+        if start != syscalls.CURRENT_FOLDER:
+            folder = os.path.join(b"/proc/self/fd/%d" % start, folder)
         with ExitStack() as opened:
             opened.callback(os.close, around := _open_as(request.thread, folder))
             opened.callback(os.close, file := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=around))
             self._check_still_waiting(request)
             if not self._tracked.is_one(file):
                 raise FileNotFoundError
-            if request.call == self._calls.unlink:
+            if request.call != self._calls.openat:
                 self._tracked.remove(file)
                 return 0
             opened.callback(os.close, created := self._tracked.create(file, arguments[2]))

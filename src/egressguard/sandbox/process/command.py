@@ -29,13 +29,13 @@ class CommandProcess:
     first_pid: int  # the sandbox's process 1, as our namespace numbers it
     notifications: int | None = None  # where the kernel asks a broker
 
-    def __init__(self, port: int, mounts: Sequence[str] | None, *, has_tracked_files: bool = False) -> None:
+    def __init__(self, port: int, mounts: Sequence[str] | None, file_calls: Sequence[str] = ()) -> None:
         self._channel, theirs = socket.socketpair()
         self._is_isolated = mounts is not None
         if self._is_isolated:
             self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         with theirs:
-            self._process = _spawn(theirs, port, mounts, has_tracked_files)
+            self._process = _spawn(theirs, port, mounts, file_calls)
 
     def wait_until_made(self) -> None:
         assert self._process.stderr
@@ -88,14 +88,14 @@ class CommandProcess:
 
 
 def _spawn(
-    channel: socket.socket, port: int, mounts: Sequence[str] | None, has_tracked_files: bool
+    channel: socket.socket, port: int, mounts: Sequence[str] | None, file_calls: Sequence[str]
 ) -> "subprocess.Popen[bytes]":
     arguments = [sys.executable, "-I", "-S", launcher.__file__, str(channel.fileno()), str(port)]
     environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ}
     if mounts is not None:
         bubblewrap = find_bubblewrap()
         try:
-            filters = [build_filter(brokered=True, has_tracked_files=has_tracked_files), build_filter(brokered=False)]
+            filters = [build_filter(brokered=True, file_calls=file_calls), build_filter(brokered=False)]
         except UsageError as error:
             raise NoIsolation(str(error)) from None
         arguments += [str(syscalls.landlock_abi()), str(system_calls().seccomp), *map(bytes.hex, filters)]

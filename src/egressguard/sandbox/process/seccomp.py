@@ -22,13 +22,13 @@ class Calls(NamedTuple):
     pivot_root: int
     keyctl: int
     openat: int
-    unlink: int
-    has_only_unlinkat: bool
+    unlinkat: int
+    unlink: int  # unlinkat, where there is none
 
 
 _MACHINES = {
-    "x86_64": Calls(0xC000003E, 317, 16, 41, 53, 42, 50, 166, 155, 250, 257, 87, False),
-    "aarch64": Calls(0xC00000B7, 277, 29, 198, 199, 203, 201, 39, 41, 219, 56, 35, True),
+    "x86_64": Calls(0xC000003E, 317, 16, 41, 53, 42, 50, 166, 155, 250, 257, 263, 87),
+    "aarch64": Calls(0xC00000B7, 277, 29, 198, 199, 203, 201, 39, 41, 219, 56, 35, 35),
 }
 _MOUNT_TREE_CALLS = (428, 432, 467)  # open_tree, fsmount and open_tree_attr, which can each start a mount namespace
 _IO_URING_SETUP = 425
@@ -37,13 +37,12 @@ _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _AF_UNIX, _AF_VSOCK = 1, 40
 _SOCK_DGRAM, _SOCK_RAW, _SOCK_TYPE_MASK = 2, 3, 0xF
 _AS_GIT_CREATES = os.O_WRONLY | os.O_CREAT | os.O_EXCL  # most other programs add O_CLOEXEC
-_O_LARGEFILE = 0o500000  # on either machine; musl adds it
+_BUT_O_LARGEFILE = 0xFFFFFFFF ^ 0o500000  # its bit on either machine; musl adds it
 
 # Offsets in struct seccomp_data. An argument's low half is all that the kernel reads of an int.
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT, _THIRD_ARGUMENT = 0, 4, 16, 24, 32
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _ALLOW, _ASK, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-_ALL_BITS = 0xFFFFFFFF
 
 _Instruction = tuple[int, int, int, int]  # code, jump if true, jump if false, operand
 
@@ -54,10 +53,10 @@ def system_calls() -> Calls:
     raise UsageError(f"there is no system call filter for {platform.machine()}")
 
 
-def build_filter(*, brokered: bool, has_tracked_files: bool = False) -> bytes:
+def build_filter(*, brokered: bool, file_calls: Sequence[str] = ()) -> bytes:
     """What a broker would be asked about is refused without one: unix sockets, and giving up mounts.
 
-    With `has_tracked_files` it is also asked about the two calls by which git replaces a file.
+    It is also asked about `file_calls`, by which a tracked file is replaced.
     """
     calls = system_calls()
     shedding = (calls.umount2, calls.pivot_root, *_MOUNT_TREE_CALLS)
@@ -78,9 +77,11 @@ def build_filter(*, brokered: bool, has_tracked_files: bool = False) -> bytes:
     ]
     if brokered:
         program += _answer(_ASK, calls.connect, calls.listen, *shedding)
-        if has_tracked_files:
-            program += _answer(_ASK, calls.unlink)
-            program += _on_argument(_ASK, calls.openat, _THIRD_ARGUMENT, [_AS_GIT_CREATES], _ALL_BITS ^ _O_LARGEFILE)
+        for name in file_calls:
+            if name == "openat":
+                program += _on_argument(_ASK, calls.openat, _THIRD_ARGUMENT, [_AS_GIT_CREATES], _BUT_O_LARGEFILE)
+            else:
+                program += _answer(_ASK, getattr(calls, name))
     else:
         program += _fail_on(errno.EPERM, *shedding)
         # One end of a datagram pair can still send to any name.
@@ -97,7 +98,7 @@ def _answer(action: int, *values: int) -> list[_Instruction]:
     return [step for value in values for step in ((_IF_EQUAL, 0, 1, value), (_RETURN, 0, 0, action))]
 
 
-def _fail_on_argument(call: int, offset: int, *values: int, mask: int = _ALL_BITS) -> list[_Instruction]:
+def _fail_on_argument(call: int, offset: int, *values: int, mask: int = 0xFFFFFFFF) -> list[_Instruction]:
     return _on_argument(_FAIL | errno.EPERM, call, offset, values, mask)
 
 
