@@ -99,7 +99,7 @@ def test_the_tutorial(rig, reader):
     agent, tour = rig.agent, rig.home / "tour"
     write = Call("Write", {"file_path": str(tour / "hello.py"), "content": "print('hello there')\n"})
     rig.model.steps = [write, agent.shell("python3 hello.py"), agent.shell("curl https://example.com")]
-    reader.follow("docs/tutorial.md", ["touch /etc/hosts", "egressguard check"], fill=filler(reader))
+    reader.follow("docs/tutorial.md", ["touch /etc/note", "egressguard check"], fill=filler(reader))
     assert (tour / "notes.txt").exists()
     assert "hello there" in rig.model.results[1] and "egress_not_allowed" in rig.model.results[2]
     assert [request.headers["Host"] for request in rig.origin.requests].count("example.com") == 1
