@@ -63,6 +63,14 @@ def test_other_machines_logs_add_up_and_an_older_turn_is_priced(state):
     assert "skipped 1 line" in result.err
 
 
+def test_a_session_s_own_totals_price_an_older_turn_as_the_report_does(state):
+    with closing(AuditLog(state / "audit.jsonl")) as log:
+        log.completed(write_decision(log, **ANA).id, model="odd", input_tokens=1000, output_tokens=0)
+        log.completed(write_decision(log, **ANA).id, model="odd", input_tokens="many")
+    shown = json.loads(egressguard("sessions", "show", "s1", "--json", "--state-dir", state).out)
+    assert shown["totals"]["cost"] == report(state, "--by", "session")[0][-1] == 1.265
+
+
 @pytest.mark.parametrize(("by", "requests"), [("user", 51), ("model", 1)])
 def test_a_turn_is_counted_however_much_else_is_open_beside_it(monkeypatch, by, requests):
     monkeypatch.setattr(usage, "_MAX_OPEN", 3)

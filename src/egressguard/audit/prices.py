@@ -66,6 +66,14 @@ def cost_of(
     return Cost((used * UNKNOWN_INPUT + made * UNKNOWN_OUTPUT) / 1e6, is_estimate=True)
 
 
+def priced(turn: dict[str, Any], host: str) -> dict[str, Any]:
+    """A turn from before costs were recorded gets the list price of its day."""
+    if "cost" in turn:
+        return turn
+    cost = cost_of(turn, host, when=datetime.fromisoformat(turn["ts"]))
+    return {**turn, "cost": cost.dollars, "cost_estimated": cost.is_estimate}
+
+
 @lru_cache(maxsize=1024)
 def _listed(model: str, host: str) -> "ModelInfo | None":
     """At the host's own price if it has one, and else at the maker's."""

@@ -1,9 +1,11 @@
 """What one session has done, added up from the log a bounded stretch at a time."""
 
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from egressguard.audit.display import is_turn
+from egressguard.audit.prices import priced
 from egressguard.audit.read.cursor import Log, Position
 from egressguard.audit.read.join import Completions, was_forwarded
 from egressguard.audit.read.query import Query
@@ -71,7 +73,10 @@ class Totals:
         self._completions.attach(forwarded)
         for record in forwarded:
             if completed := record["completed"]:
-                self._counts["turns"] += is_turn(completed)
+                if is_turn(completed):
+                    self._counts["turns"] += 1
+                    with suppress(TypeError, ValueError, KeyError):  # a field lacks its type
+                        completed = priced(completed, str(record.get("host") or ""))
                 # The bytes of a message are also those of its connection.
                 for name in _SUMMED[2:] if record.get("part_of") else _SUMMED:
                     self._counts[name] += value if isinstance(value := completed.get(name), int | float) else 0

@@ -6,10 +6,9 @@ import weakref
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from typing import Any
 
-from egressguard.audit.prices import cost_of, tokens_in, tokens_out
+from egressguard.audit.prices import priced, tokens_in, tokens_out
 from egressguard.audit.read.records import Parser, Record
 from egressguard.core.decision import RESULT
 
@@ -106,7 +105,7 @@ class Tally:
         if event == "completed":
             request = self._open.take(record["id"])
             if request and "input_tokens" in record:
-                self._add_turn(record, request)
+                self._add_turn(priced(record, request.host), request)
         elif event == "decision" and record["ts"] >= self._since:
             self._add_decision(record)
         elif event == "refusals_repeated" and record["ts"] >= self._since:
@@ -161,9 +160,6 @@ class Tally:
             self._open.add(record["id"], _Open(key, get("host") or "", is_request))
 
     def _add_turn(self, turn: Record, request: _Open) -> None:
-        if "cost" not in turn:  # a log from before costs were recorded
-            cost = cost_of(turn, request.host, when=datetime.fromisoformat(turn["ts"]))
-            turn = {**turn, "cost": cost.dollars, "cost_estimated": cost.is_estimate}
         if turn.get("cost_estimated"):
             self.unpriced.add(str(turn.get("model")))
         row = first = self._rows[request.key]
