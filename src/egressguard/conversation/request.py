@@ -4,8 +4,8 @@ import re
 from itertools import islice
 from typing import Any, NamedTuple
 
+from egressguard.content.decoding.codings import Body
 from egressguard.content.errors import Unreadable
-from egressguard.content.secrets.bodies import Body as EncodedBody
 from egressguard.conversation.history import History
 from egressguard.conversation.tool_calls import ToolCalls, ledger_of
 from egressguard.conversation.tool_results import read_results
@@ -51,7 +51,7 @@ class Conversation(Inspector):
     def __init__(self, gate: Gate, call: Call, route: Route) -> None:
         self._gate, self._call, self._route = gate, call, route
         self.needs_whole_body = route.format is not None
-        self._originals, self._text_bytes = Originals(), 0
+        self._originals = Originals()
         self._script_tools: set[str] = set()  # on a WebSocket, only the first turn may declare them
         self._carrier: Declared | None = None  # likewise
         self._read: _Read | None = None
@@ -71,8 +71,6 @@ class Conversation(Inspector):
             check.seen += unread_route(self._call)
         judge_prompt(check, history.prompt)
         self._read = _Read(route, history, content)
-        if check.ruleset.policy.limits.has_budget:
-            self._text_bytes = history.text_bytes
 
     async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:
         """The turn that a cleared request starts, and the request to send."""
@@ -83,9 +81,11 @@ class Conversation(Inspector):
             return None, body
         fields, prompt, markers = fields_in(history.document), history.prompt, history.markers
         continued = route.thread or route.format.continues(fields)
-        size = 0
+        size = text_bytes = 0
         if content:
             size = len(content.decoded)
+            if call.enforced.policy.limits.has_budget:
+                text_bytes = history.text_bytes
             if body != content.data:
                 self._originals.add(content.decoded, scanner)
         # An earlier marker may be in a summary of the conversation, or in the part of it that the provider stores.
@@ -101,18 +101,16 @@ class Conversation(Inspector):
         paid = None
         if enforces(call) or has_markers:
             await self._find_carrier(call, prompt, continued, stores_tools)
-        if content and (enforces(call) or has_markers) and not call.request.has_signed_body:
-            owed = []
-            if continued:
-                owed = await self._gate.shared.ask(ledger_of(self._gate, call).owed, continued)
-            if owed:
-                paid = continued
-            if owed or prompt.needs_mending:
-                body = _mended(call, route.format, body, owed)
+            if content and not call.request.has_signed_body:
+                owed = await self._owed(call, continued)
+                if owed:
+                    paid = continued
+                if owed or prompt.needs_mending:
+                    body = _mended(call, route.format, body, owed)
         asked = Asked(
             model=fields.get("model") or route.model,
             size=size,
-            text_bytes=self._text_bytes,
+            text_bytes=text_bytes,
             script_tools=self._script_tools,
             carrier=self._carrier,
             stores_tools=stores_tools,
@@ -135,6 +133,12 @@ class Conversation(Inspector):
         except StoreError:
             if enforces(call):
                 raise
+
+    async def _owed(self, call: Call, continued: str | None) -> list[Any]:
+        """The answers to calls that the provider has stored and the agent never saw."""
+        if not continued:
+            return []
+        return await self._gate.shared.ask(ledger_of(self._gate, call).owed, continued)
 
     async def _find_carrier(self, call: Call, prompt: Prompt, continued: str | None, stores_tools: bool) -> None:
         if carrier := _carrier_among(prompt, ToolCalls(self._gate, call, "model")):
@@ -167,7 +171,7 @@ def _carrier_among(prompt: Prompt, tool_calls: ToolCalls) -> Declared | None:
 
 def _mended(call: Call, format: type[Format], body: bytes, owed: list[Any]) -> bytes:
     """`body` is redacted, unlike the request that was read."""
-    encoded = EncodedBody.decoded(body, call.request.content_encoding, call.enforced.secrets.max_body_bytes)
+    encoded = Body.decoded(body, call.request.content_encoding, call.enforced.secrets.max_body_bytes)
     document = load(encoded.data, "the request")
     if not format.mend_prompt(document, owed):
         return body

@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -185,8 +186,30 @@ def decompress(form: str, data: bytes, max_bytes: int) -> tuple[bytes, list[byte
     return b"".join(pieces), plain
 
 
-def decode(body: bytes, encoding: str, max_bytes: int) -> bytes:
-    """The body with its Content-Encoding undone."""
-    for coding in content_codings(encoding):
-        body, _ = decompress(form_of(coding, body), body, max_bytes)
-    return body
+@dataclass(slots=True)
+class Body:
+    """A body with its content encodings undone."""
+
+    data: bytes
+    forms: list[str]  # outermost first
+    asides: list[bytes]  # what the encodings carry besides the data
+
+    @classmethod
+    def decoded(cls, body: bytes, content_encoding: str, max_bytes: int) -> "Body":
+        result = cls(body, [], [])
+        if not content_encoding:
+            return result
+        for coding in content_codings(content_encoding):
+            result.forms.append(form_of(coding, result.data))
+            result.data, asides = decompress(result.forms[-1], result.data, max_bytes)
+            result.asides += asides
+        return result
+
+    def encoded(self, data: bytes) -> bytes:
+        for form in reversed(self.forms):
+            data = COMPRESSORS[form](data)
+        return data
+
+
+def decode(body: bytes, content_encoding: str, max_bytes: int) -> bytes:
+    return Body.decoded(body, content_encoding, max_bytes).data

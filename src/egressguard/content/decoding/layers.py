@@ -72,9 +72,14 @@ class Layer:
 
 @dataclass(slots=True)
 class Found:
+    """False if the data is clean."""
+
     matches: list[Occurrence]
     inner: list[tuple[Layer, "Found"]] = field(default_factory=list)
     structured: bool = False  # the layers are the fields of a binary format, and keep it valid when rewritten
+
+    def __bool__(self) -> bool:
+        return bool(self.matches or self.inner)
 
 
 class Work(NamedTuple):

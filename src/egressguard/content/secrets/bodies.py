@@ -1,4 +1,4 @@
-"""The framing of a request's body: content encodings, multipart parts, gRPC messages and git packs."""
+"""The framing of a request's body: multipart parts, gRPC messages and git packs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from egressguard.content.decoding import git
 from egressguard.content.decoding.archives import Compressed
-from egressguard.content.decoding.codings import COMPRESSORS, content_codings, decompress, form_of
+from egressguard.content.decoding.codings import COMPRESSORS, decompress, form_of
 from egressguard.content.decoding.layers import Edit, Found, Layer
 from egressguard.content.errors import Unreadable
 from egressguard.content.secrets.protobuf import search_message
@@ -38,31 +38,6 @@ class GrpcMessage(Layer):
         return len(data).to_bytes(4) + data
 
 
-@dataclass(slots=True)
-class Body:
-    """A body with its content encodings undone."""
-
-    data: bytes
-    forms: list[str]  # outermost first
-    asides: list[bytes]  # what the encodings carry besides the data
-
-    @classmethod
-    def decoded(cls, body: bytes, content_encoding: str, max_bytes: int) -> "Body":
-        result = cls(body, [], [])
-        if not content_encoding:
-            return result
-        for coding in content_codings(content_encoding):
-            result.forms.append(form_of(coding, result.data))
-            result.data, asides = decompress(result.forms[-1], result.data, max_bytes)
-            result.asides += asides
-        return result
-
-    def encoded(self, data: bytes) -> bytes:
-        for form in reversed(self.forms):
-            data = COMPRESSORS[form](data)
-        return data
-
-
 def is_unframed(content_type: str) -> bool:
     media_type = content_type.lower()
     return not (
@@ -70,7 +45,7 @@ def is_unframed(content_type: str) -> bool:
     )
 
 
-def search_body(search: Search, data: bytes, content_type: str) -> Found | None:
+def search_body(search: Search, data: bytes, content_type: str) -> Found:
     if is_unframed(content_type):
         return search.run(data)
     media_type, found = content_type.lower(), Found([], structured=True)
@@ -86,10 +61,10 @@ def search_body(search: Search, data: bytes, content_type: str) -> Found | None:
             search.descend(found, part, -1)
     else:
         return search_message(search, data)
-    return found if found.inner else None
+    return found
 
 
-def _search_push(search: Search, data: bytes) -> Found | None:
+def _search_push(search: Search, data: bytes) -> Found:
     push, found = git.read_push(data), Found([])
     objects = git.pack_objects(data, push, search.budget)
     search.descend(found, Layer(0, push.pack_start, data[: push.pack_start], "refs"), -1)
@@ -100,7 +75,7 @@ def _search_push(search: Search, data: bytes) -> Found | None:
             layer.place = git.describe(item, objects)
     rest = objects[-1].end if objects else push.pack_start
     search.descend(found, Layer(rest, len(data), data[rest:]), -1)
-    return found if found.inner else None
+    return found
 
 
 def _grpc_messages(search: Search, data: bytes) -> Iterator[Layer]:

@@ -41,7 +41,10 @@ def _fields(data: bytes, budget: Budget) -> list[Field] | None:
             tag, start = _varint(data, position)
             if tag < 8 or tag & 7 not in (0, 1, 2, 5):
                 return None
-            value, position = (0, start + _FIXED_BYTES[tag & 7]) if tag & 1 else _varint(data, start)
+            if tag & 7 in _FIXED_BYTES:
+                position = start + _FIXED_BYTES[tag & 7]
+                continue
+            value, position = _varint(data, start)
             if tag & 7 == 2:
                 fields.append(Field(start, position + value, data[position : position + value]))
                 position += value
@@ -50,25 +53,29 @@ def _fields(data: bytes, budget: Budget) -> list[Field] | None:
     return fields if position == len(data) else None
 
 
-def _search_fields(search: Search, data: bytes, nesting: int) -> Found | None:
+def _search_fields(search: Search, data: bytes, nesting: int) -> Found:
     readable = nesting == 0 or (nesting < _MAX_NESTING and _MAY_BE_MESSAGE.search(data))
     if not readable or (fields := _fields(data, search.budget)) is None:
         return search.run(data)
-    inner = [(field, _search_fields(search, field.data, nesting + 1)) for field in fields if len(field.data) >= 4]
-    holding: list[tuple[Layer, Found]] = [(field, found) for field, found in inner if found]
-    return Found([], holding, structured=True) if holding else None
+    found = Found([], structured=True)
+    for field in fields:
+        if len(field.data) >= 4 and (inner := _search_fields(search, field.data, nesting + 1)):
+            found.inner.append((field, inner))
+    return found
 
 
-def search_message(search: Search, data: bytes) -> Found | None:
+def search_message(search: Search, data: bytes) -> Found:
     """In the raw bytes a secret runs on into the next field's tag, so where it matters the fields are read apart."""
     before = search.budget.candidates
     raw = search.run(data)
     if not raw and search.budget.candidates == before and not search.has_patterns:
-        return None
+        return raw
     by_field = _search_fields(search, data, 0)
     if not raw or not by_field:
         return raw or by_field
     values = {item.match.value for item in locate(by_field, data)}
     seen = {item.match.value for item in locate(raw, data)} - values
     # A string can parse as a message by chance, which may cut a secret in two.
-    return by_field if len(seen) < 100 and all(any(value in other for value in values) for other in seen) else raw
+    if len(seen) < 100 and all(any(value in other for value in values) for other in seen):
+        return by_field
+    return raw

@@ -41,6 +41,8 @@ class _Taken:
 
 def locate(found: Found, data: bytes) -> list[Located]:
     """Each secret once, in order. Of two readings of the same bytes, the longer and more specific stands."""
+    if not found:
+        return []
     items = [Located(match.start, match.end, match) for match in found.matches]
     for layer, inner in found.inner:
         place = (layer.place,) if layer.place else ()
@@ -58,11 +60,15 @@ def locate(found: Found, data: bytes) -> list[Located]:
         if not match.protected and match.value in protected:
             taken.take(start, end)
             continue
-        free = taken.take(start, end) if item.exact else match.kind != GENERIC or not taken.overlaps(start, end)
+        if item.exact:
+            free = taken.take(start, end)
+        else:
+            free = match.kind != GENERIC or not taken.overlaps(start, end)
         # A known value may go on past what a shape took of it, and all of it must be replaced.
         if match.protected or ((free or match.by_value) and (start, match.value) not in kept):
-            member = tar_member(data, start)
-            kept[start, match.value] = item._replace(places=(member, *item.places)) if member else item
+            if member := tar_member(data, start):
+                item = item._replace(places=(member, *item.places))
+            kept[start, match.value] = item
     # One secret has one kind, also where it is bare in one place and assigned to a name in another.
     kinds = {item.match.value: item.match for item in kept.values() if item.match.kind != GENERIC}
     for key, item in kept.items():

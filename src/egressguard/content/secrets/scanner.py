@@ -3,16 +3,17 @@
 import copy
 import hmac
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from egressguard.content.decoding.codings import Body
 from egressguard.content.decoding.json_text import is_json, opaque_test
 from egressguard.content.decoding.layers import Budget, Found, Occurrence, apply
 from egressguard.content.decoding.runs import host_readings
 from egressguard.content.errors import CannotRedact, ContentError
 from egressguard.content.memory import Memory
-from egressguard.content.secrets.bodies import Body, is_unframed, search_body
+from egressguard.content.secrets.bodies import is_unframed, search_body
 from egressguard.content.secrets.custom import Custom
 from egressguard.content.secrets.homes import Home, home_in_text
 from egressguard.content.secrets.kinds.catalog import GENERIC
@@ -86,8 +87,7 @@ class Scanner:
 
     def scan(self, data: bytes, where: str = "") -> list[Hit]:
         """One hit for each distinct secret in each file or part."""
-        located = self._locate(data)
-        return self._hits(located, where) if located else []
+        return self._hits(self._locate(data), where)
 
     def scan_host(self, host: str) -> list[Hit]:
         if len(host) < 12:
@@ -126,8 +126,7 @@ class Scanner:
         """
         decoded = Body.decoded(body, content_encoding, max_bytes)
         data = decoded.data
-        found = self._search_body(data, content_type, max_bytes, cuts)
-        located = locate(found, data) if found else []
+        located = locate(self._search_body(data, content_type, max_bytes, cuts), data)
         if located and opaque_paths:
             is_opaque = opaque_test(data, opaque_paths, cuts)
             located = [item for item in located if item.match.protected or not is_opaque(item.start, item.end)]
@@ -154,7 +153,9 @@ class Scanner:
             if self.known and not match.protected and (known := self.known.get(match.value)):
                 match = match._replace(kind=known.kind)
             hit = self._hit(match, "")
-            return markers.setdefault(match.value, marker(hit).encode()) if hit.fingerprint in fingerprints else None
+            if hit.fingerprint not in fingerprints:
+                return None
+            return markers.setdefault(match.value, marker(hit).encode())
 
         decoded = Body.decoded(body, content_encoding, max_bytes)
         data = decoded.data
@@ -253,15 +254,17 @@ class Scanner:
         if len(data) < _SHORT_BYTES and is_plain(data) and all(custom.is_plain(data) for custom in customs):
             return []
         found = Search(customs, Budget(len(data), DEFAULT_MAX_BYTES)).run(data, unpack=unpack)
-        return locate(found, data) if found else []
+        return locate(found, data)
 
-    def _search_body(self, data: bytes, content_type: str, max_bytes: int, cuts: Sequence[int]) -> Found | None:
+    def _search_body(self, data: bytes, content_type: str, max_bytes: int, cuts: Sequence[int]) -> Found:
         known_count = self.known_count
         if cuts and is_unframed(content_type):
             return Windows(self._customs, self.memory, known_count).search(data, cuts, max_bytes)
         return search_body(Search(self._customs, Budget(len(data), max_bytes)), data, content_type)
 
-    def _hits(self, located: Iterable[Located], where: str) -> list[Hit]:
+    def _hits(self, located: list[Located], where: str) -> list[Hit]:
+        if not located:
+            return []
         # Where a secret is seen both by its shape and by its value, the shape's reading comes last, and stands.
         ordered = sorted(located, key=lambda item: not item.match.by_value)
         distinct = {(item.match.value, item.places, item.match.public): item for item in ordered}.values()

@@ -85,8 +85,8 @@ class Search:
         self.budget = budget
         self.has_patterns = any(custom.has_patterns for custom in customs)
 
-    def run(self, data: bytes, depth: int = 0, *, unpack: bool = True, unescapes: int = 0) -> Found | None:
-        """None if the data is clean. Without `unpack`, compressed members at this level are left to the caller."""
+    def run(self, data: bytes, depth: int = 0, *, unpack: bool = True, unescapes: int = 0) -> Found:
+        """Without `unpack`, compressed members at this level are left to the caller."""
         seen: list[tuple[int, int]] = []
         _ANCHORS.scan(data, _note, seen)
         self.budget.examine(_ANCHOR_WEIGHT * len(seen))
@@ -107,10 +107,12 @@ class Search:
                 continue
             form, (_, length) = _FORMS[index - len(ANCHORS)]
             if unpack and end - length >= opened and (layer := archives.open_at(form, data, end - length, self.budget)):
-                if depth >= MAX_DEPTH and form != "utf-16":
-                    raise Unreadable(_TOO_DEEP)
-                opened = opened if form == "utf-16" else layer.end
-                stored = (layer.start, layer.end) if isinstance(layer, archives.Stored) else stored
+                if form != "utf-16":
+                    if depth >= MAX_DEPTH:
+                        raise Unreadable(_TOO_DEEP)
+                    opened = layer.end
+                if isinstance(layer, archives.Stored):
+                    stored = layer.start, layer.end
                 self.descend(found, layer, depth)
         if leads.unescape and unescapes < _MAX_UNESCAPES and (whole := escapes.whole_layer(data, self.budget)):
             # The same content, only plainer, so it is no deeper.
@@ -120,17 +122,19 @@ class Search:
         else:
             for layer in self._encoded_layers(data, leads, depth):
                 self.descend(found, layer, depth)
-        return found if found.matches or found.inner else None
+        return found
 
     def descend(self, found: Found, layer: Layer, depth: int) -> None:
         if inner := self._below(layer.data, depth):
             found.inner.append((layer, inner))
 
-    def _below(self, data: bytes, depth: int) -> Found | None:
+    def _below(self, data: bytes, depth: int) -> Found:
         self.budget.enter(len(data))
         # Plain words can look like base64, so a layer past the limit counts only if something comes of it.
-        if depth < MAX_DEPTH + 2 and ((found := self.run(data, depth + 1)) is None or depth < MAX_DEPTH):
-            return found
+        if depth < MAX_DEPTH + 2:
+            found = self.run(data, depth + 1)
+            if depth < MAX_DEPTH or not found:
+                return found
         raise Unreadable(_TOO_DEEP)
 
     def _encoded_layers(self, data: bytes, leads: Leads, depth: int) -> Iterator[Layer]:
@@ -162,7 +166,7 @@ class Search:
         """A trial search of many small layers as one. If it finds anything, each is searched by itself."""
         budget = self.budget
         before = budget.matches, budget.unpacked, budget.decoded
-        if self._below(joined, depth) is None:
+        if not self._below(joined, depth):
             return False
         budget.matches, budget.unpacked, budget.decoded = before
         return True

@@ -24,7 +24,7 @@ class Windows:
         self._customs, self._memory, self._known_count = customs, memory, known_count
         self._margin = _CONTEXT_BYTES + 4 * max((custom.longest for custom in customs), default=0)
 
-    def search(self, data: bytes, cuts: Sequence[int], max_bytes: int) -> Found | None:
+    def search(self, data: bytes, cuts: Sequence[int], max_bytes: int) -> Found:
         """What a search of the whole would find."""
         search = Search(self._customs, Budget(len(data), max_bytes))
         if any(custom.may_match_a_pattern(data) for custom in self._customs):  # a match may have any length
@@ -36,7 +36,7 @@ class Windows:
         found = Found([], structured=True)
         for start, end in stretches:
             search.descend(found, Part(start, end, data[start:end]), -1)
-        return found if found.inner else None
+        return found
 
     def _suspect(self, data: bytes, cuts: list[int], budget: Budget) -> list[tuple[int, int]]:
         """From cut to cut, with a margin on both sides, in order and without overlaps."""
@@ -63,7 +63,7 @@ class Windows:
             budget.repeat(work)  # so that a body which is past a limit stays past it
             return bool(is_clean)
         before = budget.left()
-        is_clean = Search(self._customs, budget).run(bytes(window)) is None
+        is_clean = not Search(self._customs, budget).run(bytes(window))
         self._memory.keep(key, (is_clean, budget.used_since(before)))
         return is_clean
 

@@ -111,8 +111,9 @@ def assignment_at(data: bytes, end: int) -> Occurrence | None:
         return None  # part of the operator in ${NAME:-value}
     if setting.operator == b">" and not data.startswith(b"</", found.end() if found else start):
         return None
-    named = _named_kind(setting, found) if found else None
-    return named or _scrambled_value(setting, whole, data) or (_plain_value(setting, found, data) if found else None)
+    if not found:
+        return _scrambled_value(setting, whole, data)
+    return _named_kind(setting, found) or _scrambled_value(setting, whole, data) or _plain_value(setting, found, data)
 
 
 @lru_cache(_REMEMBERED_NAMES)
