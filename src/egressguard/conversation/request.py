@@ -74,10 +74,12 @@ class Conversation(Inspector):
 
     async def _begin(self, call: Call, body: bytes) -> tuple[Turn | None, bytes]:
         """The turn that a cleared request starts, and the request to send."""
+        read, self._read = self._read, None
+        if not self._route.spends_tokens:
+            return None, body
         scanner = call.check.secrets.scanner
-        route, history, content = self._read or _Read(self._route, History(b"{}", None, None, scanner.memory), None)
-        self._read = None
-        if not (route.format and route.spends_tokens):
+        route, history, content = read or _Read(self._route, History(b"{}", None, None, scanner.memory), None)
+        if not route.format:
             return None, body
         fields, prompt, markers = fields_in(history.document), history.prompt, history.markers
         continued = route.thread or route.format.continues(fields)

@@ -62,8 +62,10 @@ def locate(found: Found, data: bytes) -> list[Located]:
             continue
         if item.exact:
             free = taken.take(start, end)
+        elif match.kind == GENERIC:
+            free = not taken.overlaps(start, end)
         else:
-            free = match.kind != GENERIC or not taken.overlaps(start, end)
+            free = True
         # A known value may go on past what a shape took of it, and all of it must be replaced.
         if match.protected or ((free or match.by_value) and (start, match.value) not in kept):
             if member := tar_member(data, start):
