@@ -1,10 +1,14 @@
 """The one way to fork. Except from `hand_on`, a child never returns into its parent's code, whatever it raises."""
 
 import os
+import resource
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 
 from egressguard.core import log, syscalls
+
+_MANY_DESCRIPTORS = 65536
 
 
 def fork(work: Callable[[], object], *, name: str = "a child process", ends_with_parent: bool = False) -> int:
@@ -60,3 +64,13 @@ def is_running(pid: int) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return pid > 0  # 0 would stand for our own process group
+
+
+def allow_many_descriptors() -> None:
+    """For this process and its later children. The usual soft limit is 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MANY_DESCRIPTORS
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(hard, wanted)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -14,6 +14,7 @@ from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
+from egressguard.sandbox.network.own_ports import own_ports
 from egressguard.sandbox.network.ports import Divert, in_background, relay
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.record import account_name
@@ -44,16 +45,16 @@ class HostPorts:
         self._room = threading.Semaphore(_MAX_CONNECTIONS)
 
     def claim(
-        self, command: CommandProcess, is_own_port: Callable[[int], bool], divert: Callable[[int], Divert], port: int
+        self, port: int, *, command: CommandProcess, divert_at: Callable[[int], Divert]
     ) -> Callable[[socket.socket], None] | None:
         """What takes a connection to a port where a server of the host's listens, and none of the sandbox's."""
         if port == command.port or not _listens("self", port) or _listens(str(command.first_pid), port):
             return None
-        if is_own_port(port) or not self._may_be_opened(port):
+        if port in own_ports(self._settings) or not self._may_be_opened(port):
             return None
 
         def serve(client: socket.socket) -> None:
-            relay(client, port, socket.socket, self._ask, divert(port))
+            relay(client, port, socket.socket, self._ask, divert_at(port))
             self._room.release()
 
         def receive(client: socket.socket) -> None:

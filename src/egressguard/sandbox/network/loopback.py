@@ -1,16 +1,16 @@
 """All that `run` serves on the sandbox's loopback, apart from the proxy."""
 
 import re
-import resource
 import selectors
 import socket
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from egressguard.core import log
+from egressguard.core.forks import allow_many_descriptors
 from egressguard.policy import Ruleset
 from egressguard.policy.ruleset import LOOPBACK_NAMES
 from egressguard.policy.sandbox import SandboxSection
@@ -44,65 +44,73 @@ class Loopback:
         tracked: TrackedFiles,
     ) -> None:
         """This starts threads, so every fork comes first."""
-        self._ports = (command, is_own_port, partial(_models_to, handovers))
-        ruleset = current()
-        section = ruleset.policy.sandbox or SandboxSection()
-        _allow_many_descriptors()
-        inside = Inside(command.first_pid)
-        self._broker, names, servers = None, StandIns(), []
+        self._command, self._handovers, self._is_own_port = command, handovers, is_own_port
+        allow_many_descriptors()  # the command has been made by now, and keeps the user's own limit
+        self._inside = Inside(command.first_pid)
+        self._broker = None
         if command.notifications is not None:
             try:
-                listener = inside.make(socket.AF_INET)
-                listener.bind(("127.0.0.1", 0))
-                listener.listen(socket.SOMAXCONN)
-                self._capture = Capture(listener, names, current, handovers)
-                for address in SERVERS:
-                    servers.append(inside.make(socket.AF_INET, socket.SOCK_DGRAM))
-                    servers[-1].bind((address, _DNS_PORT))
+                names = self._start_resolver()
+                self._capture = Capture(self._listen(), names, current, handovers)
             except OSError as error:
                 raise NoIsolation(f"can't enter the sandbox's network namespace: {error.strerror}") from None
             self._broker = Broker(command.notifications, self._capture, sockets, on_nested, tracked)
-        forwards = [
-            *(
-                _forward(
-                    "sandbox.host_ports",
-                    port,
-                    inside.make,
-                    socket.socket,
-                    lambda port: not is_own_port(port),
-                    _models_to(handovers, port),
-                )
-                for port in dict.fromkeys(section.host_ports)
-            ),
-            *(_forward("sandbox.publish", port, socket.socket, inside.make) for port in dict.fromkeys(section.publish)),
-        ]
-        local = {area.port: area.host for area in ruleset.downloads.areas if area.host in LOOPBACK_NAMES}
-        for port in local.keys() - {*section.host_ports, *section.publish}:
-            ends = (inside.make, socket.socket, lambda port: not is_own_port(port))
-            forwards.append(_forward("package_managers", port, *ends, _all_to(handovers, local[port], port)))
-        if not section.publish:
-            inside.close()
-        for forward in filter(None, forwards):
-            forward.start()
+        self._open_ports(current())
         if self._broker:
             in_background(self._broker.serve)
-            in_background(_resolve, names, servers)
 
     def ask_about(self, ports: "HostPorts") -> None:
         if self._broker:
-            self._capture.claim_port = partial(ports.claim, *self._ports)
+            divert_at = partial(_models_to, self._handovers)
+            self._capture.claim_port = partial(ports.claim, command=self._command, divert_at=divert_at)
 
     @property
     def may_have_been_used(self) -> bool:
         return self._broker is None or self._broker.has_connected
 
+    def _listen(self) -> socket.socket:
+        listener = self._inside.make(socket.AF_INET)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen(socket.SOMAXCONN)
+        return listener
 
-def _forward(key: str, port: int, *ends: Callable[..., object]) -> Forward | None:
+    def _start_resolver(self) -> StandIns:
+        names, selector = StandIns(), selectors.DefaultSelector()
+        for address in SERVERS:
+            server = self._inside.make(socket.AF_INET, socket.SOCK_DGRAM)
+            server.bind((address, _DNS_PORT))
+            selector.register(server, selectors.EVENT_READ, server)
+        in_background(_resolve, names, selector)
+        return names
+
+    def _open_ports(self, ruleset: Ruleset) -> None:
+        section = ruleset.policy.sandbox or SandboxSection()
+        for port in dict.fromkeys(section.host_ports):
+            with _warning_if_taken("sandbox.host_ports", port):
+                self._lead_to_host(port, _models_to(self._handovers, port))
+        for port in dict.fromkeys(section.publish):
+            with _warning_if_taken("sandbox.publish", port):
+                Forward(port, near=socket.socket, far=self._inside.make).start()
+        indexes = {area.port: area.host for area in ruleset.downloads.areas if area.host in LOOPBACK_NAMES}
+        for port in indexes.keys() - {*section.host_ports, *section.publish}:
+            with _warning_if_taken("package_managers", port):
+                self._lead_to_host(port, _all_to(self._handovers, indexes[port], port))
+        if not section.publish:  # only a published port needs further sockets there
+            self._inside.close()
+
+    def _lead_to_host(self, port: int, divert: Divert) -> None:
+        def may_pass(port: int) -> bool:
+            return not self._is_own_port(port)
+
+        Forward(port, near=self._inside.make, far=socket.socket, may_pass=may_pass, divert=divert).start()
+
+
+@contextmanager
+def _warning_if_taken(key: str, port: int) -> Iterator[None]:
     try:
-        return Forward(port, *ends)  # type: ignore[arg-type]
+        yield
     except OSError as error:
         log.warning(f"{key}: can't listen on port {port}: {error.strerror}; going on without it")
-        return None
 
 
 def _all_to(proxy: socket.socket, host: str, port: int) -> Divert:
@@ -134,17 +142,7 @@ def _models_to(proxy: socket.socket, port: int) -> Divert:
     return divert
 
 
-def _resolve(names: StandIns, servers: list[socket.socket]) -> None:
-    with selectors.DefaultSelector() as selector:
-        for server in servers:
-            selector.register(server, selectors.EVENT_READ, server)
-        while True:
-            for key, _ in selector.select():
-                names.serve(key.data)
-
-
-def _allow_many_descriptors() -> None:
-    """The command has been made by now, and keeps the user's own limit."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+def _resolve(names: StandIns, servers: selectors.BaseSelector) -> None:
+    while True:
+        for key, _ in servers.select():
+            names.serve(key.data)
