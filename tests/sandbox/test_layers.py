@@ -58,7 +58,8 @@ def test_with_no_flags_it_is_safe_and_edits_from_outside_apply_at_once(run, orig
     assert shell.after("policy_rejected", lambda: user.write_text("blocked: [\n")) == "403"
     assert shell.after("policy_loaded", lambda: user.write_text("sandbox: {publish: [39999]}\n")) == "200"
     errors = shell.end()
-    assert "the policy stays as it was" in errors and "the change to sandbox needs a restart" in errors
+    [rejection] = [line for line in errors.splitlines() if str(user) in line]
+    assert "keeping the last good policy" in rejection and "the change to sandbox needs a restart" in errors
 
     project.write_text("mode: monitor\n")
     explained = run(options=["--explain"], env=BARE)

@@ -46,7 +46,7 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Journal:
-    """Writes a run. It holds nothing open, so `run` and each of its proxy's workers can have a copy."""
+    """Writes a run. It holds nothing open, so `run` and its proxy can each have a copy."""
 
     store: Store
     project: Project

@@ -5,7 +5,6 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -100,22 +99,15 @@ def require_proxy_python() -> None:
         )
 
 
-def start(settings: Settings, **arguments: Any) -> None:
-    """Run the proxy, with the console if the settings ask for it."""
-    require_proxy_python()
-    from egressguard.proxy.server import serve as server
+def start(settings: Settings, owner: Any = None) -> None:
+    from egressguard.serve import serve as run_proxy
 
-    if not (settings.admin or settings.webhook):
-        server.serve(settings, **arguments)
-        return
-    from egressguard.console.monitoring import Monitoring
-
-    with closing(Monitoring(settings)) as monitoring:
-        server.serve(settings, monitoring=monitoring, **arguments)
+    run_proxy(settings, owner)
 
 
 @with_serve_options
 def serve(settings: Settings) -> None:
     """Run the proxy. It reloads the policy when the file changes and on SIGHUP, and drains on SIGTERM."""
+    require_proxy_python()
     log.load()
     start(settings)

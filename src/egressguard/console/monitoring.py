@@ -24,9 +24,8 @@ class Monitoring:
         self._settings = settings
         self._webhook = _webhook(settings.webhook, settings) if settings.webhook else None
         self._public_url = _page_url(settings) if settings.admin_url else None
-        self._keys = Keys.load(settings.keys_dir or settings.state_dir / "keys")
-        log = settings.audit_log or settings.state_dir / "audit.jsonl"
-        self._log = None if log == "-" else Path(os.path.abspath(log))
+        self._keys = Keys.load(settings.keys_path)
+        self._log = None if settings.audit_path == "-" else Path(settings.audit_path)
         self._announced = SharedPosition()
         if self._webhook and self._log and os.path.isfile(self._log) and os.access(self._log, os.R_OK):
             self._announced.position = Log(self._log).end()

@@ -82,8 +82,6 @@ class LivePolicy:
         self._path = path
         self.user, self._following = user, asyncio.Lock()
         self._learned = learned
-        if user and learned:
-            user.known.on_learned = partial(learned.tell, "")
         self._key = fingerprint_key
         self._learning = learning
         self.error: str | None = None
@@ -150,18 +148,15 @@ class LivePolicy:
     def apply(self, loaded: Enforced | str) -> None:
         """Put it in force, or keep the last good policy and set `error`."""
         if isinstance(loaded, str):
-            if self._first and loaded != self.error:
-                log.warning(f"the policy stays as it was: {loaded}")
-            self._retry_seconds = (
-                min(2 * self._retry_seconds, _LAST_RETRY_SECONDS) if loaded == self.error else _FIRST_RETRY_SECONDS
-            )
+            if loaded == self.error:
+                self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
+            else:
+                self._retry_seconds = _FIRST_RETRY_SECONDS
             self.error, self.was_unchanged, self._retry_at = loaded, False, time.monotonic() + self._retry_seconds
             return
         known = self.current
-        is_same = (loaded.policy.source, loaded.hash) == (
-            known.policy.source,
-            known.hash,
-        ) and loaded.secrets.are_those_of(known.secrets)
+        is_same_policy = loaded.policy.source == known.policy.source and loaded.hash == known.hash
+        is_same = is_same_policy and loaded.secrets.are_those_of(known.secrets)
         if self._first and (waiting := _needing_a_restart(known.policy, loaded.policy)):
             log.warning(f"the change to {', '.join(waiting)} needs a restart of this run; the rest is in force")
         self.current = known if is_same else loaded

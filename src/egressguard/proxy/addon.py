@@ -17,7 +17,6 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.destinations import normalize_host
 from egressguard.proxy.flows import FlowViewer
-from egressguard.proxy.server.serve import announce_reload
 from egressguard.proxy.server.setup import Setup
 from egressguard.proxy.server.worker import Worker
 from egressguard.proxy.settings import Settings
@@ -88,8 +87,8 @@ class _Takeover:
                 await proxyserver.setup_servers()
             addresses = [address[:2] for address in proxyserver.listen_addrs()]
             setup.publish(addresses[0], os.getpid())
-            worker = Worker(setup, addresses, on_reload=lambda: announce_reload(setup), viewer=FlowViewer(ctx.master))
-            if collector := collector_or_warning(setup.audit_path):
+            worker = Worker(setup, addresses, on_reload=setup.announce_reload, viewer=FlowViewer(ctx.master))
+            if collector := collector_or_warning(setup.settings.audit_path):
                 shipper = setup.shipper(collector)
                 threading.Thread(target=shipper.run, args=(threading.Event(),), daemon=True).start()
         except UsageError as error:

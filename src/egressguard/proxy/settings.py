@@ -1,5 +1,6 @@
 """How one proxy is started."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,6 +62,17 @@ class Settings:
     idle_timeout: float = 900
     drain_seconds: float = 30
     run: RunContext | None = None
+
+    @property
+    def audit_path(self) -> str:
+        """Absolute, or "-"."""
+        if self.audit_log == "-":
+            return "-"
+        return os.path.abspath(self.audit_log or self.state_dir / "audit.jsonl")
+
+    @property
+    def keys_path(self) -> Path:
+        return self.keys_dir or self.state_dir / "keys"
 
     @property
     def certificates_dir(self) -> Path:

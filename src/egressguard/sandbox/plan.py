@@ -42,11 +42,11 @@ class Plan:
 
     @property
     def audit_log(self) -> Path:
-        return Path(self.settings.audit_log or self.settings.state_dir / "audit.jsonl").resolve()
+        return Path(self.settings.audit_path).resolve()
 
     @property
     def keys_dir(self) -> Path:
-        return (self.settings.keys_dir or self.settings.state_dir / "keys").resolve()
+        return self.settings.keys_path.resolve()
 
     @property
     def is_monitored(self) -> bool:
@@ -124,15 +124,15 @@ class Plan:
             drain_seconds=min(settings.drain_seconds, _DRAIN_SECONDS),
             workers=1,  # which secrets and keys are known is in one process's memory
             run=RunContext(
-                self.session,
-                token,
-                self.policy,
-                private,
-                self.isolated,
-                self.learning,
-                served,
-                leases,
-                journal,
+                session=self.session,
+                token=token,
+                policy=self.policy,
+                folder=private,
+                is_isolated=self.isolated,
+                learning=self.learning,
+                other_own_ports=served,
+                leases=leases,
+                checkpoints=journal,
                 profile=self.profile,
                 stack=self.stack,
             ),

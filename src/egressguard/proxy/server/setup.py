@@ -1,14 +1,14 @@
 """Everything that can go wrong before the proxy listens. Each failure is a UsageError."""
 
-import os
-import resource
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from egressguard.audit.shipping import Collector, Shipper, retention_for
 from egressguard.audit.writer import AuditLog
+from egressguard.core import log
 from egressguard.core.errors import UsageError
+from egressguard.core.forks import allow_many_descriptors
 from egressguard.destinations import authority
 from egressguard.gate.learned import LearnedValues
 from egressguard.gate.live_policy import LivePolicy
@@ -29,7 +29,6 @@ class Setup:
     """What workers inherit. It holds no thread, socket or open file, so it is safe across a fork."""
 
     settings: Settings
-    keys_dir: Path
     keys: Keys
     policy: LivePolicy
     resolver: Resolver
@@ -38,15 +37,13 @@ class Setup:
 
     @classmethod
     def prepare(cls, settings: Settings) -> "Setup":
-        keys_dir = settings.keys_dir or settings.state_dir / "keys"
         try:
             settings.state_dir.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"the state folder {settings.state_dir} can't be made: {error.strerror}") from None
-        keys = Keys.load(keys_dir)
+        keys = Keys.load(settings.keys_path)
         setup = cls(
             settings,
-            keys_dir,
             keys,
             _live_policy(settings, keys),
             Resolver(settings.resolve, uses_dns=not settings.upstream_proxy_by_name),
@@ -57,32 +54,41 @@ class Setup:
         setup.open_audit_log().close()
         with closing(open_store(settings.store, settings.state_dir)) as store:
             store.check()
-        _allow_many_connections()
+        allow_many_descriptors()  # each proxied connection takes two
         return setup
-
-    @property
-    def audit_path(self) -> str:
-        chosen = self.settings.audit_log or self.settings.state_dir / "audit.jsonl"
-        return "-" if chosen == "-" else os.path.abspath(chosen)
 
     def open_audit_log(self) -> AuditLog:
         settings = self.settings
         return AuditLog(
-            self.audit_path,
+            settings.audit_path,
             self.keys.audit,
             max_bytes=settings.audit_max_bytes,
-            retention=retention_for(self.audit_path, settings.state_dir, settings.audit_keep),
+            retention=retention_for(settings.audit_path, settings.state_dir, settings.audit_keep),
             state_dir=settings.state_dir,
             patience=_LOG_PATIENCE_SECONDS,
         )
 
     def shipper(self, collector: Collector) -> Shipper:
         settings = self.settings
-        return Shipper(Path(self.audit_path), settings.state_dir, collector, self.keys.audit, settings.audit_keep)
+        return Shipper(Path(settings.audit_path), settings.state_dir, collector, self.keys.audit, settings.audit_keep)
 
     def load_authority(self) -> Authority:
         settings = self.settings
-        return ensure_authority(settings.certificates_dir, self.keys_dir, settings.ca_cert, settings.ca_key)
+        return ensure_authority(settings.certificates_dir, settings.keys_path, settings.ca_cert, settings.ca_key)
+
+    def announce_reload(self) -> None:
+        """A run stays quiet about a good one, since the terminal is its command's."""
+        if self.policy.error:
+            log.error(f"keeping the last good policy: {self.policy.error}")
+            return
+        if self.settings.run:
+            return
+        policy = self.policy.current.policy
+        named = f"the policy {policy.name} ({policy.hash[:12]})"
+        if self.policy.was_unchanged:
+            log.info(f"{named} is unchanged", policy=policy.hash)
+        else:
+            log.info(f"reloaded {named}", policy=policy.hash)
 
     def publish(self, address: tuple[str, int], pid: int, console: str | None = None) -> None:
         """Tell `env`, `token`, `log` and `approvals` how this proxy runs. That of a `run` is not theirs to find."""
@@ -93,9 +99,9 @@ class Setup:
             listen=authority(*address),
             pid=pid,
             policy=str(settings.policy.absolute()) if settings.policy else None,
-            keys_dir=str(self.keys_dir.absolute()),
+            keys_dir=str(settings.keys_path.absolute()),
             store=settings.store,
-            audit_log=self.audit_path,
+            audit_log=settings.audit_path,
             placeholders=self.policy.current.secrets.placeholders,
             console=console,
             resolve=list(settings.resolve),
@@ -103,7 +109,6 @@ class Setup:
 
 
 def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
-    learned = LearnedValues(settings.state_dir) if settings.workers > 1 else None
     if run := settings.run:
         return LivePolicy(
             settings.policy,
@@ -113,14 +118,6 @@ def _live_policy(settings: Settings, keys: Keys) -> LivePolicy:
             stack=run.stack,
             leases=run.leases,
             user=run.user,
-            learned=learned,
         )
+    learned = LearnedValues(settings.state_dir) if settings.workers > 1 else None
     return LivePolicy(settings.policy, keys.fingerprint, learned=learned)
-
-
-def _allow_many_connections() -> None:
-    """Each proxied connection takes two descriptors, and the usual soft limit is 1024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

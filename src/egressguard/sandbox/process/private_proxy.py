@@ -36,7 +36,7 @@ class PrivateProxy:
     """`run`'s end of it."""
 
     def __init__(self, start: Callable[..., None], settings: Settings, keys: Keys, describe: Describe) -> None:
-        """`start` is what runs a proxy. `describe` is called in the child, and its answer comes with the report."""
+        """`describe` is called in the child, and its answer comes with the report."""
         assert settings.run
         self._folder = settings.run.folder
         self._channel, its_channel = socket.socketpair()
@@ -94,10 +94,12 @@ class PrivateProxy:
 
 
 class _Child:
+    """The proxy's end. To `serve`, it is the `Owner`."""
+
     def __init__(self, settings: Settings, keys: Keys, channel: socket.socket, handovers: socket.socket) -> None:
         assert settings.run
         self._settings, self._run, self._keys = settings, settings.run, keys
-        self._channel, self._handovers = channel, handovers
+        self._channel, self.handovers = channel, handovers
         self._watches = ExitStack()
         self._has_reported = False
 
@@ -111,14 +113,8 @@ class _Child:
             os.dup2(nothing, stream)
         gc.disable()  # until the server has loaded
         try:
-            description = describe()
-            start(
-                self._knowing_the_user(),
-                listen=self._wait_for_the_sandbox,
-                handovers=self._handovers,
-                on_checked=lambda: self._report(description=description),
-                on_ready=lambda: self._send(_SIGN),
-            )
+            self._description = describe()
+            start(self._knowing_the_user(), self)
         except UsageError as error:
             if self._has_reported:
                 log.error(str(error))
@@ -138,13 +134,19 @@ class _Child:
         self._watches.enter_context(added_keys.watched())
         return replace(self._settings, run=replace(self._run, user=user, added_keys=added_keys))
 
-    def _wait_for_the_sandbox(self) -> socket.socket:
-        _, descriptors, _, _ = socket.recv_fds(self._handovers, 1, 1)
+    def wait_for_listener(self) -> socket.socket:
+        _, descriptors, _, _ = socket.recv_fds(self.handovers, 1, 1)
         if not descriptors:
             raise UsageError("the run ended while its proxy was starting")
         if self._run.is_isolated and self._run.stack:
             Exposure.load(self._run.folder / _EXPOSURE).guard(self._run.stack)
         return socket.socket(fileno=descriptors[0])
+
+    def on_checked(self) -> None:
+        self._report(description=self._description)
+
+    def on_accepting(self) -> None:
+        self._send(_SIGN)
 
     def _report(self, **report: object) -> None:
         self._has_reported = True

@@ -1,4 +1,4 @@
-"""`serve`: prepares, listens, and runs one worker or supervises several."""
+"""Runs a proxy, for `serve` or for a `run`: one worker, or a supervisor with workers, the console and the shipper."""
 
 import asyncio
 import gc
@@ -10,8 +10,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -29,67 +28,50 @@ from egressguard.proxy.settings import DEFAULT_LISTEN, Settings
 from egressguard.state.folder import state_dir_option
 
 if TYPE_CHECKING:
-    from egressguard.gate.recorder import Observer
+    from egressguard.console.monitoring import Monitoring
 
 _SWITCH_SECONDS = 0.0005  # the loop waits this long for a scanning thread after each of its system calls
 _REUSED_BYTES = 4 * 1024 * 1024
 
 
-class Monitoring(Protocol):
-    """The console, as far as the proxy needs to know it."""
+class Owner(Protocol):
+    """The `run` whose private proxy this is."""
 
-    @property
-    def link(self) -> str | None: ...
-    @property
-    def own_addresses(self) -> Sequence[tuple[str, int]]: ...
-    def run(self) -> None: ...
-    def stop_listening(self) -> None: ...
-    def observer(self) -> "Observer": ...
-    def worker_exited(self, pid: int) -> None: ...
+    handovers: socket.socket  # brings the connections of clients that ignore the proxy variables
+
+    def wait_for_listener(self) -> socket.socket:
+        """It is made inside the sandbox."""
+
+    def on_checked(self) -> None:
+        """No UsageError comes after this, so the command may start."""
+
+    def on_accepting(self) -> None: ...
 
 
-def serve(
-    settings: Settings,
-    *,
-    listen: Callable[[], socket.socket] | None = None,
-    handovers: socket.socket | None = None,
-    on_checked: Callable[[], None] | None = None,
-    on_ready: Callable[[], None] | None = None,
-    monitoring: Monitoring | None = None,
-) -> None:
-    """Run until SIGTERM or SIGINT. A UsageError comes before `on_checked`, and nothing is accepted until `on_ready`."""
+def serve(settings: Settings, owner: Owner | None = None) -> None:
+    """Run until SIGTERM or SIGINT."""
     log.adopt_libraries()
-    setup = Setup.prepare(settings)
-    with listen() if listen else bind("--listen", settings.listen or DEFAULT_LISTEN)[1] as listener:
-        _Server(setup, listener, handovers, monitoring, on_ready).run(on_checked)
+    with ExitStack() as cleanup:
+        monitoring = None
+        if settings.admin or settings.webhook:
+            from egressguard.console.monitoring import Monitoring  # most runs have no console, and need not load it
 
-
-def announce_reload(setup: Setup) -> None:
-    policy = setup.policy.current.policy
-    if setup.policy.error:
-        log.error(f"keeping the last good policy: {setup.policy.error}")
-    elif not setup.settings.run:
-        named = f"the policy {policy.name} ({policy.hash[:12]})"
-        if setup.policy.was_unchanged:
-            log.info(f"{named} is unchanged", policy=policy.hash)
+            monitoring = cleanup.enter_context(closing(Monitoring(settings)))
+        setup = Setup.prepare(settings)
+        if owner:
+            listener = owner.wait_for_listener()
         else:
-            log.info(f"reloaded {named}", policy=policy.hash)
+            _, listener = bind("--listen", settings.listen or DEFAULT_LISTEN)
+        cleanup.enter_context(listener)
+        _Server(setup, listener, monitoring, owner).run()
 
 
 class _Server:
     def __init__(
-        self,
-        setup: Setup,
-        listener: socket.socket,
-        handovers: socket.socket | None,
-        monitoring: Monitoring | None,
-        on_ready: Callable[[], None] | None,
+        self, setup: Setup, listener: socket.socket, monitoring: "Monitoring | None", owner: Owner | None
     ) -> None:
-        self._setup = setup
-        self._settings = setup.settings
-        self._listener, self._handovers = listener, handovers
-        self._monitoring = monitoring
-        self._on_ready = on_ready
+        self._setup, self._settings = setup, setup.settings
+        self._listener, self._monitoring, self._owner = listener, monitoring, owner
         self._address: tuple[str, int] = listener.getsockname()[:2]
         self._pid = os.getpid()
 
@@ -102,14 +84,14 @@ class _Server:
         """The link without its token."""
         return self._console_link and self._console_link.partition("#")[0]
 
-    def run(self, on_checked: Callable[[], None] | None) -> None:
+    def run(self) -> None:
         self._publish()
-        collector = collector_or_warning(self._setup.audit_path)
-        if self._settings.run and self._console_link:
+        collector = collector_or_warning(self._settings.audit_path)
+        if self._owner and self._console_link:
             lines = [f"egressguard: the console is at {self._console_link}"]
             log.show(lines, "the console is listening", console=self._console_address)
-        if on_checked:
-            on_checked()
+        if self._owner:
+            self._owner.on_checked()
         # This is half of the time that a start takes, and the command of a `run` starts meanwhile.
         from egressguard.proxy.server.worker import Worker
 
@@ -140,20 +122,28 @@ class _Server:
             [self._address, *(monitoring.own_addresses if monitoring else ())],
             monitoring.observer() if monitoring else None,
             on_reload=self._reloaded if alone else None,
-            show_decisions=sys.stdout.isatty() and not self._settings.run and self._settings.audit_log != "-",
+            show_decisions=sys.stdout.isatty() and not self._owner and self._settings.audit_log != "-",
         )
         sys.setswitchinterval(_SWITCH_SECONDS)
         # Once glibc has freed a block this large, it reuses smaller ones and maps no new pages for each: mallopt(3).
         bytes(_REUSED_BYTES)
         loop = asyncio.get_running_loop()
         stop, hurry = asyncio.Event(), asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT) if alone else (signal.SIGTERM,):
-            loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+
+        def on_stop_signal() -> None:
+            if stop.is_set():
+                hurry.set()
+            stop.set()
+
+        loop.add_signal_handler(signal.SIGTERM, on_stop_signal)
+        if alone:  # otherwise the supervisor hears Ctrl-C, and passes it on
+            loop.add_signal_handler(signal.SIGINT, on_stop_signal)
         loop.add_signal_handler(signal.SIGHUP, worker.reload)
         server = await loop.create_server(worker.accept, sock=self._listener, backlog=socket.SOMAXCONN)
-        if self._handovers:
-            self._handovers.setblocking(False)
-            loop.add_reader(self._handovers, worker.take_over, self._handovers)
+        if self._owner:
+            handovers = self._owner.handovers
+            handovers.setblocking(False)
+            loop.add_reader(handovers, worker.take_over, handovers)
         upkeep = asyncio.create_task(worker.keep_up())
         if alone:
             self._ready()
@@ -176,7 +166,7 @@ class _Server:
 
     def _run_shipper(self, collector: Collector) -> None:
         stop = threading.Event()
-        if self._settings.run:  # `run` ships the rest
+        if self._owner:  # `run` ships the rest
             signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         else:
             signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -207,7 +197,7 @@ class _Server:
                 self._reloaded()
 
     def _reloaded(self) -> None:
-        announce_reload(self._setup)
+        self._setup.announce_reload()
         with suppress(OSError, UsageError):  # only `env` would miss a new placeholder
             self._publish()
 
@@ -222,17 +212,17 @@ class _Server:
             audit.close()
 
     def _ready(self) -> None:
-        if not self._settings.run:
+        if self._owner:
+            self._owner.on_accepting()
+        else:
             self._greet()
-        if self._on_ready:
-            self._on_ready()
 
     def _greet(self) -> None:
         policy, address = self._setup.policy.current.policy, authority(*self._address)
         lines = [
             f"egressguard is listening on http://{address}",
             f"  policy     {policy.name} ({policy.mode}, {policy.hash[:12]})",
-            f"  audit log  {self._setup.audit_path}",
+            f"  audit log  {self._settings.audit_path}",
         ]
         if self._console_link:
             lines.append(f"  console    {self._console_link}")
@@ -243,7 +233,7 @@ class _Server:
             listen=address,
             policy=policy.hash,
             mode=policy.mode,
-            audit_log=self._setup.audit_path,
+            audit_log=self._settings.audit_path,
             console=self._console_address,
         )
 
