@@ -4,7 +4,9 @@ import pytest
 
 from egressguard.audit.writer import AuditLog
 from egressguard.catalog.profiles import find_profile
-from egressguard.sandbox.report import SessionLog, Summary, resume_lines
+from egressguard.sandbox.record import SessionLog
+from egressguard.sandbox.report import Summary
+from egressguard.sandbox.terminal.start import resume_lines
 
 
 def summarize(records):

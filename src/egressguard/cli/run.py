@@ -1,6 +1,5 @@
 """`egressguard run`."""
 
-import json
 import os
 import shlex
 from dataclasses import replace
@@ -12,20 +11,18 @@ from typer import Argument, Option
 from egressguard.catalog.profiles import Profile, find_profile
 from egressguard.cli.options import State, seconds
 from egressguard.cli.policy.trust import offer_changes
-from egressguard.cli.serve import require_proxy_python, start, with_serve_options
+from egressguard.cli.serve import require_proxy_python, with_serve_options
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.core.files import write_whole
 from egressguard.core.imports import importing
-from egressguard.destinations import HostList
 from egressguard.policy import Policy
 from egressguard.policy.stack import BUILT_IN_FILE, Stack
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.checkpointing import Changed
 from egressguard.sandbox.github import Remotes
 from egressguard.sandbox.indexes import find_downloads
 from egressguard.sandbox.plan import Plan
-from egressguard.sandbox.report import TOTALS, SessionLog, Summary, as_markdown, spending
+from egressguard.sandbox.record import SessionLog
 from egressguard.sandbox.run import Run
 from egressguard.sandbox.terminal import can_ask
 from egressguard.sandbox.trust.environment import new_session
@@ -66,10 +63,8 @@ def run(
         raise UsageError("expected a command, as in: egressguard run -- curl https://example.com")
     if settings.audit_log == "-":
         raise UsageError("--audit-log -: standard output belongs to the command; name a file")
-    if learn:
-        _check_writable("--learn", learn, must_be_new=True)
-    if summary:
-        _check_writable("--summary", summary, must_be_new=False)
+    learned_file = learn and _Output("--learn", learn, must_be_new=True)
+    summary_file = summary and _Output("--summary", summary, must_be_new=False)
     if env_only and explain:
         raise UsageError("--explain: with --env-only there is no sandbox, so all is writable and open")
     stack = Stack(settings.policy, settings.state_dir)
@@ -82,10 +77,11 @@ def run(
     remotes = Remotes(settings.state_dir.resolve())
     trusted = remotes.trusted(policy, may_ask=may_ask)
     downloads = find_downloads(policy.package_managers, stack.project_file.parent, settings.state_dir.resolve())
+    session = session or new_session("run")
     plan = Plan(
         _as_served(settings),
         policy.for_run(trusted, downloads),
-        session or new_session("run"),
+        session,
         agent,
         seconds(ttl, "--ttl"),
         isolated=not env_only,
@@ -94,6 +90,8 @@ def run(
         profile=running,
         takes_checkpoints=not no_checkpoints,
         stack=stack,
+        fails_on_refusal=fail_on_refusal,
+        log_command=_log_command(settings, session),
     )
     log.bind(session=plan.session)
     if running:
@@ -107,55 +105,39 @@ def run(
         return
     if env_only and policy.sandbox and settings.policy:
         log.warning("with --env-only, the policy's `sandbox` has no effect")
-    # The command may put a link where one of these folders is, to have us write elsewhere.
-    summary, learn = (path and path.absolute().parent.resolve() / path.name for path in (summary, learn))
     questions = None
     if can_ask():
         from egressguard.sandbox.terminal.start import start_asking
 
         plan, questions = start_asking(plan, command or [])
     job = Run(plan, command or (), remotes, questions)
-    status, changed = job.execute(start)
-    code = _sum_up(
-        plan, job, status, changed, _log_command(settings, plan.session), summary, fail_on_refusal=fail_on_refusal
-    )
-    if learn:
-        _write_learned(learn, job.trail, plan)
-    os._exit(code)  # all is closed, and unloading the modules would add a twentieth to a short run
+    report = job.execute()
+    if summary_file:
+        summary_file.write(report.as_markdown() if summary_file.is_markdown else report.as_json())
+    if learned_file:
+        _write_learned(learned_file, job.record.trail, plan)
+    os._exit(report.exit_code)  # all is closed, and unloading the modules would add a twentieth to a short run
 
 
 run.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-defined]
 
 
-def _sum_up(
-    plan: Plan, job: Run, status: int, changed: Changed, log_command: str, file: Path | None, *, fail_on_refusal: bool
-) -> int:
-    """Tell the user, the audit trail and the summary's `file` how the run went. Returns its exit code."""
-    policy, record = plan.policy, job.record
-    counted = Summary(job.trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
-    report = {**counted.to_dict(), "files_changed": changed.files}
-    traffic = counted.lines(plan.session, log_command)
-    account = traffic + changed.lines()
-    if counted.has_refusals or changed.files:
-        console = shlex.join(["egressguard", "console", *state_dir_option(plan.settings.state_dir)])
-        account.append(f"egressguard: read this run in a browser with `{console}`")
-    log.show(account, "the command has ended", status=status, summary=report)
+class _Output:
+    """A file to write once the command has ended. It is checked before the command runs, and not after an hour."""
 
-    totals = {name: report[name] for name in (*TOTALS, "stopped")}
-    undone = list(dict.fromkeys(item["path"] for item in report["undone"]))
-    record.end(status=status, **totals, undone=undone, replaced=report["replaced"])
+    def __init__(self, option: str, path: Path, *, must_be_new: bool) -> None:
+        if (path.exists() and not path.is_file()) or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise UsageError(f"{option} {path}: expected a file in a folder that you can write")
+        if must_be_new and path.exists() and path.stat().st_size:
+            raise UsageError(f"{option} {path}: it exists already; choose another name, or remove it first")
+        self._option = option
+        self.path = path.absolute().parent.resolve() / path.name
+        self.is_markdown = path.suffix.lower() == ".md"
 
-    code = status
-    if not status and (report["stopped"] or (fail_on_refusal and counted.has_refusals)):
-        code = 1
-    if file:
-        whole = {**record.about, "status": status, "exit_code": code, "duration_ms": record.duration_ms}
-        whole |= report | spending(job.trail.records())
-        text = json.dumps({"v": 1, **whole}, indent=2)
-        if file.suffix.lower() == ".md":
-            text = as_markdown(whole, traffic)
-        _write("--summary", file, text + "\n")
-    return code
+    def write(self, text: str) -> None:
+        if self.path.parent.resolve() != self.path.parent:  # the command could have us write elsewhere
+            raise UsageError(f"{self._option} {self.path}: its folder has become a link")
+        write_whole(self.path, text.encode())
 
 
 def _with_agent(policy: Policy, chosen: str | None, command: list[str]) -> tuple[Policy, Profile | None]:
@@ -173,28 +155,14 @@ def _as_served(settings: Settings) -> Settings:
     return replace(settings, keys_dir=state.keys_dir, store=state.store_url, audit_log=settings.audit_log or path)
 
 
-def _check_writable(option: str, path: Path, *, must_be_new: bool) -> None:
-    """Before the command runs, and not after an hour of it."""
-    if (path.exists() and not path.is_file()) or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise UsageError(f"{option} {path}: expected a file in a folder that you can write")
-    if must_be_new and path.exists() and path.stat().st_size:
-        raise UsageError(f"{option} {path}: it exists already; choose another name, or remove it first")
-
-
-def _write(option: str, path: Path, text: str) -> None:
-    if path.parent.resolve() != path.parent:
-        raise UsageError(f"{option} {path}: its folder has become a link")
-    write_whole(path, text.encode())
-
-
-def _write_learned(path: Path, trail: SessionLog, plan: Plan) -> None:
+def _write_learned(file: _Output, trail: SessionLog, plan: Plan) -> None:
     from egressguard.analysis.learn import draft_policy
 
     base = plan.policy
     if not plan.settings.policy:  # the draft is for --policy, which leaves the layers out
         base = Policy.from_file(BUILT_IN_FILE).in_place_of(base)
-    _write("--learn", path, draft_policy(trail.records(), name=path.stem, base=base, role=plan.role))
-    log.info(f"wrote {os.path.relpath(path)}; read it, then use it with --policy")
+    file.write(draft_policy(trail.records(), name=file.path.stem, base=base, role=plan.role))
+    log.info(f"wrote {os.path.relpath(file.path)}; read it, then use it with --policy")
 
 
 def _log_command(settings: Settings, session: str) -> str:

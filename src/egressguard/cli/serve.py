@@ -99,15 +99,11 @@ def require_proxy_python() -> None:
         )
 
 
-def start(settings: Settings, owner: Any = None) -> None:
-    from egressguard.serve import serve as run_proxy
-
-    run_proxy(settings, owner)
-
-
 @with_serve_options
 def serve(settings: Settings) -> None:
     """Run the proxy. It reloads the policy when the file changes and on SIGHUP, and drains on SIGTERM."""
     require_proxy_python()
+    from egressguard.serve import serve as run_proxy  # `run` imports this file, and leaves the proxy to its child
+
     log.load()
-    start(settings)
+    run_proxy(settings)

@@ -29,7 +29,7 @@ from egressguard.sandbox.network.own_ports import own_ports, own_sockets
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.machine import NO_BROKER
-from egressguard.sandbox.report import SessionLog
+from egressguard.sandbox.record import SessionLog
 from egressguard.sandbox.trust.certificates import Trust
 from egressguard.state.folder import Runtime
 
@@ -96,10 +96,10 @@ class Isolation:
             command,
             self._current_ruleset,
             handovers,
-            self.view.listed["sockets"],
-            lambda port: port in own_ports(self._settings),  # a `serve` may start later
-            self._keeper.note_nesting,
-            self.tracked,
+            sockets=self.view.listed["sockets"],
+            is_own_port=lambda port: port in own_ports(self._settings),  # a `serve` may start later
+            on_nested=self._keeper.note_nesting,
+            tracked=self.tracked,
         )
         self._keeper.stop_if_it_dies(command.kill)
         return network

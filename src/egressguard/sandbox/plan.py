@@ -39,6 +39,8 @@ class Plan:
     profile: Profile | None = None  # of the agent that the command starts
     takes_checkpoints: bool = True
     stack: Stack | None = None  # where the policy came from
+    fails_on_refusal: bool = False
+    log_command: str = ""  # what the user can type to read this session's records
 
     @property
     def audit_log(self) -> Path:

@@ -1,30 +1,31 @@
-"""What `run` says about a command's traffic when it has ended."""
+"""What `run` says when its command has ended."""
 
-import os
-import re
+import json
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egressguard.audit.read.cursor import Log, newest_rotation
-from egressguard.audit.read.records import Parser, Record
 from egressguard.audit.read.usage import Tally
-from egressguard.catalog.profiles import Profile, find_profile, is_telemetry
+from egressguard.catalog.profiles import Profile, is_telemetry
+from egressguard.core import log
 from egressguard.core.decision import RESULT
 from egressguard.core.log import printable
 from egressguard.destinations import HostList, parse_url
+from egressguard.sandbox.checkpointing import Changed
 from egressguard.sandbox.files.held import HELD, MONITORED, SET_ASIDE, UNCONFIRMED
 from egressguard.sandbox.files.workspace import TEMPORARY_DAYS
+from egressguard.sandbox.plan import Plan
+from egressguard.sandbox.record import RunRecord
+from egressguard.state.folder import state_dir_option
 
-TOTALS = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed")
+_TOTALS = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed")
 _MAX_ROWS = 10
 _MAX_REASON = 160
 _REFUSING = ("block", "review")
 _REQUEST, _CALL, _RESULT = "request", "tool call", "tool result"
-_CONVERSATION = r"""(\w[\w-]{0,99}(?=\s)|"\w[\w .-]{0,99}"|'\w[\w .-]{0,99}')"""  # its id, or its name
 _BYTES = ("bytes_sent", "bytes_received")
 _ON_CHANGES = {
     HELD: "held changes to {} that could start programs outside",
@@ -42,26 +43,61 @@ class _Kind(NamedTuple):
     tool: str
 
 
-class SessionLog:
-    """What one session adds to a log from now on. The log may be large, and shared with other proxies."""
+class Report:
+    """How a run went: for its user, for its last record, and for the file of `--summary`."""
 
-    def __init__(self, path: Path, session: str) -> None:
-        self._log, self._session = Log(path, newest_rotation(path)), session
-        self._start = self._log.end() if os.path.isfile(path) else None
+    def __init__(self, plan: Plan, record: RunRecord, changed: Changed, status: int) -> None:
+        self._plan, self._record, self._changed, self._status = plan, record, changed, status
+        policy = plan.policy
+        self._summary = Summary(record.trail.records(), record.files, HostList(policy.tcp_hosts), policy.own_profiles)
+        self._counts = {**self._summary.to_dict(), "files_changed": changed.files}
+        self._lines = self._summary.lines(plan.session, plan.log_command)
 
-    def records(self) -> Iterator[Record]:
-        """The session's decisions, the `completed` record of each, and the counts of repeated refusals."""
-        under_way = set()
-        lines = (line for block in self._log.since(self._start) for line in block.lines())
-        for record in filter(None, map(Parser(), lines)):
-            if record.get("event") == "decision" and record.get("session") == self._session:
-                under_way.add(record["id"])
-                yield record
-            elif record.get("event") == "completed" and record.get("id") in under_way:
-                under_way.remove(record["id"])
-                yield record
-            elif record.get("event") == "refusals_repeated" and record.get("session") == self._session:
-                yield record
+    @property
+    def exit_code(self) -> int:
+        if self._status:
+            return self._status
+        if self._counts["stopped"] or (self._plan.fails_on_refusal and self._summary.has_refusals):
+            return 1
+        return 0
+
+    def show(self) -> None:
+        lines = self._lines + self._changed.lines()
+        if self._summary.has_refusals or self._changed.files:
+            console = shlex.join(["egressguard", "console", *state_dir_option(self._plan.settings.state_dir)])
+            lines.append(f"egressguard: read this run in a browser with `{console}`")
+        log.show(lines, "the command has ended", status=self._status, summary=self._counts)
+
+    def for_the_record(self) -> dict[str, Any]:
+        counts = self._counts
+        totals = {name: counts[name] for name in (*_TOTALS, "stopped")}
+        undone = list(dict.fromkeys(item["path"] for item in counts["undone"]))
+        return {"status": self._status, **totals, "undone": undone, "replaced": counts["replaced"]}
+
+    def as_json(self) -> str:
+        return json.dumps({"v": 1, **self._whole()}, indent=2) + "\n"
+
+    def as_markdown(self) -> str:
+        """For a CI job's page. Only numbers stand outside the block of code, so that no agent's text is markup."""
+        whole, table = self._whole(), {}
+        for name in (*_TOTALS, "input_tokens", "output_tokens"):
+            if whole[name] is not None:
+                table[name.replace("_", " ")] = f"{whole[name]:,}"
+        table["estimated cost" if whole["cost_estimated"] else "cost"] = f"${whole['cost']:,.2f}"
+        rows = [f"| {' | '.join(row)} |" for row in (table, ["---:"] * len(table), table.values())]
+        about = [f"{name}: {whole[name]}" for name in ("command", "session", "user", "agent") if whole.get(name)]
+        code = [f"    {printable(line)}" for line in (*about, *self._lines)]
+        heading = f"### egressguard: exit code {self.exit_code} after {whole['duration_ms'] / 1000:,.0f} s"
+        return "\n".join([heading, "", *rows, "", *code, ""])
+
+    def _whole(self) -> dict[str, Any]:
+        tally = Tally("session")
+        for record in self._record.trail.records():
+            tally.add(record)
+        rows = tally.rows()
+        spent = {name: sum(row[name] for row in rows) for name in ("input_tokens", "output_tokens", "cost")}
+        ending = {"status": self._status, "exit_code": self.exit_code, "duration_ms": self._record.duration_ms}
+        return {**self._record.about, **ending, **self._counts, **spent, "cost_estimated": bool(tally.unpriced)}
 
 
 def is_refused_telemetry(record: Mapping[str, Any], profiles: Iterable[Profile] = ()) -> bool:
@@ -239,45 +275,6 @@ def _subject(record: Mapping[str, Any]) -> str:
     if record.get("source") in ("model", "mcp"):
         return _CALL
     return _REQUEST
-
-
-def spending(records: Iterable[Record]) -> dict[str, Any]:
-    tally = Tally("session")
-    for record in records:
-        tally.add(record)
-    rows = tally.rows()
-    totals = {name: sum(row[name] for row in rows) for name in ("input_tokens", "output_tokens", "cost")}
-    return {**totals, "cost_estimated": bool(tally.unpriced)}
-
-
-def as_markdown(summary: Mapping[str, Any], account: list[str]) -> str:
-    """For a CI job's page. Only numbers stand outside the block of code, so that no agent's text is markup."""
-    cells = {name: summary[name] for name in (*TOTALS, "input_tokens", "output_tokens")}
-    table = {name.replace("_", " "): f"{count:,}" for name, count in cells.items() if count is not None}
-    table["estimated cost" if summary["cost_estimated"] else "cost"] = f"${summary['cost']:,.2f}"
-    rows = [f"| {' | '.join(row)} |" for row in (table, ["---:"] * len(table), table.values())]
-    about = [f"{name}: {summary[name]}" for name in ("command", "session", "user", "agent") if summary.get(name)]
-    code = [f"    {printable(line)}" for line in (*about, *account)]
-    heading = f"### egressguard: exit code {summary['exit_code']} after {summary['duration_ms'] / 1000:,.0f} s"
-    return "\n".join([heading, "", *rows, "", *code])
-
-
-def resume_lines(profile: Profile, run: list[str], command: list[str], output: str) -> list[str]:
-    """An agent may print how to resume, which would be with no sandbox. `run` is what came before `command`."""
-    if not (profile.resume and profile.commands):
-        return []
-    program, resume = re.escape(profile.commands[0]), re.escape(profile.resume)
-    printed = re.findall(rf"{program} ((?:\S+ ){{0,8}}){resume}[\s│]+{_CONVERSATION}", output)
-    if not printed:
-        return []
-    options, name = printed[-1]
-    starts = (command[:length] for length in range(1, len(command) + 1))
-    start = next((words for words in starts if find_profile(words, [profile])), None)
-    if not start or " " in start[-1]:  # a script, to which no argument can be added
-        start = profile.commands[:1]
-    kept = [word for word in options.split() if word in command]  # the agent's text adds none
-    words = [*run, *start, *kept, *profile.resume.split(), name.strip("\"'")]
-    return ["egressguard: to resume in the sandbox, run:", f"  {shlex.join(words)}"]
 
 
 def _some(count: int, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import mkdtemp
@@ -21,7 +21,7 @@ from egressguard.sandbox.process import signals
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.private_proxy import PrivateProxy
 from egressguard.sandbox.record import RunRecord, account_name, description
-from egressguard.sandbox.report import SessionLog
+from egressguard.sandbox.report import Report
 from egressguard.sandbox.trust.certificates import Trust
 from egressguard.sandbox.trust.environment import ProxyAddress
 from egressguard.sessions.tokens import issue_token, run_key
@@ -45,17 +45,15 @@ class Run:
         self._token = issue_token(run_key(keys), plan.session, plan.role, plan.token_seconds, account_name())
         self._port = plan.port()
         plan.create_log()
-        self.trail = SessionLog(plan.audit_log, plan.session)
-        self.record = RunRecord()
+        self.record = RunRecord(plan, keys.audit)
         self._cleanup = ExitStack()
         self._journal: Journal | None = None
         self._isolation: Isolation | None = None
 
-    def execute(self, start: Callable[..., None]) -> tuple[int, Changed]:
-        """The command's exit status, and what it changed. `start` is what runs a proxy, given its settings."""
+    def execute(self) -> Report:
         try:
             with self._cleanup:
-                status = self._run(start)
+                status = self._run()
         except UsageError:
             self.record.end(status=2)
             if self._journal:
@@ -64,9 +62,13 @@ class Run:
         signals.reclaim_terminal()
         if self._isolation:
             self._isolation.conclude(self.record.files, status)
-        return status, Changed(self._journal, self._plan.settings.state_dir)
+        changed = Changed(self._journal, self._plan.settings.state_dir)
+        report = Report(self._plan, self.record, changed, status)
+        report.show()
+        self.record.end(**report.for_the_record())
+        return report
 
-    def _run(self, start: Callable[..., None]) -> int:
+    def _run(self) -> int:
         plan, cleanup = self._plan, self._cleanup
         folder = Path(mkdtemp(prefix="egressguard-run-")).resolve()
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -78,7 +80,7 @@ class Run:
         if plan.isolated:
             import_only_from_proxy_code()
         orphans = signals.Orphans()
-        proxy = PrivateProxy(start, settings, self._keys, self._describe)
+        proxy = PrivateProxy(settings, self._keys, self._describe)
         cleanup.callback(proxy.stop)
 
         take_first(self._journal, plan.session)
@@ -100,8 +102,7 @@ class Run:
             cleanup.callback(proxy.ask_to_stop)
             network = self._isolation.connect(command, proxy.handovers)
         environment = self._environment(command, trust_dir)
-        self.record.about = proxy.wait_until_checked()
-        self.record.start(settings, self._keys.audit, plan.policy, is_isolated=plan.isolated)
+        self.record.start(proxy.wait_until_checked())
         if self._questions:
             self._questions.start(network)
             cleanup.callback(self._questions.stop)
@@ -127,7 +128,7 @@ class Run:
         trust.copy_to(trust_dir)
         if not (isolation := self._isolation):
             return None
-        mounts = isolation.start(trust, trust_dir, self.trail)
+        mounts = isolation.start(trust, trust_dir, self.record.trail)
         self._cleanup.callback(lambda: self.record.files.update(isolation.finish()))
         return mounts
 

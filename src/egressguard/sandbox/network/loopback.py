@@ -38,6 +38,7 @@ class Loopback:
         command: CommandProcess,
         current: Callable[[], Ruleset],
         handovers: socket.socket,
+        *,
         sockets: Sequence[Path],
         is_own_port: Callable[[int], bool],
         on_nested: Callable[[], None],

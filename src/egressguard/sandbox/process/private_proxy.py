@@ -35,7 +35,7 @@ Describe = Callable[[], dict[str, Any]]
 class PrivateProxy:
     """`run`'s end of it."""
 
-    def __init__(self, start: Callable[..., None], settings: Settings, keys: Keys, describe: Describe) -> None:
+    def __init__(self, settings: Settings, keys: Keys, describe: Describe) -> None:
         """`describe` is called in the child, and its answer comes with the report."""
         assert settings.run
         self._folder = settings.run.folder
@@ -45,7 +45,7 @@ class PrivateProxy:
         os.register_at_fork(after_in_child=self._disown)
         with its_channel, its_handovers:
             child = _Child(settings, keys, its_channel, its_handovers)
-            self.pid = fork(lambda: child.run(start, describe), name="the proxy", ends_with_parent=True)
+            self.pid = fork(lambda: child.run(describe), name="the proxy", ends_with_parent=True)
         self._is_running, self._is_stopping = True, False
 
     def join(self, listener: socket.socket, exposure: Exposure | None) -> None:
@@ -103,7 +103,7 @@ class _Child:
         self._watches = ExitStack()
         self._has_reported = False
 
-    def run(self, start: Callable[..., None], describe: Describe) -> None:
+    def run(self, describe: Describe) -> None:
         os.setsid()  # the command may still need the network after a Ctrl-C
         signal.signal(signal.SIGTERM, self._stop_loading)  # until the server has its own handler
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -114,7 +114,9 @@ class _Child:
         gc.disable()  # until the server has loaded
         try:
             self._description = describe()
-            start(self._knowing_the_user(), self)
+            from egressguard.serve import serve
+
+            serve(self._knowing_the_user(), self)
         except UsageError as error:
             if self._has_reported:
                 log.error(str(error))

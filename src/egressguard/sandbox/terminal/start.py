@@ -1,6 +1,8 @@
 """How a run at a terminal begins: the fork, and the one question that can't wait for the command to start."""
 
 import os
+import re
+import shlex
 import socket
 import sys
 import termios
@@ -12,6 +14,7 @@ from functools import partial
 import yaml
 
 from egressguard.analysis.policy_edit import PolicyEdit, alone, edited
+from egressguard.catalog.profiles import Profile, find_profile
 from egressguard.core import log
 from egressguard.core.files import write_whole
 from egressguard.policy import Policy, PolicyError
@@ -19,12 +22,12 @@ from egressguard.policy.accounts import LOGIN_ENTRY
 from egressguard.policy.schema import CredentialEntry
 from egressguard.sandbox.files.proxy_code import import_only_from_proxy_code
 from egressguard.sandbox.plan import Plan
-from egressguard.sandbox.report import resume_lines
 from egressguard.sandbox.terminal import is_in_foreground
 from egressguard.sandbox.terminal.channel import Channel, Question
 from egressguard.sandbox.terminal.job import open_terminal, start_job
 from egressguard.sandbox.terminal.questions import Questions
 
+_CONVERSATION = r"""(\w[\w-]{0,99}(?=\s)|"\w[\w .-]{0,99}"|'\w[\w .-]{0,99}')"""  # its id, or its name
 _LENDING = [PolicyEdit(("credentials",), LOGIN_ENTRY)]
 _CHOICES = {"s": "For this run", "p": "Permanently", "d": "Deny, and don't ask again"}
 _REASONS = [
@@ -69,6 +72,24 @@ def _fork_the_job(plan: Plan, command: list[str]) -> Channel:
     if plan.profile and (lines := resume_lines(plan.profile, run, command, relay.last_text)):
         log.show(lines, "the agent can be resumed", command=lines[-1].strip())
     os._exit(status)  # as the job does, without unloading the modules
+
+
+def resume_lines(profile: Profile, run: list[str], command: list[str], output: str) -> list[str]:
+    """An agent may print how to resume, which would be with no sandbox. `run` is what came before `command`."""
+    if not (profile.resume and profile.commands):
+        return []
+    program, resume = re.escape(profile.commands[0]), re.escape(profile.resume)
+    printed = re.findall(rf"{program} ((?:\S+ ){{0,8}}){resume}[\s│]+{_CONVERSATION}", output)
+    if not printed:
+        return []
+    options, name = printed[-1]
+    starts = (command[:length] for length in range(1, len(command) + 1))
+    start = next((words for words in starts if find_profile(words, [profile])), None)
+    if not start or " " in start[-1]:  # a script, to which no argument can be added
+        start = profile.commands[:1]
+    kept = [word for word in options.split() if word in command]  # the agent's text adds none
+    words = [*run, *start, *kept, *profile.resume.split(), name.strip("\"'")]
+    return ["egressguard: to resume in the sandbox, run:", f"  {shlex.join(words)}"]
 
 
 def _send_note(notes: socket.socket, text: str) -> bool:
