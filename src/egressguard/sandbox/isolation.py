@@ -25,7 +25,7 @@ from egressguard.sandbox.files.view import OwnFiles, View
 from egressguard.sandbox.files.workspace import Workspace
 from egressguard.sandbox.network.dns import SERVERS
 from egressguard.sandbox.network.loopback import Loopback
-from egressguard.sandbox.network.own_ports import own_ports, own_sockets
+from egressguard.sandbox.own_ports import own_ports, own_sockets
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.machine import NO_BROKER

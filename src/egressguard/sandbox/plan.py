@@ -14,7 +14,7 @@ from egressguard.policy import Policy
 from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import RunContext, Settings
 from egressguard.sandbox.files.git import Repository
-from egressguard.sandbox.network.own_ports import own_ports
+from egressguard.sandbox.own_ports import own_ports
 from egressguard.sandbox.trust.environment import ProxyAddress, client_environment
 from egressguard.state.folder import Runtime, default_state_dir
 

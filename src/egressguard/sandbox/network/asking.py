@@ -14,8 +14,8 @@ from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, Ruleset
 from egressguard.policy.stack import Stack
 from egressguard.proxy.settings import Settings
-from egressguard.sandbox.network.own_ports import own_ports
 from egressguard.sandbox.network.ports import Divert, in_background, relay
+from egressguard.sandbox.own_ports import own_ports
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.record import account_name
 from egressguard.sessions.approvals import Approvals

@@ -43,6 +43,9 @@ class Questions:
     def __init__(self, plan: Plan, channel: Channel) -> None:
         self._plan, self._channel = plan, channel
         self._store = open_store(plan.settings.store, plan.settings.state_dir)
+        # Resolved now, since the command may later put a link in the way of these paths.
+        key, state_dir = Keys.load(plan.keys_dir).audit, plan.settings.state_dir.resolve()
+        self._open_audit_log = partial(AuditLog, plan.audit_log, key, state_dir=state_dir)
         self._asked: dict[str, Question] = {}
         self._pending: dict[str, Approval] = {}
         self._drafts: dict[str, Change] = {}
@@ -95,8 +98,7 @@ class Questions:
             self._asked = {id: replace(question, reasons=reasons, change=[], is_drafted=False), **self._asked}
 
     def _decide(self, id: str, approve: bool, scope: Scope) -> None:
-        plan, key = self._plan, Keys.load(self._plan.keys_dir).audit
-        with closing(AuditLog(str(plan.audit_log), key, state_dir=plan.settings.state_dir)) as audit:
+        with closing(self._open_audit_log()) as audit:
             Approvals(self._store, audit).answer(id, approve, scope, f"terminal:{account_name()}")
 
     def _look(self) -> None:
