@@ -9,13 +9,14 @@ from egressguard.shell.expansion import Expander
 from egressguard.shell.grammar import NOT_PARSED, parse_as_written, parse_bash
 from egressguard.shell.model import DOCUMENT, HERE_STRING, NUMBER, UNKNOWN, Command
 from egressguard.shell.options import words
-from egressguard.shell.reader import Reader
+from egressguard.shell.reader import Reader, Values
 
 _SIMPLE = words("command declaration_command unset_command variable_assignments")
 _REDIRECTS = words("file_redirect heredoc_redirect herestring_redirect")
 _SUBSTITUTIONS = words("command_substitution process_substitution arithmetic_expansion")
 _WORDS = _SUBSTITUTIONS | words("word string concatenation expansion translated_string regex extglob_pattern")
-_BRANCHES = words("if_statement elif_clause else_clause case_item while_statement")
+_CLAUSES = words("elif_clause else_clause case_item")
+_EXIT = re.compile(r"exit(?: \d+)?")
 _VARIABLE = re.compile(r"\$\{?(\w+)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[(?P<index>[^\]]*)\])?\+?=(?P<value>.*)", re.DOTALL)
 _CHOOSES_PROGRAMS = re.compile(r"PATH|HOME|PAGER|EDITOR|BASH_ENV|(?:LD|DYLD|GIT)_\w+")
@@ -56,6 +57,7 @@ class _Tree:
         """Flattened first: the grammar reads `a && b >f | c` as `(a && b) >f` piped into c."""
         parts: list[tuple[Node, Sequence[Node]]] = []
         piped: set[int] = set()  # the parts that a pipe follows
+        joins: dict[int, str] = {}  # the && or || before a part
         waiting = [(node, redirects)]
         while waiting:
             node, redirects = waiting.pop()
@@ -67,36 +69,44 @@ class _Tree:
                 waiting += [(last, redirects), *[(child, ()) for child in reversed(earlier)]]
             elif kind in ("|", "|&"):
                 piped.add(len(parts) - 1)
+            elif kind in ("&&", "||"):
+                joins[len(parts)] = kind
             elif node.is_named and kind != "comment":
                 parts.append((node, redirects))
         outputs: list[Command] = []
-        written = feeders
+        reader, written, join = self._reader, feeders, ""
+        stops: list[Values] = []  # where the chain may have ended. In `a && b && c`, c never runs without b.
         for index, (part, own) in enumerate(parts):
+            if index in joins:
+                if joins[index] != join:
+                    reader.keep_possible(stops)
+                    stops, join = [], joins[index]
+                stops.append(reader.values)
             if index - 1 not in piped:
                 written = feeders
             if index - 1 in piped or index in piped:
-                with self._reader.subshell():
+                with reader.subshell():
                     written = self.walk(part, written, own)
-            elif index:  # after && or ||
-                written = self._branch(part, written, own)
             else:
                 written = self.walk(part, written, own)
             if index not in piped:
                 outputs += written
+        reader.keep_possible(stops)
         return outputs
 
     def _compound(self, node: Node, feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
         reader, kind, children = self._reader, node.type, node.named_children
         first = len(reader.script.commands)
         redirects = [*redirects, *[child for child in children if child.type in _REDIRECTS]]
-        outputs = []
         if kind == "for_statement" and (variable := node.child_by_field_name("variable")):
             outputs = self._loop(node, self._text(variable), feeders)
+        elif kind in ("if_statement", "case_statement"):
+            outputs = self._choice(node, feeders)
         else:
-            for child in children:
-                if child.type not in _REDIRECTS and (child.child_count or child.type in _WORDS):
-                    walk = self._branch if child.type in _BRANCHES else self.walk
-                    outputs += walk(child, feeders, ())
+            before = reader.values
+            outputs = self._each(children, feeders)
+            if kind == "while_statement":
+                reader.keep_possible([before])
         if kind == "function_definition" and (name := node.child_by_field_name("name")):
             calls = {item for item in reader.script.commands[first:] if item.argv[:1] == [self._text(name)]}
             in_background = re.search(r"(?<![&>])&(?![&>])", self._text(node))
@@ -106,11 +116,37 @@ class _Tree:
             outputs += self._with_each_value([], outputs, redirects)
         return outputs
 
-    def _branch(self, node: Node, feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
-        """For commands that may not run."""
-        before = self._reader.variables, self._reader.other_values
-        outputs = self.walk(node, feeders, redirects)
-        self._reader.keep_possible(*before)
+    def _each(self, nodes: list[Node], feeders: list[Command]) -> list[Command]:
+        outputs = []
+        for node in nodes:
+            if node.type not in _REDIRECTS and (node.child_count or node.type in _WORDS):
+                outputs += self.walk(node, feeders, ())
+        return outputs
+
+    def _choice(self, node: Node, feeders: list[Command]) -> list[Command]:
+        """Each clause starts with the same values. Afterwards, those hold that any clause may leave."""
+        groups: list[list[Node]] = [[]]
+        has_default = False
+        for child in node.children:
+            if child.type == "then":
+                groups.append([])
+            elif child.type in _CLAUSES:
+                groups.append(child.named_children)
+                has_default = child.type == "else_clause" or self._text(child).startswith("*)")
+            elif child.is_named and child.type != "comment":
+                groups[-1].append(child)
+        reader, (condition, *clauses) = self._reader, groups
+        outputs = self._each(condition, feeders)
+        start = reader.values
+        ends = [] if has_default else [start]
+        for clause in clauses:
+            reader.return_to(start)
+            outputs += self._each(clause, feeders)
+            if not (clause and _EXIT.fullmatch(self._text(clause[-1]))):
+                ends.append(reader.values)
+        if ends:
+            reader.return_to(ends.pop())
+        reader.keep_possible(ends)
         return outputs
 
     def _loop(self, node: Node, name: str, feeders: list[Command]) -> list[Command]:
@@ -144,10 +180,9 @@ class _Tree:
                 with reader.subshell():
                     reader.assign({name: value})
                     outputs += self._command(nodes, feeders, redirects)
-                    results.append(reader.variables)
+                    results.append(Values(reader.variables, {}))
         outputs += self._command(nodes, feeders, redirects)
-        for variables in results:  # as for `b=$a/x`
-            reader.keep_possible(variables, {})
+        reader.keep_possible(results)  # as for `b=$a/x`
         return outputs
 
     def _command(self, children: Sequence[Node], feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:

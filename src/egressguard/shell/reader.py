@@ -1,6 +1,7 @@
 """Follows a command line from one command to the next: its folder, its variables and what it nests."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from egressguard.core.stopwatch import Stopwatch
 from egressguard.shell.model import UNKNOWN, Command, Dialect, Script, TooComplex, locate
@@ -42,6 +43,13 @@ class _Depth:
 
     def __exit__(self, *_: object) -> None:
         self._levels -= 1
+
+
+class Values(NamedTuple):
+    """A reader's variables at one point."""
+
+    variables: Mapping[str, list[str]]
+    others: Mapping[str, list[list[str]]]
 
 
 class _Subshell:
@@ -113,15 +121,29 @@ class Reader:
             self.variables = {**self.variables, **values}
             self.other_values = {name: others for name, others in self.other_values.items() if name not in values}
 
-    def keep_possible(self, variables: Mapping[str, list[str]], others: Mapping[str, list[list[str]]]) -> None:
+    @property
+    def values(self) -> Values:
+        return Values(self.variables, self.other_values)
+
+    def return_to(self, earlier: Values) -> None:
+        """A variable that had no value then keeps the one that it has been given since."""
+        if earlier.variables is not self.variables:
+            self.spend(len(self.variables))
+            self.variables = {**self.variables, **earlier.variables}
+        self.other_values = earlier.others
+
+    def keep_possible(self, alternatives: list[Values]) -> None:
         """Note that the variables may hold these values instead, as after commands that may not have run."""
-        if variables is self.variables:
-            return
+        for variables, others in alternatives:
+            if variables is not self.variables:
+                self._add_other_values(variables, others)
+
+    def _add_other_values(self, variables: Mapping[str, list[str]], others: Mapping[str, list[list[str]]]) -> None:
         self.spend(len(variables))
         merged = dict(self.other_values)
         for name, value in variables.items():
             current = self.variables.get(name)
-            if value is not current:
+            if value is not current or name in others:
                 possible = dict.fromkeys(map(tuple, [*merged.get(name, ()), *others.get(name, ()), value]))
                 merged[name] = [list(item) for item in possible if list(item) != current][:_MAX_OTHER_VALUES]
         self.other_values = merged
