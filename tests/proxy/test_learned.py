@@ -27,7 +27,7 @@ def test_another_process_hears_each_value_once_also_across_the_rings_end(tmp_pat
 def test_a_late_reader_gets_the_newest(tmp_path):
     learned = LearnedValues(tmp_path, 250)
     learned.tell("a", {b"%d" % number: KNOWN for number in range(10)})
-    assert list(learned.news()["a"]) == [b"6", b"7", b"8", b"9"]
+    assert list(learned.news()["a"]) == [b"7", b"8", b"9"]
 
 
 @pytest.mark.slow

@@ -159,6 +159,50 @@ def test_npms_settings_may_name_any_variable(project):
     assert sending(UserSecrets(), "nexus.corp.test", {"authorization": f"Bearer {MINE}"}, policy=policy) == "allow"
 
 
+def mcp_settings(header, value):
+    return {".mcp.json": json.dumps({"mcpServers": {"a": {"url": "https://b.corp.test/", "headers": {header: value}}}})}
+
+
+@pytest.mark.parametrize(
+    ("variables", "files"),
+    [
+        ({"JIRA_TOKEN": MINE}, {".env": "JIRA_URL=https://b.corp.test"}),
+        ({"JIRA_URL": "https://b.corp.test"}, {".env": f"JIRA_TOKEN={MINE}"}),
+        ({}, {".env": "JIRA_URL=https://b.corp.test", ".env.local": f"JIRA_TOKEN={MINE}"}),
+        ({"API_KEY": MINE}, mcp_settings("Authorization", "Bearer ${API_KEY}")),
+        ({"API_KEY": MINE}, mcp_settings("Authorization", "Bearer {env:API_KEY}")),
+    ],
+)
+def test_another_file_ties_a_value_only_to_a_host_that_the_policy_spells_out(project, variables, files):
+    os.environ.update(variables, DB_PASSWORD=LATER)
+    write(project, {**files, "web/.env": "DATABASE_URL=postgres://app:${DB_PASSWORD}@db\nCDN=https://b.corp.test"})
+
+    def action(value, *listed):
+        policy = Policy(name="test", default_action="allow", allowed_domains=list(listed))
+        return sending(UserSecrets(), "b.corp.test", {"authorization": value}, policy=policy)
+
+    assert action(MINE, "b.corp.test") == "allow"
+    assert action(MINE, "*.corp.test") == action(LATER, "b.corp.test") == "review"
+
+
+def test_a_value_may_be_named_after_an_mcp_server_or_a_short_name(project):
+    os.environ.update(NOTES_KEY=MINE, GH_TOKEN=LATER)
+    servers = {"servers": {"notes": "https://mcp.corp.test/mcp"}}
+    policy = Policy(
+        name="test", default_action="allow", allowed_domains=["github.corp.test", "mcp.corp.test"], mcp=servers
+    )
+    assert sending(UserSecrets(), "mcp.corp.test/mcp", {"authorization": MINE}, policy=policy) == "allow"
+    assert sending(UserSecrets(), "github.corp.test", {"authorization": LATER}, policy=policy) == "allow"
+
+
+def test_a_word_that_a_crowd_of_hosts_shares_ties_a_value_to_none_of_them(project):
+    lines = [f"SHOP_N{number}_URL=https://n{number}.test\nSHOP_N{number}_TOKEN={MINE}{number}" for number in range(50)]
+    write(project, {".env": "\n".join(lines)})
+    user = UserSecrets()
+    user.follow()
+    assert user.known.get(f"{MINE}7".encode()).home.hosts == ("n7.test",)
+
+
 def test_an_address_that_is_written_later_moves_no_value(project):
     write(project, {".env": f"DB_PASSWORD={MINE}"})
     user = UserSecrets()

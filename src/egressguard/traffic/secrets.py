@@ -43,11 +43,14 @@ def belongs_at(hit: Hit, host: str, ruleset: Ruleset) -> bool:
         return False
     if host in hit.home.hosts:
         return True
-    # Anyone can name a host after a setting, so that counts only for one that the user has named in full.
+    # Anyone can name a host after a setting, or in a repository, so the rest is for one that the policy spells out.
     is_an_index = any(index.url.host == host for index in ruleset.downloads.indexes)
-    servers = [parse_url(url).host for url in cast(Policy, ruleset.policy).mcp.servers.values()]
-    is_named = is_an_index or host in servers or any(item.host == host for item in ruleset.hosts.allowed.patterns)
-    return is_named and hit.home.is_named_after(host, is_an_index=is_an_index)
+    servers = [name for name, url in cast(Policy, ruleset.policy).mcp.servers.items() if parse_url(url).host == host]
+    if not (is_an_index or servers or any(item.host == host for item in ruleset.hosts.allowed.patterns)):
+        return False
+    if host in hit.home.likely_hosts:
+        return True
+    return any(hit.home.is_named_after(name, is_an_index=is_an_index) for name in (host, *servers))
 
 
 class Secrets:

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 
 from egressguard.catalog.profiles import Profile, shipped_profiles
@@ -116,7 +116,7 @@ class UserSecrets:
     def follow(self) -> None:
         """Bring `known` up to date. A value stays known once it is gone from its file, since it may still be valid."""
         sources, self._waiting = [*self._waiting.values(), *self._changed_files().values()], {}
-        self.known.add(_known_among(sources, self.was_added))
+        self.known.add(_known_among(sources, self._at_start.values(), self.was_added))
 
     def names(self) -> list[str]:
         """Of the entries whose values are known."""
@@ -183,34 +183,29 @@ def values_at_hand() -> KnownValues:
     """Those that a command line may have been given: the variables' and this folder's. It takes no search."""
     known = KnownValues()
     _, files = _listed(os.getcwd(), _settings_of_agents())
-    known.add(_known_among([list(os.environ.items()), *map(read_entries, files)]))
+    sources = [list(os.environ.items()), *map(read_entries, files)]
+    known.add(_known_among(sources, sources))
     return known
 
 
 def _known_among(
-    sources: list[list[Entry]], was_added: Callable[[Entry], bool] = lambda _: False
+    sources: list[list[Entry]], others: Iterable[list[Entry]], was_added: Callable[[Entry], bool] = lambda _: False
 ) -> dict[bytes, Known]:
-    """An address that a command wrote beside a secret is no home of it."""
+    """`others` may say where a secret of the sources belongs. An address that a command wrote never does."""
     found: dict[bytes, Known] = {}
-    of_npm = _variables_of_npm() if sources else set()
+    all_files = None
     for entries in sources:
         secrets = [(name, value, secret) for name, value in entries for secret in secrets_in(name, value)]
         if not secrets:
             continue
-        neighbours = Neighbours(entry for entry in entries if not was_added(entry))
+        if all_files is None:
+            files = [*others, read_entries(os.path.expanduser("~/.npmrc"))]
+            all_files = Neighbours(*(filterfalse(was_added, file) for file in files))
+        neighbours = Neighbours(filterfalse(was_added, entries))
         for name, value, secret in secrets:
-            home = neighbours.home_of(name)
-            if name in of_npm:
-                home = home._replace(words=(*home.words, "npm"))
             first = found.get(secret) or Known(_kind_of(secret, f"{name}={value}"))
-            found[secret] = Known(first.kind, first.home.joined(home))
+            found[secret] = Known(first.kind, first.home.joined(neighbours.home_of(name, all_files)))
     return found
-
-
-def _variables_of_npm() -> set[str]:
-    """Those that npm's settings put into a login, whatever their names."""
-    entries = read_entries(".npmrc") + read_entries(os.path.expanduser("~/.npmrc"))
-    return {name for _, value in entries for name in re.findall(r"\$\{(\w+)", value)}
 
 
 def _kind_of(secret: bytes, entry: str) -> str:

@@ -14,8 +14,12 @@ _OF_PACKAGES = re.compile(
     r"p?npm.*|node|yarn|pip|pypi|uv|poetry|twine|cargo|maven|gradle|nuget|go|index|registr\w+|repo|pkgs?|packages?"
     r"|feed|nexus|jfrog|\w*artifact\w*"
 )
+_SHORT_FOR = {"gh": "github", "gl": "gitlab", "hf": "huggingface"}
 _HOST_IN_URL = re.compile(r"//(?:[^\s/@]*@)?([\w.-]+)")
 _BARE_HOST = re.compile(r"([\w-]+(?:\.[\w-]+)+)(?::\d+)?")
+_REFERENCE = re.compile(r"(?:\$\{?|\{env:)(?:env:)?(\w+)")
+_HEADER = re.compile(r"(?i)authorization|x-[\w-]+|api-key")
+_MAX_HOSTS = 32  # a word that comes with more says nothing of where a value belongs
 _LINE_END = re.compile(rb"\n|\\n")
 _NEAR_BYTES = 200
 
@@ -23,13 +27,15 @@ _NEAR_BYTES = 200
 class Home(NamedTuple):
     hosts: tuple[str, ...] = ()
     words: tuple[str, ...] = ()  # of its name, such as `jira`
+    likely_hosts: tuple[str, ...] = ()  # by other files than its own, which may have come with a stranger's repository
 
     def joined(self, other: "Home") -> "Home":
-        return Home(tuple({*self.hosts, *other.hosts}), tuple({*self.words, *other.words}))
+        merged = [dict.fromkeys(ours + theirs) for ours, theirs in zip(self, other, strict=True)]
+        return Home(*(tuple(items)[: 2 * _MAX_HOSTS] for items in merged))
 
-    def is_named_after(self, host_name: str, *, is_an_index: bool) -> bool:
+    def is_named_after(self, name: str, *, is_an_index: bool) -> bool:
         """As GIT_TOKEN is after gitlab.example.com, and NPM_TOKEN after any index of packages."""
-        labels = words_in(host_name)
+        labels = words_in(name)
         has_packages = is_an_index or any(map(_OF_PACKAGES.fullmatch, labels))
         if has_packages and any(map(_OF_PACKAGES.fullmatch, self.words)):
             return True
@@ -39,24 +45,44 @@ class Home(NamedTuple):
 
 def words_in(name: str) -> tuple[str, ...]:
     words = re.split(r"(?<=[a-z])(?=[A-Z])|[\W_]+", name)
-    return tuple(word.lower() for word in words if not _COMMON.fullmatch(word.lower()))
+    return tuple(_SHORT_FOR.get(word, word) for word in map(str.lower, words) if not _COMMON.fullmatch(word))
 
 
 class Neighbours:
-    """The hosts that one file names. JIRA_TOKEN belongs at the host in JIRA_URL, and API_KEY at that in BASE_URL."""
+    """The hosts that files name. JIRA_TOKEN belongs at the host in JIRA_URL, and API_KEY at that in BASE_URL."""
 
-    def __init__(self, entries: Iterable[tuple[str, str]]) -> None:
-        self._hosts: defaultdict[str, set[str]] = defaultdict(set)
-        for name, value in entries:
-            hosts = _HOST_IN_URL.findall(f"{name} {value}")
-            if bare := _BARE_HOST.fullmatch(value):
-                hosts.append(bare[1])
-            for word in words_in(name) or ("",):
-                self._hosts[word].update(map(str.lower, hosts))
+    def __init__(self, *files: Iterable[tuple[str, str]]) -> None:
+        self._hosts: defaultdict[str, set[str]] = defaultdict(set)  # by a word, or by $ and a variable's name
+        for entries in files:
+            self._read(entries)
 
-    def home_of(self, name: str) -> Home:
+    def home_of(self, name: str, all_files: "Neighbours") -> Home:
         words = words_in(name)
-        return Home(tuple({host for word in words or ("",) for host in self._hosts[word]}), words)
+        return Home(self._hosts_of(words or ("",)), words, all_files._hosts_of((*words, f"${name}")))
+
+    def _read(self, entries: Iterable[tuple[str, str]]) -> None:
+        """A variable goes with the host in an entry that uses it. One in a header, as in .mcp.json, goes with all."""
+        all_hosts: set[str] = set()
+        in_headers: list[str] = []
+        for name, value in entries:
+            variables = [f"${variable}" for variable in _REFERENCE.findall(value)]
+            if _HEADER.fullmatch(name):
+                in_headers += variables
+            hosts = set(_HOST_IN_URL.findall(f"{name} {value}".lower()))
+            if bare := _BARE_HOST.fullmatch(value):
+                hosts.add(bare[1].lower())
+            if hosts:
+                all_hosts |= hosts
+                self._note([*(words_in(name) or ("",)), *variables], hosts)
+        self._note(in_headers, all_hosts)
+
+    def _note(self, keys: list[str], hosts: set[str]) -> None:
+        if len(hosts) <= _MAX_HOSTS:
+            for key in keys:
+                self._hosts[key] |= hosts
+
+    def _hosts_of(self, keys: Iterable[str]) -> tuple[str, ...]:
+        return tuple({host for key in keys if len(self._hosts[key]) <= _MAX_HOSTS for host in self._hosts[key]})
 
 
 def home_in_text(text: bytes, start: int, end: int, model_host: str) -> Home:
