@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from egressguard.content.errors import Unreadable
-from egressguard.conversation.reply_filter import Reading
+from egressguard.conversation.reply_filter import ReplyFilter
 from egressguard.gate.calls import Refused
 from egressguard.protocols.events import ServerSentEvents
 from egressguard.protocols.http import WRITTEN, ResponseHead
@@ -94,7 +94,7 @@ async def relayed(format, pieces, *, knows_words):
     call.enforced.secrets.max_body_bytes, call.check.secrets.scanner.mask = 1 << 20, str
     head = ResponseHead(b"HTTP/1.1", [(b"content-type", b"text/event-stream")], 200)
     settle_up = AsyncMock(side_effect=lambda: setattr(reply, "is_unsettled", False))
-    reading = Reading(onward, gate, call, reply, head, enforces=True, settle_up=settle_up)
+    reading = ReplyFilter(onward, gate, call, reply, head, enforces=True, settle_up=settle_up)
     try:
         await reading.start()
         for piece in pieces:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import parse_qsl, urljoin
 
 from egressguard.content.errors import Unreadable
-from egressguard.conversation.reply_filter import Reading
+from egressguard.conversation.reply_filter import ReplyFilter
 from egressguard.conversation.tool_calls import Proposed, ToolCalls, digest_of, ledger_of, marker_in
 from egressguard.conversation.tool_results import read_results
 from egressguard.conversation.turn import in_background
@@ -50,7 +50,7 @@ class _Server(Inspector):
         self._asked, self._size = Batch([], False), 0
         self._approvals: dict[str, str] = {}  # by the digest of a request
         self._endpoint: str | None = None  # that it is posted to
-        self._reading: Reading | None = None
+        self._reply_filter: ReplyFilter | None = None
         self._answering: asyncio.Task[None] | None = None
 
     async def arriving(self, body: bytes) -> None:
@@ -92,10 +92,10 @@ class _Server(Inspector):
         if not (self._server and has_body and head.status == 200 and is_json_rpc):
             return onward
         enforces = not self._call.check.ruleset.monitor
-        self._reading = Reading(
+        self._reply_filter = ReplyFilter(
             onward, self._gate, self._call, ServerMessages(self._asked, self), head, enforces=enforces
         )
-        return self._reading
+        return self._reply_filter
 
     def refusal(self, decision: Decision, usual: Answer) -> Answer:
         details = {"rule": decision.rule_id, "decision": decision.id, "approval": decision.approval}
@@ -107,9 +107,9 @@ class _Server(Inspector):
         return usual.as_success(b"application/json", dump(answer))
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
-        if self._reading is None:
+        if self._reply_filter is None:
             return None
-        return self._reading.last_words(status, code, message)
+        return self._reply_filter.last_words(status, code, message)
 
     def finished(self, error: str | None) -> None:
         if self._answering:
@@ -121,10 +121,10 @@ class _Server(Inspector):
         return ruleset.could_allow(described.name) and (ruleset.monitor or Action.BLOCK not in actions)
 
     async def read(self, results: Sequence[Result]) -> None:
-        assert self._reading
+        assert self._reply_filter
         named = [Result(result.id, self._name(result.name), digest_of(result.content)) for result in results]
         contents = {item.content: result.content for item, result in zip(named, results, strict=True)}
-        await read_results(self._tool_calls, named, contents.__getitem__, self._reading.bytes_read)
+        await read_results(self._tool_calls, named, contents.__getitem__, self._reply_filter.bytes_read)
 
     async def expect_repeat(self, call: RpcMessage) -> None:
         label, approval = self._call.enforced.secrets.label(self._name(call.tool)), self._approvals[digest_of(call)]
@@ -142,12 +142,12 @@ class _Server(Inspector):
 
     async def _answer_refusals(self, endpoint: str) -> None:
         """A refused message never reaches the server, and may have come to another worker."""
-        assert self._reading
+        assert self._reply_filter
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(StoreError):
                 for answer in await self._gate.shared.ask(self._ledger.take_answers, endpoint):
-                    await self._reading.interject(Event(answer, "message"))
+                    await self._reply_filter.interject(Event(answer, "message"))
 
     def _name(self, tool: str | None) -> str:
         return f"mcp__{self._server}__{tool}"

@@ -53,12 +53,12 @@ class _Request(Conversation):
         return self._turn.read(onward, head)
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
-        if self._turn and self._turn.reading:
-            return self._turn.reading.last_words(status, code, message)
+        if self._turn and self._turn.reply_filter:
+            return self._turn.reply_filter.last_words(status, code, message)
         return None
 
     def finished(self, error: str | None) -> None:
-        if self._turn and self._turn.reading:
+        if self._turn and self._turn.reply_filter:
             self._turn.break_off()
 
 

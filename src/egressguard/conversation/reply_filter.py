@@ -58,7 +58,7 @@ class _Inflater:
                 self._member, data = None, member.unused
 
 
-class Reading(Filter):
+class ReplyFilter(Filter):
     """Unless it `enforces`, every byte goes on as it came, and a reply that can't be read is only reported."""
 
     def __init__(

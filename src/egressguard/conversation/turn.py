@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from egressguard.audit.prices import Cost, cost_of, load_prices
 from egressguard.content.errors import TooLarge
 from egressguard.content.secrets.scanner import MARKER
-from egressguard.conversation.reply_filter import Reading
+from egressguard.conversation.reply_filter import ReplyFilter
 from egressguard.conversation.text_edits import TextEdits
 from egressguard.conversation.tool_calls import MARKED, Proposed, ToolCalls, ledger_of, marker_in
 from egressguard.core.decision import Action, Decision, decide, finding
@@ -107,20 +107,20 @@ class Turn:
         self._ledger = ledger_of(gate, call)
         self.reply = format(self._judge)
         self.reply.count(asked.model)
-        self.reading: Reading | None = None
+        self.reply_filter: ReplyFilter | None = None
         self._meant_markers = set(asked.own_markers)
         self._calls = self._charged = self._paid = self._counted = 0
         self._remembered: dict[str, int] = {}  # for each stored conversation, how many answers it is owed
         self._note_usage(self.reply.usage)
         _start_loading_prices()
 
-    def read(self, onward: Body, head: ResponseHead | None) -> Reading:
+    def read(self, onward: Body, head: ResponseHead | None) -> ReplyFilter:
         reply: Reply = self.reply
         if self._rewrites and self._asked.edits_in_text:
             reply = TextEdits(self.reply, self._restored_text)
         if self._gate.checkpoints and self._judges:
             onward = _AtTheEnd(onward, self)
-        self.reading = Reading(
+        self.reply_filter = ReplyFilter(
             onward,
             self._gate,
             self.call,
@@ -130,7 +130,7 @@ class Turn:
             is_strict=enforces(self.call),
             settle_up=self._settle_up,
         )
-        return self.reading
+        return self.reply_filter
 
     async def note_end(self) -> None:
         """After a reply with no call the agent waits for its user, whose edits an undo must not take back."""
@@ -223,8 +223,8 @@ class Turn:
                 await ask(self._ledger.keep_carrier, conversation, asked.carrier)
 
     async def _judge(self, call: ModelCall) -> Ruling:
-        assert self.reading  # only a reply that is read has calls
-        return await self.reading.keeping_alive(self._rule_on(call))
+        assert self.reply_filter  # only a reply that is read has calls
+        return await self.reply_filter.keeping_alive(self._rule_on(call))
 
     async def _rule_on(self, call: ModelCall) -> Ruling:
         if not (self._judges or self._rewrites):
@@ -301,10 +301,10 @@ class Turn:
         size = self._asked.size + len(text)
         restored = await self._gate.scans.run(self.call, size, lambda: self._originals.restore(text, is_patch=is_patch))
         if left := set(MARKER.findall(restored)) - self._meant_markers:
-            assert self.reading
+            assert self.reply_filter
             lost = finding("redaction_marker", "an edit holds a redaction marker whose value is not known", "response")
             call = self.call.sequel()
-            await self.reading.keeping_alive(self._gate.settle_more(call, text.encode(errors="replace"), [lost]))
+            await self.reply_filter.keeping_alive(self._gate.settle_more(call, text.encode(errors="replace"), [lost]))
             self._gate.record_pass(call)
             self._meant_markers |= left
         return restored

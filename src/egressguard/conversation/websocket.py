@@ -76,7 +76,7 @@ class ModelSocket(Conversation):
         turn.call.progress.bytes_received += len(message)
         self._call.progress.waits += 1
         try:
-            await (turn.reading or turn.read(_Closing(onward, self, stream), None)).write(message)
+            await (turn.reply_filter or turn.read(_Closing(onward, self, stream), None)).write(message)
         finally:
             self._call.progress.waits -= 1
 

@@ -113,14 +113,14 @@ class Ledger:
     def take_answers(self, endpoint: str) -> list[Any]:
         return list(self._change(note_key("answers", endpoint), [], lambda _: []))
 
-    def hand_over(self, checkpoint: str, tool: str, spellings: Collection[str], approval: str) -> None:
-        """A call that passed in the model's reply may meet us again, in a hook and at an MCP server."""
+    def hand_over(self, enforcer: str, tool: str, spellings: Collection[str], approval: str) -> None:
+        """A call that passed in the model's reply may meet us again, at the `enforcer` "hook" or "mcp"."""
         note = f"{approval} {os.urandom(8).hex()}"
-        self._store.set_notes({self._handover(checkpoint, tool, text): note for text in spellings}, _HANDOVER_SECONDS)
+        self._store.set_notes({self._handover(enforcer, tool, text): note for text in spellings}, _HANDOVER_SECONDS)
 
-    def take_over(self, checkpoint: str, tool: str, resource: str) -> str | None:
+    def take_over(self, enforcer: str, tool: str, resource: str) -> str | None:
         """Once for each call that was handed over: the id of its approval, or "" if it needed none."""
-        key = self._handover(checkpoint, tool, resource)
+        key = self._handover(enforcer, tool, resource)
         if (note := self._store.note(key)) is None:
             return None
         self._store.set_notes({key: None}, 0)
@@ -130,8 +130,8 @@ class Ledger:
             return None
         return approval
 
-    def _handover(self, checkpoint: str, tool: str, resource: str) -> str:
-        return note_key("handover", self._key, checkpoint, tool, resource[:_MAX_RESOURCE])
+    def _handover(self, enforcer: str, tool: str, resource: str) -> str:
+        return note_key("handover", self._key, enforcer, tool, resource[:_MAX_RESOURCE])
 
     def _change(self, key: str, default: Any, change: Callable[[Any], Any]) -> Any:
         """Change a note that other workers change too. Returns what it was."""
