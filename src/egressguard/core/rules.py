@@ -187,3 +187,6 @@ BUILTIN_RULES: Mapping[str, BuiltinRule] = {
         replayable=False, despite_monitor=True),
 }
 # fmt: on
+
+# How a finding of egress_not_allowed ends. Stored approvals know their host by it, so it must not be reworded.
+NOT_LISTED = "is not in allowed_domains"

@@ -6,12 +6,14 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+from egressguard.core.rules import NOT_LISTED
+
 Scope = Literal["once", "session"] | int  # or a number of seconds
 READS = ("http.get", "http.head")
 PENDING_SECONDS = 3600  # after its hold
 EXCERPT_CHARACTERS = 4000
 
-_UNLISTED = re.compile(r"(\S+) is not in allowed_domains")
+_UNLISTED = re.compile(rf"(\S+) {NOT_LISTED}")
 _INTERNAL = ("owner", "subject", "grant", "session_ends", "answering", "polled", "holder")
 
 

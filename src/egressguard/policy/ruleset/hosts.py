@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from egressguard.core.decision import Finding, finding
+from egressguard.core.rules import NOT_LISTED
 from egressguard.destinations import HostList, HostPattern, is_exfil_service, is_metadata, is_public
 
 
@@ -38,7 +39,7 @@ class HostRules:
         if (self._restricts or self._blocks_the_rest) and not is_listed:
             what = f"port {port} of {host}" if self.allowed.matches(host) else host
             if self._restricts:
-                findings.append(finding("egress_not_allowed", f"{what} is not in allowed_domains", "host"))
+                findings.append(finding("egress_not_allowed", f"{what} {NOT_LISTED}", "host"))
             if self._blocks_the_rest:
                 findings.append(finding("egress_blocked_domain", f'{what} falls under "*" in blocked_domains', "host"))
         if is_public(host):
