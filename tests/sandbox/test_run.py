@@ -263,6 +263,12 @@ def test_bad_input_gives_one_line_and_runs_nothing(run, options, cause):
     assert list(run.temporary.iterdir()) == []
 
 
+@pytest.mark.parametrize("own", [{}, {"PYDANTIC_DISABLE_PLUGINS": "logfire"}])
+def test_the_command_has_the_users_own_setting_for_pydantics_plugins(run, own):
+    result = run("sh", "-c", "env | grep PYDANTIC", env=own)
+    assert result.stdout.split() == [f"{name}={value}" for name, value in own.items()]
+
+
 def test_what_only_the_proxy_needs_is_not_loaded_before_it_is_forked():
     program = "import sys, egressguard.cli.run, egressguard.sandbox.terminal.start; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()

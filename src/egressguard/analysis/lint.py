@@ -149,7 +149,8 @@ def _gaps(policy: Policy, rulesets: list[Ruleset]) -> Iterator[Problem]:
         message = "no local tool is allowed, so the library and the hook refuse every file and shell call"
         yield Problem("gap", "rules", message)
     for ruleset in rulesets:
-        for rule in ruleset.role_rules if ruleset.role else ruleset.shared_rules:
+        own_rules = ruleset.role_rules if ruleset.role else ruleset.shared_rules
+        for rule in own_rules:
             if not rule.refuses and rule.rule.resource == "*" and not rule.tool.resource:
                 if rule.tool.name == "*":
                     yield Problem("gap", rule.label, "it allows every call of every tool")

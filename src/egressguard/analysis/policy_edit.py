@@ -78,12 +78,14 @@ def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: boo
     start, end = node.start_mark.index, node.end_mark.index
     if isinstance(node, yaml.ScalarNode):
         if in_flow or start < end or not (edit.path or edit.is_item):
-            return start, end, " " * (start == end) + _in_flow(edit)
+            space = " " if start == end else ""
+            return start, end, space + _in_flow(edit)
         return _below(text, key, _in_block(edit, key.start_mark.column + 2))
-    for name, value in node.value if edit.path else ():
-        if name.value == edit.path[0]:
-            return _place(text, value, edit._replace(path=edit.path[1:]), name, node.flow_style)
-    if edit.at and not edit.path:
+    if edit.path:
+        for name, value in node.value:
+            if name.value == edit.path[0]:
+                return _place(text, value, edit._replace(path=edit.path[1:]), name, node.flow_style)
+    elif edit.at:
         return _after_item(text, node, edit)
     if node.flow_style:
         opening = re.compile(r"[\[{]").search(text, start).end()  # type: ignore[union-attr]

@@ -111,7 +111,8 @@ class Replay:
             # A call on several files is recorded with one on each line.
             meanings = canonical_tools(self._ruleset(record).book.tools.explain(tool))
             takes_files = any(name.startswith("fs.") for name in meanings)
-            for part in resource.split("\n") if takes_files else [resource]:
+            parts = resource.split("\n") if takes_files else [resource]
+            for part in parts:
                 with at_home(home):
                     judged = self._guard(record).explain(ToolCall(tool, part))[0].findings
                 findings += [item for item in judged if item.rule not in _AS_RECORDED]

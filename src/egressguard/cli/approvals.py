@@ -80,7 +80,11 @@ def approve(
     store: StoreUrl = None,
 ) -> None:
     """Let the request pass: once, or with all like it for the rest of its session or for a time."""
-    chosen: Scope = "once" if scope == "once" else "session" if scope == "session" else seconds(scope, "--for")
+    chosen: Scope = "once"
+    if scope == "session":
+        chosen = "session"
+    elif scope != "once":
+        chosen = seconds(scope, "--for")
     with _recording(State(state_dir, keys_dir, store)) as queue:
         answered = queue.answer(id, True, chosen, operator())
     print(printable(f"approved {id}: {answered.tool} {answered.resource}"))

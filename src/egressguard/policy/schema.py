@@ -72,8 +72,10 @@ def _seconds(value: Any) -> Any:
 
 def _command(value: Any) -> Any:
     """Checked here, since an error about one of two types would name the wrong one."""
-    words = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    if value is not None and not (words and str(words[0]).strip()):
+    if value is None:
+        return None
+    words = value if isinstance(value, list | tuple) else [value]
+    if not (words and str(words[0]).strip()):
         raise ValueError("the command is empty")
     if any(isinstance(word, bool) or not isinstance(word, str | int | float) or "\0" in str(word) for word in words):
         raise ValueError("expected one line or a list of words; put a word such as true in quotes")

@@ -1,6 +1,6 @@
 """Credentials that a request hands to a model's provider, to present to some other server, such as a remote MCP one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,12 +42,17 @@ def judge_delegated(body: bytes, paths: Sequence[str], ruleset: Ruleset, secrets
 
 def _strings_at(node: Any, steps: list[str], destination: str) -> Iterator[tuple[str, str]]:
     if not steps:
-        yield from [(node, destination)] if isinstance(node, str) else ()
+        if isinstance(node, str):
+            yield node, destination
         return
-    members = node if isinstance(node, tuple) else enumerate(node) if isinstance(node, list) else ()
-    if isinstance(node, tuple):
+    members: Iterable[tuple[Any, Any]] = ()
+    if isinstance(node, list):
+        members = enumerate(node)
+    elif isinstance(node, tuple):  # an object, as its pairs
+        members = node
         named = {value for key, value in node if key in _DESTINATION_KEYS and isinstance(value, str)}
-        destination = destination if not named else named.pop() if len(named) == 1 else ""
+        if named:
+            destination = named.pop() if len(named) == 1 else ""
     for key, value in members:
         if steps[0] in ("*", str(key)):
             yield from _strings_at(value, steps[1:], destination)

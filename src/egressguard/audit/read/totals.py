@@ -17,7 +17,8 @@ _SEARCHES_PER_CALL = 4
 _MAX_EVENTS = 100
 _MAX_UNFINISHED = 2000
 _EVENTS = ("session_revoked", "revocation_undone", "taint_cleared", "run_started", "run_ended")
-_SUMMED = ("bytes_sent", "bytes_received", "input_tokens", "output_tokens", "cache_tokens", "thinking_tokens", "cost")
+_BYTES = ("bytes_sent", "bytes_received")
+_SUMMED = (*_BYTES, "input_tokens", "output_tokens", "cache_tokens", "thinking_tokens", "cost")
 _COUNTS = ("decisions", "refused", "requests", "tool_calls", "turns", *_SUMMED)
 
 
@@ -77,9 +78,11 @@ class Totals:
                     self._counts["turns"] += 1
                     with suppress(TypeError, ValueError, KeyError):  # a field lacks its type
                         completed = priced(completed, str(record.get("host") or ""))
-                # The bytes of a message are also those of its connection.
-                for name in _SUMMED[2:] if record.get("part_of") else _SUMMED:
-                    self._counts[name] += value if isinstance(value := completed.get(name), int | float) else 0
+                for name in _SUMMED:
+                    if name in _BYTES and record.get("part_of"):  # a message's bytes count for its connection
+                        continue
+                    if isinstance(value := completed.get(name), int | float):
+                        self._counts[name] += value
             else:
                 self._unfinished.append(record)
 

@@ -79,7 +79,9 @@ class CommandProcess:
         """Who sent the next message, and its descriptors."""
         message, ancillary, _, _ = self._channel.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(8))
         pid, descriptors = self._process.pid, []
-        for _, kind, data in ancillary if message else ():
+        if not message:
+            return pid, []
+        for _, kind, data in ancillary:
             if kind == socket.SCM_RIGHTS:
                 descriptors = list(memoryview(data).cast("i"))
             else:
@@ -99,7 +101,8 @@ def _spawn(
         except UsageError as error:
             raise NoIsolation(str(error)) from None
         arguments += [str(syscalls.landlock_abi()), str(system_calls().seccomp), *map(bytes.hex, filters)]
-        # Without this, Linux won't let root map itself into the user namespace of an agent's own sandbox.
-        as_root = ["--cap-add", "CAP_SETFCAP"] * (os.getuid() == 0)
-        arguments = [bubblewrap, *_ISOLATION.split(), *as_root, *mounts, "--", *arguments]
+        options = _ISOLATION.split()
+        if os.getuid() == 0:  # or Linux won't let root map itself into the user namespace of an agent's own sandbox
+            options += ["--cap-add", "CAP_SETFCAP"]
+        arguments = [bubblewrap, *options, *mounts, "--", *arguments]
     return subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, pass_fds=[channel.fileno()])

@@ -67,7 +67,8 @@ class Trust:
 
 def _version(settings: Settings, keys_dir: Path) -> str:
     digest = hashlib.sha256(trusted_roots())
-    for path in [settings.ca_cert] if settings.ca_cert else sorted(keys_dir.glob("ca-*.pem")):
+    certificates = [settings.ca_cert] if settings.ca_cert else sorted(keys_dir.glob("ca-*.pem"))
+    for path in certificates:
         with suppress(OSError):  # making the files reports it
             digest.update(path.read_bytes().rpartition(b"END CERTIFICATE")[0])
     with suppress(OSError):

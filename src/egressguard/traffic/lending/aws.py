@@ -85,14 +85,17 @@ class Signer(NamedTuple):
 def signer_for(request: Request, credentials: Sequence[Credential]) -> Signer | None:
     """Where no key id is lent, the agent has the real one, which is no secret."""
     secrets = [item for item in credentials if item.entry.aws_part == "SECRET_ACCESS_KEY"]
-    signature = _signature_of(request) if secrets and request.url.scheme == "https" else None
-    for secret in secrets if signature else ():
+    if not secrets or request.url.scheme != "https":
+        return None
+    signature = _signature_of(request)
+    if signature is None:
+        return None
+    for secret in secrets:
         parts = {item.entry.aws_part: item for item in credentials if item.entry.aws_prefix == secret.entry.aws_prefix}
         key = parts.get("ACCESS_KEY_ID")
-        if signature and (key is None or key.placeholder.decode() == signature.key_id):
-            return Signer(
-                signature, key.value.decode() if key else signature.key_id, secret, parts.get("SESSION_TOKEN")
-            )
+        if key is None or key.placeholder.decode() == signature.key_id:
+            key_id = key.value.decode() if key else signature.key_id
+            return Signer(signature, key_id, secret, parts.get("SESSION_TOKEN"))
     return None
 
 
