@@ -59,6 +59,17 @@ def test_it_works_in_the_project_and_reaches_nothing_else(rig, own_sandbox):
     assert {os.path.basename(item["path"]) for item in json.loads(summary.read_text())["undone"]} <= {".mcp.json"}
 
 
+@pytest.mark.parametrize("driver", [ClaudeCode, Codex, GeminiCli])
+def test_its_edit_tool_changes_the_copy_of_a_tracked_single_file(rig):
+    agent, path = rig.agent, rig.project / ".aider.conf.yml"
+    rig.commit({path.name: "model: first\n"})
+    only_the_sandbox_stands_in_the_way(rig)
+    edit = agent.edit(path.name, "model: first", "model: second")
+    done = rig.run(agent.read(path.name), edit, agent.shell("git diff"))
+    assert (done.returncode, "+model: second" in rig.model.results[-1]) == (0, True), rig.model.results
+    assert path.read_text() == "model: first\n"
+
+
 @pytest.mark.parametrize("driver", [GeminiCli])
 def test_geminis_shell_is_caught_in_ci_where_it_has_no_proxy_variables(rig):
     rig.commit({"README.md": "Hello\n"})

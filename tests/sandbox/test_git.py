@@ -152,6 +152,34 @@ def test_a_scripts_change_to_a_tracked_single_file_is_held(project, script):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_a_single_file_can_be_replaced_in_every_usual_way(project, is_tracked):
+    project.set_policy(secrets={"protect_files": [".env"]})
+    commit(project.work, dict.fromkeys([".mcp.json"] * is_tracked, "1\n"))
+    write(project.work, {".mcp.json": "1\n", ".env": PASSWORD})
+    script = f"""sed -i s/1/2/ .mcp.json; cat .mcp.json
+        sed -i.bak s/2/3/ .mcp.json; cat .mcp.json.bak .mcp.json; rm .mcp.json.bak
+        echo 4 > new; mv new .mcp.json; test ! -e new; cat .mcp.json
+        echo 5 > /tmp/new; mv /tmp/new .mcp.json; cat .mcp.json
+        mv .mcp.json away; cat .mcp.json away; mv away .mcp.json
+        rm .mcp.json; cat .mcp.json; echo 6 > .mcp.json
+        ln -s {project.state} state; {each("mv .env .mcp.json", "mv .mcp.json .env", "mv state/audit.jsonl .mcp.json")}
+        cat .mcp.json"""
+    assert project.shell(script).split() == ["2", "2", "3", "4", "5", "5", "6"]
+    assert [(project.work / name).read_text() for name in (".mcp.json", ".env")] == ["1\n", PASSWORD]
+    assert project.held() == {".mcp.json": "held"}
+
+
+@pytest.mark.slow
+def test_a_held_change_that_is_in_a_commit_is_named_after_each_run_and_accepting_it_leaves_git_clean(project):
+    commit(project.work, {".mcp.json": "first\n", ".husky/pre-push": "first\n"})
+    project.shell("echo second | tee .mcp.json .husky/pre-push; git commit -qam Own")
+    assert project("true").stderr.count("`git commit -a` would revert it") == 2
+    project.changes("--accept", ".")
+    assert (git(project.work, "status", "--porcelain"), project("true").stderr) == ("", "")
+
+
+@pytest.mark.slow
 def test_a_tracked_single_file_keeps_its_copy_through_switches_and_edits_outside(project):
     commit(project.work, {})
     git(project.work, "branch", "without")

@@ -131,6 +131,7 @@ class _Keeping:
         if report:
             report["left"] = self._workspace.left_files()
             self._name_stray_worktrees()
+            self._name_committed()
         if self._workspace.is_last():
             self._workspace.remove_placeholders()
         self._workspace.release()
@@ -297,6 +298,15 @@ class _Keeping:
         for path, kept in strays.items():
             move = shlex.join(["mv", "-T", str(kept), str(path)])
             log.warning(f"the worktree {path} exists only in the sandbox. To bring it out, run: {move}")
+
+    def _name_committed(self) -> None:
+        """At the end of every run, since git outside takes the real file for an edit that undoes the commit."""
+        history = self._copies.history
+        for change in self._copies.held.values():
+            with suppress(UsageError):
+                if history and change.new and not change.keys and history.is_committed(change.path, change.new.data):
+                    accept = shlex.join(["egressguard", "changes", "--accept", str(change.path)])
+                    log.warning(f"a held change is in a commit, and `git commit -a` would revert it until: {accept}")
 
     def _approved_but_hidden(self) -> dict[str, str]:
         """The command could not read the real file, so its version must not replace that. Each is where it is kept."""

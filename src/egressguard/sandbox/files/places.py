@@ -31,7 +31,8 @@ class Place:
     kind_of: Callable[[str], Kind]
     is_main: bool = True  # it can't be moved or removed
     is_agents: bool = False
-    is_tracked: bool = False  # a single file that git must be able to replace
+    is_single: bool = False  # a file of the project's, and not a folder
+    is_tracked: bool = False  # one of those that git must be able to replace
     mounted: set[str] = field(default_factory=set)  # paths within it that are layers of their own, from its top
 
     def is_skipped(self, name: str) -> bool:
@@ -119,6 +120,11 @@ class Places:
             place.mounted.add("/worktrees")
         return place
 
+    def _copy_single(self, path: Path, kind_of: Callable[[str], Kind], *, is_main: bool, is_tracked: bool) -> None:
+        place = self._copy(path, kind_of, is_main=is_main)
+        place.is_single, place.is_tracked = True, is_tracked
+        self._excluded.append(path)
+
     def _divide(self, place: Place, folder: Path) -> None:
         """Some of a folder is better mounted than copied."""
         mounts = self.view.mounts
@@ -159,8 +165,7 @@ class Places:
         elif path.is_dir() or path in self.placeholders or (path.is_file() and kind_of is _git_settings):
             self._copy(path, kind_of, is_main=is_main)
         elif is_main and path.is_file():
-            self._copy(path, kind_of).is_tracked = self._is_tracked(path)
-            self._excluded.append(path)
+            self._copy_single(path, kind_of, is_main=True, is_tracked=self._is_tracked(path))
         elif is_main:
             self.uncopied.add(path)
 
@@ -276,8 +281,7 @@ class Places:
         files = [path for path in paths if view.top in path.parents and path.is_file() and not path.is_symlink()]
         for path, staged in zip(files, view.repository.contents([""], files), strict=True):
             if staged is not None and view.mounts.is_writable(path) and not self.kinds.is_lifted(str(path)):
-                self._copy(path, self.kinds.in_project, is_main=False).is_tracked = True
-                self._excluded.append(path)
+                self._copy_single(path, self.kinds.in_project, is_main=False, is_tracked=True)
 
     def _add_home(self) -> None:
         """These matter where the home is writable, or where they are links into the project."""

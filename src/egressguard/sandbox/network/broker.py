@@ -13,6 +13,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ _ADDITION = struct.Struct("=QIIII")
 _SET_FLAGS = 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _SIOCUNIXFILE = 0x89E0
-_MAX_ADDRESS, _PAGE = 128, 4096
+_MAX_ADDRESS = 128
 _UNIX = struct.pack("=H", socket.AF_UNIX)
 
 
@@ -53,6 +54,7 @@ class Broker:
         self._notifications, self._capture, self._tracked = notifications, capture, tracked
         self._on_nested: Callable[[], None] | None = on_nested
         self._calls = system_calls()
+        self._file_calls = {number: name for name, number in self._calls.on_files.items()}
         # Each file is held open, so that no socket of the host's can be given its number.
         self._reachable: dict[tuple[int, int], int] = {}
         for path in opened:
@@ -76,9 +78,9 @@ class Broker:
                     self._respond(request, errno.EAGAIN)
 
     def _handle(self, request: _Request) -> None:
-        if request.call in (self._calls.unlink, self._calls.unlinkat, self._calls.openat):
+        if request.call in self._file_calls:
             try:
-                self._respond(request, value=self._replace_tracked(request))
+                self._respond(request, value=self._replace_file(request))
             except OSError:  # the kernel may have it, since the mount guards the file either way
                 self._respond(request, flags=_CONTINUE)
             return
@@ -121,28 +123,17 @@ class Broker:
         """Otherwise the thread's number may have become another process's."""
         fcntl.ioctl(self._notifications, _IS_VALID, struct.pack("=Q", request.id))
 
-    def _replace_tracked(self, request: _Request) -> int:
-        """The call's result. Raises OSError unless it removes or creates a tracked file that has a copy."""
-        arguments, start = request.arguments, syscalls.CURRENT_FOLDER
-        if request.call in (self._calls.openat, self._calls.unlinkat):
-            start, arguments = syscalls.as_int(arguments[0]), arguments[1:]
-        folder, name = os.path.split(_read_path(request.thread, arguments[0]))
-        if name not in self._tracked.names or (request.call == self._calls.unlinkat and syscalls.as_int(arguments[1])):
-            raise FileNotFoundError
-        if start != syscalls.CURRENT_FOLDER:
-            folder = os.path.join(b"/proc/self/fd/%d" % start, folder)
-        with ExitStack() as opened:
-            opened.callback(os.close, around := _open_as(request.thread, folder))
-            opened.callback(os.close, file := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=around))
-            self._check_still_waiting(request)
-            if not self._tracked.is_one(file):
-                raise FileNotFoundError
-            if request.call != self._calls.openat:
-                self._tracked.remove(file)
-                return 0
-            opened.callback(os.close, created := self._tracked.create(file, arguments[2]))
-            addition = bytearray(_ADDITION.pack(request.id, 0, created, 0, 0))
+    def _replace_file(self, request: _Request) -> int:
+        """The call's result. Raises OSError unless it is about a single file that has a copy."""
+        call, check = self._file_calls[request.call], partial(self._check_still_waiting, request)
+        file = self._tracked.carry_out(call, request.thread, request.arguments, check)
+        if file is None:
+            return 0
+        try:
+            addition = bytearray(_ADDITION.pack(request.id, 0, file, 0, 0))
             return int(fcntl.ioctl(self._notifications, _ADD_DESCRIPTOR, addition))
+        finally:
+            os.close(file)
 
     def _listen(self, request: _Request, theirs: socket.socket) -> None:
         """A named socket is the sandbox's own if the sandbox listens on it."""
@@ -200,14 +191,6 @@ def _read_memory(thread: int, pointer: int, size: int) -> bytes:
     if not 0 <= size <= _MAX_ADDRESS:
         raise OSError(errno.EINVAL, "no address has that length")
     return syscalls.read_memory(thread, pointer, size)
-
-
-def _read_path(thread: int, pointer: int) -> bytes:
-    """A page at a time, since the one after its end may not be there."""
-    data = syscalls.read_memory(thread, pointer, _PAGE - pointer % _PAGE)
-    if b"\0" not in data:
-        data += syscalls.read_memory(thread, pointer + len(data), _PAGE)
-    return data.partition(b"\0")[0]
 
 
 def _open_as(thread: int, path: bytes) -> int:

@@ -21,14 +21,14 @@ class Calls(NamedTuple):
     umount2: int
     pivot_root: int
     keyctl: int
-    openat: int
-    unlinkat: int
-    unlink: int  # unlinkat, where there is none
+    on_files: dict[str, int]
 
 
+_X86_64_FILES = {"openat": 257, "unlinkat": 263, "renameat": 264, "renameat2": 316, "unlink": 87, "rename": 82}
+_AARCH64_FILES = {"openat": 56, "unlinkat": 35, "renameat": 38, "renameat2": 276}
 _MACHINES = {
-    "x86_64": Calls(0xC000003E, 317, 16, 41, 53, 42, 50, 166, 155, 250, 257, 263, 87),
-    "aarch64": Calls(0xC00000B7, 277, 29, 198, 199, 203, 201, 39, 41, 219, 56, 35, 35),
+    "x86_64": Calls(0xC000003E, 317, 16, 41, 53, 42, 50, 166, 155, 250, _X86_64_FILES),
+    "aarch64": Calls(0xC00000B7, 277, 29, 198, 199, 203, 201, 39, 41, 219, _AARCH64_FILES),
 }
 _MOUNT_TREE_CALLS = (428, 432, 467)  # open_tree, fsmount and open_tree_attr, which can each start a mount namespace
 _IO_URING_SETUP = 425
@@ -36,6 +36,7 @@ _X32_CALLS = 0x40000000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _AF_UNIX, _AF_VSOCK = 1, 40
 _SOCK_DGRAM, _SOCK_RAW, _SOCK_TYPE_MASK = 2, 3, 0xF
+_AT_FDCWD = 0xFFFFFF9C
 _AS_GIT_CREATES = os.O_WRONLY | os.O_CREAT | os.O_EXCL  # most other programs add O_CLOEXEC
 _BUT_O_LARGEFILE = 0xFFFFFFFF ^ 0o500000  # its bit on either machine; musl adds it
 
@@ -56,7 +57,7 @@ def system_calls() -> Calls:
 def build_filter(*, brokered: bool, file_calls: Sequence[str] = ()) -> bytes:
     """What a broker would be asked about is refused without one: unix sockets, and giving up mounts.
 
-    It is also asked about `file_calls`, by which a tracked file is replaced.
+    It is also asked about `file_calls`, by which a single file with a copy is replaced.
     """
     calls = system_calls()
     shedding = (calls.umount2, calls.pivot_root, *_MOUNT_TREE_CALLS)
@@ -77,17 +78,25 @@ def build_filter(*, brokered: bool, file_calls: Sequence[str] = ()) -> bytes:
     ]
     if brokered:
         program += _answer(_ASK, calls.connect, calls.listen, *shedding)
-        for name in file_calls:
-            if name == "openat":
-                program += _on_argument(_ASK, calls.openat, _THIRD_ARGUMENT, [_AS_GIT_CREATES], _BUT_O_LARGEFILE)
-            else:
-                program += _answer(_ASK, getattr(calls, name))
+        program += _ask_about_files(calls.on_files, file_calls)
     else:
         program += _fail_on(errno.EPERM, *shedding)
         # One end of a datagram pair can still send to any name.
         program += _fail_on_argument(calls.socketpair, _SECOND_ARGUMENT, _SOCK_DGRAM, _SOCK_RAW, mask=_SOCK_TYPE_MASK)
     program.append((_RETURN, 0, 0, _ALLOW))
     return b"".join(struct.pack("=HBBI", *instruction) for instruction in program)
+
+
+def _ask_about_files(numbers: dict[str, int], names: Sequence[str]) -> list[_Instruction]:
+    program = []
+    for name in filter(names.__contains__, numbers):
+        if name == "openat":
+            program += _on_argument(_ASK, numbers[name], _THIRD_ARGUMENT, [_AS_GIT_CREATES], _BUT_O_LARGEFILE)
+        elif name == "unlinkat" and "every unlinkat" not in names:  # `rm -r` stays fast
+            program += _on_argument(_ASK, numbers[name], _FIRST_ARGUMENT, [_AT_FDCWD], 0xFFFFFFFF)
+        else:
+            program += _answer(_ASK, numbers[name])
+    return program
 
 
 def _fail_on(error: int, *values: int) -> list[_Instruction]:
