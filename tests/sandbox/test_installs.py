@@ -8,12 +8,14 @@ import os
 import shutil
 import sys
 import tarfile
+import time
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from egressguard.policy.stack import BUILT_IN_FILE
+from egressguard.sandbox.indexes import find_downloads
 from tests.sandbox.helpers import write
 from tests.support.commands import egressguard
 from tests.support.origin import Origin
@@ -198,3 +200,24 @@ def test_a_learned_policy_passes_the_next_install(run, index):
     run.policy = run.work / "learned.yaml"
     assert "# ours" in run.policy.read_text()
     assert run.shell(f"{PIP} -i {index}/simple second; cat out/second.py", env=variables()) == "42\n"
+
+
+@pytest.mark.parametrize(("failure", "seconds_later"), [("kill -KILL $$", 0), ("exit 1", 3600)])
+def test_a_manager_that_failed_to_answer_is_asked_again(run, monkeypatch, failure, seconds_later):
+    npm, broken = run.home / "bin/npm", run.home / "broken"
+    script = f"""#!/bin/sh\n[ -e {broken} ] && {failure}\necho '"registry": "https://other.test/npm/"'\n"""
+    write(npm.parent, {"npm": script})
+    npm.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{npm.parent}:{os.environ['PATH']}")
+
+    def hosts():
+        return [index.url.host for index in find_downloads(["npm"], run.work, run.state).indexes]
+
+    broken.touch()
+    assert hosts() == []
+    broken.unlink()
+    for answer in run.state.glob("indexes/answer-*"):
+        os.utime(answer, (time.time() - seconds_later,) * 2)
+    assert hosts() == ["other.test"]
+    broken.touch()
+    assert hosts() == ["other.test"]
