@@ -111,7 +111,7 @@ def _history_in(body: bytes) -> tuple[str, list[Any]]:
         return "", []
     try:
         histories = _HISTORIES.decode(body)
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except (ValueError, RecursionError):
         return "", []
     for field, messages in msgspec.structs.asdict(histories).items():
         if messages and isinstance(messages, list):
