@@ -217,3 +217,15 @@ def test_a_value_from_a_prompt_is_a_login_at_that_model_and_at_the_host_on_its_l
     assert sending(user, "llm.test/v1/chat/completions", {}, prompt) == "redact"
     hosts = ("llm.test", "git.test", "example.org")
     assert [sending(user, host, {"authorization": password}) for host in hosts] == ["allow", "allow", "review"]
+
+
+@pytest.mark.parametrize("line", ["{}={}\n", '   12\t"{}": "{}",\r\n'])
+def test_a_value_from_a_prompt_is_a_login_at_a_listed_host_in_a_related_setting_near_it(project, line):
+    user, password = UserSecrets(), "Zq7" + "a81f03bc92Xw"
+    settings = {"jira_url": "https://a.test", "wiki_url": "https://b.test", "jira_password": password}
+    prompt = json.dumps({"messages": ["".join(line.format(*entry) for entry in settings.items())]})
+    assert sending(user, "llm.test/v1/chat/completions", {}, prompt) == "redact"
+    policy = Policy(name="test", default_action="allow", allowed_domains=["a.test", "b.test"])
+    actions = [sending(user, host, {"authorization": password}, policy=policy) for host in ("a.test", "b.test")]
+    assert actions == ["allow", "review"]
+    assert sending(user, "a.test", {"authorization": password}) == "review"

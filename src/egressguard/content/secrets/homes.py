@@ -20,8 +20,8 @@ _BARE_HOST = re.compile(r"([\w-]+(?:\.[\w-]+)+)(?::\d+)?")
 _REFERENCE = re.compile(r"(?:\$\{?|\{env:)(?:env:)?(\w+)")
 _HEADER = re.compile(r"(?i)authorization|x-[\w-]+|api-key")
 _MAX_HOSTS = 32  # a word that comes with more says nothing of where a value belongs
-_LINE_END = re.compile(rb"\n|\\n")
-_NEAR_BYTES = 200
+_SCHEME = re.compile(r"https?://")
+_LINE_BYTES, _NEAR_BYTES = 200, 500  # on each side of a value
 
 
 class Home(NamedTuple):
@@ -58,7 +58,10 @@ class Neighbours:
 
     def home_of(self, name: str, all_files: "Neighbours") -> Home:
         words = words_in(name)
-        return Home(self._hosts_of(words or ("",)), words, all_files._hosts_of((*words, f"${name}")))
+        return Home(self.hosts_of(words or ("",)), words, all_files.hosts_of((*words, f"${name}")))
+
+    def hosts_of(self, keys: Iterable[str]) -> tuple[str, ...]:
+        return tuple({host for key in keys if len(self._hosts[key]) <= _MAX_HOSTS for host in self._hosts[key]})
 
     def _read(self, entries: Iterable[tuple[str, str]]) -> None:
         """A variable goes with the host in an entry that uses it. One in a header, as in .mcp.json, goes with all."""
@@ -81,14 +84,21 @@ class Neighbours:
             for key in keys:
                 self._hosts[key] |= hosts
 
-    def _hosts_of(self, keys: Iterable[str]) -> tuple[str, ...]:
-        return tuple({host for key in keys if len(self._hosts[key]) <= _MAX_HOSTS for host in self._hosts[key]})
-
 
 def home_in_text(text: bytes, start: int, end: int, model_host: str) -> Home:
     """For a value in a prompt: the hosts on its line, and the model's own, since the value may be the key to that."""
-    before = _LINE_END.split(text[max(0, start - _NEAR_BYTES) : start])[-1].decode("latin-1")
-    after = _LINE_END.split(text[end : end + _NEAR_BYTES])[0].decode("latin-1")
-    hosts = _HOST_IN_URL.findall((before + after).lower())
-    names = re.findall(r"\w+", before)
-    return Home((model_host, *hosts), words_in("".join(names[-1:])))
+    *above, before = _lines(text[max(0, start - _NEAR_BYTES) : start])
+    after, *below = _lines(text[end : end + _NEAR_BYTES])
+    hosts = _HOST_IN_URL.findall((before[-_LINE_BYTES:] + after[:_LINE_BYTES]).lower())
+    words = words_in(_last_word(before))
+    settings = [(_last_word(line[: url.start()]), line) for line in above + below if (url := _SCHEME.search(line))]
+    return Home((model_host, *hosts), words, Neighbours(settings).hosts_of(words))
+
+
+def _lines(text: bytes) -> list[str]:
+    """Of text that may be escaped as JSON."""
+    return re.split(r"\n|\\n", text.decode("latin-1").replace("\\t", " "))
+
+
+def _last_word(text: str) -> str:
+    return "".join(re.findall(r"\w+", text)[-1:])
