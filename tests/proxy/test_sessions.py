@@ -86,7 +86,7 @@ def test_a_review_passes_once_on_a_retry_and_only_for_what_was_approved(proxy, o
         first, retry = client.post(origin.url(), content=body), client.post(origin.url(), content=body)
         approval = first.headers["X-Egressguard-Approval"]
         assert retry.headers["X-Egressguard-Approval"] == approval
-        assert f"approvals approve {approval}" in first.text
+        assert first.text.index("Take the secret out") < first.text.index(f"approvals approve {approval}")
         [pending] = [
             item for item in json.loads(proxy.cli("approvals", "list", "--json").stdout) if item["id"] == approval
         ]

@@ -56,7 +56,7 @@ def refusal_answer(refusal: Refusal, *, tunnelled: bool) -> Answer:
     if decision.approval:
         headers["X-Egressguard-Approval"] = decision.approval
         if decision.needs_review:
-            remedy = f"Run `egressguard approvals approve {decision.approval}`, then retry. Or: {remedy}"
+            remedy = f"{remedy} To let it pass, run `egressguard approvals approve {decision.approval}` and retry."
         elif status == 503:
             remedy = f"{remedy} The approval {decision.approval} still waits, and will cover the retry."
     lines = [
