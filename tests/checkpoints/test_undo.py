@@ -16,8 +16,6 @@ from tests.sandbox.helpers import commit, exactly, git, write
 from tests.support.commands import egressguard
 from tests.support.programs import needs
 
-AUTHOR = "-c user.name=Agent -c user.email=agent@origin.test"
-
 
 class Work:
     def __init__(self, folder):
@@ -27,8 +25,17 @@ class Work:
         self.project = Project(str(self.top), str(self.top / ".git"), str(self.top / ".git"))
 
     def sh(self, script):
-        environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-        subprocess.run(["sh", "-ec", script], cwd=self.top, env=environment, check=True, capture_output=True)
+        environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true"}
+        for role in ("AUTHOR", "COMMITTER"):
+            environment |= {f"GIT_{role}_NAME": "Agent", f"GIT_{role}_EMAIL": "agent@origin.test"}
+        done = subprocess.run(["sh", "-ec", script], cwd=self.top, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def state_of_git(self):
+        return self.sh("git status --porcelain=v2 --branch; git status | sed /detached/d; git ls-files -sv"), exactly(
+            self.top
+        )
 
     def run(self, *scripts, session="run-1", ends=True):
         journal = Journal.new(self.state, self.project)
@@ -60,7 +67,7 @@ def test_what_changed_while_the_agent_waited_is_named_and_left_alone(work):
     before = exactly(work.top), git(work.top, "log", "--oneline")
     journal = work.run("echo agent > app.py; echo agent > src/lib.py", ends=False)
     journal.when_idle()
-    work.sh(f"echo mine > notes; echo mine >> app.py; git add notes; git {AUTHOR} commit -qm Mine")
+    work.sh("echo mine > notes; echo mine >> app.py; git add notes; git commit -qm Mine")
     journal.when_idle()
     journal.before_call(CallSummary("later", "Bash", ""), is_first_of_turn=True)
     work.sh("touch made")
@@ -153,11 +160,166 @@ def test_a_run_that_has_not_ended_is_undone_past_its_last_checkpoint_only_by_for
 def test_branches_and_what_was_staged_come_back(work):
     work.sh("git branch spare; echo staged >> app.py; git add app.py; echo unstaged >> app.py")
     before = [git(work.top, "status", "--short", "--branch"), git(work.top, "rev-parse", "main", "spare")]
-    work.run(f"git {AUTHOR} commit -qam Wrecked; git branch -D spare; git switch -c other; git pack-refs --all")
+    work.run("git commit -qam Wrecked; git branch -D spare; git switch -c other; git pack-refs --all")
     assert "branch   spare was deleted at" in work.cli("changes").out
     assert work.undo().code == 0
     assert [git(work.top, "status", "--short", "--branch"), git(work.top, "rev-parse", "main", "spare")] == before
     assert git(work.top, "log", "-1", "--format=%s", "other") == "Wrecked\n"
+
+
+def test_what_the_user_staged_later_stays_and_the_agents_work_is_in_no_commit_of_theirs(work):
+    work.run("git switch -qc feat; echo agent > app.py; git commit -qam Agent")
+    work.sh("echo mine > src/lib.py; git add src; touch meant; git add -N meant")
+    done = work.undo()
+    assert (done.code, "some of these may be yours" in done.out) == (0, True)
+    assert work.sh("git status --short --branch") == "## main\n A meant\nM  src/lib.py\n"
+
+
+def test_an_agents_file_that_the_user_staged_is_named(work):
+    work.run("echo agent > app.py")
+    work.sh("git add app.py")
+    done = work.undo()
+    assert (done.code, "what is staged of app.py" in done.out, work.sh("git show :app.py")) == (1, True, "agent\n")
+    assert (work.undo().code, work.undo("--force").code, work.sh("git status --short")) == (1, 0, "")
+
+
+def test_a_path_is_also_unstaged(work):
+    work.sh("git update-index --assume-unchanged app.py")
+    work.run("git update-index --no-assume-unchanged app.py; echo agent | tee app.py src/lib.py; git add .")
+    assert work.undo("--path", "app.py").code == 0
+    assert work.sh("git status --short; git ls-files -v app.py") == "M  src/lib.py\nh app.py\n"
+
+
+COMMITS_ON_TWO = "echo 1 > app.py; git commit -qam One; git switch -qc feat; echo 2 > app.py; git commit -qam Two"
+
+
+def test_a_worktree_that_the_run_made_gives_the_branch_back_and_keeps_its_work(work):
+    before = work.state_of_git()
+    work.run(f"{COMMITS_ON_TWO}; git worktree add -q ../tree main")
+    assert (work.undo().code, work.state_of_git()) == (0, before)
+    assert work.sh("cd ../tree; git status --short --branch; cat app.py") == "## HEAD (no branch)\n1\n"
+
+
+@pytest.mark.parametrize("later", ["git worktree add -q ../tree main", "git commit -q --allow-empty -m Mine"])
+def test_where_head_must_stay_the_files_and_the_index_go_back_on_top_of_it(work, later):
+    work.run(COMMITS_ON_TWO)
+    work.sh(later)
+    done = work.undo()
+    assert (done.code, "HEAD stays where it is" in done.out) == (1, True)
+    assert work.sh("git status --short --branch; cat app.py") == "## feat\nM  app.py\none\n"
+
+
+FORK = (
+    "git switch -qc side; echo side > app.py; git commit -qam S; git switch -q main; echo 2 > app.py; git commit -qam M"
+)
+RESOLVE = "echo both > app.py; git add app.py"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start", "script"),
+    [
+        (FORK, "! git merge side"),
+        (FORK, "! git rebase side"),
+        (FORK, "! git cherry-pick side"),
+        (f"{FORK}; ! git merge side", f"{RESOLVE}; git commit"),
+        (f"{FORK}; ! git rebase side", f"{RESOLVE}; git rebase --continue"),
+        (f"{FORK}; ! git rebase --apply side", "git rebase --abort"),
+        ("git switch -q --detach", COMMITS_ON_TWO),
+        ("rm -rf .git; git init -qb main", "git add .; git commit -qm First"),
+        ("true", "git switch -q --orphan new"),
+        ("true", "git branch -m main other"),
+        ("touch new; git add -N new", "git add .; git commit -qm New"),
+        ("git update-index --split-index", COMMITS_ON_TWO),
+        ("git sparse-checkout set --sparse-index other", COMMITS_ON_TWO),
+        ("rm -rf .git; git init -qb main --object-format=sha256; git add .; git commit -qm A", COMMITS_ON_TWO),
+        ("true", "echo garbage > .git/index"),
+    ],
+)
+def test_each_state_of_a_repository_comes_back(work, start, script):
+    work.sh(start)
+    before = work.state_of_git()
+    work.run(script)
+    done = work.undo()
+    assert (done.code, work.state_of_git()) == (0, before), done
+
+
+def test_a_repository_inside_the_project_is_named_and_a_new_one_stays_whole(work):
+    work.sh("git clone -q . old")
+    work.run("git worktree add -q trees/new; echo agent | tee old/app.py trees/notes")
+    done = work.undo()
+    assert (done.code, "old has its own .git" in done.out, "trees/new: it is a repo" in done.out) == (1, True, True)
+    assert work.sh("git -C old status --short; git -C trees/new status --short; ls trees") == "new\n"
+
+
+def test_a_dropped_stash_comes_back_among_the_others(work):
+    work.sh("for name in a b; do echo $name > app.py; git stash -qm $name; done")
+    work.run("git stash pop; git stash drop")
+    work.sh("echo mine > src/lib.py; git stash push -qm mine src")
+    assert work.undo().code == 0
+    popped = work.sh("for n in 1 2 3; do git stash pop -q; cat app.py src/lib.py; git checkout -q .; done")
+    assert popped.split() == ["one", "mine", "b", "lib", "a", "lib"]
+
+
+@pytest.mark.parametrize(
+    ("later", "cause"), [("! git merge side", "finish or abort it"), ("touch .git/HEAD.lock", "HEAD.lock exists")]
+)
+def test_nothing_is_done_while_git_is_at_work(work, later, cause):
+    work.sh(FORK)
+    work.run("git switch -qc feat; echo agent > src/lib.py; git commit -qam Agent")
+    work.sh(later)
+    before = work.state_of_git()
+    done = work.undo()
+    assert (done.code, cause in done.err, work.state_of_git()) == (2, True, before)
+    assert not (work.top / ".git/index.lock").exists()
+
+
+GIT_ACTIONS = [
+    "echo $$ >> {file}",
+    "echo $$ >> {file}; git add {file}",
+    "echo $$ >> {file}; git add -A; git commit -m $$",
+    "rm -f {file}",
+    "git rm -f {file}",
+    "git add -N .",
+    "git reset --hard HEAD~",
+    "git reset --soft HEAD~",
+    "git switch {branch} || git switch -c {branch}",
+    "git switch --detach",
+    "git branch -D {branch}",
+    "git merge {branch}",
+    "git rebase {branch}",
+    "git stash -u",
+    "git stash pop",
+    "git pack-refs --all",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", 6))))
+def test_a_random_run_of_git_is_undone_and_later_work_is_never_lost(work, seed):
+    choose = random.Random(seed).choice
+
+    def script():
+        names = ["app.py", "src/lib.py", "new"], ["main", "side", "feat"]
+        steps = [choose(GIT_ACTIONS).format(file=choose(names[0]), branch=choose(names[1])) for _ in range(7)]
+        return "".join(f"({step}) || true\n" for step in steps)
+
+    work.sh(f"{FORK}\n{script()}")
+    before, stashes = work.state_of_git(), set(work.sh("git stash list --format=%H").split())
+    work.run(script(), script())
+    after = work.state_of_git()
+    done = work.undo()
+    assert (done.code, work.state_of_git()) == (0, before), done
+    assert stashes <= set(work.sh("git stash list --format=%H").split())
+    if "Done" in done.out:
+        again = work.undo(done.out.rpartition("egressguard undo ")[2].split()[0])
+        assert (again.code, work.state_of_git()) == (0, after), again
+
+    staged, edited = choose(["app.py", "new"]), choose(["app.py", "new", ".gitignore"])
+    work.sh(f"echo staged > {staged}; git add {staged}; echo edited > {edited}")
+    work.undo()
+    assert work.sh(f"git show :{staged}; cat {edited}") == "staged\nedited\n"
+    assert work.sh("git status --porcelain=v2 --branch").split("\n")[:2] == before[0].split("\n")[:2]
 
 
 def test_the_files_outlive_the_repository_and_the_projects_folder(work, monkeypatch):
@@ -175,7 +337,7 @@ def test_nothing_that_the_repository_names_is_run(work):
     program.chmod(0o755)
     keys = "core.fsmonitor core.pager diff.external diff.x.textconv filter.x.clean filter.x.smudge filter.x.process"
     work.run(
-        f"echo two >> app.py; git {AUTHOR} commit -qam Two",
+        "echo two >> app.py; git commit -qam Two",
         f"""echo '* filter=x diff=x' > .gitattributes; for key in {keys}; do git config $key {program}; done
         for hook in reference-transaction post-index-change post-checkout; do cp {program} .git/hooks/$hook; done""",
         "echo three >> app.py",
@@ -191,7 +353,7 @@ def test_no_link_leads_a_restore_out_of_the_project(work, is_later):
     write(work.top, {"hard": "ours"})
     links = f"""rm -rf src app.py hard; ln -s {work.outside} src; ln -s {work.outside}/app.py; ln {work.outside}/hard
         mv .git/refs/heads {work.outside}; ln -s {work.outside}/heads .git/refs/heads"""
-    work.run(f"echo agent | tee app.py src/lib.py hard; git {AUTHOR} commit -qam Two", "true" if is_later else links)
+    work.run("echo agent | tee app.py src/lib.py hard; git commit -qam Two", "true" if is_later else links)
     if is_later:
         work.sh(links)
     outside = exactly(work.outside)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from tests.sandbox.conftest import as_nobody
-from tests.sandbox.helpers import commit, exactly, write
+from tests.sandbox.helpers import commit, exactly, git, write
 from tests.support.proxy import EGRESSGUARD, clean_environment
 
 TAKEN = {"EGRESSGUARD_NO_CHECKPOINTS": "0"}
@@ -52,6 +52,38 @@ def test_a_run_that_was_killed_is_undone_like_any_other(run):
         process.stderr.read()  # until its proxy and its keeper have ended
     assert cli(run, "changes").stdout.endswith("With no tool call\n  deleted  app.py\n")
     assert (cli(run, "undo", "--yes").returncode, exactly(run.work)) == (0, before)
+
+
+@pytest.mark.slow
+def test_a_runs_held_change_goes_back_to_the_earlier_runs_and_then_away(run):
+    def seen():
+        return run("cat", ".mcp.json").stdout
+
+    commit(run.work, {".mcp.json": "mine\n"})
+    for name in ("first", "second"):
+        run("sh", "-c", f"echo {name} > .mcp.json", env=TAKEN, options=["--session", name])
+    undone = cli(run, "undo", "--yes")
+    assert (undone.returncode, seen()) == (0, "first\n"), undone
+    undone = cli(run, "undo", "first", "--yes")
+    assert ("drop       the held change to .mcp.json" in undone.stdout, seen()) == (True, "mine\n"), undone
+    assert cli(run, "undo", undone.stdout.split()[-1], "--yes").returncode == 0
+    assert (seen(), (run.work / ".mcp.json").read_text()) == ("first\n", "mine\n")
+    assert cli(run, "changes", "--accept", ".mcp.json").returncode == 0
+    undone = cli(run, "undo", "first", "--yes")
+    assert (undone.returncode, ".mcp.json: it changed after the run" in undone.stdout) == (1, True), undone
+
+
+@pytest.mark.slow
+def test_a_held_change_that_comes_back_never_undoes_a_later_edit(run):
+    commit(run.work, {"app.py": "one\n"})
+    run("git", "config", "core.editor", "agents", env=TAKEN)
+    undone = cli(run, "undo", "--yes")
+    git(run.work, "config", "pull.rebase", "true")
+    run("true")
+    assert cli(run, "undo", undone.stdout.split()[-1], "--yes").returncode == 0
+    run("true")
+    assert cli(run, "changes", "--accept", ".git/config").returncode == 0
+    assert [git(run.work, "config", key) for key in ("core.editor", "pull.rebase")] == ["agents\n", "true\n"]
 
 
 def test_with_no_checkpoints_nothing_is_copied(run):

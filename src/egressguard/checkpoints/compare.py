@@ -43,16 +43,16 @@ def changes(store: Store, before: Checkpoint, after: Checkpoint) -> list[Change]
     old, new = store.facts(before), store.facts(after)
     fields = split(store.git("diff-tree", "-r", "-z", "--name-status", "--no-renames", before.tree, after.tree))
     files = {path: _KINDS.get(letter, CHANGED) for letter, path in zip(fields[::2], fields[1::2], strict=True)}
-    files = dict.fromkeys(_differing(old.modes, new.modes), CHANGED) | files
+    files = dict.fromkeys(differing(old.modes, new.modes), CHANGED) | files
     found = {}
-    for path in _differing(old.folders, new.folders):
+    for path in differing(old.folders, new.folders):
         found[path] = Change(path, _kind(path in old.folders, path in new.folders), is_folder=True)
     for path, kind in files.items():
         found[path] = Change(path, CHANGED if path in found else kind)  # a folder may have taken a file's place
     for path, change in found.items():
         if why := old.why_left_out(path) or new.why_left_out(path):
             found[path] = change._replace(kind=CHANGED, left_out=why)
-    for path in _differing(old.left_out, new.left_out) - found.keys():
+    for path in differing(old.left_out, new.left_out) - found.keys():
         why = old.why_left_out(path) or new.why_left_out(path)
         if why != REBUILT:
             found[path] = Change(path, _kind(path in old.left_out, path in new.left_out), left_out=why)
@@ -66,7 +66,7 @@ def without_implied(found: list[Change]) -> list[Change]:
 
 
 def moves(old: Facts, new: Facts) -> list[Move]:
-    names = sorted(_differing(old.branches, new.branches))
+    names = sorted(differing(old.branches, new.branches))
     return [Move(name, old.branches.get(name), new.branches.get(name)) for name in names]
 
 
@@ -121,7 +121,7 @@ def _shown_diff(store: Store, step: Step) -> str:
     return f"{start}… the rest is too long; `egressguard changes --diff` has it"
 
 
-def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> set[str]:
+def differing(old: Mapping[str, object], new: Mapping[str, object]) -> set[str]:
     return {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
 
 

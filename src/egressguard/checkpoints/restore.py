@@ -1,177 +1,31 @@
-"""Takes back what a run changed. `plan` says what that would do, and `restore` does it."""
+"""Carries out the plan of an undo. Each write replaces a file and follows no link."""
 
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 
 from egressguard.checkpoints import repository
-from egressguard.checkpoints.compare import DELETED, Change, changes, moves
+from egressguard.checkpoints.compare import DELETED, differing
+from egressguard.checkpoints.plan import Plan
 from egressguard.checkpoints.runs import Run
-from egressguard.checkpoints.store import FOLDER, Checkpoint, Facts, Store, opened_folder, split
+from egressguard.checkpoints.store import FOLDER, Checkpoint, CheckpointError, Facts, Store, opened_folder, split
 from egressguard.core.files import draft_name
 
 _LINK, _EXECUTABLE = "120000", "100755"
-_LATER = "it changed after the run; --force takes it back too"
-_AFTER_LAST = "it changed after the last checkpoint of a run that has not ended; --force takes it back too"
-_IDLE = "it changed while no tool call was under way, so that may be your work; --force takes it back too"
-_GONE = "the repository no longer has it"
 _BATCH_FILES = 100
 
 
-@dataclass(slots=True)
-class Plan:
-    target: Checkpoint
-    changes: list[Change] = field(default_factory=list)  # from now to the target
-    references: dict[str, str] = field(default_factory=dict)  # the new content of HEAD and of branches
-    restores_index: bool = False
-    kept: dict[str, str] = field(default_factory=dict)  # what is left as it is, and why
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.changes or self.references or self.restores_index)
-
-
-def plan(run: Run, target: Checkpoint, now: Checkpoint, paths: Sequence[str] = (), *, force: bool = False) -> Plan:
-    """With `paths`, only files at or below those are restored, and the repository is left alone."""
-    store, end, planned = run.store, run.marks[-1].checkpoint, Plan(target)
-    wanted = store.facts(target)
-    by_the_run = {change.path for change in changes(store, target, end)}
-    differences = changes(store, now, target)
-    later = _changed_later(run, target, now, {change.path for change in differences})
-    files_in_pauses, of_git_in_pauses = _changed_in_pauses(run, target)
-    for change in differences:
-        path = change.path
-        if run.has_ended and path in later and path not in by_the_run:
-            continue
-        if paths and not _is_chosen(path, paths, wanted):
-            continue
-        if why := wanted.why_left_out(path):
-            planned.kept[path] = f"the checkpoint lacks it, since {why}"
-        elif change.left_out and not force:
-            planned.kept[path] = f"no copy of it can be kept, since {change.left_out}; --force takes it back anyway"
-        elif path in later and not force:
-            planned.kept[path] = _LATER if run.has_ended else _AFTER_LAST
-        elif path in files_in_pauses and not force:
-            planned.kept[path] = _IDLE
-        else:
-            planned.changes.append(change)
-    if not paths:
-        _plan_repository(planned, run, now, of_git_in_pauses, force=force)
-    return planned
-
-
-def _changed_in_pauses(run: Run, target: Checkpoint) -> tuple[set[str], set[str]]:
-    """The files, and the parts of the repository, that changed while the agent waited for its user.
-
-    A program that the agent left running may have changed them too. So they are named, and not passed over in silence.
-    """
-    store, files, of_git = run.store, set[str](), set[str]()
-    start = [mark.checkpoint for mark in run.marks].index(target)
-    for mark, following in pairwise(run.marks[start:]):
-        if not mark.is_idle:
-            continue
-        files.update(change.path for change in changes(store, mark.checkpoint, following.checkpoint))
-        before, after = store.facts(mark.checkpoint), store.facts(following.checkpoint)
-        of_git.update(move.branch for move in moves(before, after))
-        if before.head != after.head:
-            of_git.add("HEAD")
-        if before.index == after.index:
-            continue
-        if repository.staged(store, before.index) != repository.staged(store, after.index):
-            of_git.add("the index")
-    return files, of_git
-
-
-def _changed_later(run: Run, target: Checkpoint, now: Checkpoint, paths: set[str]) -> set[str]:
-    """Those that are now as the run never had them since the target. An earlier undo may have gone back part-way."""
-    checkpoints = [mark.checkpoint for mark in run.marks]
-    for checkpoint in dict.fromkeys(reversed(checkpoints[checkpoints.index(target) + 1 :])):
-        if not paths:
-            break
-        paths = paths & {change.path for change in changes(run.store, checkpoint, now)}
-    return paths
-
-
-def _is_chosen(path: str, chosen: Sequence[str], wanted: Facts) -> bool:
-    for other in chosen:
-        if not other or f"{path}/".startswith(f"{other}/"):
-            return True
-        if other.startswith(f"{path}/") and path in wanted.folders:  # the chosen one needs it
-            return True
-    return False
-
-
-def _plan_repository(planned: Plan, run: Run, now: Checkpoint, in_pauses: set[str], *, force: bool) -> None:
-    """A branch that the run made stays, so that no commit is lost."""
-    store, project = run.store, run.project
-    wanted, current = store.facts(planned.target), store.facts(now)
-    end = current if force and not run.has_ended else store.facts(run.marks[-1].checkpoint)
-    if wanted.head is None:
-        return
-    if current.head is None:
-        planned.kept[".git"] = "it is gone or broken, and checkpoints hold no history"
-        return
-
-    def is_kept_for_the_user(name: str, *, has_changed_since: bool) -> bool:
-        if force or not (has_changed_since or name in in_pauses):
-            return False
-        planned.kept[name] = _LATER if has_changed_since else _IDLE
-        return True
-
-    checked_out = repository.branches(project)
-    for name, commit, at_end in moves(wanted, end):
-        if commit is None or commit == current.branches.get(name):
-            continue
-        if is_kept_for_the_user(name, has_changed_since=current.branches.get(name) != at_end):
-            continue
-        if name in checked_out and checked_out[name].working_tree not in ("", project.top):
-            planned.kept[name] = f"it is checked out in {checked_out[name].working_tree}; it was at {commit}"
-        elif not repository.has_objects(project, [commit]):
-            planned.kept[name] = f"it was at {commit}, and {_GONE}"
-        elif os.path.exists(f"{project.common_dir}/reftable"):
-            planned.kept[name] = f"the repository uses reftable; run git update-ref {name} {commit}"
-        else:
-            planned.references[name] = f"{commit}\n"
-
-    positions = current.branches | {name: line.strip() for name, line in planned.references.items()}
-    has_moved = wanted.head not in (end.head, current.head)
-    if has_moved and not is_kept_for_the_user("HEAD", has_changed_since=current.head != end.head):
-        commit = _commit_of(wanted.head, wanted.branches)
-        if commit and not repository.has_objects(project, [commit]):
-            planned.kept["HEAD"] = f"it was at {commit}, and {_GONE}"
-        else:
-            planned.references["HEAD"] = wanted.head
-
-    # What was staged makes sense only on the commit that it was staged on.
-    head = planned.references.get("HEAD", current.head)
-    if wanted.index == end.index or _commit_of(head, positions) != _commit_of(wanted.head, wanted.branches):
-        return
-    before, after, present = (repository.staged(store, facts.index) for facts in (wanted, end, current))
-    if before is None or before in (after, present):
-        return
-    if is_kept_for_the_user("the index", has_changed_since=present != after):
-        return
-    if not repository.has_objects(project, repository.blobs_in(before)):
-        planned.kept["the index"] = "the repository no longer has all that was staged"
-    else:
-        planned.restores_index = True
-
-
-def _commit_of(head: str, branches: dict[str, str]) -> str | None:
-    if head.startswith("ref:"):
-        return branches.get(head.removeprefix("ref:").strip())
-    return head.strip()
-
-
-def restore(run: Run, planned: Plan) -> dict[str, str]:
-    """What could not be restored, and why. The rest is."""
+def restore(run: Run, planned: Plan, now: Checkpoint) -> dict[str, str]:
+    """What could not be restored, and why. The rest is. Raises CheckpointError first if git is at work."""
     store, top = run.store, run.project.top
     wanted, entries = store.facts(planned.target), _entries(store, planned.target)
     failures: dict[str, str] = {}
+    try:
+        _restore_repository(run, planned, now)
+    except OSError as error:
+        failures["HEAD, the branches and what was staged"] = f"{error.filename}: {error.strerror}"
 
     def attempt(name: str, place: str, action: Callable[[int, str], None]) -> None:
         try:
@@ -196,14 +50,77 @@ def restore(run: Run, planned: Plan) -> dict[str, str]:
         if change.path in wanted.folders:
             place = f"{top}/{change.path}".removesuffix("/")
             attempt(change.path, place, partial(_set_mode, mode=wanted.folders[change.path]))
-
-    git_files = {name: os.fsencode(line) for name, line in planned.references.items()}
-    if planned.restores_index and wanted.index:
-        git_files["index"] = store.get(wanted.index)
-    for name, content in git_files.items():
-        folder = run.project.common_dir if name.startswith("refs/") else run.project.git_dir
-        attempt(name, f"{folder}/{name}", partial(_write_for_git, content=content, mode=wanted.usual_mode(False)))
     return failures
+
+
+def _restore_repository(run: Run, planned: Plan, now: Checkpoint) -> None:
+    """All of git's locks are taken first, so the index never goes back without HEAD, nor HEAD without the index.
+
+    git itself would run the repository's hooks, and follow a link to append to a reflog.
+    """
+    project, wanted, current = run.project, run.store.facts(planned.target), run.store.facts(now)
+    texts = planned.references | planned.operation | _stash_files(planned.stashes, current)
+    contents = {name: None if text is None else os.fsencode(text) for name, text in texts.items()}
+    if planned.staged:
+        contents["index"] = _index(run, planned, now)
+    places = {}
+    for name, content in contents.items():
+        is_shared = name.startswith(("refs/", "logs/", "worktrees/"))
+        places[f"{project.common_dir if is_shared else project.git_dir}/{name}"] = content
+    # git reads each file that is no older than the index, since its time proves nothing. So the index keeps its age.
+    written = min(wanted.index_time, current.index_time) or 1
+    _write_under_locks(places, wanted.usual_mode(False), index_time=written)
+    for name in repository.OPERATION_FOLDERS if planned.operation else ():
+        with suppress(OSError), opened_folder(str(project.git_dir)) as folder:
+            os.rmdir(name, dir_fd=folder)
+
+
+def _index(run: Run, planned: Plan, now: Checkpoint) -> bytes:
+    store, project, target = run.store, run.project, planned.target
+    wanted, current = (repository.staged(store, project, one.staged) or {} for one in (target, now))
+    if target.staged and differing(wanted, current) == planned.staged.keys():
+        return store.get(target.staged)
+    return repository.edited_index(store, project, now.staged, planned.staged)
+
+
+def _stash_files(returning: list[str], current: Facts) -> dict[str, str | None]:
+    """A line of a reflog is the commit before, the commit, the author, the time and zone, a tab and a message."""
+    if not returning:
+        return {}
+    lines = returning + [line.partition(" ")[2] for line in current.stash.split("\n") if line]
+    lines.sort(key=lambda line: line.partition("\t")[0].split()[-2:-1])
+    commits = [line.partition(" ")[0] for line in lines]
+    earlier = ["0" * len(commits[0]), *commits]
+    reflog = "".join(f"{before} {line}\n" for before, line in zip(earlier, lines, strict=False))
+    return {"logs/refs/stash": reflog, "refs/stash": f"{commits[-1]}\n"}
+
+
+def _write_under_locks(contents: dict[str, bytes | None], mode: int, index_time: int) -> None:
+    locked = []
+    try:
+        for place, content in contents.items():
+            with opened_folder(os.path.dirname(place), makes_it=True) as folder:
+                name = os.path.basename(place)
+                if _is_folder(folder, name):  # of branches whose names began with this one
+                    os.rmdir(name, dir_fd=folder)
+                _create(folder, f"{name}.lock", content or b"", mode)
+                locked.append(place)
+                if name == "index":
+                    os.utime("index.lock", (index_time, index_time), dir_fd=folder, follow_symlinks=False)
+        for place, content in contents.items():
+            with opened_folder(os.path.dirname(place)) as folder:
+                name = os.path.basename(place)
+                if content is None:
+                    _remove(folder, name)
+                else:
+                    os.rename(f"{name}.lock", name, src_dir_fd=folder, dst_dir_fd=folder)
+                    locked.remove(place)
+    except FileExistsError:
+        raise CheckpointError(f"{place}.lock exists, so nothing was done; if no git is running, remove it") from None
+    finally:
+        for place in locked:
+            with suppress(OSError), opened_folder(os.path.dirname(place)) as folder:
+                os.unlink(f"{os.path.basename(place)}.lock", dir_fd=folder)
 
 
 def _entries(store: Store, checkpoint: Checkpoint) -> dict[str, tuple[str, str]]:
@@ -283,27 +200,30 @@ def _set_mode(folder: int, name: str, mode: int) -> None:
             os.close(opened)
 
 
-def _write(folder: int, name: str, content: bytes, mode: int | None, draft: str | None = None) -> None:
-    """Without a mode, a link. The old file is replaced and never opened, since it may be a link of either kind."""
-    draft = draft or draft_name()
+def _create(folder: int, name: str, content: bytes, mode: int | None) -> None:
+    """Without a mode, a link."""
     if mode is None:
-        os.symlink(content, draft, dir_fd=folder)
-    else:
-        created = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        os.symlink(content, name, dir_fd=folder)
+        return
+    created = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
-        if mode is not None:
-            with open(created, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fchmod(created, mode)
+        with open(created, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fchmod(created, mode)
+    except OSError:
+        os.unlink(name, dir_fd=folder)
+        raise
+
+
+def _write(folder: int, name: str, content: bytes, mode: int | None) -> None:
+    """The old file is replaced and never opened, since it may be a link of either kind."""
+    draft = draft_name()
+    _create(folder, draft, content, mode)
+    try:
         if _is_folder(folder, name):
             os.rmdir(name, dir_fd=folder)
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError:
         os.unlink(draft, dir_fd=folder)
         raise
-
-
-def _write_for_git(folder: int, name: str, content: bytes, mode: int) -> None:
-    """Under git's own lock. git itself would run the repository's hooks, and follow a link to append to a reflog."""
-    _write(folder, name, content, mode, draft=f"{name}.lock")

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import glob
 import hashlib
 import json
 import os
@@ -10,6 +11,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ from egressguard.core.programs import system_program
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ENTER = getattr(os, "O_PATH", 0) | FOLDER
 _GIT_SECONDS = 300
+_MAX_TEXTS, _MAX_TEXT_BYTES = 10_000, 10 * 1024 * 1024  # for one pattern
 _SETTINGS = """\
 [core]
 repositoryFormatVersion = 0
@@ -53,6 +56,7 @@ class Project(NamedTuple):
     common_dir: str | None = None  # the one that all of the repository's working trees share
     own_files: tuple[str, ...] = ()  # egressguard's, which no checkpoint holds or restores
     mount_points: str | None = None  # a file that lists the empty folders that a sandbox has made
+    held: str | None = None  # the folder in which its sandboxes keep a record of each held change
 
 
 class Checkpoint(NamedTuple):
@@ -61,6 +65,7 @@ class Checkpoint(NamedTuple):
     tree: str
     facts: str
     staged: str | None  # the index of the project's own repository
+    held: str | None = None  # the files of each held change's record, as JSON
 
 
 @dataclass(slots=True)
@@ -75,7 +80,11 @@ class Facts:
     recent: dict[str, int] = field(default_factory=dict)  # the ctime of each file that was new when it was read
     head: str | None = None  # the content of the repository's HEAD
     branches: dict[str, str] = field(default_factory=dict)
+    operation: dict[str, str] = field(default_factory=dict)  # git's files about a merge or the like that is under way
+    stash: str = ""  # its reflog
+    worktrees: dict[str, str] = field(default_factory=dict)  # each linked one's HEAD, by its name
     index: str | None = None
+    index_time: int = 0
     index_stamp: str = ""
     tree: str | None = None  # of our index, once that is known
 
@@ -86,6 +95,13 @@ class Facts:
         if is_executable:
             return 0o777 & ~self.umask
         return 0o666 & ~self.umask
+
+    @property
+    def branch(self) -> str | None:
+        """The one that is checked out."""
+        if self.head and self.head.startswith("ref:"):
+            return self.head.removeprefix("ref:").strip()
+        return None
 
     def why_left_out(self, path: str) -> str | None:
         """Also for a path in a folder that was left out."""
@@ -132,6 +148,17 @@ def read_file(folder: int, name: str, most: int) -> bytes:
         if not stat.S_ISREG(status.st_mode) or status.st_size > most:
             raise OSError(errno.EINVAL, "it is not a plain file, or is too large", name)
         return file.read(status.st_size)
+
+
+def texts_in(place: str, pattern: str) -> dict[str, str]:
+    """By their paths below `place`. What is no small, plain file is passed over."""
+    texts, room = {}, _MAX_TEXT_BYTES
+    for name in islice(glob.iglob(pattern, root_dir=place), _MAX_TEXTS):
+        with suppress(OSError), opened_folder(f"{place}/{parent_of(name)}") as folder:
+            content = read_file(folder, os.path.basename(name), room)
+            texts[name] = os.fsdecode(content)
+            room -= len(content)
+    return texts
 
 
 def run_git(

@@ -1,5 +1,6 @@
 """Takes a checkpoint. git finds what differs from the last one, and only those paths are looked at here."""
 
+import json
 import os
 import stat
 import time
@@ -24,6 +25,7 @@ from egressguard.checkpoints.store import (
     parent_of,
     read_file,
     split,
+    texts_in,
 )
 from egressguard.core import log
 
@@ -64,7 +66,13 @@ def take(store: Store, project: Project) -> Checkpoint:
             survey.update_index(entries)
             facts.tree = store.git("write-tree").decode().strip()
             store.keep_as_latest(facts.encode())
-        return Checkpoint(facts.tree, facts_id.result(), facts.index)
+        return Checkpoint(facts.tree, facts_id.result(), facts.index, _store_held(store, project))
+
+
+def _store_held(store: Store, project: Project) -> str | None:
+    if project.held and (records := texts_in(project.held, "*/*")):
+        return store.put(json.dumps(records, sort_keys=True).encode())
+    return None
 
 
 def _survey(store: Store, project: Project, last: Facts, pool: ThreadPoolExecutor) -> "_Survey":

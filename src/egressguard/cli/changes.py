@@ -9,8 +9,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, confirm
 
-from egressguard.checkpoints import compare, restore
+from egressguard.checkpoints import compare
 from egressguard.checkpoints.compare import ADDED, CHANGED, DELETED, Change, Move
+from egressguard.checkpoints.plan import Plan, make_plan
+from egressguard.checkpoints.restore import restore
 from egressguard.checkpoints.runs import KEEP_DAYS, Journal, Run, find_run
 from egressguard.checkpoints.store import Checkpoint
 from egressguard.checkpoints.take import REBUILT, take
@@ -23,6 +25,10 @@ from egressguard.state.folder import default_state_dir, state_dir_option
 Session = Annotated[str | None, Argument(metavar="[SESSION]", help="Default: this project's last run.")]
 
 _UNDO_WORDS = {ADDED: "bring back", CHANGED: "restore", DELETED: "remove"}
+_AUTHOR_UNKNOWN = (
+    "Who made a change can't be known, so some of these may be yours, if you worked",
+    "in the project while the run lasted. --path takes back only what you name.",
+)
 
 
 def changes(
@@ -115,7 +121,7 @@ def undo(
     os.makedirs(run.project.top, exist_ok=True)
     with run.store.locked():
         now = take(run.store, run.project)
-    plan = restore.plan(run, target, now, paths, force=force)
+    plan = make_plan(run, target, now, paths, force=force)
     _show_plan(run, plan)
     if plan.is_empty:
         raise Exit(1 if plan.kept else 0)
@@ -127,9 +133,10 @@ def undo(
     journal, name = Journal.new(state_dir, run.project), f"undo-{os.urandom(4).hex()}"
     now = journal.start(name, is_undo=True)
     try:
-        if restore.plan(run, target, now, paths, force=force) != plan:
+        if make_plan(run, target, now, paths, force=force) != plan:
             raise UsageError("the project changed meanwhile, so nothing was done; run this again")
-        failures = restore.restore(run, plan)
+        failures = restore(run, plan, now)
+        failures |= _restore_held(run, plan)
     finally:
         journal.end()
     _list("Could not be restored", failures)
@@ -139,17 +146,41 @@ def undo(
     raise Exit(1 if plan.kept or failures else 0)
 
 
-def _show_plan(run: Run, plan: restore.Plan) -> None:
-    _say(f"Undoing {run.session} in {run.project.top}")
-    for change in compare.without_implied(plan.changes):
-        _say(f"  {_UNDO_WORDS[change.kind]:<10} {_name(change)}")
+def _restore_held(run: Run, plan: Plan) -> dict[str, str]:
+    """Each one's record, and the copy that the next run sees. Returns the failures."""
+    failures = {}
+    for name, record in plan.held.items():
+        try:
+            held.put_back(Path(str(run.project.held), name), record)
+        except (OSError, UsageError) as error:
+            failures[f"the held change to {plan.held_paths[name]}"] = str(error)
+    return failures
+
+
+def _show_plan(run: Run, plan: Plan) -> None:
+    actions = [(_UNDO_WORDS[change.kind], _name(change)) for change in compare.without_implied(plan.changes)]
+    for name, record in plan.held.items():
+        actions.append(("bring back" if record else "drop", f"the held change to {plan.held_paths[name]}"))
     for name, line in plan.references.items():
-        _say(f"  {'move':<10} {name} to {line.removeprefix('ref:').strip()}")
-    if plan.restores_index:
-        _say(f"  {'restore':<10} what was staged")
+        if line:
+            actions.append(("move", f"{name} to {line.removeprefix('ref:').strip()}"))
+        else:
+            actions.append(("remove", f"{name}, which had no commit"))
+    if any(text is not None for text in plan.operation.values()):
+        actions.append(("bring back", "the merge, rebase or the like that was under way"))
+    elif plan.operation:
+        actions.append(("call off", "the merge, rebase or the like that is under way"))
+    actions += [("bring back", f"the stash {line[:12]}") for line in plan.stashes]
+    if plan.staged:
+        count = "1 file" if len(plan.staged) == 1 else f"{len(plan.staged)} files"
+        actions.append(("restore", f"what was staged of {count}"))
+    _say(f"Undoing {run.session} in {run.project.top}", *(f"  {verb:<10} {what}" for verb, what in actions))
     if plan.is_empty:
         _say("There is nothing to take back.")
     _list("Left as it is", plan.kept)
+    if not (plan.is_empty or run.is_undo):
+        _say("", *_AUTHOR_UNKNOWN)
+    _say(*plan.notes)
 
 
 def _find(state_dir: Path, session: str | None, decision: str | None = None) -> Run:

@@ -20,12 +20,14 @@ def journal_for(plan: Plan, scratch: Path) -> Journal | None:
     if not plan.takes_checkpoints:
         return None
     own_files = tuple(str(path.resolve()) for path in (*plan.hidden_files, plan.audit_log, scratch))
-    mount_points = str(folder_of(plan.settings.state_dir, Path.cwd()) / "placeholders")
-    project = Project(str(Path.cwd()), None, None, own_files, mount_points)
+    shared = folder_of(plan.settings.state_dir, Path.cwd())
+    project = Project(str(Path.cwd()), None, None, own_files, str(shared / "placeholders"), str(shared / "held"))
     home = Path.home().resolve()
     repository = Repository.of_project(Path.cwd())
     if repository:
-        project = Project(str(repository.top), str(repository.own), str(repository.common), own_files, mount_points)
+        project = project._replace(
+            top=str(repository.top), git_dir=str(repository.own), common_dir=str(repository.common)
+        )
     if any(Path(project.top).is_relative_to(path) for path in own_files):
         return None  # the run is about to be refused
     if home.is_relative_to(project.top):

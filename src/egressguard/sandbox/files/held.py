@@ -91,17 +91,40 @@ def list_held(state_dir: Path, folder: Path) -> list[Change]:
 def load(shared: Path) -> list[Change]:
     found = []
     for record in shared.glob("held/[!.]*/change.json"):
-        with suppress(OSError, ValueError):  # a run is replacing it
-            facts = json.loads(record.read_bytes())
-            files = {name: Content(mode, (record.parent / name).read_bytes()) for name, mode in facts["modes"].items()}
-            path, keys = Path(facts["path"]), tuple(facts["keys"])
-            change = Change(
-                shared, facts["state"], path, files.get("old"), files.get("new"), keys, facts["copy"], facts["is_new"]
-            )
-            is_in_place = version(contents.read(str(path))) == version(change.new)
+        with suppress(OSError, KeyError, ValueError):  # a run is replacing it
+            change = _from_record(shared, _files_in(record.parent))
+            is_in_place = version(contents.read(str(change.path))) == version(change.new)
             if is_in_place == (change.state == UNCONFIRMED):
                 found.append((record.stat().st_mtime_ns, change))
     return [change for _, change in sorted(found, key=lambda item: item[0])]
+
+
+def _files_in(folder: Path) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def _from_record(shared: Path, record: dict[str, bytes]) -> Change:
+    facts = json.loads(record["change.json"])
+    files = {name: Content(mode, record[name]) for name, mode in facts["modes"].items()}
+    path, keys = Path(facts["path"]), tuple(facts["keys"])
+    return Change(
+        shared, facts["state"], path, files.get("old"), files.get("new"), keys, facts["copy"], facts["is_new"]
+    )
+
+
+def put_back(folder: Path, record: dict[str, str]) -> None:
+    """Make a held change what a checkpoint has in its folder. With an empty record, there was none."""
+    shared = folder.parents[1]
+    if not record:
+        discard(_from_record(shared, _files_in(folder)))
+        return
+    change = _from_record(shared, {name: os.fsencode(text) for name, text in record.items()})
+    if version(contents.read(str(change.path))) == version(change.old):
+        contents.write(change.copy, change.new)
+        change.save()
+    else:  # in the copy, it would pass for the command's undoing of a later edit
+        discard(change)
+        replace(change, state=SET_ASIDE).save()
 
 
 def accept(change: Change) -> None:
