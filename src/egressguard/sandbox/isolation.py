@@ -6,7 +6,7 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from egressguard.catalog.autorun import AUTORUN, autorun_of
 from egressguard.core import log
@@ -15,9 +15,9 @@ from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.stack import user_file
 from egressguard.sandbox.exposure import Exposure
 from egressguard.sandbox.files import held, review
-from egressguard.sandbox.files.copies import Approvals, Copies
+from egressguard.sandbox.files.copies import ApprovedWrites, Copies
 from egressguard.sandbox.files.git import Repository
-from egressguard.sandbox.files.keeper import Keeper
+from egressguard.sandbox.files.keeper import FilesReport, Keeper
 from egressguard.sandbox.files.mounts import Access, real
 from egressguard.sandbox.files.places import Places
 from egressguard.sandbox.files.tracked import TrackedFiles
@@ -76,7 +76,7 @@ class Isolation:
         trust.install(view, self._scratch)
         view.mounts.put(trust_dir, Access.READ)
         is_typed = view.agent is not None and view.agent.changes_settings(self._command)
-        approvals = Approvals(trail.records, covers_all=is_typed)
+        approvals = ApprovedWrites(trail.records, covers_all=is_typed)
         copies = Copies(self.places, self._workspace, approvals, is_monitored=is_monitored)
         try:
             copies.start()
@@ -113,11 +113,11 @@ class Isolation:
                 self._ruleset = plan.stack.reloaded(plan.policy).ruleset(plan.role)
         return self._ruleset
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> FilesReport:
         """The keeper's report, once the sandbox has ended."""
         return self._keeper.finish()
 
-    def conclude(self, report: dict[str, Any], status: int) -> None:
+    def conclude(self, report: FilesReport, status: int) -> None:
         """With the terminal back: ask about what has no known author, and add to the report."""
         if status and self.view.is_contained:
             report["advice"] = self.view.advice(self._command)

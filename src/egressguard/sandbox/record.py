@@ -19,6 +19,7 @@ from egressguard.policy.keys import PolicyKeys
 from egressguard.sandbox.plan import Plan
 
 if TYPE_CHECKING:
+    from egressguard.sandbox.files.keeper import FilesReport
     from egressguard.traffic.secrets import Secrets
 
 
@@ -51,7 +52,7 @@ class RunRecord:
         self._log, self._state_dir = plan.audit_log, plan.settings.state_dir.resolve()
         self.trail = SessionLog(self._log, plan.session)
         self.about: dict[str, Any] = {}
-        self.files: dict[str, Any] = {}  # the keeper's report
+        self.files: FilesReport = {}
         self._started: float | None = None
 
     def start(self, about: dict[str, Any]) -> None:

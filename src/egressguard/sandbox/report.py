@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from egressguard.audit.read.usage import Tally
 from egressguard.catalog.profiles import Profile, is_telemetry
@@ -20,6 +20,9 @@ from egressguard.sandbox.files.workspace import TEMPORARY_DAYS
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import RunRecord
 from egressguard.state.folder import state_dir_option
+
+if TYPE_CHECKING:
+    from egressguard.sandbox.files.keeper import FilesReport
 
 _TOTALS = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed")
 _MAX_ROWS = 10
@@ -111,18 +114,19 @@ def is_refused_telemetry(record: Mapping[str, Any], profiles: Iterable[Profile] 
 
 
 class Summary:
-    """A run's records, counted. `files` is the keeper's report."""
+    """A run's records, counted."""
 
     def __init__(
         self,
         records: Iterable[Mapping[str, Any]],
-        files: Mapping[str, Any] | None = None,
+        files: "FilesReport | None" = None,
         tcp: HostList | None = None,
         profiles: tuple[Profile, ...] = (),
     ) -> None:
         self.redacted_requests = 0
         self._seen: Counter[str] = Counter()
-        self._files, self._tcp, self._profiles = files or {}, tcp, profiles
+        self._files: FilesReport = files or {}
+        self._tcp, self._profiles = tcp, profiles
         self._counts: Counter[_Kind] = Counter()
         self._reasons: dict[_Kind, str] = {}
         self._secrets: dict[str, str] = {}  # each redacted secret's kind, by its fingerprint

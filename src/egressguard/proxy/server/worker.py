@@ -57,25 +57,26 @@ class Worker:
         self._recorder = recorder = Recorder(setup.open_audit_log(), observer, viewer, show=show_decisions)
         shared = AsyncStore(open_store(settings.store, settings.state_dir))
         approvals = Approvals(shared.store, recorder.audit)
-        callers, own_keys = Callers(setup.keys.token, "", settings.upstream_ca, settings.upstream_proxy), None
+        callers = Callers(setup.keys.token, "", settings.upstream_ca, settings.upstream_proxy)
+        checkpoints = own_keys = None
         if run := settings.run:
-            callers = Callers(run_key(setup.keys), run.token)
+            callers, checkpoints = Callers(run_key(setup.keys), run.token), run.checkpoints
             own_ports = [*own_ports, *run.other_own_ports]
-        if run and (user := setup.policy.user):
-            own_keys = OwnKeys(user.own_entries(), run.profile, run.policy.own_profiles, run.added_keys)
+            if run.user:
+                own_keys = OwnKeys(run.user.own_entries(), run.profile, run.policy.own_profiles, run.added_keys)
         self._gate = Gate(
-            setup.policy,
-            callers,
-            Surroundings(setup.resolver, own_ports),
-            shared,
-            Reviews(approvals, shared),
-            recorder,
-            ReportEndpoint(recorder.audit, approvals, shared.store),
-            BodyBudget(settings.max_buffered_bytes),
-            Scans(),
-            INSPECTORS,
-            run.checkpoints if run else None,
-            own_keys,
+            policy=setup.policy,
+            callers=callers,
+            network=Surroundings(setup.resolver, own_ports),
+            shared=shared,
+            reviews=Reviews(approvals, shared),
+            recorder=recorder,
+            reports=ReportEndpoint(recorder.audit, approvals, shared.store),
+            budget=BodyBudget(settings.max_buffered_bytes),
+            scans=Scans(),
+            inspectors=INSPECTORS,
+            checkpoints=checkpoints,
+            own_keys=own_keys,
         )
         max_idle = min(_MAX_IDLE_ORIGINS, room_for_clients() // 4)
         origins = Origins(

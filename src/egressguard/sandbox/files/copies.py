@@ -29,7 +29,7 @@ _DATABASE = re.compile(r"(.*\.(?:db|sqlite\d?))(?:-wal|-journal)?")
 _EMPTY = version(Content(stat.S_IFREG, b""))
 
 
-class Approvals:
+class ApprovedWrites:
     """The writes that a person has approved. Each covers one version of a file, and not what a script adds later."""
 
     def __init__(self, records: Callable[[], Iterable[Mapping[str, Any]]], *, covers_all: bool) -> None:
@@ -71,7 +71,7 @@ class Approvals:
 
 
 class Copies:
-    def __init__(self, places: Places, workspace: Workspace, approvals: Approvals, *, is_monitored: bool) -> None:
+    def __init__(self, places: Places, workspace: Workspace, approvals: ApprovedWrites, *, is_monitored: bool) -> None:
         self._places, self._workspace, self.approvals = places, workspace, approvals
         self._is_monitored = is_monitored
         self.history: History | None = None  # until the command starts, there is no reason to be had

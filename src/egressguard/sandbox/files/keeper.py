@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from egressguard.core import forks, log, syscalls
 from egressguard.core.errors import UsageError
@@ -28,6 +28,18 @@ from egressguard.sandbox.files.workspace import Workspace
 _READY, _NO_BROKER = b".", b"-"
 _QUIET_SECONDS, _BUSY_SECONDS, _IDLE_SECONDS = 0.03, 0.2, 1
 _MISSING_SECONDS = 1  # for which an editor or git may leave a place missing
+
+
+class FilesReport(TypedDict, total=False):
+    """What became of the files, for the run's summary."""
+
+    held: list[dict[str, Any]]  # this run's changes that could start programs outside
+    earlier: int  # how many of other runs still wait
+    unreached: dict[str, str]  # hidden paths that an approved write was for, and where each write went
+    arrived: list[str]  # files that can start programs, and that git changed
+    left: list[str]  # the sandbox's own folders, where they have files
+    stopped: str | None  # why the command was stopped
+    advice: str | None  # for a command that failed
 
 
 class Keeper:
@@ -76,7 +88,7 @@ class Keeper:
         with suppress(OSError):
             self._channel.send(_READY)
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> FilesReport:
         """Its report, once the sandbox has ended."""
         if self._reading is None:
             with suppress(OSError):
@@ -84,7 +96,9 @@ class Keeper:
                 self._channel.recv(1)
             return {}
         self._reading.join()
-        return json.loads(self._report) if self._report else {"stopped": "the keeper of its files has died"}
+        if not self._report:
+            return {"stopped": "the keeper of its files has died"}
+        return cast(FilesReport, json.loads(self._report))
 
 
 class _Keeping:
@@ -255,7 +269,7 @@ class _Keeping:
         if not is_over:
             self._remounts.cover(layer)
 
-    def _conclude(self, asker: int | None, is_monitored: bool) -> dict[str, Any]:
+    def _conclude(self, asker: int | None, is_monitored: bool) -> FilesReport:
         copies, workspace = self._copies, self._workspace
         self._renew_mounts(is_over=True)
         copies.refresh()

@@ -18,7 +18,7 @@ from egressguard.sessions.approval import READS, Approval
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class PolicyChange:
     stack: Stack
     before: str
     after: str
@@ -30,15 +30,15 @@ class Change:
         self.stack.save(self.after)
 
 
-def change_of(stack: Stack, policy: Policy, text: str, lines: str, notes: Sequence[str] = ()) -> Change:
+def change_of(stack: Stack, policy: Policy, text: str, lines: str, notes: Sequence[str] = ()) -> PolicyChange:
     file = stack.own_file
     if file.is_relative_to(Path.home()):
         file = "~" / file.relative_to(Path.home())
     shown = [f"p adds to {file}:", *(f"  {line}" for line in lines.splitlines()), *notes]
-    return Change(stack, policy.source, policy.revised(text).source, shown)
+    return PolicyChange(stack, policy.source, policy.revised(text).source, shown)
 
 
-def draft(stack: Stack, role: str | None, approval: Approval) -> Change:
+def draft(stack: Stack, role: str | None, approval: Approval) -> PolicyChange:
     """Raises UsageError, which says why there is none."""
     policy = stack.load()
     record = _as_record(approval, policy)

@@ -28,7 +28,7 @@ from egressguard.state.store import StoreError
 from egressguard.state.stores import open_store
 
 if TYPE_CHECKING:
-    from egressguard.sandbox.terminal.permanent import Change
+    from egressguard.sandbox.terminal.permanent import PolicyChange
 
 _POLL_SECONDS = 0.15
 _FILES_SECONDS = 0.6
@@ -48,7 +48,7 @@ class Questions:
         self._open_audit_log = partial(AuditLog, plan.audit_log, key, state_dir=state_dir)
         self._asked: dict[str, Question] = {}
         self._pending: dict[str, Approval] = {}
-        self._drafts: dict[str, Change] = {}
+        self._drafts: dict[str, PolicyChange] = {}
         self._earlier: list[Approval] = []  # answered by a person, here or elsewhere
         self._held: dict[str, list[held.Change]] = {}
         self._held_before = set(map(_name, self._held_changes()))
