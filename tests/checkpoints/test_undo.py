@@ -244,6 +244,20 @@ def test_each_state_of_a_repository_comes_back(work, start, script):
     assert (done.code, work.state_of_git()) == (0, before), done
 
 
+@pytest.mark.slow
+def test_the_repository_goes_back_call_by_call(work):
+    scripts, states = [FORK, "! git rebase side", RESOLVE, "git rebase --continue", COMMITS_ON_TWO], []
+    journal = work.run(ends=False)
+    for number, script in enumerate(scripts):
+        journal.before_call(CallSummary(f"call{number}", "Bash", ""), is_first_of_turn=True)
+        states.append(work.state_of_git())
+        work.sh(script)
+    journal.end()
+    for number in reversed(range(len(scripts))):
+        done = work.undo("--before", f"call{number}")
+        assert (done.code, work.state_of_git()) == (0, states[number]), done
+
+
 def test_a_repository_inside_the_project_is_named_and_a_new_one_stays_whole(work):
     work.sh("git clone -q . old")
     work.run("git worktree add -q trees/new; echo agent | tee old/app.py trees/notes")
