@@ -127,8 +127,10 @@ def _state_folder(folder: Path) -> Check:
 
 def _policy(path: Path, state_dir: Path) -> Check:
     try:
-        policy = Stack(path, state_dir).load()
-        missing = Isolation.rehearsal(Plan(Settings(state_dir, path), policy, "doctor", None, 1), ()).view.missing
+        stack = Stack(path, state_dir)
+        policy = stack.load()
+        plan = Plan(Settings(state_dir, path), policy, stack, session="doctor", role=None, token_seconds=1)
+        missing = Isolation.rehearsal(plan, ()).view.missing
     except UsageError as error:
         return Check("fail", str(error))
     if missing:

@@ -81,6 +81,7 @@ def run(
     plan = Plan(
         _as_served(settings),
         policy.for_run(trusted, downloads),
+        stack,
         session,
         agent,
         seconds(ttl, "--ttl"),
@@ -89,7 +90,6 @@ def run(
         learning=learn is not None,
         profile=running,
         takes_checkpoints=not no_checkpoints,
-        stack=stack,
         fails_on_refusal=fail_on_refusal,
         log_command=_log_command(settings, session),
     )

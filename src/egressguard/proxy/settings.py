@@ -25,6 +25,7 @@ class RunContext:
     session: str  # of every request, since the listener has one client
     token: str  # that session's, which gives a request its role
     policy: Policy  # as it was at the start
+    stack: Stack  # where a changed policy comes from
     folder: Path  # for the CA's certificates, since those in the state folder are `serve`'s
     is_isolated: bool  # whether the command has a sandbox
     learning: bool = False  # open the host lists and keep the built-in rules
@@ -32,7 +33,6 @@ class RunContext:
     leases: "Leases | None" = None  # what the credentials' commands have printed, so that none runs twice
     checkpoints: Journal | None = None
     profile: Profile | None = None  # of the agent that the command starts
-    stack: Stack | None = None  # where a changed policy comes from
     user: "UserSecrets | None" = None
     added_keys: "AddedKeys | None" = None
 

@@ -55,9 +55,8 @@ class Isolation:
         self.places = Places(self.view, own.policy, autorun, scratch and workspace.shared / "scan")
         self.tracked = TrackedFiles(self.places.copies)
         self._ruleset = (policy.opened() if plan.learning else policy).ruleset(plan.role)
-        if plan.stack:
-            Exposure.of(self.view.mounts, self.places.read_only).guard(plan.stack)
-            self._stamps = plan.stack.stamps()
+        Exposure.of(self.view.mounts, self.places.read_only).guard(plan.stack)
+        self._stamps = plan.stack.stamps()
 
     @classmethod
     def rehearsal(cls, plan: Plan, command: Sequence[str]) -> Self:
@@ -107,7 +106,7 @@ class Isolation:
     def _current_ruleset(self) -> Ruleset:
         """The proxy reloads in its own process. This one decides which ports are closed, and must keep up."""
         plan = self._plan
-        if plan.stack and not plan.learning and (stamps := plan.stack.stamps()) != self._stamps:
+        if not plan.learning and (stamps := plan.stack.stamps()) != self._stamps:
             self._stamps = stamps
             with suppress(UsageError):  # the proxy reports it
                 self._ruleset = plan.stack.reloaded(plan.policy).ruleset(plan.role)
@@ -168,7 +167,7 @@ def _own_files(plan: Plan, secrets: "Secrets | None", private: Path | None) -> O
         [*filter(None, [private, *plan.hidden_files])],
         [*secrets.withheld_files] if secrets else [],
         [*filter(None, read_only)],
-        [path for path in policy.files if not stack or stack.counts_on_disk(path)],
+        [path for path in policy.files if stack.counts_on_disk(path)],
         plan.writable_python,
         [path for profile in policy.own_profiles for path in profile.login.files],
     )

@@ -30,6 +30,7 @@ _PROXY_ONLY_VARIABLES = {"EGRESSGUARD_STORE", "EGRESSGUARD_UPSTREAM_PROXY", "EGR
 class Plan:
     settings: Settings
     policy: Policy
+    stack: Stack  # where the policy came from
     session: str
     role: str | None
     token_seconds: int
@@ -38,7 +39,6 @@ class Plan:
     learning: bool = False
     profile: Profile | None = None  # of the agent that the command starts
     takes_checkpoints: bool = True
-    stack: Stack | None = None  # where the policy came from
     fails_on_refusal: bool = False
     log_command: str = ""  # what the user can type to read this session's records
 

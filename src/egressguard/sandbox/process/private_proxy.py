@@ -140,7 +140,7 @@ class _Child:
         _, descriptors, _, _ = socket.recv_fds(self.handovers, 1, 1)
         if not descriptors:
             raise UsageError("the run ended while its proxy was starting")
-        if self._run.is_isolated and self._run.stack:
+        if self._run.is_isolated:
             Exposure.load(self._run.folder / _EXPOSURE).guard(self._run.stack)
         return socket.socket(fileno=descriptors[0])
 

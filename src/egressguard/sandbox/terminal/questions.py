@@ -57,7 +57,7 @@ class Questions:
 
     def start(self, network: Loopback | None) -> None:
         plan = self._plan
-        if network and plan.stack:
+        if network:
             network.ask_about(HostPorts(plan.policy.ruleset(plan.role), plan.stack, plan.session, plan.settings))
         self._thread = in_background(self._work)
 
@@ -154,7 +154,6 @@ class Questions:
     def _drafted(self, question: Question) -> Question:
         from egressguard.sandbox.terminal.permanent import draft
 
-        assert self._plan.stack
         question = replace(question, call=_about(Approvals(self._store, None).in_full(self._pending[question.id])).call)
         try:
             change = self._drafts[question.id] = draft(self._plan.stack, self._plan.role, self._pending[question.id])

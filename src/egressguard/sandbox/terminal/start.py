@@ -106,7 +106,7 @@ def _offer_to_lend_the_login(plan: Plan, channel: Channel) -> Plan:
     stack, declined = plan.stack, plan.settings.state_dir / "login-declined"
     entry = CredentialEntry.model_validate(yaml.safe_load(LOGIN_ENTRY))
     is_lent = any(item.placeholder_env == entry.placeholder_env for item in plan.policy.credentials)
-    if not stack or is_lent or declined.exists() or not plan.policy.ruleset().remotes:
+    if is_lent or declined.exists() or not plan.policy.ruleset().remotes:
         return plan
     from egressguard.sandbox.terminal.permanent import change_of
 
