@@ -157,6 +157,14 @@ def test_a_worktree_beside_the_project_is_named_never_expires_and_can_be_brought
 
 
 @slow
+def test_a_worktree_within_the_project_is_not_taken_for_a_stray(user):
+    commit(user.work, {"README": "text"})
+    result = user("git", "worktree", "add", "-q", ".claude/worktrees/side")
+    assert "only in the sandbox" not in result.stderr
+    assert (user.work / ".claude/worktrees/side/README").read_text() == "text"
+
+
+@slow
 def test_a_link_that_a_command_left_leads_no_later_mount_astray(user):
     write(user.home, {"tools/bin/tool": "", "tools/lib/library": "library\n", "Documents/taxes": "private"})
     user.shell("ln -s ~/Documents ~/tools; ln -s ~/Documents bin; rm ~/.gitconfig; ln -s $PWD/made ~/.gitconfig")

@@ -108,7 +108,10 @@ class View:
         found = {}
         for note in self.repository.common.glob("worktrees/*/gitdir") if self.repository else ():
             mark = pointed_to(note)
-            if mark and (kept := self.mounts.backing(mark)) and real(kept) == kept and os.path.isfile(kept):
+            if not mark or self.mounts.over(mark).access is not Access.PRIVATE:
+                continue
+            kept = self.mounts.backing(mark)
+            if kept and real(kept) == kept and os.path.isfile(kept):
                 found[mark.parent] = kept.parent
         return found
 
