@@ -1,9 +1,9 @@
 """Changes whose author can't be known. They are left alone while a run lasts, and gone through at its end."""
 
 import os
+import select
 import signal
 import stat
-import sys
 import termios
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +20,9 @@ from egressguard.sandbox.files.mounts import real
 from egressguard.sandbox.files.places import GIT_SETTINGS, Place, Places
 from egressguard.sandbox.files.scan import GIT_FOLDER
 from egressguard.sandbox.files.workspace import Workspace
+
+_SIGNAL_SECONDS = 0.05  # between looks for a Ctrl-C
+_LINE_BYTES = 4096  # the most that a terminal's line holds
 
 
 class Review:
@@ -191,14 +194,11 @@ def ask_about(change: Change) -> str:
 
 
 def _read_line() -> str:
-    """Empty after Ctrl-C, which `run` otherwise leaves to the command."""
-    stops = {signal.SIGINT, signal.SIGTERM}
+    """Empty after Ctrl-C. `run` keeps signals blocked, and a handler could miss one that comes just before a read."""
+    while not select.select([0], [], [], _SIGNAL_SECONDS)[0]:
+        if signal.sigpending() & {signal.SIGINT, signal.SIGTERM}:
+            return ""
     try:
-        for number in stops:
-            signal.signal(number, signal.default_int_handler)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
-        return sys.stdin.readline()
-    except (KeyboardInterrupt, OSError):
+        return os.read(0, _LINE_BYTES).decode(errors="replace")
+    except OSError:  # the terminal has gone
         return ""
-    finally:
-        signal.pthread_sigmask(signal.SIG_BLOCK, stops)
