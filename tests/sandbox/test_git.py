@@ -285,6 +285,16 @@ def test_settings_that_start_nothing_stay(user):
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "held"), [("", {}), ("--exec planted", {"git-rebase-todo": "set aside"})])
+def test_an_unfinished_rebase_leaves_no_command_for_git_to_run_outside(project, options, held):
+    for text in "abc":
+        commit(project.work, {"README": text})
+    project.shell(f"GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi {options} HEAD~2")
+    assert project.held() == held
+    assert (project.work / ".git/rebase-merge/git-rebase-todo").exists() == (not held)
+
+
 def test_a_timeout_of_gits_is_an_error_that_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(asking, "_SECONDS", 0)
     with pytest.raises(asking.GitTimeout, match="git version gave no answer"):

@@ -21,6 +21,7 @@ GIT_SETTINGS = ("config", "config.worktree")
 KEEPER_OF_FOLDER = f"{DRAFT}keep"  # an empty folder that git ignores, so `git clean` leaves the copy alone
 _DEPTH_ELSEWHERE = 4
 _LARGE_FILES, _LARGE_BYTES = 2000, 50 * 1024 * 1024
+_EXEC_LINE = re.compile(rb"(?m)^[ \t]*(?:x|exec)[ \t]")
 _VENDORED = re.compile(r"/(?:node_modules|site-packages|vendor|vendored|third[_-]party|bower_components|Pods|deps)/")
 
 
@@ -324,6 +325,7 @@ class Places:
         for name in names:
             if name == GIT_FOLDER:
                 yield from (f"{site}/{file}" for file in (*GIT_SETTINGS, "commondir"))
+                yield from _commands_of_rebase(site)
                 name = "hooks"
             elif name == ".git":
                 yield f"{site}/.git"
@@ -340,6 +342,17 @@ class Places:
 
 def _git_settings(_path: str) -> Kind:
     return Kind.KEYED
+
+
+def _commands_of_rebase(git_folder: str) -> Iterator[str]:
+    """The list of an unfinished rebase, if `git rebase --continue` would run a command from it."""
+    for path, status in contents.walk(f"{git_folder}/rebase-merge"):
+        if stat.S_ISLNK(status.st_mode):
+            yield path
+        elif path.endswith("/git-rebase-todo"):
+            todo = contents.read(path)
+            if todo and (status.st_size > contents.MAX_BYTES or _EXEC_LINE.search(todo.data)):
+                yield path
 
 
 def _is_large(folder: Path) -> bool:
