@@ -131,6 +131,12 @@ def test_what_runs_later_is_found_through_a_folder_a_glob_or_a_link(project, lin
     assert rule_for(None, project, line) == "persistence"
 
 
+@pytest.mark.parametrize("line", lines("sed -i s/a/b/ skeleton/.claude/*; touch skeleton/.c*/*"))
+def test_what_runs_later_is_found_among_a_globs_last_matches(project, monkeypatch, line):
+    monkeypatch.setattr("egressguard.tools.rules.effects._FIRST_MATCHES", 0)
+    assert rule_for(None, project, line) == "persistence"
+
+
 def test_a_rule_for_every_tool_sees_a_commands_files(project):
     rules = [Rule("deny", "./data/keep/**", "*"), Rule("allow", "*", "shell"), Rule("deny", "*", "*")]
     policy = Policy(name="p", rules=rules)

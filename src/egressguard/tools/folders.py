@@ -63,7 +63,6 @@ class GuardedPaths:
     def __init__(self, patterns: Iterable[str], root: str) -> None:
         self._root = root
         self._texts = list(dict.fromkeys(patterns))
-        self.is_empty = not self._texts
         self._below: dict[str, dict[str, list[str]]] = {}  # by the folder's last name, or "*" if that is a glob
         for pattern in self._globs():
             parts = pattern.removesuffix("/**").split("/")
@@ -109,7 +108,7 @@ class GuardedPaths:
     def found_below(self, folder: Folder, deadline: Deadline) -> list[str]:
         """What a search finds, for patterns that count at any depth. Those are about the project's own files."""
         top = resolve_from(self._root, folder.path).path
-        if self.is_empty or not folder.source or not f"{top}/".startswith(f"{self._root}/"):
+        if not self._texts or not folder.source or not f"{top}/".startswith(f"{self._root}/"):
             return []
         found: list[str] = []
         counts: Counter[_Pattern] = Counter()

@@ -193,6 +193,9 @@ class Places:
                 return [_runs_later(path)]
         return []
 
+    def runs_later(self, path: str) -> bool:
+        return self._is_autorun(Place.of(path, self._root), deletes=False)
+
     def _is_autorun(self, place: Place, deletes: bool) -> bool:
         """Deleting settings can switch a guard off. Emptying a cache can't."""
         return _runs_by_itself(place, self.autorun) and not (deletes and place.startswith("~/.cache/"))

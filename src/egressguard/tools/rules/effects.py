@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
 
 from egressguard.core.home import expand_home
@@ -11,11 +11,11 @@ from egressguard.shell import UNKNOWN, Command
 from egressguard.shell.operands import DISCARDED, Copy, FileAccess, changed_by_name, is_recursive, shows_content
 from egressguard.shell.options import Options
 from egressguard.tools.check import ToolCheck
-from egressguard.tools.folders import Folder, GuardedPaths, TooManyFiles
+from egressguard.tools.folders import Folder, TooManyFiles
 from egressguard.tools.places import is_scratch
 
 _MAX_PATH_LENGTH, _MAX_GLOB_DEPTH = 4096, 2
-_FIRST_MATCHES = 200  # of a glob, which are all judged. Of the rest, only folders and guarded paths are.
+_FIRST_MATCHES = 200  # of a glob, which are all judged. Of the rest, only folders, links and guarded paths are.
 
 
 class Effects:
@@ -41,7 +41,7 @@ class Effects:
             if changes:
                 self._change(command, access, takes_folders)
             else:
-                for path in self._expanded(access.path, self._engine.guarded_from_reads):
+                for path in self._expanded(access.path, self._engine.guarded_from_reads.matches):
                     self._check.side_effects.append(("fs.read", self._check.resolve(path)))
         if command.program == "git" and command.verb[:1] == ["push"]:
             self._check.side_effects += [(PUSH_TOOL, ref) for ref in _pushed_refs(command.verb[1:])]
@@ -54,7 +54,7 @@ class Effects:
             self._change_folder(Folder(path, "", deletes=True, is_unseen=True, names=names, excluded=excluded))
 
     def _change(self, command: Command, access: FileAccess, takes_folders: bool) -> None:
-        paths = self._expanded(access.path, self._engine.guarded_from_changes)
+        paths = self._expanded(access.path, self._is_guarded)
         for path in paths:
             self._change_file(path, deletes=access.deletes)
         if access.deletes and takes_folders:
@@ -76,7 +76,7 @@ class Effects:
         is_into = copy.is_into_folder or os.path.isdir(self._on_disk(target))
         is_matched = not glob.has_magic(target)
         for typed in dict.fromkeys(copy.sources):
-            path, *matches = self._expanded(typed[-_MAX_PATH_LENGTH:], self._engine.guarded_from_changes, target)
+            path, *matches = self._expanded(typed[-_MAX_PATH_LENGTH:], self._is_guarded, target)
             is_matched = is_matched and 0 < len(matches) < _FIRST_MATCHES
             for source in matches or [path]:
                 name = os.path.basename(source.rstrip("/"))
@@ -139,7 +139,10 @@ class Effects:
     def _on_disk(self, path: str) -> str:
         return self._check.resolve(path).path
 
-    def _expanded(self, path: str, guarded: GuardedPaths, copied_to: str = "") -> list[str]:
+    def _is_guarded(self, path: str) -> bool:
+        return self._engine.guarded_from_changes.matches(path) or self._engine.places.runs_later(path)
+
+    def _expanded(self, path: str, is_guarded: Callable[[str], bool], copied_to: str = "") -> list[str]:
         """The path, and then the files that it matches now if it is a glob."""
         path, root = _encodable(path), self._engine.root
         if not glob.has_magic(path) or sum(map(glob.has_magic, path.split("/"))) > _MAX_GLOB_DEPTH:
@@ -147,13 +150,11 @@ class Effects:
         self._check.check_time()
         matches = map(_encodable, glob.iglob(expand_home(path), root_dir=root))
         found = [path, *islice(matches, _FIRST_MATCHES)]
-        if guarded.is_empty:
-            return found
         for match in matches:
             self._check.check_time()
             here = os.path.normpath(os.path.join(root, match))
             there = copied_to and os.path.join(self._on_disk(copied_to), os.path.basename(here))
-            if guarded.matches(here) or guarded.matches(there) or os.path.isdir(here):
+            if is_guarded(here) or (there and is_guarded(there)) or os.path.isdir(here) or os.path.islink(here):
                 found.append(match)
         return found
 
