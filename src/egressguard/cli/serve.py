@@ -35,7 +35,7 @@ _OPTIONS: dict[str, Any] = {
     "keys_dir": KeysDir,
     "ca_cert": Annotated[Path | None, Option(metavar="FILE", help="Your own CA's certificate.")],
     "ca_key": Annotated[Path | None, Option(metavar="FILE", help="Your own CA's key.")],
-    "workers": Annotated[int, Option(min=1, max=256, help="Processes that share the port.")],
+    "workers": Annotated[int, Option(min=1, max=256, help="Processes that share the port. A run always has one.")],
     "store": StoreUrl,
     "admin": Annotated[str | None, Option(metavar="HOST:PORT", help="Serve the console and metrics here.")],
     "admin_url": Annotated[

@@ -57,7 +57,7 @@ class _Server(Inspector):
         if self._call.request.method.upper() != "POST":
             return
         endpoint, route = _spellings(self._call.request.url)
-        server, on_its_route = await self._gate.shared.ask(self._ledger.servers_at, [endpoint, route])
+        server, on_its_route = await self._gate.store.ask(self._ledger.servers_at, [endpoint, route])
         # Another query may reach the same session. A body is missing here if it is too large to be read whole.
         if on_its_route and not self._server and not (server and body):
             self._gate.refuse(self._call, finding("request_unreadable", _NO_ENDPOINT, "URL"))
@@ -75,7 +75,7 @@ class _Server(Inspector):
         return body
 
     async def _judge(self, request: RpcMessage) -> None:
-        call, ask, name = self._call, self._gate.shared.ask, self._name(request.tool)
+        call, ask, name = self._call, self._gate.store.ask, self._name(request.tool)
         label, digest = call.enforced.secrets.label(name), digest_of(request.arguments)
         if request.is_repeat and (approval := await ask(self._ledger.take_over, _REPEAT, label, digest)) is not None:
             await ask(self._ledger.hand_over, "mcp", label, [digest], approval)
@@ -103,7 +103,7 @@ class _Server(Inspector):
         if answer is None or usual.head.status in _TO_RETRY:
             return usual
         if self._endpoint:  # on the SSE transport, clients read answers only from the stream
-            in_background(self._gate.shared.ask(self._ledger.leave_answer, self._endpoint, answer))
+            in_background(self._gate.store.ask(self._ledger.leave_answer, self._endpoint, answer))
         return usual.as_success(b"application/json", dump(answer))
 
     def last_words(self, status: int, code: str, message: str) -> tuple[bytes, Fields] | None:
@@ -128,7 +128,7 @@ class _Server(Inspector):
 
     async def expect_repeat(self, call: RpcMessage) -> None:
         label, approval = self._call.enforced.secrets.label(self._name(call.tool)), self._approvals[digest_of(call)]
-        await self._gate.shared.ask(self._ledger.hand_over, _REPEAT, label, [digest_of(call.arguments)], approval)
+        await self._gate.store.ask(self._ledger.hand_over, _REPEAT, label, [digest_of(call.arguments)], approval)
 
     async def open_endpoint(self, reference: str) -> None:
         stream = self._call.request.url
@@ -136,7 +136,7 @@ class _Server(Inspector):
         if (url.host, url.port) != (stream.host, stream.port):  # the SDKs refuse that too
             raise Unreadable("the MCP server's endpoint is on another host or port")
         endpoint, route = _spellings(url)
-        await self._gate.shared.ask(self._ledger.name_endpoints, [endpoint, route], self._server)
+        await self._gate.store.ask(self._ledger.name_endpoints, [endpoint, route], self._server)
         self.finished(None)
         self._answering = asyncio.create_task(self._answer_refusals(endpoint))
 
@@ -146,7 +146,7 @@ class _Server(Inspector):
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(StoreError):
-                for answer in await self._gate.shared.ask(self._ledger.take_answers, endpoint):
+                for answer in await self._gate.store.ask(self._ledger.take_answers, endpoint):
                     await self._reply_filter.interject(Event(answer, "message"))
 
     def _name(self, tool: str | None) -> str:

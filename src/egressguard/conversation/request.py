@@ -140,13 +140,13 @@ class Conversation(Inspector):
         """The answers to calls that the provider has stored and the agent never saw."""
         if not continued:
             return []
-        return await self._gate.shared.ask(ledger_of(self._gate, call).owed, continued)
+        return await self._gate.store.ask(ledger_of(self._gate, call).owed, continued)
 
     async def _find_carrier(self, call: Call, prompt: Prompt, continued: str | None, stores_tools: bool) -> None:
         if carrier := _carrier_among(prompt, ToolCalls(self._gate, call, "model")):
             self._carrier = carrier
         elif continued and stores_tools:
-            if kept := await self._gate.shared.ask(ledger_of(self._gate, call).carrier, continued):
+            if kept := await self._gate.store.ask(ledger_of(self._gate, call).carrier, continued):
                 self._carrier = Declared(*kept)
         elif prompt.tools and not self._script_tools:
             self._carrier = None

@@ -89,7 +89,7 @@ def _engine_and_checker(ruleset: Ruleset, secrets: Secrets) -> tuple[Engine, Che
 def ledger_of(gate: Gate, call: Call) -> Ledger:
     identity = call.identity
     session = call.check.secrets.label(identity.session or identity.client)
-    return Ledger(gate.shared.store, identity.key, session, identity.kept_seconds)
+    return Ledger(gate.store.blocking, identity.key, session, identity.kept_seconds)
 
 
 @dataclass(slots=True)
@@ -120,7 +120,7 @@ class ToolCalls:
 
     async def judge(self, calls: Sequence[Proposed], size: int, call_id: str = "") -> Decision:
         """The decision, once it is on record. Several calls stand or fall together, and a person is asked once."""
-        ask, ledger, engine = self.gate.shared.ask, ledger_of(self.gate, self.call), copy.copy(self.engine)
+        ask, ledger, engine = self.gate.store.ask, ledger_of(self.gate, self.call), copy.copy(self.engine)
         engine.memory = StoredFacts(engine.secrets.scanner.keyed, *await ask(ledger.knowledge))
         deadline = Deadline()  # one for all, since a short script can make many calls
 
@@ -180,7 +180,7 @@ class ToolCalls:
         case.decision = self.record(decision, case.shown, decision.id, extra)
         if case.decision.allowed and self.source == "model":
             await self._take_checkpoint(case)
-            await self.gate.shared.change_open_calls(ledger, lambda: self._deliver(ledger, case, call_id))
+            await self.gate.store.change_open_calls(ledger, lambda: self._deliver(ledger, case, call_id))
         return case.decision
 
     async def _take_checkpoint(self, case: _JudgedCall) -> None:
@@ -199,7 +199,7 @@ class ToolCalls:
 
     async def _is_past(self, ledger: Ledger, counter: str, limit: str) -> bool:
         most = getattr(self.call.enforced.policy, limit)
-        return most is not None and await self.gate.shared.ask(ledger.use, counter) > most
+        return most is not None and await self.gate.store.ask(ledger.use, counter) > most
 
     def _limit(self, case: _JudgedCall, limit: str) -> None:
         case.check.findings.insert(0, used_up(self.call.enforced.policy, limit))
@@ -268,7 +268,7 @@ class _OpenCallLabel(Inspector):
     async def arriving(self, body: bytes) -> None:
         call = self._call
         with suppress(StoreError):  # it is only a label
-            if open_call := await self._gate.shared.only_open_call(ledger_of(self._gate, call)):
+            if open_call := await self._gate.store.only_open_call(ledger_of(self._gate, call)):
                 call.identity = replace(call.identity, tool_call=open_call)
                 call.is_inferred = True
 

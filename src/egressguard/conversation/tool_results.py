@@ -51,7 +51,7 @@ async def read_results(
         _, known = ledger.knowledge()
         return unread, known
 
-    unread, known = await gate.shared.change_open_calls(ledger, look_up)
+    unread, known = await gate.store.change_open_calls(ledger, look_up)
     if not unread:
         return
     knowledge, tainted_by = StoredFacts(keyed, False, known), None
@@ -81,7 +81,7 @@ async def read_results(
         if taints:
             extra["taints"], tainted_by = True, decision.id
         tool_calls.record(decision, shown, call and call.id, extra)
-    await gate.shared.ask(remember)
+    await gate.store.ask(remember)
 
 
 def _blocks(results: Sequence[Result], keyed: Callable[[str], str]) -> dict[str, Sequence[Result]]:

@@ -63,13 +63,13 @@ def is_read(call: Call) -> bool:
 
 
 async def refuse_past_budget(gate: Gate, call: Call) -> None:
-    if call.enforced.policy.limits.has_budget and (cause := await gate.shared.ask(_budgets_of(gate, call).used_up)):
+    if call.enforced.policy.limits.has_budget and (cause := await gate.store.ask(_budgets_of(gate, call).used_up)):
         await gate.settle_more(call, b"", [cause])
 
 
 def _budgets_of(gate: Gate, call: Call) -> Budgets:
     identity = call.identity
-    return Budgets(gate.shared.store, call.enforced.policy.limits, identity.key, identity.user, identity.kept_seconds)
+    return Budgets(gate.store.blocking, call.enforced.policy.limits, identity.key, identity.user, identity.kept_seconds)
 
 
 @cache
@@ -135,7 +135,7 @@ class Turn:
     async def note_end(self) -> None:
         """After a reply with no call the agent waits for its user, whose edits an undo must not take back."""
         journal = self._gate.checkpoints
-        if journal and not self._calls and not await self._gate.shared.ask(self._ledger.calls_under_way):
+        if journal and not self._calls and not await self._gate.store.ask(self._ledger.calls_under_way):
             await asyncio.to_thread(journal.when_idle)
 
     async def charge_by_size(self) -> None:
@@ -203,16 +203,16 @@ class Turn:
         charged, self._charged = self._charged, max(total, self._charged)
         paid, self._paid = self._paid, max(cost, self._paid)
         more = await self._increase(TOKENS, self._charged, charged), await self._increase(COST, self._paid, paid)
-        await self._gate.shared.ask(_budgets_of(self._gate, self.call).charge, *more)
+        await self._gate.store.ask(_budgets_of(self._gate, self.call).charge, *more)
 
     async def _increase(self, what: str, total: int, before: int) -> int:
         if self.reply.is_background and self.reply.stored_as:
-            return await self._gate.shared.ask(self._ledger.raise_count, what, self.reply.stored_as[0], total)
+            return await self._gate.store.ask(self._ledger.raise_count, what, self.reply.stored_as[0], total)
         return total - before
 
     async def _remember(self) -> None:
         """Keep what the request that continues a stored conversation will need."""
-        ask, asked, owed = self._gate.shared.ask, self._asked, self.reply.owed
+        ask, asked, owed = self._gate.store.ask, self._asked, self.reply.owed
         for conversation in filter(None, [*self.reply.stored_as, asked.thread]):
             if self._remembered.get(conversation) == len(owed):
                 continue

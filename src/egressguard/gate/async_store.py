@@ -26,7 +26,7 @@ class _OpenCall:
 
 class AsyncStore:
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.blocking = store  # to be called only from a thread
         self._threads = ThreadPoolExecutor(16, "store")
         self._unrevoked_at: dict[str, float] = {}
         self._revoked: set[str] = set()
@@ -70,7 +70,7 @@ class AsyncStore:
 
     async def revoked_among(self, sessions: Collection[str]) -> set[str]:
         asked = time.monotonic()
-        revoked = await self.ask(self.store.revoked_among, sessions)
+        revoked = await self.ask(self.blocking.revoked_among, sessions)
         if len(self._unrevoked_at) > _MAX_CACHED:
             self._unrevoked_at.clear()
         self._unrevoked_at.update((session, float("-inf") if session in revoked else asked) for session in sessions)

@@ -54,7 +54,7 @@ class Gate:
     policy: LivePolicy
     callers: Callers
     network: Network
-    shared: AsyncStore
+    store: AsyncStore
     reviews: Reviews
     recorder: Recorder
     reports: ReportEndpoint
@@ -168,7 +168,7 @@ class Gate:
             self.refuse(call)
         request, mask = call.request, call.check.secrets.scanner.mask
         arguments = (request.method, request.url.path, body, call.identity, mask, call.enforced.hash)
-        answer = await self.shared.ask(self.reports.handle, *arguments)
+        answer = await self.store.ask(self.reports.handle, *arguments)
         call.is_on_record = True
         return answer
 
@@ -241,7 +241,7 @@ class Gate:
         return findings
 
     async def _check_revocation(self, call: Call) -> None:
-        if await self.shared.is_revoked(call.identity):
+        if await self.store.is_revoked(call.identity):
             call.check.seen.insert(0, REVOKED)
 
     async def _check_content(self, call: Call, body: bytes, trailers: Fields) -> bytes:
@@ -264,7 +264,7 @@ class Gate:
         if limits.max_upload_bytes is None and not (requests and counts_requests):
             return []
         key, seconds = call.identity.key, call.identity.kept_seconds
-        exceeded = await self.shared.ask(self.shared.store.spend, key, limits, upload_bytes, requests, seconds)
+        exceeded = await self.store.ask(self.store.blocking.spend, key, limits, upload_bytes, requests, seconds)
         return [exceeded] if exceeded else []
 
     async def _resolve(self, call: Call) -> tuple[Pass, list[Finding]]:

@@ -23,8 +23,8 @@ _AT_ONCE = 4  # calls to the store, so that a flood of reviews leaves threads fo
 
 
 class Reviews:
-    def __init__(self, approvals: Approvals, shared: AsyncStore) -> None:
-        self._approvals, self._shared = approvals, shared
+    def __init__(self, approvals: Approvals, store: AsyncStore) -> None:
+        self._approvals, self._store = approvals, store
         self._holder = os.urandom(8).hex()
         self._held: dict[asyncio.Event, Approval] = {}
         self._deserted: set[str] = set()
@@ -42,7 +42,7 @@ class Reviews:
         hold_seconds = call.check.ruleset.hold_seconds
         ask = partial(self._approvals.request, hold_seconds=hold_seconds, holder=self._holder, **shown)
         async with self._turns:
-            return await self._shared.ask(ask, decision, replace(identity, **labels))
+            return await self._store.ask(ask, decision, replace(identity, **labels))
 
     async def wait(self, call: Call, approval: Approval) -> Approval:
         """Where the approval stands once it is answered, or once the policy's hold has run out."""
@@ -56,7 +56,7 @@ class Reviews:
             while True:
                 answered.clear()
                 async with self._turns:
-                    approval = await self._shared.ask(self._approvals.follow, approval)
+                    approval = await self._store.ask(self._approvals.follow, approval)
                 self._held[answered] = approval
                 if approval.state != "pending" or time.monotonic() >= deadline:
                     return approval
@@ -80,7 +80,7 @@ class Reviews:
                 await self._poll()
 
     async def _poll(self) -> None:
-        ask, approvals = self._shared.ask, self._approvals
+        ask, approvals = self._store.ask, self._approvals
         if time.monotonic() - self._heartbeat_at > _HEARTBEAT_SECONDS:
             await ask(approvals.keep_holding, self._holder)
             self._heartbeat_at = time.monotonic()

@@ -53,7 +53,7 @@ class _LfsBatch(Inspector):
     needs_whole_body = True
 
     def __init__(self, gate: Gate, call: Call, repositories: list[str]) -> None:
-        self._shared, self._call, self._repositories = gate.shared, call, repositories
+        self._store, self._call, self._repositories = gate.store, call, repositories
 
     def check(self, check: RequestCheck, content: Content) -> None:
         batch = load_unambiguous(content.decoded, "the request to Git LFS")
@@ -66,11 +66,11 @@ class _LfsBatch(Inspector):
             answer = load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")
             if urls := github.lfs_uploads(answer):
                 notes = {_upload_key(self._call, parse_url(url)): "open" for url in urls}
-                self._shared.store.set_notes(notes, _UPLOAD_SECONDS)
+                self._store.blocking.set_notes(notes, _UPLOAD_SECONDS)
 
         async def note_uploads(body: bytes) -> None:
             with suppress(ContentError, BadDestination, StoreError):  # the uploads will need review
-                await self._shared.ask(note, body)
+                await self._store.ask(note, body)
 
         encoding = head.encoding
         return Held(onward, note_uploads, _MAX_ANSWER_BYTES) if head.status == 200 else onward
@@ -80,10 +80,10 @@ class _LfsUpload(Inspector):
     """All repositories share the bucket, so only a place that was handed out for a batch that passed is the user's."""
 
     def __init__(self, gate: Gate, call: Call) -> None:
-        self._shared, self._call = gate.shared, call
+        self._store, self._call = gate.store, call
 
     async def arriving(self, body: bytes) -> None:
-        if not await self._shared.ask(self._shared.store.note, _upload_key(self._call, self._call.request.url)):
+        if not await self._store.ask(self._store.blocking.note, _upload_key(self._call, self._call.request.url)):
             self._call.check.writes_to(NO_REPOSITORY)
 
 
@@ -106,8 +106,8 @@ class _GraphQL(Inspector):
         # `check` may do no I/O, so whatever could be an id is looked up now.
         if b"mutation" in body and len(body) < _MAX_ANSWER_BYTES:
             ids = [text.decode() for text in dict.fromkeys(_QUOTED_ID.findall(body))][:_MAX_IDS]
-            shared = self._gate.shared
-            found = await shared.ask(shared.store.notes, [_node_key(id) for id in ids])
+            store = self._gate.store
+            found = await store.ask(store.blocking.notes, [_node_key(id) for id in ids])
             self._known = {id: repository for id, repository in zip(ids, found, strict=True) if repository}
 
     def check(self, check: RequestCheck, content: Content) -> None:
@@ -138,10 +138,10 @@ class _GraphQL(Inspector):
             answer = load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")
             notes = {_node_key(id): name for field, name in self._roots for id in github.ids_below(field, answer)}
             if notes:
-                self._gate.shared.store.set_notes(notes, _NODE_SECONDS)
+                self._gate.store.blocking.set_notes(notes, _NODE_SECONDS)
 
         with suppress(ContentError, StoreError):  # a write to those ids will need review
-            await self._gate.shared.ask(note)
+            await self._gate.store.ask(note)
 
 
 class _Redirect(Inspector):
@@ -161,21 +161,21 @@ class _Redirect(Inspector):
 class _Noting(Filter):
     def __init__(self, onward: Body, gate: Gate, key: str) -> None:
         super().__init__(onward)
-        self._shared, self._key = gate.shared, key
+        self._store, self._key = gate.store, key
 
     async def start(self) -> None:
         with suppress(StoreError):  # the download will be judged as any other
-            await self._shared.ask(self._shared.store.set_notes, {self._key: "open"}, _DOWNLOAD_SECONDS)
+            await self._store.ask(self._store.blocking.set_notes, {self._key: "open"}, _DOWNLOAD_SECONDS)
         await super().start()
 
 
 class _Download(Inspector):
     def __init__(self, gate: Gate, call: Call) -> None:
-        self._shared, self._call = gate.shared, call
+        self._store, self._call = gate.store, call
 
     async def arriving(self, body: bytes) -> None:
         check, key = self._call.check, _download_key(self._call, self._call.request.url)
-        is_handed_out = await self._shared.ask(self._shared.store.note, key)
+        is_handed_out = await self._store.ask(self._store.blocking.note, key)
         if is_handed_out and not body:
             check.seen[:] = [item for item in check.seen if not _is_lifted(item)]
 

@@ -55,8 +55,8 @@ class Worker:
         self._settings = settings = setup.settings
         self._setup, self._on_reload = setup, on_reload
         self._recorder = recorder = Recorder(setup.open_audit_log(), observer, viewer, show=show_decisions)
-        shared = AsyncStore(open_store(settings.store, settings.state_dir))
-        approvals = Approvals(shared.store, recorder.audit)
+        store = AsyncStore(open_store(settings.store, settings.state_dir))
+        approvals = Approvals(store.blocking, recorder.audit)
         callers = Callers(setup.keys.token, "", settings.upstream_ca, settings.upstream_proxy)
         checkpoints = own_keys = None
         if run := settings.run:
@@ -68,10 +68,10 @@ class Worker:
             policy=setup.policy,
             callers=callers,
             network=Surroundings(setup.resolver, own_ports),
-            shared=shared,
-            reviews=Reviews(approvals, shared),
+            store=store,
+            reviews=Reviews(approvals, store),
             recorder=recorder,
-            reports=ReportEndpoint(recorder.audit, approvals, shared.store),
+            reports=ReportEndpoint(recorder.audit, approvals, store.blocking),
             budget=BodyBudget(settings.max_buffered_bytes),
             scans=Scans(),
             inspectors=INSPECTORS,
@@ -230,7 +230,7 @@ class Worker:
         revoked: set[str] = set()
         if sessions:
             with suppress(StoreError):  # what is under way goes on; new requests are refused
-                revoked = await self._gate.shared.revoked_among(sessions)
+                revoked = await self._gate.store.revoked_among(sessions)
         for task, call in self._calls():
             if revoked.intersection(call.identity.revocable_names):
                 task.interrupt(Refused(self._gate.record_refusal(call, REVOKED)))
