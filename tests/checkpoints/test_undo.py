@@ -266,9 +266,11 @@ def test_a_repository_inside_the_project_is_named_and_a_new_one_stays_whole(work
     assert work.sh("git -C old status --short; git -C trees/new status --short; ls trees") == "new\n"
 
 
-def test_a_dropped_stash_comes_back_among_the_others(work):
-    work.sh("for name in a b; do echo $name > app.py; git stash -qm $name; done")
-    work.run("git stash pop; git stash drop")
+@pytest.mark.parametrize("dropping", ["git stash pop; git stash drop", "git stash drop", "git stash drop 1"])
+def test_a_dropped_stash_comes_back_among_the_others(work, dropping):
+    same_second = "GIT_COMMITTER_DATE=2001-01-01T00:00:00Z"
+    work.sh(f"for name in a b; do echo $name > app.py; {same_second} git stash -qm $name; done")
+    work.run(dropping)
     work.sh("echo mine > src/lib.py; git stash push -qm mine src")
     assert work.undo().code == 0
     popped = work.sh("for n in 1 2 3; do git stash pop -q; cat app.py src/lib.py; git checkout -q .; done")

@@ -35,6 +35,7 @@ class Plan:
     references: dict[str, str | None] = field(default_factory=dict)  # branches and HEADs, where None removes one
     operation: dict[str, str | None] = field(default_factory=dict)  # the files of a merge or the like, likewise
     stashes: list[str] = field(default_factory=list)  # that come back, as lines of the stash's reflog
+    stash_order: list[str] = field(default_factory=list)  # all such lines of the checkpoint, the oldest first
     held: dict[str, Record] = field(default_factory=dict)  # by name; an empty one is dropped
     held_paths: dict[str, str] = field(default_factory=dict)  # the file that each of those is about
     kept: dict[str, str] = field(default_factory=dict)  # what is left as it is, and why
@@ -200,6 +201,7 @@ class _Planner:
     def _plan_stashes(self) -> None:
         """One that the run made stays, like a branch."""
         wanted = self._stashes(self._target)
+        self._plan.stash_order = list(wanted.values())
         for commit, why in self._doubts(lambda *both: differing(*map(self._stashes, both))).items():
             if commit not in wanted:
                 continue

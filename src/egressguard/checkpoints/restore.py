@@ -59,7 +59,7 @@ def _restore_repository(run: Run, planned: Plan, now: Checkpoint) -> None:
     git itself would run the repository's hooks, and follow a link to append to a reflog.
     """
     project, wanted, current = run.project, run.store.facts(planned.target), run.store.facts(now)
-    texts = planned.references | planned.operation | _stash_files(planned.stashes, current)
+    texts = planned.references | planned.operation | _stash_files(planned.stashes, planned.stash_order, current)
     contents = {name: None if text is None else os.fsencode(text) for name, text in texts.items()}
     if planned.staged:
         contents["index"] = _index(run, planned, now)
@@ -83,12 +83,13 @@ def _index(run: Run, planned: Plan, now: Checkpoint) -> bytes:
     return repository.edited_index(store, project, now.staged, planned.staged)
 
 
-def _stash_files(returning: list[str], current: Facts) -> dict[str, str | None]:
+def _stash_files(returning: list[str], order: list[str], current: Facts) -> dict[str, str | None]:
     """A line of a reflog is the commit before, the commit, the author, the time and zone, a tab and a message."""
     if not returning:
         return {}
     lines = returning + [line.partition(" ")[2] for line in current.stash.split("\n") if line]
-    lines.sort(key=lambda line: line.partition("\t")[0].split()[-2:-1])
+    places = {line: place for place, line in enumerate(order)}  # their times are only to the second
+    lines.sort(key=lambda line: places.get(line, len(places)))
     commits = [line.partition(" ")[0] for line in lines]
     earlier = ["0" * len(commits[0]), *commits]
     reflog = "".join(f"{before} {line}\n" for before, line in zip(earlier, lines, strict=False))
