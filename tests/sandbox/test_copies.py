@@ -27,7 +27,7 @@ IN_FOLDERS = [
 
 
 def until(test):
-    return f"for n in $(seq 500); do if {test}; then break; fi; sleep 0.02; done; {test}"
+    return f"(for n in $(seq 500); do if {test}; then exit 0; fi; sleep 0.02; done; exit 1)"
 
 
 # A harmless setting reaches the real file. Once a second one has, the keeper has been through all that came before.

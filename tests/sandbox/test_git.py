@@ -191,7 +191,8 @@ def test_a_tracked_single_file_keeps_its_copy_through_switches_and_edits_outside
     assert followed(project, script).stdout == "first\n"
     assert ((project.work / ".mcp.json").read_text(), project.held()) == ("first\n", {".mcp.json": "held"})
     project.changes("--discard", ".")
-    with project.start("sh", "-ec", f"echo ready; {until('grep -q mine .mcp.json')}") as process:
+    is_mine = until("grep -q mine .mcp.json")  # first in the real file, perhaps, and then in the copy
+    with project.start("sh", "-ec", f"echo ready; {is_mine}; {is_mounted}; {is_mine}") as process:
         assert process.stdout.readline() == "ready\n"
         project.outside("sed -i s/first/mine/ .mcp.json")
         assert (process.communicate(), process.returncode) == (("", ""), 0)
