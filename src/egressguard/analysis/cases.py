@@ -50,10 +50,11 @@ def run_cases(dry_run: DryRun, file: Path) -> list[CaseResult]:
             raise PolicyError(f"{document.place([index, *location])}: {message}") from None
         except UsageError as error:
             raise PolicyError(f"{document.place([index])}: {error}") from None
-        title = dry_run.mask(f"{case.tool} {case.resource}".strip() + (f" as {case.agent}" if case.agent else ""))
-        results.append(
-            CaseResult(document.place([index]), printable(title), _miss(case, decision), list(map(printable, steps)))
-        )
+        title = f"{case.tool} {case.resource}".strip()
+        if case.agent:
+            title += f" as {case.agent}"
+        title = printable(dry_run.mask(title))
+        results.append(CaseResult(document.place([index]), title, _miss(case, decision), list(map(printable, steps))))
     return results
 
 
@@ -64,7 +65,9 @@ def _miss(case: Case, decision: Decision) -> str | None:
         causes.add(decision.rule.description)
     if action is case.expect and case.rule in (None, *causes):
         return None
-    expected = written_action(case.expect) + (f" by {case.rule}" if case.rule else "")
+    expected = written_action(case.expect)
+    if case.rule:
+        expected += f" by {case.rule}"
     return printable(f"expected {expected}, and got {written_action(action)} by {decision.rule_id}: {decision.reason}")
 
 

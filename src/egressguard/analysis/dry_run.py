@@ -24,7 +24,8 @@ class DryRun:
         """`key` is the one for fingerprints."""
         if root and not root.is_dir():
             raise UsageError(f"--root {root}: there is no such folder")
-        self._policy, self._root, self._key = policy, root, key or os.urandom(32)
+        self._policy, self._root = policy, root
+        self._key = key or os.urandom(32)
         self._secrets = Secrets.load(policy, self._key, strict=False)
         self._guards: dict[str | None, Guard] = {}
         self.warnings, self.mask = self._secrets.warnings, self._secrets.scanner.mask
@@ -55,10 +56,10 @@ def _named_as_the_proxy(ruleset: Ruleset, tool: str, text: str, secrets: Secrets
         raise UsageError("the resource is empty; name the ref to push, such as main or refs/tags/v1")
     if tool == PUSH_TOOL and not text.startswith("refs/"):
         text = f"refs/heads/{text}"  # as git sends a branch
-    steps, mask = [f"rules that name {tool}, for {text or 'any resource'}"], secrets.scanner.mask
+    mask = secrets.scanner.mask
+    steps = [f"rules that name {tool}, for {text or 'any resource'}"]
     outcome = ruleset.judge_named(tool, text, steps)
-    findings = ruleset.weigh(outcome.findings)
-    findings = [item.masked(mask) for item in findings]
+    findings = [item.masked(mask) for item in ruleset.weigh(outcome.findings)]
     findings = findings or [finding("policy_rule", f"no rule for {tool} refuses it", action=Action.ALLOW)]
     decision = decide(findings, rule=outcome.rule, monitor=ruleset.monitor)
     return replace(decision, risk=Severity.MEDIUM), [mask(step) for step in steps]

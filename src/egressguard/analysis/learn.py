@@ -73,8 +73,10 @@ class _Paths:
             node.is_whole, node.children = True, {}
 
     def patterns(self, prefix: str) -> Iterator[str]:
-        if self.is_whole or self.is_end:
-            yield f"{prefix}/**" if self.is_whole else prefix
+        if self.is_whole:
+            yield f"{prefix}/**"
+        elif self.is_end:
+            yield prefix
         for segment, child in sorted(self.children.items()):
             yield from child.patterns(f"{prefix}/{segment}")
 
@@ -113,12 +115,7 @@ class _Draft:
 
     def _take_decision(self, record: Mapping[str, Any]) -> None:
         tool, resource = self._agent_tools.explain(str(record.get("tool"))), str(record.get("resource") or "")
-        passed = record.get("action") not in ("review", "block")
-        # That no rule matched is what a draft is made to change, and says nothing against the call.
-        rules = {item.get("rule") for item in record.get("findings") or ()} - ({"default_action"} if passed else set())
-        if self._base and passed:
-            rules = set()  # the base's own rules will find the same again, and let it pass again
-        causes = set(map(str, rules)) or (set() if passed else {str(record.get("rule"))})
+        causes = self._causes(record)
         try:
             url = parse_url(resource) if "shell" not in canonical_tools(tool) else None
         except BadDestination:
@@ -139,6 +136,16 @@ class _Draft:
         else:
             self._take_call(record, tool, resource)
 
+    def _causes(self, record: Mapping[str, Any]) -> set[str]:
+        """The rules that speak against allowing this call."""
+        rules = {str(item.get("rule")) for item in record.get("findings") or ()}
+        if record.get("action") in ("review", "block"):
+            return rules or {str(record.get("rule"))}
+        if self._base:
+            return set()  # the base's own rules will find the same again, and let it pass again
+        # That no rule matched is what a draft is made to change, and says nothing against the call.
+        return rules - {"default_action"}
+
     def _take_request(self, id: str, tool: str, url: Url) -> None:
         if self._base and self._base.downloads.covers(tool.removeprefix("http.").upper(), url):
             return
@@ -157,9 +164,7 @@ class _Draft:
             tree.add(folder[0].split("/")[1:_MAX_DEPTH], is_whole=True)
             return
         segments = url.path.split("/")[1:]
-        segments = [
-            "*" if _GENERATED.fullmatch(segment) and number else segment for number, segment in enumerate(segments)
-        ]
+        segments[1:] = ["*" if _GENERATED.fullmatch(segment) else segment for segment in segments[1:]]
         if len(segments) > _MAX_DEPTH:
             segments[_MAX_DEPTH:] = ["**"]
         tree.add(segments)
@@ -177,7 +182,8 @@ class _Draft:
         calls, files, hosts = [], [], []
         if "shell" in meanings:
             for command in shell.parse(resource).commands:
-                calls += [(tool, command.written)] if command.written else []
+                if command.written:
+                    calls.append((tool, command.written))
                 for name, paths in (("fs.write", command.writes), ("fs.read", command.reads)):
                     files += [(name, locate(path, command.folder)) for path in paths if path not in DISCARDED]
                 hosts += [(item.text, item.scheme) for item in destinations(command)]
@@ -195,15 +201,23 @@ class _Draft:
             return
         self.exact.update(exact)
         for name, path in files:
-            whole = os.path.normpath(os.path.join(self._root, os.path.expanduser(path)))
-            inside = os.path.relpath(whole, self._root).split(os.sep)
-            top, segments = ("", whole.split(os.sep)[1:]) if inside[0] == ".." else (".", inside)
-            self.trees.setdefault((top, name), _Paths()).add([] if segments == ["."] else segments[:_MAX_DEPTH])
+            self._take_file(name, path)
         for text, scheme in hosts:
             with suppress(BadDestination):
                 self.hosts["allowed_domains"].add(host_entry(parse_url(text, scheme)))
-        with suppress(BadDestination):
-            self.hosts["allowed_domains"].update([] if hosts else [normalize_host(str(record.get("host") or ""))])
+        if not hosts:
+            with suppress(BadDestination):
+                self.hosts["allowed_domains"].add(normalize_host(str(record.get("host") or "")))
+
+    def _take_file(self, tool: str, path: str) -> None:
+        """A path within the root is written from `.`, and any other in full."""
+        whole = os.path.normpath(os.path.join(self._root, os.path.expanduser(path)))
+        top, segments = ".", os.path.relpath(whole, self._root).split(os.sep)
+        if segments[0] == "..":
+            top, segments = "", whole.split(os.sep)[1:]
+        elif segments == ["."]:
+            segments = []
+        self.trees.setdefault((top, tool), _Paths()).add(segments[:_MAX_DEPTH])
 
     def _remark(self, record: Mapping[str, Any], url: Url | None, causes: set[str]) -> None:
         if not record.get("resource"):
@@ -234,9 +248,8 @@ def draft_policy(
     try:
         return _added_to(text, name, draft, ruleset)
     except PolicyError:  # it can't be edited in place, and the comments matter less than the run
-        return _added_to(
-            yaml.safe_dump(json.loads(json.dumps(yaml.safe_load(text), default=str))), name, draft, ruleset
-        )
+        plain_data = json.loads(json.dumps(yaml.safe_load(text), default=str))  # a copy, so it dumps without anchors
+        return _added_to(yaml.safe_dump(plain_data), name, draft, ruleset)
 
 
 def _added_to(text: str, name: str, draft: _Draft, base: Ruleset | None) -> str:
@@ -261,14 +274,16 @@ def _added_to(text: str, name: str, draft: _Draft, base: Ruleset | None) -> str:
             listed = (listed or {}).get(key)
         new = sorted(set(entries).difference(listed or ()))
         text = with_items(text, path, list(map(quoted, new)), len(listed or ()))
-    text = with_items(text, (*owner, "rules"), *_rules(draft, base))
+    rules, place = _rules(draft, base)
+    text = with_items(text, (*owner, "rules"), rules, place)
     return f"{_HEADING}\n{text}{_remarks(draft)}"
 
 
 def _remarks(draft: _Draft) -> str:
     remarks = dict(draft.remarks)
-    for name in (name for name, passed in draft.repositories.items() if not passed):
-        remarks["accounts.github", quoted(name)] = {"foreign_account"}
+    for name, passed in draft.repositories.items():
+        if not passed:
+            remarks["accounts.github", quoted(name)] = {"foreign_account"}
     lines = []
     for key in sorted({key for key, _ in remarks}):
         lines += ["", f"# {key}:"]
@@ -295,10 +310,10 @@ def _rules(draft: _Draft, base: Ruleset | None) -> tuple[list[str], int]:
     """The new rules, and their place: ahead of the base's catch-all, and behind every other refusal."""
     # The proxy can't read a passthrough, so a rule by path for such a host would not load.
     hosts = draft.lacking - {parse_url(entry, "https").host for entry in draft.hosts["passthrough"]}
-    trees = sorted(
-        (key, tree) for key, tree in draft.trees.items() if "://" not in key[0] or parse_url(key[0]).host in hosts
-    )
-    learned = [rule_line(tool, path) for (top, tool), tree in trees for path in tree.patterns(top)]
+    learned = []
+    for (top, tool), tree in sorted(draft.trees.items()):
+        if "://" not in top or parse_url(top).host in hosts:
+            learned += [rule_line(tool, path) for path in tree.patterns(top)]
     learned += [rule_line(*call) for call in sorted(draft.exact)]
     if base is None:
         return learned, 0
@@ -306,10 +321,10 @@ def _rules(draft: _Draft, base: Ruleset | None) -> tuple[list[str], int]:
     everything = file.of_role + file.shared
     own = file.of_role if base.role else file.shared[: file.own_count]
     cut = next((index for index, item in enumerate(own) if item.refuses_every_request), len(own))
-    hidden = [
-        item
-        for item in everything[cut:]
-        if learned and item.refuses and not item.refuses_every_request
-        if item.named_host is None or any(map(item.named_host.covers_host, hosts))
-    ]
-    return list(dict.fromkeys([*(written_rule(item.rule) for item in hidden), *learned])), cut
+    # The new rules would hide the refusals behind that place, so those are repeated ahead of them.
+    repeated = []
+    for item in everything[cut:]:
+        is_about_these_hosts = item.named_host is None or any(map(item.named_host.covers_host, hosts))
+        if learned and item.refuses and not item.refuses_every_request and is_about_these_hosts:
+            repeated.append(written_rule(item.rule))
+    return list(dict.fromkeys(repeated + learned)), cut

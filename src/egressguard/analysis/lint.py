@@ -28,9 +28,9 @@ def lint(policy: Policy) -> list[Problem]:
     everyone = [shared, *roles]
     problems = [*_gaps(policy, everyone), *_wildcards(policy, everyone), *_unused_entries(policy, everyone)]
     own = shared.book.files[-1]  # a base's rules are for its own audit
-    own_rules = own.shared[: own.own_count]
     problems += _hidden(own.shared, own.own_count)
-    problems += [problem for rule in own_rules for problem in (*_dead(rule, everyone), *_unseen(rule, policy))]
+    for rule in own.shared[: own.own_count]:
+        problems += [*_dead(rule, everyone), *_unseen(rule, policy)]
     problems += _open_hosts(policy.allowed_domains, shared, "allowed_domains")
     for entry in policy.blocked_tools:
         as_rule = CompiledRule(Rule(Action.BLOCK, tool=entry), "blocked_tools")
@@ -64,7 +64,9 @@ def _hidden(rules: list[CompiledRule], own: int) -> Iterator[Problem]:
             continue
         # An allow that lies wholly within a later deny is an exception that its author meant.
         for other in earlier:
-            call = None if other.refuses or is_exception_to(other, rule) else shared_call(other, rule)
+            if other.refuses or is_exception_to(other, rule):
+                continue
+            call = shared_call(other, rule)
             if call and next(item for item in earlier if item.matches(*call)) is other:
                 message = f"`{rule}` is hidden in part: {other.label} (`{other}`) comes first and allows some of it"
                 yield Problem("shadowed", rule.label, message)

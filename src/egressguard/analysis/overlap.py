@@ -99,7 +99,9 @@ def tools(rule: CompiledRule) -> tuple[str, ...]:
     family, _, member = name.partition(".")
     if member == "*" and family in _FAMILIES:
         return tuple(f"{family}.{member}" for member in _FAMILIES[family])
-    return _ANY_TOOL if name == "*" else tuple({re.sub(r"\*+|\?", word, name): None for word in _WORDS})
+    if name == "*":
+        return _ANY_TOOL
+    return tuple(dict.fromkeys(re.sub(r"\*+|\?", word, name) for word in _WORDS))
 
 
 @lru_cache(maxsize=8192)
@@ -127,16 +129,24 @@ def _texts(tool: str, pattern: str) -> Iterator[str]:
         yield from _ANYTHING[kind]
         return
     if kind == "url":
-        scheme, separator, rest = pattern.rpartition("://")
-        host, _, path = rest.partition("/")
-        start = f"{scheme.replace('*', 'https') if separator else 'https'}://{host.replace(':*', ':81')}"
-        pattern = f"{start}/{re.sub(r'(^|/)[*]$', lambda end: end[1] + '**', path) if '/' in rest else '**'}"
-    if choice := re.search(r"\{([^{}]*,[^{}]*)\}", pattern) if kind == "path" else None:
-        yield from (text for item in choice[1].split(",") for text in _texts(tool, pattern.replace(choice[0], item, 1)))
+        pattern = _as_whole_url(pattern)
+    if kind == "path" and (choice := re.search(r"\{([^{}]*,[^{}]*)\}", pattern)):
+        for item in choice[1].split(","):
+            yield from _texts(tool, pattern.replace(choice[0], item, 1))
         return
-    shallow, deep = (pattern.replace("**", "*" if depth == 1 else "*/*/*") for depth in (1, 3))
-    elsewhere = list(_ANYTHING[kind]) if kind == "path" else []  # kept only where the rule matches them
-    yield from [shallow.replace("*", _WORDS[0]), deep.replace("*", _WORDS[1]), *elsewhere]
+    yield pattern.replace("**", "*").replace("*", _WORDS[0])
+    yield pattern.replace("**", "*/*/*").replace("*", _WORDS[1])
+    if kind == "path":
+        yield from _ANYTHING[kind]  # kept only where the rule matches them
+
+
+def _as_whole_url(pattern: str) -> str:
+    """With a scheme, no wildcard for a port, and `**` where any path may follow."""
+    scheme, separator, rest = pattern.rpartition("://")
+    scheme = scheme.replace("*", "https") if separator else "https"
+    host, slash, path = rest.partition("/")
+    path = re.sub(r"(^|/)[*]$", r"\1**", path) if slash else "**"
+    return f"{scheme}://{host.replace(':*', ':81')}/{path}"
 
 
 def _calls(tool: str, text: str) -> Iterator[Call]:
@@ -146,5 +156,7 @@ def _calls(tool: str, text: str) -> Iterator[Call]:
             yield tool, resolve_path(text, _ROOT)
         elif kind == "url" or re.match(r"https?://", text):
             yield tool, parse_url(text, "https")
+        elif "shell" in canonical_tools(tool):
+            yield tool, CommandResource(text)
         else:
-            yield tool, CommandResource(text) if "shell" in canonical_tools(tool) else text
+            yield tool, text

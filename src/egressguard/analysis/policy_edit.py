@@ -20,13 +20,22 @@ class PolicyEdit(NamedTuple):
     at: int = 0  # how many items stay ahead of it
 
 
+class _Splice(NamedTuple):
+    """A span of the text, and what goes in its place."""
+
+    start: int
+    end: int
+    text: str
+
+
 def edited(source: str, edits: Sequence[PolicyEdit]) -> str:
     """Items of one list keep the order in which they are given. Raises PolicyError."""
-    newline = "\r\n" if "\r\n" in source else "\n"
-    text, expected = source if source.endswith("\n") else source + newline, yaml.load(source, _Loader)
+    newline = _newline_of(source)
+    text = source if source.endswith("\n") else source + newline
+    expected = yaml.load(source, _Loader)
     for edit in _last_first(edits):
-        start, end, addition = _place(text, yaml.compose(text, _Loader), edit)
-        text = text[:start] + addition.replace("\n", newline) + text[end:]
+        splice = _place(text, yaml.compose(text, _Loader), edit)
+        text = text[: splice.start] + splice.text.replace("\n", newline) + text[splice.end :]
         expected = _with(expected, edit)
         if _loaded(text) != expected:
             key = ".".join(edit.path)
@@ -39,8 +48,9 @@ def with_items(source: str, path: tuple[str, ...], items: Sequence[str], at: int
     if not items:
         return source
     text = edited(source, [PolicyEdit(path, _MARK, at=at)])
-    start = text[text.rfind("\n", 0, text.index(_MARK)) + 1 : text.index(_MARK)]
-    separator = ("\r\n" if "\r\n" in text else "\n") + start if start.strip() == "-" else ", "
+    line_start = text.partition(_MARK)[0].rpartition("\n")[2]
+    is_block_list = line_start.strip() == "-"
+    separator = _newline_of(text) + line_start if is_block_list else ", "
     return text.replace(_MARK, separator.join(items))
 
 
@@ -49,7 +59,12 @@ def alone(edits: Sequence[PolicyEdit]) -> str:
     return edited("name: x\n", edits).partition("\n")[2]
 
 
+def _newline_of(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
 def _last_first(edits: Sequence[PolicyEdit]) -> list[PolicyEdit]:
+    """Each item pushes back the ones that were put in its place before it."""
     paths = list(dict.fromkeys(edit.path for edit in edits))
     return [edit for path in paths for edit in reversed(edits) if edit.path == path]
 
@@ -73,13 +88,13 @@ def _with(data: Any, edit: PolicyEdit) -> Any:
     return items
 
 
-def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: bool = False) -> tuple[int, int, str]:
-    """The span of the text to replace, and what goes there. `node` is the value of `key`."""
+def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: bool = False) -> _Splice:
+    """`node` is the value of `key`."""
     start, end = node.start_mark.index, node.end_mark.index
     if isinstance(node, yaml.ScalarNode):
         if in_flow or start < end or not (edit.path or edit.is_item):
             space = " " if start == end else ""
-            return start, end, space + _in_flow(edit)
+            return _Splice(start, end, space + _in_flow(edit))
         return _below(text, key, _in_block(edit, key.start_mark.column + 2))
     if edit.path:
         for name, value in node.value:
@@ -89,29 +104,32 @@ def _place(text: str, node: Any, edit: PolicyEdit, key: Any = None, in_flow: boo
         return _after_item(text, node, edit)
     if node.flow_style:
         opening = re.compile(r"[\[{]").search(text, start).end()  # type: ignore[union-attr]
-        return opening, opening, _in_flow(edit)[1:-1] + (", " if node.value else "")
+        comma = ", " if node.value else ""
+        return _Splice(opening, opening, _in_flow(edit)[1:-1] + comma)
     if key is None:
-        return end, end, _in_block(edit, node.value[0][0].start_mark.column)
+        return _Splice(end, end, _in_block(edit, node.value[0][0].start_mark.column))
     first_line = re.compile(r"\n( *)[^\s#]").search(text, key.end_mark.index)
-    return _below(text, key, _in_block(edit, len(first_line[1]) if first_line else 0))
+    column = len(first_line[1]) if first_line else 0
+    return _below(text, key, _in_block(edit, column))
 
 
-def _after_item(text: str, node: Any, edit: PolicyEdit) -> tuple[int, int, str]:
+def _after_item(text: str, node: Any, edit: PolicyEdit) -> _Splice:
     if node.flow_style:
         end = node.value[edit.at - 1].end_mark.index
-        return end, end, f", {edit.value}"
+        return _Splice(end, end, f", {edit.value}")
     following = node.value[edit.at].start_mark if edit.at < len(node.value) else node.end_mark
     lines = text[: following.index - following.column].splitlines(keepends=True)
     while lines[-1].strip()[:1] in ("", "#"):  # those belong to what follows
         lines.pop()
-    end, first = len("".join(lines)), node.value[0].start_mark
-    column = text.rindex("-", 0, first.index) - (first.index - first.column)
-    return end, end, _in_block(edit, column)
+    end = len("".join(lines))
+    first = node.value[0].start_mark
+    dash_column = text.rindex("-", 0, first.index) - (first.index - first.column)
+    return _Splice(end, end, _in_block(edit, dash_column))
 
 
-def _below(text: str, key: Any, lines: str) -> tuple[int, int, str]:
+def _below(text: str, key: Any, lines: str) -> _Splice:
     next_line = text.index("\n", key.end_mark.index) + 1
-    return next_line, next_line, lines
+    return _Splice(next_line, next_line, lines)
 
 
 def _in_flow(edit: PolicyEdit) -> str:

@@ -108,7 +108,8 @@ class RefusedCall:
         host = host or self.record.get("host") or ""
         for text in [*_URL_IN_A_COMMAND.findall(self.resource), bracketed(host)]:
             with suppress(BadDestination):
-                if (url := parse_url(text, "https")).host == (host or url.host) and "*" not in url.host:
+                url = parse_url(text, "https")
+                if (not host or url.host == host) and "*" not in url.host:
                     return url
         return None
 
@@ -137,14 +138,18 @@ class RefusedCall:
         if not is_whole_call(self.resource):
             raise NoRemedy(_NOT_WHOLE)
         entry = f"rule: {rule}, tool: {quoted(self._tool())}, call: {quoted(self.resource)}"
+        return PolicyEdit(("rule_exceptions",), self._for_its_role(entry))
+
+    def _for_its_role(self, fields: str) -> str:
+        """A YAML mapping of these fields, limited to the caller's role if it has one."""
         if self.role:
-            entry += f", agents: [{quoted(self.role)}]"
-        return PolicyEdit(("rule_exceptions",), f"{{{entry}}}")
+            fields += f", agents: [{quoted(self.role)}]"
+        return f"{{{fields}}}"
 
     def _opening(self, rule: str, url: Url, style: Style, own: tuple[str, ...]) -> list[PolicyEdit]:
         entry = quoted(host_entry(url, with_port=style.fenced))
-        is_private = rule == "egress_private_address"
-        edits = [PolicyEdit(("private_hosts",) if is_private else (*own, "allowed_domains"), entry)]
+        hosts_key = ("private_hosts",) if rule == "egress_private_address" else (*own, "allowed_domains")
+        edits = [PolicyEdit(hosts_key, entry)]
         if rule == "egress_exfil_service" and style.unlisted == "star":
             edits.append(PolicyEdit((*own, "allowed_domains"), quoted("*:*")))
         if rule == "egress_exfil_service" and style.unlisted == "rule":
@@ -164,13 +169,12 @@ class RefusedCall:
         return [PolicyEdit(("accounts", "github"), quoted(name)) for name in names]
 
     def _allowances(self, url: Url) -> list[PolicyEdit]:
-        found = [item for item in self.record["findings"] if item["rule"] == "secret_in_egress"]
-        rest = f"to: [{quoted(host_entry(url))}]" + (f", agents: [{quoted(self.role)}]" if self.role else "")
-        return [
-            PolicyEdit(("secrets", "allow"), f"{{fingerprint: {quoted(str(item['fingerprint']))}, {rest}}}")
-            for item in found
-            if item.get("fingerprint") and item["action"] in ("review", "block")
-        ]
+        edits = []
+        for item in self.record["findings"]:
+            if item["rule"] == "secret_in_egress" and item.get("fingerprint") and item["action"] in ("review", "block"):
+                entry = f"fingerprint: {quoted(str(item['fingerprint']))}, to: [{quoted(host_entry(url))}]"
+                edits.append(PolicyEdit(("secrets", "allow"), self._for_its_role(entry)))
+        return edits
 
     def _rules(self, item: Finding, style: Style) -> list[str]:
         if item.tool in NAMED_ONLY:
@@ -208,9 +212,10 @@ class RefusedCall:
         if url and is_whole(url.path):
             if is_literal_path(url) and not style.as_regex:
                 return origin_of(url) + url.path
-            forms = "|".join(escaped(origin_of(url) + reading.path) for reading in readings(url))
-            return f"regex:{f'({forms})' if len(readings(url)) > 1 else forms}" + (r"\?.*" if url.query else "")
-        if not url and (pattern := exact_pattern(self.resource) if self.resource else "*"):
+            return _regex_for(url)
+        if not self.resource:
+            return "*"
+        if not url and (pattern := exact_pattern(self.resource)):
             return pattern
         raise NoRemedy(_NOT_WHOLE)
 
@@ -220,4 +225,14 @@ class RefusedCall:
         if not pattern:
             raise NoRemedy(_NOT_WHOLE)
         others_pass_unmatched = not self.policy.ruleset(self.role).judge_named(tool, "another").findings
-        return rule_line(tool, pattern, "warn" if others_pass_unmatched else "allow")
+        action = "warn" if others_pass_unmatched else "allow"
+        return rule_line(tool, pattern, action)
+
+
+def _regex_for(url: Url) -> str:
+    """It matches each way in which a server may read the path."""
+    forms = [escaped(origin_of(url) + reading.path) for reading in readings(url)]
+    regex = forms[0] if len(forms) == 1 else f"({'|'.join(forms)})"
+    if url.query:
+        regex += r"\?.*"
+    return f"regex:{regex}"

@@ -107,19 +107,23 @@ class Replay:
         elif record.get("source") == "model" and is_bookkeeping(self._ruleset(record), str(record.get("tool"))):
             findings = []
         else:
-            tool, home = str(record.get("tool")), self._policy.folders(role_of(record, self._policy))[1]
-            # A call on several files is recorded with one on each line.
-            meanings = canonical_tools(self._ruleset(record).book.tools.explain(tool))
-            takes_files = any(name.startswith("fs.") for name in meanings)
-            parts = resource.split("\n") if takes_files else [resource]
-            for part in parts:
-                with at_home(home):
-                    judged = self._guard(record).explain(ToolCall(tool, part))[0].findings
-                findings += [item for item in judged if item.rule not in _AS_RECORDED]
+            findings += self._judge_tool_call(record, resource)
         change = self._compare(record, findings)
         if is_request and url and not change:
             self._forwarded[str(record.get("id"))] = (record, url, findings)
         return change
+
+    def _judge_tool_call(self, record: Record, resource: str) -> Iterator[Finding]:
+        tool = str(record.get("tool"))
+        _, home = self._policy.folders(role_of(record, self._policy))
+        meanings = canonical_tools(self._ruleset(record).book.tools.explain(tool))
+        takes_files = any(name.startswith("fs.") for name in meanings)
+        # A call on several files is recorded with one on each line.
+        parts = resource.split("\n") if takes_files else [resource]
+        for part in parts:
+            with at_home(home):
+                decision = self._guard(record).explain(ToolCall(tool, part))[0]
+            yield from (item for item in decision.findings if item.rule not in _AS_RECORDED)
 
     def _judge_request(self, record: Record, url: Url) -> list[Finding]:
         if record.get("reason") == IS_A_DOWNLOAD and self._policy.package_managers:
@@ -129,8 +133,10 @@ class Replay:
         calls = [(item["tool"], item["resource"]) for item in record.get("calls") or ()]
         for item in record.get("findings") or ():
             addresses += filter(is_ip_address, [item.get("address")])
-            # The first release named a pushed ref only in `where`.
-            if tool := item.get("tool") or (PUSH_TOOL if item["where"].startswith("refs/") else None):
+            tool = item.get("tool")
+            if not tool and item["where"].startswith("refs/"):
+                tool = PUSH_TOOL  # the first release named a pushed ref only in `where`
+            if tool:
                 calls.append((tool, item.get("resource") or item["where"]))
         prompt = Prompt()
         for tool, resource in dict.fromkeys(calls):
@@ -199,15 +205,14 @@ class Replay:
     def _hides_a_query(record: Record, ruleset: Ruleset) -> bool:
         if "?" not in str(record.get("resource")) or not str(record.get("tool")).startswith("http."):
             return False
-        return any(
-            item.binds_requests
-            and (
-                item.url.query is not None and item.url.host.covers_host(record.get("host") or "")
-                if item.url
-                else "=" in item.rule.resource
-            )
-            for item in ruleset.rules
-        )
+        for item in ruleset.rules:
+            if item.url:
+                reads_query = item.url.query is not None and item.url.host.covers_host(record.get("host") or "")
+            else:
+                reads_query = "=" in item.rule.resource
+            if reads_query and item.binds_requests:
+                return True
+        return False
 
     def _policy_for(self, record: Record) -> Policy:
         """With the remotes that its run trusted."""
@@ -228,6 +233,7 @@ def written_repositories(record: Record) -> list[str]:
     """Those on GitHub that a recorded call writes to."""
     names = [call["resource"] for call in record.get("calls") or () if call["tool"] == WRITE_TOOL]
     family, _, method = str(record.get("tool")).partition(".")
-    with suppress(BadDestination):
-        names += repositories_written(method, parse_url(str(record.get("resource")))) if family == "http" else []
+    if family == "http":
+        with suppress(BadDestination):
+            names += repositories_written(method, parse_url(str(record.get("resource"))))
     return [name for name in names if PATTERN.fullmatch(name)]

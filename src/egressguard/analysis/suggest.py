@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import NamedTuple
 
 from egressguard.analysis.policy_edit import PolicyEdit, alone, edited
@@ -17,7 +18,7 @@ from egressguard.analysis.replay import Replay, role_of
 from egressguard.audit.read.records import Record
 from egressguard.core.decision import Action, Decision, Finding
 from egressguard.core.rules import builtin_rule
-from egressguard.destinations import BadDestination, is_address, parse_url
+from egressguard.destinations import BadDestination, Url, is_address, parse_url
 from egressguard.policy import Policy, PolicyError
 from egressguard.policy.ruleset import NAMED_ONLY
 
@@ -30,12 +31,8 @@ _NEIGHBOURS = 100  # recent decisions about the same host, by which drafts are c
 _PROBED_RULES = 30
 _PRIVATE_NAME = re.compile(r"[^.]+|.*\.(?:internal|intranet|local|localhost|localdomain|lan|corp|svc|home\.arpa)")
 _SOME_PRIVATE_ADDRESS = "10.255.255.254"  # only judged
-_HINT = {
-    "rule": "egress_private_address",
-    "action": "allow",
-    "message": "",
-    "where": "address",
-}  # as a replay reads one
+# A replay learns a host's address from such a finding.
+_ADDRESS_FINDING = {"rule": "egress_private_address", "action": "allow", "message": "", "where": "address"}
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _IDENTIFYING = ("source", "tool", "resource", "agent", "identity", "client", "findings", "calls")
@@ -105,7 +102,8 @@ def suggest(
     def located(item: Record) -> Record:
         if item.get("host") != host:
             return item
-        return {**item, "findings": [*(item.get("findings") or ()), *({**_HINT, "address": each} for each in known)]}
+        added = [{**_ADDRESS_FINDING, "address": address} for address in known]
+        return {**item, "findings": [*(item.get("findings") or ()), *added]}
 
     refused = RefusedCall(located(record), policy)
     others = [located(item) for item in recent if _call(item, policy) != _call(record, policy)]
@@ -119,23 +117,28 @@ def suggest(
     except (NoRemedy, PolicyError) as error:
         return Suggestion(explanation(record), obstacle=str(error))
     changes = list(_changes(others, before, draft.judge))
-    wider = [
-        f"It also {'refuses' if Action(change['after']) > Action(change['before']) else 'allows'} {what}."
-        for what, probe in probes
-        for change in _changes([probe], before, draft.judge)
-    ]
+    reach = [*_caveats(refused, draft.edits), *_side_effects(probes, before, draft.judge)]
     text = draft.judge.policy.source
     return Suggestion(
         explanation(record),
         lines=alone(draft.edits),
         diff=_diff(policy.source, text, file),
         policy=text,
-        reach=list(dict.fromkeys([*_caveats(refused, draft.edits), *wider])),
+        reach=list(dict.fromkeys(reach)),
         checked=len(others),
         changed=len(changes),
         changes=changes[:MAX_LISTED_CHANGES],
         may_be_private=record.get("source") == "proxy" and not known and not is_address(host or ""),
     )
+
+
+def _side_effects(probes: list[tuple[str, Record]], before: _Judge, after: _Judge) -> Iterator[str]:
+    for what, probe in probes:
+        old, new = before(probe).action, after(probe).action
+        if new > old:
+            yield f"It also refuses {what}."
+        elif new < old:
+            yield f"It also allows {what}."
 
 
 def _call(record: Record, policy: Policy) -> tuple[object, ...]:
@@ -210,7 +213,8 @@ def _draft(refused: RefusedCall, before: _Judge, style: Style, judges: dict[str,
         draft = _Draft(edits, judges[text])
     if before.policy.extends:
         raise NoRemedy("No line in this file lifts it, so it may have to change in a base.")
-    raise NoRemedy(builtin_rule((objections or [causes[0][1]])[0].rule).remedy)
+    remaining = objections or [item for _, item in causes]
+    raise NoRemedy(builtin_rule(remaining[0].rule).remedy)
 
 
 def _changes(records: Iterable[Record], before: _Judge, after: _Judge) -> Iterator[Record]:
@@ -229,26 +233,33 @@ def _probes(refused: RefusedCall) -> Iterator[tuple[str, Record]]:
     """Made-up calls around this one, so that harm shows even where no such call is on record."""
     clean, policy = {**refused.record, "findings": [], "calls": []}, refused.policy
     if url := refused.destination():
-        request, url = {**clean, "source": "proxy", "host": url.host}, replace(url, query="")
-        nearby = [
-            (f"other requests to {url.host}", replace(url, path=f"{url.path.rstrip('/')}/another")),
-            (f"other requests to {url.host}", replace(url, path="/another")),
-            *((f"other ports of {url.host}", replace(url, port=port)) for port in {80, 443, 8443} - {url.port}),
-            (f"other requests to {url.host}", replace(url, scheme="http" if url.scheme == "https" else "https")),
-            *(("other hosts", replace(url, host="another.example", port=port)) for port in (443, 8443)),
-        ]
-        for rule in policy.ruleset(refused.role).rules[:_PROBED_RULES]:
-            with suppress(BadDestination):
-                named = parse_url(rule.rule.resource.replace("*", "another"), "https") if rule.named_host else url
-                nearby += [(f"other requests to {named.host}", named)] if named != url else []
-        for method in _METHODS:
-            for what, other in [(f"other methods for {url}", url), *nearby]:
-                if other != url or f"http.{method}" != refused.tool:
-                    yield what, {**request, "tool": f"http.{method}", "resource": str(other), "host": other.host}
+        url = replace(url, query="")
+        targets = [(f"other methods for {url}", url), *_nearby(url, refused)]
+        for method, (what, other) in product(_METHODS, targets):
+            tool = f"http.{method}"
+            if other != url or tool != refused.tool:
+                yield what, {**clean, "source": "proxy", "tool": tool, "resource": str(other), "host": other.host}
     if refused.resource and not refused.url:
         yield f"other calls of {refused.tool}", {**clean, "resource": "another"}
     for role in policy.agents.keys() - {refused.role}:
         yield "this call for other roles", {**refused.record, "identity": "token", "agent": role}
+
+
+def _nearby(url: Url, refused: RefusedCall) -> Iterator[tuple[str, Url]]:
+    """URLs that differ from this one in one part, and those that the policy's rules name."""
+    same_host = f"other requests to {url.host}"
+    yield same_host, replace(url, path=f"{url.path.rstrip('/')}/another")
+    yield same_host, replace(url, path="/another")
+    for port in {80, 443, 8443} - {url.port}:
+        yield f"other ports of {url.host}", replace(url, port=port)
+    other_scheme = "http" if url.scheme == "https" else "https"
+    yield same_host, replace(url, scheme=other_scheme)
+    for port in (443, 8443):
+        yield "other hosts", replace(url, host="another.example", port=port)
+    for rule in refused.policy.ruleset(refused.role).rules[:_PROBED_RULES]:
+        with suppress(BadDestination):
+            if rule.named_host and (named := parse_url(rule.rule.resource.replace("*", "another"), "https")) != url:
+                yield f"other requests to {named.host}", named
 
 
 def _caveats(refused: RefusedCall, edits: list[PolicyEdit]) -> Iterator[str]:
