@@ -166,8 +166,14 @@ def _usual_event(piece: bytes) -> Event | None:
         return None
 
 
+def as_list(value: Any) -> list[Any]:
+    """For JSON that may hold one value or a list of them."""
+    return value if isinstance(value, list) else [value]
+
+
 def _read_event(raw: bytes) -> Event:
-    event, lines, strays = Event(raw=raw), [], []
+    event = Event(raw=raw)
+    lines, strays = [], []
     for line in raw.removeprefix(_BOM).splitlines():
         field, _, value = line.partition(b":")
         if field == b"data":

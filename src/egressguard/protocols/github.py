@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from egressguard.policy.accounts import NO_REPOSITORY
+from egressguard.protocols.events import as_list
 from egressguard.protocols.graphql import RootField
 from egressguard.protocols.http import route_of
 
@@ -83,13 +84,15 @@ def refs_of_mutation(field: RootField) -> list[str]:
         return []
     values = [field.arguments.get("input")]
     for step in _MUTATIONS[field.name]:
-        holders = [item for value in values for item in (value if isinstance(value, list) else [value])]
-        # An id wins over a name, and says nothing that we can read.
-        values = [
-            item.get(step) if isinstance(item, dict) and not item.get("id") and not item.get("refId") else None
-            for item in holders
-        ]
+        values = [_named_by(holder, step) for value in values for holder in as_list(value)]
     return [value if isinstance(value, str) else UNNAMED for value in values]
+
+
+def _named_by(holder: Any, key: str) -> Any:
+    # An id wins over a name, and says nothing that we can read.
+    if not isinstance(holder, dict) or holder.get("id") or holder.get("refId"):
+        return None
+    return holder.get(key)
 
 
 def repositories_of(field: RootField, known: Mapping[str, str]) -> list[str]:
@@ -107,7 +110,7 @@ def repositories_of(field: RootField, known: Mapping[str, str]) -> list[str]:
             if key == "repositoryNameWithOwner":
                 found.append(_checked(str(item)))
             elif item and _ID_FIELD.fullmatch(key) and key not in _ONLY_MENTIONED:
-                found += [known.get(str(id), NO_REPOSITORY) for id in (item if isinstance(item, list) else [item])]
+                found += [known.get(str(id), NO_REPOSITORY) for id in as_list(item)]
             else:
                 waiting.append(item)
     return list(dict.fromkeys(found)) or [NO_REPOSITORY]
@@ -120,7 +123,9 @@ def ids_below(field: RootField, answer: Any) -> list[str]:
     if any(alias == "id" for alias, _ in field.aliases) or not isinstance(answer, dict):
         return []
     data = answer.get("data")
-    ids, waiting = [], [data.get(field.key)] if isinstance(data, dict) else []
+    if not isinstance(data, dict):
+        return []
+    ids, waiting = [], [data.get(field.key)]
     for value in waiting:  # it grows
         if isinstance(value, list):
             waiting += value

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
 from egressguard.content.errors import TooLarge, Unreadable
-from egressguard.protocols.events import load_unambiguous
+from egressguard.protocols.events import as_list, load_unambiguous
 
 MAX_TOKENS = 50_000  # in all of a request's documents
 MAX_OPERATIONS = 100
@@ -30,11 +30,10 @@ class RootField(NamedTuple):
 def in_form(text: str) -> list[Operation]:
     """For a URL's query, or a form."""
     fields = parse_qs(text)
-    names, variables = fields.get("operationName", []), fields.get("variables", ["{}"])[-1]
-    return [
-        Operation(document, names[0] if len(names) == 1 else None, load_unambiguous(variables, "`variables`"))
-        for document in fields.get("query", ())
-    ]
+    names = fields.get("operationName", [])
+    name = names[0] if len(names) == 1 else None
+    variables = fields.get("variables", ["{}"])[-1]
+    return [Operation(query, name, load_unambiguous(variables, "`variables`")) for query in fields.get("query", ())]
 
 
 def in_body(body: bytes, content_type: str) -> list[Operation]:
@@ -44,19 +43,16 @@ def in_body(body: bytes, content_type: str) -> list[Operation]:
         text = part
     if not text.lstrip().startswith(("[", '{"')) and "json" not in content_type.lower():
         return in_form(text) if "query=" in text and "graphql" not in content_type.lower() else [Operation(text)]
-    parsed = load_unambiguous(text, "the GraphQL request")
     operations = []
-    for item in parsed if isinstance(parsed, list) else [parsed]:
+    for item in as_list(load_unambiguous(text, "the GraphQL request")):
         if not isinstance(item, dict):
             raise Unreadable("the GraphQL request is not a JSON object")
         if "type" in item and "query" not in item:  # a message of the WebSocket protocols
             item = item.get("payload") if item["type"] in ("subscribe", "start") else None
             if not isinstance(item, dict):
                 continue
-        document = item.get("query")
-        operations.append(
-            Operation(document if isinstance(document, str) else None, item.get("operationName"), item.get("variables"))
-        )
+        document = item["query"] if isinstance(item.get("query"), str) else None
+        operations.append(Operation(document, item.get("operationName"), item.get("variables")))
     return operations
 
 
@@ -104,21 +100,23 @@ def _fields_of(definitions: Any, operation: Operation) -> Iterator[RootField]:
         if isinstance(item, FragmentDefinitionNode):
             fragments.setdefault(item.name.value, []).extend(item.selection_set.selections)
     given = operation.variables
-    given = load_unambiguous(given or "{}", "`variables`") if isinstance(given, str) else given
+    if isinstance(given, str):
+        given = load_unambiguous(given or "{}", "`variables`")
     aliases = _aliases_in(definitions)
     unspread = {changes: dict(fragments) for changes in (False, True)}
     for item in chosen:
-        changes, selections = item.operation.value == "mutation", list(item.selection_set.selections)
+        changes = item.operation.value == "mutation"
+        selections = list(item.selection_set.selections)
         variables = {
             v.variable.name.value: value_of(v.default_value) for v in item.variable_definitions or () if v.default_value
         }
-        variables |= given if isinstance(given, dict) else {}
+        if isinstance(given, dict):
+            variables |= given
         for selection in selections:  # it grows as fragments are opened, each of them once
             if isinstance(selection, FieldNode):
                 arguments = {a.name.value: value_of(a.value, variables) for a in selection.arguments or ()}
-                yield RootField(
-                    changes, selection.name.value, arguments, (selection.alias or selection.name).value, aliases
-                )
+                key = (selection.alias or selection.name).value
+                yield RootField(changes, selection.name.value, arguments, key, aliases)
             elif isinstance(selection, FragmentSpreadNode):
                 selections += unspread[changes].pop(selection.name.value, ())
             else:

@@ -15,8 +15,9 @@ class Messages:
 
     def feed(self, data: bytes) -> list[bytes]:
         """The messages that are now whole, each with its prefix. Raises TooLarge."""
-        pending, start, whole = self.pending, 0, []
+        pending = self.pending
         pending += data
+        whole, start = [], 0
         while len(pending) - start >= PREFIX_BYTES:
             length = int.from_bytes(pending[start + 1 : start + PREFIX_BYTES])
             if length > self._max_bytes:

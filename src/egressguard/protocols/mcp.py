@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from egressguard.content.errors import TooLarge, Unreadable
-from egressguard.protocols.events import Event, Reply, load_unambiguous
+from egressguard.protocols.events import Event, Reply, as_list, load_unambiguous
 from egressguard.protocols.models.prompt import Result
 
 MAX_MESSAGES = 100  # in a batch
@@ -36,16 +36,10 @@ class Batch(NamedTuple):
 
 def read_batch(body: bytes) -> Batch:
     document = load_unambiguous(body, "the MCP message")
-    messages = _listed(document)
+    messages = as_list(document)
     if len(messages) > MAX_MESSAGES:
         raise TooLarge(f"the MCP batch has more than {MAX_MESSAGES} messages")
     return Batch(list(map(_request, messages)), isinstance(document, list))
-
-
-def _listed(document: Any) -> list[Any]:
-    if isinstance(document, list):
-        return document
-    return [document]
 
 
 def _request(message: Any) -> RpcMessage:
@@ -88,7 +82,7 @@ class ServerMessages(Reply):
         self._asked, self._listener = asked, listener
 
     async def whole(self, document: Any) -> bool:
-        changes = [await self._message(item) for item in _listed(document)]
+        changes = [await self._message(item) for item in as_list(document)]
         return any(changes)
 
     async def take(self, event: Event) -> list[Event]:

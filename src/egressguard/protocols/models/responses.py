@@ -303,9 +303,13 @@ def _require_agreement(events: list[Event], item: Node) -> None:
 
 
 def _events_for(item: Node) -> list[Node]:
-    place, opening, between = {"item_id": item.get("id")}, {**item, "status": "in_progress"}, []
+    place = {"item_id": item.get("id")}
+    opening = {**item, "status": "in_progress"}
+    between = []
     if item["type"] == "message":
-        [part], opening["content"], place["content_index"] = item["content"], [], 0
+        [part] = item["content"]
+        opening["content"] = []
+        place["content_index"] = 0
         between = [
             {"type": "response.content_part.added", **place, "part": {**part, "text": ""}},
             {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []},

@@ -37,7 +37,9 @@ def read_script(text: str) -> ReadScript:
         return ReadScript([], str(error))
     except RecursionError:
         return ReadScript([], "it nests or recurses too deeply")
-    doubt, spans = indirect_access(root, source) or reader.doubt, [call.span for call in reader.calls]
+    doubt = indirect_access(root, source) or reader.doubt
+    # Calls that share a span, as in a loop, can't be rewritten one by one.
+    spans = [call.span for call in reader.calls]
     calls = [call._replace(span=None) if doubt or spans.count(call.span) > 1 else call for call in reader.calls]
     return ReadScript(calls, doubt)
 

@@ -12,7 +12,10 @@ from egressguard.protocols.scripts import syntax as js
 from egressguard.protocols.scripts.syntax import UNKNOWN, Function, Scope, field, parts
 
 MAX_CALLS = 100
-_BASE_STEPS, _STEPS_A_BYTE, _MAX_STEPS = 10_000, 10, 200_000  # functions that call each other multiply them
+# Functions that call each other multiply the steps, so these are tied to the script's size.
+_BASE_STEPS = 10_000
+_STEPS_A_BYTE = 10
+_MAX_STEPS = 200_000
 _BYTES_A_STEP = 100
 _EMPTY: Any = object()  # a list or an object that began empty, and so holds nothing that was judged
 _HARMLESS = ("session_id", "yield_time_ms", "max_output_tokens", "tty")  # their values change nothing that is run
@@ -20,6 +23,7 @@ _INDIRECT_NAMES = frozenset(
     ["globalThis", "eval", "Function", "Reflect", "Proxy", "arguments", "this", "import", "constructor", "prototype"]
 ) | {"__proto__", "toJSON", "getPrototypeOf", "setPrototypeOf", "defineProperty", "defineProperties"}
 _HIDES = "it uses `{}` in a way that could hide a call"
+_UNKNOWN_CALLEE = "it calls a function that is chosen as it runs"
 _CHANGING = ("push", "unshift", "splice", "fill", "copyWithin", "sort", "reverse", "shift", "pop")
 _LOOPING = ("map", "flatMap", "forEach")
 _ACCESSES = ("member_expression", "subscript_expression")
@@ -32,6 +36,7 @@ class ScriptCall(NamedTuple):
 
 
 def indirect_access(root: Node, source: bytes) -> str:
+    """Why the script could reach a tool other than as `tools.NAME(...)`. Empty if it can't."""
     callees = [field(node, "function") for node in js.descendants(root) if node.type == "call_expression"]
     holders = {field(callee, "object") for callee in callees if callee.type in _ACCESSES}
     for node in js.descendants(root):
@@ -110,20 +115,31 @@ class ScriptReader:
 
     def _block(self, node: Node, scope: Scope) -> Any:
         statements = parts(node)
-        declarators = {item: parts(item) for item in statements if item.type == "lexical_declaration"}
-        for declarator in (each for listed in declarators.values() for each in listed):
-            scope.update(dict.fromkeys(js.names_in(field(declarator, "name"), self._source), UNKNOWN))
+        # A block's names hide the outer ones from its start, and its functions can be called ahead of their place.
+        for item in statements:
+            if item.type == "lexical_declaration":
+                for declarator in parts(item):
+                    self._bind_unknown(field(declarator, "name"), scope)
         for item in statements:
             if item.type == "function_declaration":
                 self._bind(field(item, "name"), Function(item, scope), scope)
         for item in statements:
-            for declarator in declarators.get(item, ()):
-                given = declarator.child_by_field_name("value")
-                value = self._value_or_function(given, scope) if given else UNKNOWN
-                self._bind(field(declarator, "name"), _EMPTY if value in ([], {}) else value, scope)
-            if item not in declarators and item.type != "function_declaration":
+            if item.type == "lexical_declaration":
+                self._declare(item, scope)
+            elif item.type != "function_declaration":
                 self._value(item, scope)
         return UNKNOWN
+
+    def _declare(self, declaration: Node, scope: Scope) -> None:
+        for declarator in parts(declaration):
+            given = declarator.child_by_field_name("value")
+            value = self._value_or_function(given, scope) if given else UNKNOWN
+            if value in ([], {}):
+                value = _EMPTY
+            self._bind(field(declarator, "name"), value, scope)
+
+    def _bind_unknown(self, pattern: Node, scope: Scope) -> None:
+        scope.update(dict.fromkeys(js.names_in(pattern, self._source), UNKNOWN))
 
     def _bind(self, pattern: Node, value: Any, scope: Scope) -> None:
         if pattern.type.endswith(("identifier", "identifier_pattern")) and self._text(pattern) not in self._reassigned:
@@ -136,17 +152,21 @@ class ScriptReader:
                 self._bind(part, js.member(value, index), scope)
         elif pattern.type == "object_pattern":
             for part in parts(pattern):
-                is_pair = part.type == "pair_pattern"
-                key = self._name(field(part, "key"), scope) if is_pair else self._text(part)
-                self._bind(field(part, "value") if is_pair else part, js.member(value, key), scope)
+                if part.type == "pair_pattern":
+                    key = self._name(field(part, "key"), scope)
+                    self._bind(field(part, "value"), js.member(value, key), scope)
+                else:
+                    self._bind(part, js.member(value, self._text(part)), scope)
         else:
-            scope.update(dict.fromkeys(js.names_in(pattern, self._source), UNKNOWN))
+            self._bind_unknown(pattern, scope)
             self._value(pattern, scope)  # a default may hold a call
 
     def _run(self, function: Function, arguments: list[Any]) -> Any:
         node, scope = function.node, function.scope.new_child()
-        single = node.child_by_field_name("parameter")
-        self._bind(single or field(node, "parameters"), js.member(arguments, 0) if single else arguments, scope)
+        if single := node.child_by_field_name("parameter"):
+            self._bind(single, js.member(arguments, 0), scope)
+        else:
+            self._bind(field(node, "parameters"), arguments, scope)
         value = self._value(field(node, "body"), scope)
         return UNKNOWN if node.children[0].type == "async" else value
 
@@ -156,20 +176,22 @@ class ScriptReader:
         if not isinstance(listed, list) or field(node, "operator").type != "of":
             listed = [UNKNOWN]
         for item in listed:
-            self._bind(field(node, "left"), item, inner := scope.new_child())
+            inner = scope.new_child()
+            self._bind(field(node, "left"), item, inner)
             self._value(field(node, "body"), inner)
         return UNKNOWN
 
     def _template(self, node: Node, scope: Scope, *, is_raw: bool) -> Any:
-        values, start = [], node.start_byte + 1
-        for hole in [*(part for part in parts(node) if part.type == "template_substitution"), None]:
-            end = hole.start_byte if hole else node.end_byte - 1
+        def text_between(start: int, end: int) -> str:
             text = self._source[start:end].decode().replace("\r\n", "\n").replace("\r", "\n")
-            values.append(text if is_raw else js.unescaped(text))
-            if hole:
-                values.append(self._value(parts(hole)[0], scope))
-                start = hole.end_byte
-        return js.joined(values)
+            return text if is_raw else js.unescaped(text)
+
+        values, start = [], node.start_byte + 1
+        for part in parts(node):
+            if part.type == "template_substitution":
+                values += [text_between(start, part.start_byte), self._value(parts(part)[0], scope)]
+                start = part.end_byte
+        return js.joined([*values, text_between(start, node.end_byte - 1)])
 
     def _array(self, node: Node, scope: Scope) -> Any:
         items: list[Any] = []
@@ -191,7 +213,8 @@ class ScriptReader:
             elif part.type == "spread_element":
                 more = self._value(parts(part)[0], scope)
             else:
-                more = {self._text(part) if "identifier" in part.type else UNKNOWN: self._value(part, scope)}
+                key = self._text(part) if "identifier" in part.type else UNKNOWN
+                more = {key: self._value(part, scope)}
             members |= more if isinstance(more, dict) else {UNKNOWN: UNKNOWN}
         self._spend(len(members))
         return UNKNOWN if UNKNOWN in members else members
@@ -220,14 +243,21 @@ class ScriptReader:
 
     def _call(self, node: Node, scope: Scope) -> Any:
         callee, given = field(node, "function"), field(node, "arguments")
-        if callee.type not in _ACCESSES:
-            function, arguments = self._value_or_function(callee, scope), self._array(given, scope)
-            if isinstance(function, Function):
-                return self._run(function, arguments if given.type == "arguments" else UNKNOWN)
-            if callee.type != "identifier":
-                self.doubt = "it calls a function that is chosen as it runs"
-            return UNKNOWN
-        owner, holder = self._text(field(callee, "object")), self._value(field(callee, "object"), scope)
+        if callee.type in _ACCESSES:
+            return self._call_method(callee, given, scope)
+        function = self._value_or_function(callee, scope)
+        arguments = self._array(given, scope)
+        if given.type != "arguments":  # a tagged template
+            arguments = UNKNOWN
+        if isinstance(function, Function):
+            return self._run(function, arguments)
+        if callee.type != "identifier":
+            self.doubt = _UNKNOWN_CALLEE
+        return UNKNOWN
+
+    def _call_method(self, callee: Node, given: Node, scope: Scope) -> Any:
+        owner = self._text(field(callee, "object"))
+        holder = self._value(field(callee, "object"), scope)
         method = self._key(callee, scope)
         if given.type == "template_string":
             text = self._template(given, scope, is_raw=True)
@@ -235,7 +265,7 @@ class ScriptReader:
                 return text if (owner, method) == ("String", "raw") and self._is_global(owner, scope) else UNKNOWN
             method = UNKNOWN
         if not isinstance(method, str):
-            self.doubt = "it calls a function that is chosen as it runs"
+            self.doubt = _UNKNOWN_CALLEE
         elif owner == "tools":
             return self._call_tool(method, given, scope)
         if method in _LOOPING and isinstance(holder, list) and len(parts(given)) == 1:
@@ -246,26 +276,31 @@ class ScriptReader:
             return results if method == "map" else UNKNOWN
         if (method in _CHANGING and holder is not _EMPTY) or method in ("assign", "call", "apply", "bind"):
             self.changes_containers = True
-        return self._computed(owner if self._is_global(owner, scope) else "", holder, method, self._array(given, scope))
+        global_name = owner if self._is_global(owner, scope) else ""
+        return self._builtin_result(global_name, holder, method, self._array(given, scope))
 
     def _is_global(self, name: str, scope: Scope) -> bool:
         return name not in scope and name not in self._reassigned and self._trusts_containers
 
-    def _computed(self, owner: str, holder: Any, method: Any, arguments: Any) -> Any:
-        match owner, holder, method, arguments:
+    def _builtin_result(self, global_name: str, holder: Any, method: Any, arguments: Any) -> Any:
+        match global_name, holder, method, arguments:
             case _, list(), "join", [str() as separator]:
                 self._spend(sum(len(separator) + len(str(js.as_text(item))) for item in holder) // _BYTES_A_STEP)
                 return js.joined(holder, separator)
             case "JSON", _, "stringify", [str() as text]:
                 return json.dumps(text, ensure_ascii=False)
-            case "Object", _, "entries" | "values", [dict() as members]:
-                return list(map(list, members.items()) if method == "entries" else members.values())
+            case "Object", _, "entries", [dict() as members]:
+                return list(map(list, members.items()))
+            case "Object", _, "values", [dict() as members]:
+                return list(members.values())
         return UNKNOWN
 
     def _call_tool(self, name: str, given: Node, scope: Scope) -> Any:
-        before, values = len(self.calls), self._array(given, scope)
+        calls_before = len(self.calls)
+        values = self._array(given, scope)
         arguments = js.member(values, 0) if parts(given) else {}
-        span = (given.start_byte + 1, given.end_byte - 1) if len(self.calls) == before else None
+        holds_a_call = len(self.calls) > calls_before
+        span = None if holds_a_call else (given.start_byte + 1, given.end_byte - 1)
         if isinstance(arguments, dict) and any(arguments.get(key) is UNKNOWN for key in _HARMLESS):
             arguments, span = {key: value for key, value in arguments.items() if key not in _HARMLESS}, None
         if not self._is_known(arguments):
@@ -277,7 +312,10 @@ class ScriptReader:
         return UNKNOWN
 
     def _is_known(self, value: Any) -> bool:
-        self._spend(1 + len(value) // _BYTES_A_STEP if isinstance(value, str) else 1)
-        if isinstance(value, dict | list):
-            return all(map(self._is_known, value.values() if isinstance(value, dict) else value))
+        size = len(value) if isinstance(value, str) else 0
+        self._spend(1 + size // _BYTES_A_STEP)
+        if isinstance(value, dict):
+            return all(map(self._is_known, value.values()))
+        if isinstance(value, list):
+            return all(map(self._is_known, value))
         return value is not UNKNOWN and value is not _EMPTY

@@ -79,7 +79,8 @@ def field(node: Node, name: str) -> Node:
 def descendants(node: Node) -> Iterator[Node]:
     stack = [node]
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         if node.type != "string":
             stack += node.named_children
 
@@ -122,7 +123,8 @@ def reassigned_names(root: Node, source: bytes) -> set[str]:
             targets += _declared_in(node)
         if node.type == "variable_declaration":
             targets += [field(declarator, "name") for declarator in parts(node)]
-        names.update(name for target in targets if target for name in names_in(target, source))
+        for target in filter(None, targets):
+            names.update(names_in(target, source))
     return names
 
 
@@ -151,9 +153,9 @@ def as_text(value: Any) -> Any:
     return str(value) if type(value) in (str, int) else UNKNOWN
 
 
-def joined(values: list[Any], separator: Any = "") -> Any:
+def joined(values: list[Any], separator: str = "") -> Any:
     texts = list(map(as_text, values))
-    return separator.join(texts) if all(isinstance(text, str) for text in [separator, *texts]) else UNKNOWN
+    return UNKNOWN if UNKNOWN in texts else separator.join(texts)
 
 
 def member(holder: Any, key: Any) -> Any:
