@@ -185,11 +185,11 @@ def replace_matches(value: Any, located: list[Found]) -> Any:
 
 
 def _with_markers(text: str, matches: list[Match]) -> str:
-    # A match that gives no span stands for the whole text.
-    spans = [(match.start, match.end if match.end > match.start else len(text), match) for match in matches]
     pieces, done = [], 0
-    for start, end, match in sorted(spans, key=lambda span: (span[0], -span[2].severity.rank)):
-        if start >= done:
-            pieces += [text[done:start], f"[REDACTED:{match.kind}]"]
+    for match in sorted(matches, key=lambda match: (match.start, -match.severity.rank)):
+        if match.start >= done:
+            pieces += [text[done : match.start], f"[REDACTED:{match.kind}]"]
+        # A match that gives no span stands for the whole text.
+        end = match.end if match.end > match.start else len(text)
         done = max(done, end)
     return "".join(pieces) + text[done:]

@@ -66,7 +66,8 @@ class _Walk:
         identity = (id(value), name)
         if identity not in self._seen:
             # In a redacted copy, a link back to the original would lead to the text that was removed.
-            self._seen[identity] = (value, value if self._keep_cycles else "[REDACTED:cycle]")
+            back_link = value if self._keep_cycles else "[REDACTED:cycle]"
+            self._seen[identity] = (value, back_link)
             self._seen[identity] = (value, self._container(value, name, depth + 1))
         return self._seen[identity][1]
 
@@ -106,7 +107,8 @@ class _Walk:
         result.clear()
         for position, (key, item) in enumerate(zip(keys, items, strict=True)):
             # Two redacted keys can become the same marker.
-            result[f"{key}#{position + 1}" if key in result else key] = item
+            unique_key = f"{key}#{position + 1}" if key in result else key
+            result[unique_key] = item
         return result
 
     def _object(self, value: object, depth: int) -> object:

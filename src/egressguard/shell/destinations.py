@@ -45,7 +45,7 @@ _WGET = words("""
 """)
 _HTTPIE = words("-a --auth -A --auth-type -o --output --session -p --print --timeout --verify --proxy --raw --pretty")
 _NETCAT = words("-p -s -w -i -q -e -c -x -X -I -O -T --exec --sh-exec --proxy")
-_PROBES = words("-c -i -W -w -s -t -I -m -p -q -n -type")
+_PROBES = words("-c -i -W -w -s -t -I -m -p -q -type")
 _COPY = words("-i -o -F -P -J -l -S -c -e -f --rsh --exclude --include --filter --chown --chmod --usermap")
 _GIT = words("""
     -b --branch -o --origin -c --config --depth --reference -j --jobs --filter --template -t --name --push-option -m
@@ -101,44 +101,58 @@ def _by_program(command: Command) -> Iterator[Destination]:
     elif program in ("nc", "ncat", "netcat", "telnet", "ftp", "tftp", "lftp"):
         options = Options(arguments, _NETCAT)
         if options.operands and not options.has("-l", "--listen", "-U"):
-            host, *rest = options.operands
-            yield Destination(_with_port(host, rest[0] if rest else ""))
+            yield Destination(_with_port(*options.operands[:2]))
     elif program == "socat":
         yield from (Destination(match[1]) for word in arguments if (match := _SOCAT.match(word)))
     elif program in ("ssh", "mosh", "autossh", "sftp", "ssh-copy-id", "ssh-keyscan"):
-        options = Options(arguments, SSH_OPTIONS | {"-P", "-M"} if program != "ssh" else SSH_OPTIONS, in_order=True)
-        port = next(iter(options.values("-p", "-P")), "")
-        yield from (Destination(_with_port(_scp_host(word) or word, port), "ssh") for word in options.operands[:1])
-        yield from (Destination(hop, "ssh") for value in options.values("-J") for hop in value.split(","))
-        settings = [re.fullmatch(r"(?i)(?:hostname|proxyjump)[= ](\S+)", value) for value in options.values("-o")]
-        yield from (Destination(match[1], "ssh") for match in settings if match)
+        valued = SSH_OPTIONS if program == "ssh" else SSH_OPTIONS | {"-P", "-M"}
+        yield from _ssh(Options(arguments, valued, in_order=True))
     elif program in ("scp", "rsync"):
-        yield from _remotes(Options(arguments, _COPY if program == "scp" else _COPY - {"-P", "-l", "-c"}).operands)
-    elif program == "git":
-        verb, *rest = command.verb or [""]
-        operands = Options(rest, _GIT).operands
-        if verb in ("clone", "fetch", "pull", "push", "ls-remote"):
-            # Without a user or a dot before it, a colon is a refspec's.
-            yield from _remotes(
-                [word for word in operands[:1] if verb == "clone" or re.match(r"[^:]*[@.]|\w+://", word)]
-            )
-        elif verb in ("remote", "submodule"):
-            yield from _remotes(operands[1:])
+        valued = _COPY if program == "scp" else _COPY - {"-P", "-l", "-c"}
+        yield from _remotes(Options(arguments, valued).operands)
+    elif program == "git" and command.verb:
+        yield from _git(*command.verb)
     elif program in ("ping", "ping6", "traceroute", "tracert", "mtr", "dig", "nslookup", "host", "whois", "nmap"):
-        hosts = [word.lstrip("@") for word in Options(arguments, _PROBES - {"-n"}).operands if word[:1] != "+"]
+        hosts = [word.lstrip("@") for word in Options(arguments, _PROBES).operands if word[:1] != "+"]
         yield from (Destination(host) for host in hosts if re.search(r"[.:]", host))
     elif program == "openssl":
         yield from map(Destination, Options(arguments, ("-connect",)).values("-connect"))
     elif program in _DATABASES:
         hosts = Options(arguments, ("-h", "--host", "-c", "-e")).values("-h", "--host")
         yield from (Destination(host) for host in hosts if not host.startswith("/"))
-    elif program in ("docker", "podman"):
-        verb, *rest = command.verb or [""]
-        if verb in ("pull", "push", "run", "login"):
-            for image in Options(rest, CONTAINER_OPTIONS, in_order=True).operands[:1]:
-                registry, slash, _ = image.removeprefix("https://").partition("/")
-                if "." in registry and (slash or verb == "login"):
-                    yield Destination(registry, "https")
+    elif program in ("docker", "podman") and command.verb:
+        yield from _registry(*command.verb)
+
+
+def _ssh(options: Options) -> Iterator[Destination]:
+    port = next(iter(options.values("-p", "-P")), "")
+    for word in options.operands[:1]:
+        yield Destination(_with_port(_scp_host(word) or word, port), "ssh")
+    for hops in options.values("-J"):
+        yield from (Destination(hop, "ssh") for hop in hops.split(","))
+    for setting in options.values("-o"):
+        if match := re.fullmatch(r"(?i)(?:hostname|proxyjump)[= ](\S+)", setting):
+            yield Destination(match[1], "ssh")
+
+
+def _git(verb: str, *arguments: str) -> Iterator[Destination]:
+    operands = Options(arguments, _GIT).operands
+    if verb in ("remote", "submodule"):
+        yield from _remotes(operands[1:])
+    elif verb == "clone":
+        yield from _remotes(operands[:1])
+    elif verb in ("fetch", "pull", "push", "ls-remote"):
+        # Without a user or a dot before it, a colon is a refspec's.
+        yield from _remotes([word for word in operands[:1] if re.match(r"[^:]*[@.]|\w+://", word)])
+
+
+def _registry(verb: str, *arguments: str) -> Iterator[Destination]:
+    if verb not in ("pull", "push", "run", "login"):
+        return
+    for image in Options(arguments, CONTAINER_OPTIONS, in_order=True).operands[:1]:
+        registry, slash, _ = image.removeprefix("https://").partition("/")
+        if "." in registry and (slash or verb == "login"):
+            yield Destination(registry, "https")
 
 
 def _curl(options: Options) -> list[Destination]:
@@ -175,7 +189,7 @@ def _scp_host(word: str) -> str | None:
     return match[1]
 
 
-def _with_port(host: str, port: str) -> str:
+def _with_port(host: str, port: str = "") -> str:
     if "://" in host:
         return host
     if host.count(":") > 1 and "[" not in host:

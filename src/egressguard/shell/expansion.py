@@ -97,8 +97,10 @@ class Expander:
             else:
                 if kind in ("substitution", "process"):
                     position, commands = self._substitute(word, match.start())
-                    is_arithmetic = word.startswith("$((", match.start()) and not commands
-                    values = [NUMBER if is_arithmetic else self._output(commands, is_known=kind == "substitution")]
+                    if word.startswith("$((", match.start()) and not commands:
+                        values = [NUMBER]
+                    else:
+                        values = [self._output(commands, is_known=kind == "substitution")]
                 elif kind == "backticks":
                     with self._reader.subshell():
                         values = [self._output(self._reader.read(re.sub(r"\\([`$\\])", r"\1", text), "bash"))]
@@ -110,6 +112,10 @@ class Expander:
                 if not quoted:
                     values = [_SPACES.sub(WORD_BREAK, value) for value in values]
                 parts.append(values)
+        return self._combinations(parts)
+
+    def _combinations(self, parts: list[list[str]]) -> list[str]:
+        """Every word that is made of one value from each part."""
         texts = []
         for choice in islice(product(*parts), _MAX_ALTERNATIVES + 1):
             texts.append("".join(choice))
@@ -131,7 +137,8 @@ class Expander:
 
     def _variable(self, name: str, fallback: list[str] | None = None) -> list[str]:
         usual = [self._reader.folder or "."] if name == "PWD" else _USUAL_VALUES.get(name)
-        return self._reader.variables.get(name) or usual or fallback or [NUMBER if name in _NUMBERS else UNKNOWN]
+        unknown = NUMBER if name in _NUMBERS else UNKNOWN
+        return self._reader.variables.get(name) or usual or fallback or [unknown]
 
     def _parameter(self, expression: str, quoted: bool) -> list[str]:
         match = _PARAMETER.fullmatch(expression)
@@ -147,7 +154,9 @@ class Expander:
                 fallback = self.values(operand)
         if operator in ("+", ":+"):
             return fallback or [""]
-        return self._variable(name, fallback if operator in ("-", ":-", "=", ":=") else None)
+        if operator in ("-", ":-", "=", ":="):
+            return self._variable(name, fallback)
+        return self._variable(name)
 
 
 def _unescaped(character: str, quoted: bool) -> str:

@@ -44,8 +44,10 @@ def commands_in(code: str) -> list[str | list[str]]:
     for match in _DELETES.finditer(code):
         if match["path"]:
             found.append(["rm", "-r", _value(match["path"])])
+        elif match["here"]:
+            found.append(["rm", "-r", "."])
         else:
-            found.append(["rm", "-r", "." if match["here"] else "~"])
+            found.append(["rm", "-r", "~"])
     return found
 
 

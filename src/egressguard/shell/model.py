@@ -34,7 +34,9 @@ def locate(path: str, folder: str) -> str:
     """A path as seen from the folder in which the command line began. `~` stays as it is."""
     if not folder or _ANCHORED.match(path):
         return path
-    return posixpath.join(folder if len(folder) < _MAX_FOLDER_LENGTH else UNKNOWN, path)
+    if len(folder) >= _MAX_FOLDER_LENGTH:
+        folder = UNKNOWN
+    return posixpath.join(folder, path)
 
 
 @dataclass(slots=True, eq=False)

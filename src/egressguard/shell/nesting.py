@@ -48,7 +48,8 @@ def nested(command: Command) -> list[Nested]:
     elif program in ("eval", "iex", "invoke-expression"):
         command.runs_output_of = command.substitutions + command.piped_from
         text = " ".join(word for word in arguments if word.lower() != "-command") or command.stdin or ""
-        return [Nested(text, "bash" if program == "eval" else "powershell")]
+        dialect: Dialect = "bash" if program == "eval" else "powershell"
+        return [Nested(text, dialect)]
     elif program in ("source", ".") and arguments[:1] == [UNKNOWN]:
         command.runs_output_of = command.substitutions
     elif program in ("source", ".") and arguments[:1] == ["/dev/stdin"]:
@@ -208,7 +209,8 @@ def _git(arguments: list[str]) -> list[Nested]:
     for setting in options.values("-c"):
         key, _, value = setting.partition("=")
         if key.lower().startswith("alias."):
-            found.append(Nested(value[1:] if value.startswith("!") else f"git {value}"))
+            line = value[1:] if value.startswith("!") else f"git {value}"
+            found.append(Nested(line))
         elif key.lower() in ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "diff.external"):
             found.append(Nested(value))
     rest = options.operands

@@ -113,7 +113,8 @@ def files(command: Command) -> list[FileAccess]:
 
 def changed_by_name(command: Command) -> list[FileAccess]:
     """By programs that never see the content, and so are no access to a credential."""
-    program, written, deleted = command.program, [], []
+    program = command.program
+    written, deleted = [], []
     if program == "touch":
         written = Options(command.arguments, ("-d", "-r", "-t")).operands
     elif program in TREE_REMOVERS:
@@ -218,9 +219,8 @@ def _named(command: Command) -> Iterator[FileAccess]:
         texts = [inner.stdin or inner.argv[0] for inner in command.substitutions if inner.argv]
         yield from (FileAccess(text, call[1].lower() != "read") for text in texts[:1])
     if program in ("apply_patch", "applypatch"):
-        yield from (
-            FileAccess(path, True) for text in [command.stdin or "", *arguments] for path in patched_files(text)
-        )
+        for text in [command.stdin or "", *arguments]:
+            yield from (FileAccess(path, True) for path in patched_files(text))
         return
     if program == "getent":
         yield from (FileAccess(f"/etc/{database}") for database in Options(arguments, ("-s",)).operands[:1])
@@ -272,7 +272,8 @@ def _after_a_pattern(program: str, arguments: list[str]) -> Iterator[FileAccess]
             arguments = arguments[1:]
         if program in ("jq", "yq"):
             arguments = _without_variables(arguments)
-        options = Options(arguments, _SED_OPTIONS if "sed" in program else _EDITOR_OPTIONS)
+        valued = _SED_OPTIONS if "sed" in program else _EDITOR_OPTIONS
+        options = Options(arguments, valued)
     has_its_pattern = False
     for name, value in options.pairs:
         if value is not None and name in ("-e", "--regexp", "--expression", "-f", "--file"):
@@ -288,7 +289,8 @@ def _after_a_pattern(program: str, arguments: list[str]) -> Iterator[FileAccess]
 
 def _without_variables(arguments: list[str]) -> list[str]:
     """jq's `--arg` takes two words. `--rawfile` does too, and the second is a file that it reads."""
-    kept, files, rest = [], [], iter(arguments)
+    kept, files = [], []
+    rest = iter(arguments)
     for word in rest:
         if word in ("--arg", "--argjson", "--rawfile", "--slurpfile"):
             name_and_value = list(islice(rest, 2))

@@ -137,8 +137,10 @@ class _Text:
             start = next((index for index, word in enumerate(pending.typed) if "=" in word), 0)
             argv = [word for word in [argv[start].partition("=")[2], *argv[start + 1 :]] if word]
             is_text = len(argv) == 1 and written[assignment.end() :][:1] in "'\"$"
-            self._reader.assign({assignment[1].lower(): argv if is_text else [UNKNOWN]})
-            argv = [] if is_text else argv
+            values = [UNKNOWN]  # what a command prints
+            if is_text:
+                values, argv = argv, []
+            self._reader.assign({assignment[1].lower(): values})
         elif len(argv) == 1 and written[:1] in "'\"@":
             argv, stdin = ["echo", *argv], argv[0]  # a string on its own is printed
         if not (written or pending.reads or pending.writes):

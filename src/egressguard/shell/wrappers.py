@@ -84,7 +84,8 @@ def _wrapped(command: Command, program: str, arguments: list[str]) -> list[str]:
     if program == "env":
         inner = [word for text in options.values("-S", "--split-string") for word in _split(text)] + inner
     if program in ("env", "sudo"):
-        for folder in options.values("--chdir", "-C" if program == "env" else "-D"):
+        short_option = "-C" if program == "env" else "-D"
+        for folder in options.values("--chdir", short_option):
             command.folder = locate(folder, command.folder)
     if program == "xargs":
         command.reads += options.values("-a", "--arg-file")

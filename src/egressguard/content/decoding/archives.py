@@ -54,7 +54,8 @@ def open_at(form: str, data: bytes, start: int, budget: Budget) -> Layer | None:
     if form == "zip":
         entry = zip_entry(data, start)
         return _open_entry(entry, data, budget) if entry else None
-    pieces, end, complete = [], start, True
+    pieces = []
+    end, complete = start, True
     # Members that follow each other are one file, and a secret may lie across two of them.
     while complete and data.startswith(data[start : start + 2], end):
         budget.enter(0)
@@ -64,7 +65,8 @@ def open_at(form: str, data: bytes, start: int, budget: Budget) -> Layer | None:
         budget.unpack(len(piece))
         budget.decoded -= stopped - end
         pieces.append(piece)
-        end = stopped if complete else end
+        if complete:
+            end = stopped
     content = b"".join(pieces)
     if not content or (form == "zlib" and end == start):  # two bytes of signature are often chance
         return None
@@ -103,7 +105,9 @@ def _open_entry(entry: ZipEntry, data: bytes, budget: Budget) -> Layer | None:
     content, end, complete = inflate(entry.form, data, entry.start, budget.unpacked)
     budget.unpack(len(content))
     budget.decoded -= end - entry.start
-    return Layer(entry.start, end if complete else entry.start + 1, content, f"file {entry.name}")
+    if not complete:
+        end = entry.start + 1
+    return Layer(entry.start, end, content, f"file {entry.name}")
 
 
 def tar_member(data: bytes, position: int) -> str:

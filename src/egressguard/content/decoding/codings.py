@@ -44,11 +44,15 @@ class _Zlib:
 
     def __init__(self, window_bits: int) -> None:
         self._inner = zlib.decompressobj(window_bits)
-        self.needs_input, self.eof, self.unused_data = True, False, b""
+        self.needs_input = True
+        self.eof = False
+        self.unused_data = b""
 
     def decompress(self, data: bytes, max_length: int) -> bytes:
         piece = self._inner.decompress(self._inner.unconsumed_tail + data, max_length)
-        self.needs_input, self.eof, self.unused_data = len(piece) < max_length, self._inner.eof, self._inner.unused_data
+        self.needs_input = len(piece) < max_length
+        self.eof = self._inner.eof
+        self.unused_data = self._inner.unused_data
         return piece
 
 
@@ -119,11 +123,14 @@ class Inflated(NamedTuple):
 
 def inflate(form: str, data: bytes, start: int, max_bytes: int) -> Inflated:
     """The member that starts at `start`, or as much of it as can be read."""
-    member, pieces, size, step = Member(form), [], 0, 1024
+    member = Member(form)
+    pieces, size = [], 0
+    step = 1024
     try:
         while start < len(data) and not member.ended:
             # Growing steps keep the copy of what follows a member in proportion to the member.
-            chunk, step = data[start : start + step], min(step * 2, _STEP_BYTES)
+            chunk = data[start : start + step]
+            step = min(step * 2, _STEP_BYTES)
             for piece in member.feed(chunk):
                 pieces.append(piece)
                 if (size := size + len(piece)) > max_bytes:
@@ -169,7 +176,8 @@ def form_of(coding: str, data: bytes) -> str:
 def decompress(form: str, data: bytes, max_bytes: int) -> tuple[bytes, list[bytes]]:
     """All members joined, and the bytes of each that are not compressed: a gzip file name, a skippable zstd frame."""
     pieces: list[bytes] = []
-    plain, position, left = [], 0, max_bytes
+    plain = []
+    position, left = 0, max_bytes
     while position < len(data):
         if len(pieces) == MAX_MEMBERS:
             raise TooLarge(f"the {form} data has more than {MAX_MEMBERS} members")

@@ -34,7 +34,8 @@ def _character(escape: bytes) -> bytes:
 
 def unescape(text: bytes, budget: Budget | None = None) -> bytes:
     """One level of JSON's escapes and of \\xNN. Any other backslash stays."""
-    plain, position, steps = bytearray(), 0, 0
+    plain = bytearray()
+    position = steps = 0
     # Python's own decoder is fast, and agrees with JSON on the common escapes, so only the others are read here.
     while position < len(text):
         common_end = reach(_COMMON, text, position)
@@ -68,7 +69,8 @@ class Escaped(Layer):
             pattern = _PERCENT if self.percent else _BACKSLASH
             for escape in pattern.finditer(self.source):
                 self._inner_starts.append(escape.start() - shift)
-                shift += len(escape[0]) - (1 if self.percent else len(_character(escape[0])))
+                plain_length = 1 if self.percent else len(_character(escape[0]))
+                shift += len(escape[0]) - plain_length
                 self._shifts.append(self.start + shift)
         starts, shifts = self._inner_starts, self._shifts
         return start + shifts[bisect_left(starts, start)], end + shifts[bisect_left(starts, end)]

@@ -59,9 +59,8 @@ def read_push(body: bytes) -> Push:
     commands = [line.partition(b"\0")[0].removesuffix(b"\n") for line in lines]
     if b"push-cert" in commands:
         # A server joins a certificate's packets before it splits them into commands.
-        commands += b"".join(line.partition(b"\0")[0] for line in lines[commands.index(b"push-cert") + 1 :]).split(
-            b"\n"
-        )
+        certificate = b"".join(line.partition(b"\0")[0] for line in lines[commands.index(b"push-cert") + 1 :])
+        commands += certificate.split(b"\n")
     elif not all(_COMMAND.fullmatch(command) or command.startswith(b"shallow ") for command in commands):
         raise Unreadable("the git push has a command that is not an update of a ref")
     refs = [found[2].decode(errors="replace") for command in commands if (found := _COMMAND.fullmatch(command))]
@@ -131,13 +130,15 @@ def _entries(body: bytes, start: int, id_bytes: int, budget: Budget) -> Iterator
     if count > MAX_LAYERS:
         raise TooLarge(f"the git push has more than {MAX_LAYERS} objects")
     for _ in range(count):
-        first, number = position, body[position] >> 4 & 7
+        first = position
+        number = body[position] >> 4 & 7  # of its type
         _, position = _varint(body, position)
         base: int | bytes | None = None
         if number == _REF_DELTA:
             base, position = body[position : position + id_bytes], position + id_bytes
         elif number == _OFFSET_DELTA:
-            distance, (_, end) = -1, _varint(body, position)
+            _, end = _varint(body, position)
+            distance = -1
             for byte in body[position:end]:
                 distance = (distance + 1) << 7 | byte & 0x7F
             base, position = first - distance, end
@@ -161,7 +162,8 @@ def _applied(base: bytes, delta: bytes, budget: Budget) -> bytes:
     from dulwich.errors import ApplyDeltaError
     from dulwich.pack import apply_delta
 
-    size, _ = _varint(delta, _varint(delta, 0)[1])
+    _, after_base_size = _varint(delta, 0)
+    size, _ = _varint(delta, after_base_size)
     if size > budget.unpacked:
         raise TooLarge("the git push unpacks to more than the limit on a body's size")
     budget.unpack(size)
@@ -178,14 +180,16 @@ def describe(item: PackObject, objects: list[PackObject]) -> str:
     names: list[bytes] = []
     child = item.id
     while child and len(names) < 64 and (parent := _parent(child, objects)):
-        child = parent[0]
-        names.insert(0, parent[1])
+        child, name = parent
+        names.insert(0, name)
     return f"file {b'/'.join(names).decode(errors='replace')}" if names else f"blob {item.id.hex()[:12]}"
 
 
 def _parent(child: bytes, objects: list[PackObject]) -> tuple[bytes, bytes] | None:
     for tree in objects:
-        position = tree.data.find(child) if tree.type == "tree" else -1
+        if tree.type != "tree":
+            continue
+        position = tree.data.find(child)
         if position > 0 and (entry := _ENTRY_BEFORE.search(tree.data, max(0, position - 300), position)):
             return tree.id, entry[1]
     return None

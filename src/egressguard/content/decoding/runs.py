@@ -87,7 +87,9 @@ def characters(source: bytes) -> bytes:
 
 
 def _from_base64(text: bytes) -> bytes:
-    return binascii.a2b_base64((text[:-1] if len(text) % 4 == 1 else text) + b"==")
+    if len(text) % 4 == 1:  # one character alone makes no byte
+        text = text[:-1]
+    return binascii.a2b_base64(text + b"==")
 
 
 def _from_hex(text: bytes) -> bytes:

@@ -58,7 +58,7 @@ def search_body(search: Search, data: bytes, content_type: str) -> Found:
                 found.inner.append((message, inner))
     elif media_type.startswith("multipart/"):
         for part in _parts(search, data, content_type):
-            search.descend(found, part, -1)
+            search.descend(found, part)
     else:
         return search_message(search, data)
     return found
@@ -67,14 +67,15 @@ def search_body(search: Search, data: bytes, content_type: str) -> Found:
 def _search_push(search: Search, data: bytes) -> Found:
     push, found = git.read_push(data), Found([])
     objects = git.pack_objects(data, push, search.budget)
-    search.descend(found, Layer(0, push.pack_start, data[: push.pack_start], "refs"), -1)
+    search.descend(found, Layer(0, push.pack_start, data[: push.pack_start], "refs"))
     for item in objects:
-        layer, before = Layer(item.start, item.end, item.data, "object"), len(found.inner)
-        search.descend(found, layer, -1)
+        layer = Layer(item.start, item.end, item.data, "object")
+        before = len(found.inner)
+        search.descend(found, layer)
         if before < len(found.inner) <= _NAMED_OBJECTS:
             layer.place = git.describe(item, objects)
     rest = objects[-1].end if objects else push.pack_start
-    search.descend(found, Layer(rest, len(data), data[rest:]), -1)
+    search.descend(found, Layer(rest, len(data), data[rest:]))
     return found
 
 
@@ -106,7 +107,8 @@ def _parts(search: Search, data: bytes, content_type: str) -> Iterator[Layer]:
         end = data.find(b"\r\n--" + boundary, first - 2)
         if first < 4 or end < 0:
             break
-        end, lines = max(first, end), data[head:first].split(b"\r\n", 32)
+        end = max(first, end)
+        lines = data[head:first].split(b"\r\n", 32)
         headers = {name.lower(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
         options = parse_options_header(headers.get(b"content-disposition", b"")[:1024])[1]
         name = (options.get(b"filename") or options.get(b"name") or b"").decode(errors="replace")

@@ -119,7 +119,8 @@ class Custom:
         leads.unescape = True
         for name, pattern in self._patterns.items():
             found = list(islice(pattern.finditer(data), MAX_MATCHES + 1))
-            budget.keep(len(found) if len(found) > MAX_MATCHES else 0)
+            if len(found) > MAX_MATCHES:
+                budget.keep(len(found))  # it raises; fewer are counted by the caller
             leads.matches += [Occurrence(item.start(), item.end(), name, item[0]) for item in found if item[0]]
 
 

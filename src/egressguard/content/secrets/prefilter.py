@@ -54,20 +54,24 @@ def _widened(pattern: str) -> bytes:
     if re.search(r"\(\?[a-zA-Z]*i", pattern):
         flags += "(?i)"
     pieces: list[bytes] = []
-    is_plain = was_dropped = False
+    was_dropped = False
     for token in _TOKEN.finditer(pattern):
         if token["repeat"]:
             if was_dropped:
                 return b""
-            is_long = not is_plain and token["least"] and int(token["least"]) > _LONGEST_REPEAT
-            is_bounded = not is_plain and token["least"] and "," in token["repeat"]
-            least = min(int(token["least"] or 0), _LONGEST_REPEAT)
-            pieces.append(b"{%d,}" % least if is_long or is_bounded else token["repeat"].encode())
+            least = int(token["least"] or 0)
+            follows_a_class = bool(pieces) and pieces[-1].startswith(b"[")
+            if not follows_a_class and (least > _LONGEST_REPEAT or "," in token["repeat"]):
+                pieces.append(b"{%d,}" % min(least, _LONGEST_REPEAT))
+            else:
+                pieces.append(token["repeat"].encode())
         elif token["character"]:
             pieces.append(_spellings(token["character"], flags))
-        elif not token["dropped"]:
-            pieces.append(b"(?:" if token["open"] else token[0].encode())
-        is_plain, was_dropped = bool(pieces) and pieces[-1].startswith(b"["), bool(token["dropped"])
+        elif token["open"]:
+            pieces.append(b"(?:")
+        elif token["kept"]:
+            pieces.append(token[0].encode())
+        was_dropped = bool(token["dropped"])
     return b"".join(pieces)
 
 

@@ -192,9 +192,11 @@ class Scanner:
 
     def lines(self, data: bytes) -> list[tuple[int, Hit]]:
         """Every secret in a file, with the line on which it or its wrapping starts."""
-        lines, line, position = [], 1, 0
+        lines = []
+        line, position = 1, 0
         for item in self._locate(data):
-            line, position = line + data.count(b"\n", position, item.start), item.start
+            line += data.count(b"\n", position, item.start)
+            position = item.start
             lines.append((line, self._hit(item.match, ", ".join(item.places))))
         return lines
 
@@ -208,11 +210,13 @@ class Scanner:
                 named = item if item.match.protected else last
                 item = named._replace(start=last.start, end=max(last.end, item.end))
             merged.append(item)
-        spans, position, characters = [], 0, 0
+        spans = []
+        byte_offset = end = 0
         for item in merged:
-            start = characters + _characters(data[position : item.start])
-            position, characters = item.end, start + _characters(data[item.start : item.end])
-            spans.append((start, characters, self._hit(item.match, "text")))
+            start = end + _characters(data[byte_offset : item.start])
+            end = start + _characters(data[item.start : item.end])
+            byte_offset = item.end
+            spans.append((start, end, self._hit(item.match, "text")))
         return spans
 
     def mask(self, text: str) -> str:

@@ -20,7 +20,8 @@ _REGION_AT = (escapes.backslash_region, escapes.percent_region, runs.run_region)
 _WORTH_SKIPPING = (512, 512, 12)  # a run triggers at each of its characters
 _SMALL_BLOCK, _LARGE_BLOCK = 512, 128 * 1024
 _MAX_UNESCAPES = 3
-_BATCH, _TRIAL_BYTES = 1000, 256 * 1024
+_BATCH = 1000
+_TRIAL_BYTES = 256 * 1024
 _ANCHOR_WEIGHT = 10  # confirming an anchor costs about as much as decoding this many short runs
 _ONE_CHARACTER = re.compile(rb"(?s)(.)(?>\1)*+")
 _TOO_DEEP = f"encodings are nested more than {MAX_DEPTH} deep"
@@ -124,7 +125,8 @@ class Search:
                 self.descend(found, layer, depth)
         return found
 
-    def descend(self, found: Found, layer: Layer, depth: int) -> None:
+    def descend(self, found: Found, layer: Layer, depth: int = -1) -> None:
+        """Adds what the layer holds. `depth` is its parent's; by default it is a part of the body, and no deeper."""
         if inner := self._below(layer.data, depth):
             found.inner.append((layer, inner))
 
@@ -155,7 +157,9 @@ class Search:
             joined = b"\0".join([layer.data for layer in layers])
             if len(layers) < 4 or len(joined) > _TRIAL_BYTES or self._may_hold_secret(joined, depth):
                 yield from layers
-        for batch in _batches(sorted(set(encoded)) if leads.runs else encoded):
+        if leads.runs:  # those were added out of order, and may have been found already
+            encoded = sorted(set(encoded))
+        for batch in _batches(encoded):
             small = {(start, end): data[start:end] for start, end in batch if runs.is_small(data, start, end)}
             clean = small and not self._may_hold_secret(runs.all_readings(list(small.values())), depth)
             for region in batch:

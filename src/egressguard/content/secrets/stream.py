@@ -60,7 +60,8 @@ class StreamScanner(Generic[_Hit]):
 
     def _release(self) -> tuple[bytes, list[_Hit]]:
         count = max(0, self._stage.cleared - self._released)
-        released, hits, self._hits = bytes(self._held[:count]), self._hits, []
+        released = bytes(self._held[:count])
+        hits, self._hits = self._hits, []
         del self._held[:count]
         self._released += count
         return released, hits
@@ -101,7 +102,8 @@ class _Stage:
             self.advance(final=False)
 
     def advance(self, *, final: bool) -> None:
-        window, hold = bytes(self._window), 0 if final else self._owner.hold
+        window = bytes(self._window)
+        hold = 0 if final else self._owner.hold
         self._owner.examine(window, len(window) - hold // 2)
         self._read_members(window, len(window) - hold)
         if final:
@@ -122,7 +124,9 @@ class _Stage:
                 self._open(form_of(self._codings[0], window[position : position + 2]), position)
             elif signatures:
                 index, end = signatures.popleft()
-                form, start = _FORMS[index], end - archives.SIGNATURES[_FORMS[index]][1]
+                form = _FORMS[index]
+                _, signature_length = archives.SIGNATURES[form]
+                start = end - signature_length
                 if position <= start < limit:
                     if start > position or form != self._form:
                         self._close()
@@ -136,7 +140,9 @@ class _Stage:
 
     def _open(self, form: str, position: int) -> None:
         self._owner.charge(0, members=1)
-        self._member, self._form, self._cursor = Member(form), form, self._base + position
+        self._member = Member(form)
+        self._form = form
+        self._cursor = self._base + position
         if self._inner is None:
             self._inner = _Stage(self._owner, self._codings[1:], self._depth + 1)
             self._last_output_at = self._inner_cleared = self._cursor
@@ -155,8 +161,10 @@ class _Stage:
             self._cursor += 1
             self._close()
             return
-        self._cursor += len(chunk) - (len(member.unused) if member.ended else 0)
-        self._member = None if member.ended else member
+        self._cursor += len(chunk)
+        if member.ended:
+            self._cursor -= len(member.unused)
+            self._member = None
         if inner.size > before:
             # A block gives no output until it is whole, so output vouches only for the bytes up to the previous output.
             self._marks.append((self._last_output_at, inner.size))

@@ -35,7 +35,7 @@ class Windows:
             return search.run(data)
         found = Found([], structured=True)
         for start, end in stretches:
-            search.descend(found, Part(start, end, data[start:end]), -1)
+            search.descend(found, Part(start, end, data[start:end]))
         return found
 
     def _suspect(self, data: bytes, cuts: list[int], budget: Budget) -> list[tuple[int, int]]:

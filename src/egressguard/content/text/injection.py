@@ -125,7 +125,8 @@ def find_injection(text: str) -> list[Injection]:
     data = text.encode(errors="replace")
     found = _find(data)
     if len(data) > len(text) and _compiled(_DISGUISE).search(data):
-        starts, position, passed = {match.start for match in found}, 0, 0
+        starts = {match.start for match in found}
+        position = passed = 0  # the same place, in the text and in its unmasked form
         for kind, start, end in _find(_unmask(text).encode(errors="replace")):
             first = _past_visible(text, position, start - passed + 1) - 1
             position, passed = _past_visible(text, first, end - start), end

@@ -138,9 +138,10 @@ def _is_literal(found: re.Match[bytes]) -> bool:
 
 
 def _plain_value(setting: _Setting, found: re.Match[bytes], data: bytes) -> Occurrence | None:
-    start, value, following = found.start(), found[0].rstrip(b"."), data[found.end() : found.end() + 2]
-    next_parameter = re.search(_NEXT_PARAMETER, value)
-    value = value[: next_parameter.start()] if next_parameter else value
+    start, value = found.start(), found[0].rstrip(b".")
+    following = data[found.end() : found.end() + 2]
+    if next_parameter := re.search(_NEXT_PARAMETER, value):
+        value = value[: next_parameter.start()]
     if len(value) < 8 or not _is_literal(found):
         return None
     if _is_parameter(setting, data) or (next_parameter and setting.before != b"="):
@@ -176,7 +177,8 @@ def _scrambled_value(setting: _Setting, whole: re.Match[bytes], data: bytes) -> 
         )
         if is_call or "." in setting.written:  # an attribute's value in minified code runs on for the whole line
             return None
-        value = re.split(_NEXT_PARAMETER if setting.before == b"=" else _NEXT_VARIABLE, value)[0]
+        next_setting = _NEXT_PARAMETER if setting.before == b"=" else _NEXT_VARIABLE
+        value = re.split(next_setting, value)[0]
     else:
         return None
     named = _names_password(setting) or (_names_secret(setting) and len(value) >= 16)

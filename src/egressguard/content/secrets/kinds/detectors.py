@@ -58,7 +58,9 @@ def _prefixed_at(index: int, data: bytes, end: int) -> Occurrence | None:
             return None
         end = prefix.end()
     opening, closing = _compiled(index)
-    if not (rest := closing.match(data, end)) or not (head := opening.search(data, max(0, end - _LOOK_BEHIND), end)):
+    if not (rest := closing.match(data, end)):
+        return None
+    if not (head := opening.search(data, max(0, end - _LOOK_BEHIND), end)):
         return None
     start, stop = rest.span("secret") if rest.lastgroup else (head.start(), rest.end())
     value = data[start:stop]
@@ -68,7 +70,8 @@ def _prefixed_at(index: int, data: bytes, end: int) -> Occurrence | None:
         return None
     if kind.check is is_key_material:
         return Occurrence(start, stop, kind.id, key_material(value), kind.severity)
-    if is_placeholder(value if kind.lead else rest[0]) or not _stands_alone(kind, head[0], data, head.start(), stop):
+    random_part = value if kind.lead else rest[0]
+    if is_placeholder(random_part) or not _stands_alone(kind, head[0], data, head.start(), stop):
         return None
     if _is_wording(rest[0]):
         return None

@@ -136,4 +136,5 @@ def url_password_at(data: bytes, end: int) -> Occurrence | None:
         plausible = values.is_random(password) or (values.is_chosen_password(password) and not values.is_weak(password))
     if not plausible:
         return None
-    return Occurrence(*url.span(2), "url_password" if is_web else "connection_string", password)
+    kind = "url_password" if is_web else "connection_string"
+    return Occurrence(*url.span(2), kind, password)

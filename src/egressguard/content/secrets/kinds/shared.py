@@ -28,7 +28,10 @@ _ON_A_WEB_PAGE = {
     ],
     GENERIC: [(rf"apiKey{_ASSIGNED}", r"(?s)(?i:docsearch)|algolia: ?\{.{0,400}indexName")],
 }
-_BEFORE, _NEAR_A_LINK, _NEAR_ON_A_PAGE = 1024, 4096, 1024
+# How many bytes around a match are searched.
+_BEFORE = 1024
+_NEAR_A_LINK = 4096
+_NEAR_ON_A_PAGE = 1024
 
 
 def in_its_place(match: Occurrence, data: bytes) -> Occurrence | None:
