@@ -190,11 +190,8 @@ class _Server:
     def _poll(self, hangup: bool) -> None:
         # The supervisor keeps up too, so that a new worker inherits the last good policy.
         policy = self._setup.policy
-        if (is_news := policy.changed() or hangup) or policy.is_due_a_retry:
-            last_error = policy.error
-            policy.apply(policy.read())
-            if is_news or policy.error != last_error:
-                self._reloaded()
+        if policy.poll(is_asked=hangup) and policy.apply(policy.read()):
+            self._reloaded()
 
     def _reloaded(self) -> None:
         self._setup.announce_reload()

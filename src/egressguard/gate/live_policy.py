@@ -87,6 +87,7 @@ class LivePolicy:
         self.error: str | None = None
         self._files = FileWatch([path.absolute()] if path and not first else [])
         self._retry_at, self._retry_seconds = math.inf, _FIRST_RETRY_SECONDS
+        self._is_retry = False
         self._sessions: Recent[str, tuple[Secrets, Secrets]] = Recent(_MAX_SESSIONS)  # the policy's, and the session's
         self.current = self._load(first or self._from_files())
         self.was_unchanged = False  # whether the last reload read what was in force already
@@ -130,13 +131,13 @@ class LivePolicy:
             if user.known.count != before:
                 self.current = replace(self.current)  # so that each head is judged again
 
-    def changed(self) -> bool:
-        return self._files.changed()
+    def poll(self, *, is_asked: bool) -> bool:
+        """Whether to `read` and `apply` now.
 
-    @property
-    def is_due_a_retry(self) -> bool:
-        """The cause of a rejection may pass while the file stays the same, as a lack of descriptors does."""
-        return time.monotonic() > self._retry_at
+        A rejected file is tried again, since the cause may pass while it stays the same, as a lack of descriptors does.
+        """
+        self._is_retry = not (self._files.changed() or is_asked)
+        return not self._is_retry or time.monotonic() > self._retry_at
 
     def read(self) -> Enforced | str:
         """The file's policy, or why it is rejected. This is the slow part, and any thread may run it."""
@@ -145,15 +146,16 @@ class LivePolicy:
         except (UsageError, OSError) as error:
             return str(error)
 
-    def apply(self, loaded: Enforced | str) -> None:
-        """Put it in force, or keep the last good policy and set `error`."""
+    def apply(self, loaded: Enforced | str) -> bool:
+        """Put it in force, or keep the last good policy and set `error`. False if a retry has failed as before."""
         if isinstance(loaded, str):
-            if loaded == self.error:
+            is_same_error = loaded == self.error
+            if is_same_error:
                 self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
             else:
                 self._retry_seconds = _FIRST_RETRY_SECONDS
             self.error, self.was_unchanged, self._retry_at = loaded, False, time.monotonic() + self._retry_seconds
-            return
+            return not (self._is_retry and is_same_error)
         known = self.current
         is_same_policy = loaded.policy.source == known.policy.source and loaded.hash == known.hash
         is_same = is_same_policy and loaded.secrets.are_those_of(known.secrets)
@@ -161,6 +163,7 @@ class LivePolicy:
             log.warning(f"the change to {', '.join(waiting)} needs a restart of this run; the rest is in force")
         self.current = known if is_same else loaded
         self.error, self.was_unchanged, self._retry_at = None, is_same and not self.error, math.inf
+        return True
 
     @property
     def has_credentials_due(self) -> bool:

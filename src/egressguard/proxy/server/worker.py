@@ -174,12 +174,10 @@ class Worker:
 
     async def _watch_policy(self) -> None:
         policy = self._setup.policy
-        is_news, self._is_reload_asked = policy.changed() or self._is_reload_asked, False
-        if not (is_news or policy.is_due_a_retry):
+        is_asked, self._is_reload_asked = self._is_reload_asked, False
+        if not policy.poll(is_asked=is_asked):
             return
-        last_error = policy.error
-        policy.apply(await asyncio.to_thread(policy.read))
-        if not is_news and policy.error == last_error:
+        if not policy.apply(await asyncio.to_thread(policy.read)):
             return
         if policy.error:
             self._recorder.event("policy_rejected", policy=policy.current.hash, error=policy.error)
