@@ -11,6 +11,8 @@ from collections.abc import Iterable
 
 from egressguard.catalog.profiles import Profile, shipped_profiles
 
+_RUNS_LATER = " decides what runs later"
+
 
 def _below(folders: str, names: str) -> list[str]:
     return [f"{folder}/{name}" for folder in folders.split() for name in names.split()]
@@ -81,6 +83,17 @@ class Autorun:
         """`path` is absolute and normalised, with `~` for the home folder."""
         path = path.lower()
         return bool(self._at_start.match(path) or self._anywhere.search(path))
+
+
+def message_about(path: str) -> str:
+    """For the `persistence` finding about a write to `path`."""
+    return f"{path}{_RUNS_LATER}, outside this task"
+
+
+def path_in(message: str) -> str | None:
+    """The reverse of `message_about`, by which the sandbox learns which write a person has approved."""
+    path, _, _ = message.rpartition(_RUNS_LATER)  # later checks may have added words at the end
+    return path or None
 
 
 def _regex(glob: str) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of
+from egressguard.catalog.autorun import AUTORUN, Autorun, autorun_of, message_about
 from egressguard.catalog.credentials import CREDENTIAL_FILES, CredentialFile, logins_of
 from egressguard.catalog.profiles import Profile, shipped_profiles
 from egressguard.content.settings_files import holds_secret_settings
@@ -264,7 +264,7 @@ def _may_select(pattern: str, name: str) -> bool:
 
 
 def _runs_later(path: str) -> Finding:
-    return finding("persistence", f"{path.replace(UNKNOWN, '*')} decides what runs later, outside this task", "path")
+    return finding("persistence", message_about(path.replace(UNKNOWN, "*")), "path")
 
 
 def is_scratch(path: str, root: str) -> bool:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from egressguard.catalog import autorun
 from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.sandbox.files import contents, held, settings
@@ -64,8 +65,7 @@ class ApprovedWrites:
             if not (is_on_the_wire and record.get("approval") and record.get("action") == "allow"):
                 continue
             for finding in record["findings"]:
-                written, is_about_a_file, _ = finding["message"].rpartition(" decides what runs later")
-                if finding["rule"] == "persistence" and is_about_a_file:
+                if finding["rule"] == "persistence" and (written := autorun.path_in(finding["message"])):
                     path = Path(os.path.abspath(self._folder / os.path.expanduser(written)))
                     yield record["id"], real(path.parent) / path.name
 
