@@ -82,8 +82,8 @@ def _claude_code(options: Namespace, started: float) -> dict[str, Any]:
             root=options.root or os.environ.get("CLAUDE_PROJECT_DIR") or event.get("cwd"),
             audit_log=options.audit_log,
             report=options.report.lower() not in ("0", "false", "f", "no", "n", "off"),
+            hold_until=started + options.deadline * _SHARE_FOR_HOLDING,
         )
-    guard._oversight.hold_until = started + options.deadline * _SHARE_FOR_HOLDING
     return answer(event, guard)
 
 

@@ -1,5 +1,6 @@
 """The library's front door."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -57,6 +58,7 @@ class Guard:
         report: bool | str = False,
         on_review: OnReview | None = None,
         fingerprint_key: bytes | None = None,
+        hold_until: float = math.inf,
     ) -> None:
         if isinstance(policy, ToolPolicy) and tool_policy is None:
             policy, tool_policy = None, policy
@@ -72,7 +74,7 @@ class Guard:
         # Without roles in the policy, an agent's name is only a label in the log.
         ruleset = merged.ruleset(agent if policy is not None else None)
         self._engine = Engine(ruleset, secrets, tool_policy, os.path.realpath(root or os.getcwd()), Memory())
-        self._oversight = Oversight(self._engine, merged, agent, audit_log, report, on_review)
+        self._oversight = Oversight(self._engine, merged, agent, audit_log, report, on_review, hold_until)
         self._checker = Checker(merged)
         self._lock = ForkSafeLock()
         self._calls = self._executions = 0

@@ -1,6 +1,5 @@
 """Where a Guard's decisions go: its own audit log, the proxy, and whoever answers reviews."""
 
-import math
 import os
 import time
 from collections.abc import Callable
@@ -29,11 +28,12 @@ class Oversight:
         audit_log: str | os.PathLike[str] | None,
         report: bool | str,
         on_review: OnReview | None,
+        hold_until: float,
     ) -> None:
         if on_review is not None and not callable(on_review):
             raise TypeError("on_review must be a function of a decision and a call")
         self._engine, self._policy, self._agent, self._on_review = engine, policy, agent, on_review
-        self.hold_until = math.inf  # on the monotonic clock, for a caller that has a deadline of its own
+        self._hold_until = hold_until  # on the monotonic clock, for a caller that has a deadline of its own
         self._log: AuditLog | None = None
         self._reporter: Reporter | None = None
         # Imported only when they are used, since a hook's process pays for every import.
@@ -65,7 +65,7 @@ class Oversight:
                 evidence=shown.evidence,
                 content=shown.content,
                 agent=self._agent,
-                hold_seconds=max(0, min(self._policy.review.hold_seconds, self.hold_until - time.monotonic())),
+                hold_seconds=max(0, min(self._policy.review.hold_seconds, self._hold_until - time.monotonic())),
             )
         except UsageError as error:
             return failed(decision, str(error))
