@@ -20,6 +20,7 @@ from egressguard.sandbox.plan import Plan, command_environment
 from egressguard.sandbox.process import signals
 from egressguard.sandbox.process.command import CommandProcess
 from egressguard.sandbox.process.private_proxy import PrivateProxy
+from egressguard.sandbox.process.seccomp import FileCalls
 from egressguard.sandbox.record import RunRecord, account_name, description
 from egressguard.sandbox.report import Report
 from egressguard.sandbox.trust.certificates import Trust
@@ -89,7 +90,7 @@ class Run:
         mounts = self._prepare_files(private, trust_dir)
         orphans.adopt()
         cleanup.callback(orphans.end, spare=[proxy.pid])
-        file_calls = self._isolation.tracked.calls if self._isolation else []
+        file_calls = self._isolation.tracked.calls if self._isolation else FileCalls.NONE
         command = CommandProcess(self._port, mounts, file_calls)
         command.wait_until_made()
         exposure = None

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from egressguard.core import syscalls
 from egressguard.sandbox.files import contents
 from egressguard.sandbox.files.places import Place
+from egressguard.sandbox.process.seccomp import FileCalls
 
 _PAGE = 4096
 _NO_REPLACE = 1  # renameat2(2)
@@ -36,11 +37,11 @@ class TrackedFiles:
         single = [place for place in places if place.is_single]
         self._copies = [place.copy for place in single]
         self._names = {os.fsencode(os.path.basename(copy)) for copy in self._copies}
-        self.calls: list[str] = []  # each of them is slower for it, so the broker is asked only where there is need
-        if any(not place.is_main for place in single):
-            self.calls.append("every unlinkat")  # for `rm -r` of the folder around it
-        if single:
-            self.calls += ["openat", "unlink", "unlinkat", "rename", "renameat", "renameat2"]
+        self.calls = FileCalls.NONE
+        if any(not place.is_main for place in single):  # the folder around it may be removed
+            self.calls = FileCalls.REPLACING_AND_RM_R
+        elif single:
+            self.calls = FileCalls.REPLACING
 
     def carry_out(self, call: str, thread: int, arguments: Sequence[int], check: Callable[[], None]) -> int | None:
         """For openat, the file. Raises OSError if the call is the kernel's to make, as `check` does if it is over."""

@@ -14,7 +14,7 @@ from egressguard.core import syscalls
 from egressguard.core.errors import UsageError
 from egressguard.sandbox.process import launcher
 from egressguard.sandbox.process.machine import NoIsolation, find_bubblewrap
-from egressguard.sandbox.process.seccomp import build_filter, system_calls
+from egressguard.sandbox.process.seccomp import FileCalls, build_filter, system_calls
 
 # No new session, so the terminal stays the command's own; the filter keeps it from typing there.
 _ISOLATION = "--unshare-user --unshare-net --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL --die-with-parent"
@@ -29,7 +29,7 @@ class CommandProcess:
     first_pid: int  # the sandbox's process 1, as our namespace numbers it
     notifications: int | None = None  # where the kernel asks a broker
 
-    def __init__(self, port: int, mounts: Sequence[str] | None, file_calls: Sequence[str] = ()) -> None:
+    def __init__(self, port: int, mounts: Sequence[str] | None, file_calls: FileCalls = FileCalls.NONE) -> None:
         self._channel, theirs = socket.socketpair()
         self._is_isolated = mounts is not None
         if self._is_isolated:
@@ -90,7 +90,7 @@ class CommandProcess:
 
 
 def _spawn(
-    channel: socket.socket, port: int, mounts: Sequence[str] | None, file_calls: Sequence[str]
+    channel: socket.socket, port: int, mounts: Sequence[str] | None, file_calls: FileCalls
 ) -> "subprocess.Popen[bytes]":
     arguments = [sys.executable, "-I", "-S", launcher.__file__, str(channel.fileno()), str(port)]
     environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ}

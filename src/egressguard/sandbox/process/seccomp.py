@@ -5,6 +5,7 @@ import os
 import platform
 import struct
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from egressguard.core.errors import UsageError
@@ -22,6 +23,14 @@ class Calls(NamedTuple):
     pivot_root: int
     keyctl: int
     on_files: dict[str, int]
+
+
+class FileCalls(Enum):
+    """Which calls on files a broker is asked about. Each of them is slower for it."""
+
+    NONE = auto()
+    REPLACING = auto()  # those by which a single file is removed, made anew or renamed
+    REPLACING_AND_RM_R = auto()  # also each unlinkat from an open folder, as `rm -r` makes them
 
 
 _X86_64_FILES = {"openat": 257, "unlinkat": 263, "renameat": 264, "renameat2": 316, "unlink": 87, "rename": 82}
@@ -54,13 +63,16 @@ def system_calls() -> Calls:
     raise UsageError(f"there is no system call filter for {platform.machine()}")
 
 
-def build_filter(*, brokered: bool, file_calls: Sequence[str] = ()) -> bytes:
+def build_filter(*, brokered: bool, file_calls: FileCalls = FileCalls.NONE) -> bytes:
     """What a broker would be asked about is refused without one: unix sockets, and giving up mounts.
 
     It is also asked about `file_calls`, by which a single file with a copy is replaced.
     """
     calls = system_calls()
     shedding = (calls.umount2, calls.pivot_root, *_MOUNT_TREE_CALLS)
+    refused_families = [_AF_VSOCK]
+    if not brokered:
+        refused_families.append(_AF_UNIX)
     program: list[_Instruction] = [
         # Another calling convention has other numbers, so it would pass every test below.
         (_LOAD, 0, 0, _ARCHITECTURE),
@@ -74,7 +86,7 @@ def build_filter(*, brokered: bool, file_calls: Sequence[str] = ()) -> bytes:
         # These type into the terminal, where the user's shell reads next.
         *_fail_on_argument(calls.ioctl, _SECOND_ARGUMENT, _TIOCSTI, _TIOCLINUX),
         # A virtual machine's channel to its host belongs to no network namespace.
-        *_fail_on_argument(calls.socket, _FIRST_ARGUMENT, _AF_VSOCK, *(() if brokered else (_AF_UNIX,))),
+        *_fail_on_argument(calls.socket, _FIRST_ARGUMENT, *refused_families),
     ]
     if brokered:
         program += _answer(_ASK, calls.connect, calls.listen, *shedding)
@@ -87,15 +99,17 @@ def build_filter(*, brokered: bool, file_calls: Sequence[str] = ()) -> bytes:
     return b"".join(struct.pack("=HBBI", *instruction) for instruction in program)
 
 
-def _ask_about_files(numbers: dict[str, int], names: Sequence[str]) -> list[_Instruction]:
+def _ask_about_files(numbers: dict[str, int], file_calls: FileCalls) -> list[_Instruction]:
+    if file_calls is FileCalls.NONE:
+        return []
     program = []
-    for name in filter(names.__contains__, numbers):
+    for name, number in numbers.items():
         if name == "openat":
-            program += _on_argument(_ASK, numbers[name], _THIRD_ARGUMENT, [_AS_GIT_CREATES], _BUT_O_LARGEFILE)
-        elif name == "unlinkat" and "every unlinkat" not in names:  # `rm -r` stays fast
-            program += _on_argument(_ASK, numbers[name], _FIRST_ARGUMENT, [_AT_FDCWD], 0xFFFFFFFF)
+            program += _on_argument(_ASK, number, _THIRD_ARGUMENT, [_AS_GIT_CREATES], _BUT_O_LARGEFILE)
+        elif name == "unlinkat" and file_calls is FileCalls.REPLACING:  # `rm -r` stays fast
+            program += _on_argument(_ASK, number, _FIRST_ARGUMENT, [_AT_FDCWD], 0xFFFFFFFF)
         else:
-            program += _answer(_ASK, numbers[name])
+            program += _answer(_ASK, number)
     return program
 
 
