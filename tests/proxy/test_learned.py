@@ -1,7 +1,8 @@
 """A password that one worker has redacted is known to all."""
 
 import json
-import os
+import subprocess
+import sys
 
 import pytest
 
@@ -12,16 +13,26 @@ from tests.support.processes import children
 
 KNOWN = Known("credential_assignment", Home(("git.test",), ("git",)))
 
+# The ring is shared by forking, which is not safe in pytest's own process with its threads.
+TELLING = f"""
+import os, sys
+from egressguard.content.secrets.homes import Home
+from egressguard.content.secrets.known import Known
+from egressguard.gate.learned import LearnedValues
+learned = LearnedValues(sys.argv[1], 250)
+for number in range(6):
+    values = {{bytes([255, 10, number]): {KNOWN!r}}}
+    if not os.fork():
+        learned.tell("session:a", values)
+        os._exit(0)
+    os.wait()
+    assert learned.news() == {{"session:a": values}}
+    assert learned.news() == {{}}
+"""
+
 
 def test_another_process_hears_each_value_once_also_across_the_rings_end(tmp_path):
-    learned = LearnedValues(tmp_path, 250)
-    for number in range(6):
-        values = {b"\xff\n%d" % number: KNOWN}
-        if (child := os.fork()) == 0:
-            learned.tell("session:a", values)
-            os._exit(0)
-        os.waitpid(child, 0)
-        assert (learned.news(), learned.news()) == ({"session:a": values}, {})
+    assert subprocess.run([sys.executable, "-c", TELLING, tmp_path], timeout=60).returncode == 0
 
 
 def test_a_late_reader_gets_the_newest(tmp_path):
