@@ -116,11 +116,14 @@ class _Server:
 
     async def _work(self, *, alone: bool) -> None:
         log.bind(worker=os.getpid())
-        monitoring = self._monitoring
+        own_addresses, observer = [self._address], None
+        if self._monitoring:
+            own_addresses += self._monitoring.own_addresses
+            observer = self._monitoring.observer()
         worker = self._make_worker(
             self._setup,
-            [self._address, *(monitoring.own_addresses if monitoring else ())],
-            monitoring.observer() if monitoring else None,
+            own_addresses,
+            observer,
             on_reload=self._reloaded if alone else None,
             show_decisions=sys.stdout.isatty() and not self._owner and self._settings.audit_log != "-",
         )

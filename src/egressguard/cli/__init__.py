@@ -52,7 +52,9 @@ def main() -> None:
     elif name in ("-h", "--help"):
         print(_overview())
     elif name not in COMMANDS:
-        print(f"egressguard: no command {name!r}\n\n{_overview()}" if name else _overview(), file=sys.stderr)
+        if name:
+            print(f"egressguard: no command {name!r}\n", file=sys.stderr)
+        print(_overview(), file=sys.stderr)
         sys.exit(2)
     else:
         try:

@@ -44,8 +44,14 @@ def list_approvals(
         wanted = AnswerSearch(session, by, time.time() - seconds(since, "--since") if since else None)
         found = queue.described(_all_answers(queue, wanted) if answered else queue.pending())
     found = [item for item in found if session in (None, item["session"] or item["client"])]
-    nothing = "Nothing has been answered." if answered else "Nothing waits for review."
-    print(json.dumps(found, indent=2) if as_json else "\n\n".join(map(_described, found)) or nothing)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    elif found:
+        print("\n\n".join(map(_described, found)))
+    elif answered:
+        print("Nothing has been answered.")
+    else:
+        print("Nothing waits for review.")
 
 
 def _all_answers(queue: Approvals, wanted: AnswerSearch) -> list[Approval]:

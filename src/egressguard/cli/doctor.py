@@ -41,7 +41,9 @@ def doctor(
 ) -> None:
     """Check that `run` works on this machine, and say what to do if not. Exits 1 if it doesn't."""
     state_dir = state_dir or default_state_dir()
-    checks = [*_machine(), _state_folder(state_dir), *([_policy(policy, state_dir)] if policy else [])]
+    checks = [*_machine(), _state_folder(state_dir)]
+    if policy:
+        checks.append(_policy(policy, state_dir))
     for check in checks:
         print(printable(f"{check.result:<5} {check.finding}"))
         if check.remedy:

@@ -62,7 +62,10 @@ def show(
         totals.read()
     with closing(state.open_store()) as shared:
         report = standing(name, shared, totals, Policy.from_file(file) if file else None)
-    print(json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _described(report))))
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        print("\n".join(map(printable, _described(report))))
 
 
 @sessions.command("clear-taint")

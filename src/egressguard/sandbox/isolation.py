@@ -154,7 +154,11 @@ class Isolation:
 
 def _own_files(plan: Plan, secrets: "Secrets | None", private: Path | None) -> OwnFiles:
     settings, policy, stack = plan.settings, plan.policy, plan.stack
-    read_only = [settings.ca_cert, settings.upstream_ca, *(secrets.command_files if secrets else ())]
+    read_only = [settings.ca_cert, settings.upstream_ca]
+    withheld: list[Path] = []
+    if secrets:
+        read_only += secrets.command_files
+        withheld += secrets.withheld_files
     if private and _may_write(policy, user_file()):
         with suppress(OSError):  # a mount needs something to stand on
             user_file().parent.mkdir(parents=True, exist_ok=True)
@@ -165,7 +169,7 @@ def _own_files(plan: Plan, secrets: "Secrets | None", private: Path | None) -> O
             read_only += Policy.from_file(served.policy).files
     return OwnFiles(
         [*filter(None, [private, *plan.hidden_files])],
-        [*secrets.withheld_files] if secrets else [],
+        withheld,
         [*filter(None, read_only)],
         [path for path in policy.files if stack.counts_on_disk(path)],
         plan.writable_python,
@@ -177,8 +181,9 @@ def _may_write(policy: Policy, path: Path) -> bool:
     section = policy.containment
     if section is None:
         return True
-    repository = Repository.of_project(Path.cwd())
-    folders = [Path.cwd(), *(repository.trees() if repository else ())]
+    folders = [Path.cwd()]
+    if repository := Repository.of_project(Path.cwd()):
+        folders += repository.trees()
     folders += [Path(os.path.expanduser(os.path.expandvars(entry))) for entry in section.write]
     return any(real(path).is_relative_to(real(folder)) for folder in folders)
 

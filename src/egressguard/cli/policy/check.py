@@ -84,7 +84,10 @@ def _dry_run(policy: Policy, root: Path | None, key: bytes | None = None) -> Dry
 
 def _finish(decision: Decision, steps: list[str] | None, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(decision.to_dict() | ({} if steps is None else {"steps": steps}), indent=2))
+        report = decision.to_dict()
+        if steps is not None:
+            report["steps"] = steps
+        print(json.dumps(report, indent=2))
     else:
         lines = [f"{number:>3}. {step}" for number, step in enumerate(steps or (), 1)]
         if steps:

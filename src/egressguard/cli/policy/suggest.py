@@ -54,11 +54,12 @@ def suggest(
         loaded = Policy.from_file(file) if file else Policy.builtin()
     if record.get("policy") != loaded.hash:
         print(f"egressguard: {file or 'the built-in policy'} is not the policy that decided this", file=sys.stderr)
+    resolver = Resolver(state.runtime.resolve if state.runtime else ())
     found = analysis.suggest(
         record,
         loaded,
         search_all(trail, Query(), analysis.RECENT_DECISIONS),
-        addresses=Resolver(state.runtime.resolve if state.runtime else ()).known(record.get("host") or "") or (),
+        addresses=resolver.known(record.get("host") or "") or (),
         private=private,
         file=file.name if file else "policy.yaml",
     )
@@ -77,11 +78,13 @@ def suggest(
 def _notes(found: analysis.Suggestion) -> list[str]:
     if found.obstacle:
         return [found.explanation, f"No change is offered. {found.obstacle}"]
-    return [
+    notes = [
         found.explanation,
         "The changed policy loads and allows this call.",
         f"It changes {found.changed} of {found.checked} other recent decisions.",
         *(f"  {item['before']} to {item['after']}: {item['tool']} {item['resource']}" for item in found.changes),
         *found.reach,
-        *(["If the host is at a private address, add --private."] if found.may_be_private else []),
     ]
+    if found.may_be_private:
+        notes.append("If the host is at a private address, add --private.")
+    return notes

@@ -128,8 +128,10 @@ class Places:
 
     def _divide(self, place: Place, folder: Path) -> None:
         """Some of a folder is better mounted than copied."""
+        if not folder.is_dir():
+            return
         mounts = self.view.mounts
-        for path in folder.glob("*") if folder.is_dir() else ():
+        for path in folder.glob("*"):
             if not (place.is_agents or path.is_dir() or path.is_symlink()):
                 continue
             kind = place.kind_of(str(path))

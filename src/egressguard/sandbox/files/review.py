@@ -69,7 +69,9 @@ class Review:
         for path in self._copies.differences(place):
             old = self._copies.last_shared(place, path)
             earliest, latest = self._suspects.get(path, (old, old))
-            self._suspects[path] = (earliest if version(latest) == version(old) else old, contents.read(path))
+            if version(latest) != version(old):
+                earliest = old
+            self._suspects[path] = (earliest, contents.read(path))
         if not may_be_the_commands:
             self._probably_the_users.append(place.real)
 

@@ -105,8 +105,10 @@ class View:
 
     def stray_worktrees(self) -> dict[Path, Path]:
         """Those that the command has made in its own home or /tmp, each with the folder in which it is kept."""
+        if not self.repository:
+            return {}
         found = {}
-        for note in self.repository.common.glob("worktrees/*/gitdir") if self.repository else ():
+        for note in self.repository.common.glob("worktrees/*/gitdir"):
             mark = pointed_to(note)
             if not mark or self.mounts.over(mark).access is not Access.PRIVATE:
                 continue
