@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from egressguard.sandbox.files.held import list_held
+from egressguard.sandbox.copies.held import list_held
 from tests.agents import conftest
 from tests.agents.drivers import ClaudeCode, Codex, GeminiCli, write_json
 from tests.agents.install import PREFIX

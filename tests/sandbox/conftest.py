@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import egressguard
-from egressguard.sandbox.files.held import list_held
+from egressguard.sandbox.copies.held import list_held
 from tests.sandbox.helpers import with_landlock
 from tests.support.origin import Origin, OriginCa
 from tests.support.programs import needs

@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.files import held
+from egressguard.sandbox.copies import held
 from tests.sandbox.helpers import IDENTITY, commit, contents, git, write
 from tests.sandbox.test_files import each, plant, planted
 from tests.support.origin import eventually

@@ -19,7 +19,7 @@ from egressguard.checkpoints.take import REBUILT, take
 from egressguard.cli.options import StateDir
 from egressguard.core.errors import UsageError
 from egressguard.core.log import printable
-from egressguard.sandbox.files import held
+from egressguard.sandbox.copies import held
 from egressguard.state.folder import default_state_dir, state_dir_option
 
 Session = Annotated[str | None, Argument(metavar="[SESSION]", help="Default: this project's last run.")]

@@ -13,14 +13,14 @@ from egressguard.core import log
 from egressguard.core.errors import UsageError
 from egressguard.policy import Policy, PolicyError, Ruleset
 from egressguard.policy.stack import user_file
+from egressguard.sandbox.copies import held, review
+from egressguard.sandbox.copies.copies import ApprovedWrites, Copies
+from egressguard.sandbox.copies.keeper import FilesReport, Keeper
+from egressguard.sandbox.copies.places import Places
+from egressguard.sandbox.copies.tracked import TrackedFiles
 from egressguard.sandbox.exposure import Exposure
-from egressguard.sandbox.files import held, review
-from egressguard.sandbox.files.copies import ApprovedWrites, Copies
 from egressguard.sandbox.files.git import Repository
-from egressguard.sandbox.files.keeper import FilesReport, Keeper
 from egressguard.sandbox.files.mounts import Access, real
-from egressguard.sandbox.files.places import Places
-from egressguard.sandbox.files.tracked import TrackedFiles
 from egressguard.sandbox.files.view import OwnFiles, View
 from egressguard.sandbox.files.workspace import Workspace
 from egressguard.sandbox.network.dns import SERVERS

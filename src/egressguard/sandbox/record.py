@@ -19,7 +19,7 @@ from egressguard.policy.keys import PolicyKeys
 from egressguard.sandbox.plan import Plan
 
 if TYPE_CHECKING:
-    from egressguard.sandbox.files.keeper import FilesReport
+    from egressguard.sandbox.copies.keeper import FilesReport
     from egressguard.traffic.secrets import Secrets
 
 

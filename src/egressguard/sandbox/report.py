@@ -15,14 +15,14 @@ from egressguard.core.decision import RESULT
 from egressguard.core.log import printable
 from egressguard.destinations import HostList, parse_url
 from egressguard.sandbox.checkpointing import Changed
-from egressguard.sandbox.files.held import HELD, MONITORED, SET_ASIDE, UNCONFIRMED
+from egressguard.sandbox.copies.held import HELD, MONITORED, SET_ASIDE, UNCONFIRMED
 from egressguard.sandbox.files.workspace import TEMPORARY_DAYS
 from egressguard.sandbox.plan import Plan
 from egressguard.sandbox.record import RunRecord
 from egressguard.state.folder import state_dir_option
 
 if TYPE_CHECKING:
-    from egressguard.sandbox.files.keeper import FilesReport
+    from egressguard.sandbox.copies.keeper import FilesReport
 
 _TOTALS = ("requests", "refused", "tool_calls", "tool_calls_refused", "redactions", "files_changed")
 _MAX_ROWS = 10

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egressguard.core import syscalls
-from egressguard.sandbox.files.tracked import TrackedFiles
+from egressguard.sandbox.copies.tracked import TrackedFiles
 from egressguard.sandbox.network.capture import Capture
 from egressguard.sandbox.process.seccomp import system_calls
 

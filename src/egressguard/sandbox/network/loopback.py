@@ -15,7 +15,7 @@ from egressguard.policy import Ruleset
 from egressguard.policy.ruleset import LOOPBACK_NAMES
 from egressguard.policy.sandbox import SandboxSection
 from egressguard.proxy.handover import hand_over
-from egressguard.sandbox.files.tracked import TrackedFiles
+from egressguard.sandbox.copies.tracked import TrackedFiles
 from egressguard.sandbox.network.broker import Broker
 from egressguard.sandbox.network.capture import Capture
 from egressguard.sandbox.network.dns import SERVERS, StandIns

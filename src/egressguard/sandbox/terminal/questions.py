@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from egressguard.audit.writer import AuditError, AuditLog
 from egressguard.core import log
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.files import held
+from egressguard.sandbox.copies import held
 from egressguard.sandbox.files.contents import version
 from egressguard.sandbox.network.asking import HostPorts
 from egressguard.sandbox.network.loopback import Loopback

@@ -12,7 +12,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.files import contents, settings
+from egressguard.sandbox.copies import settings
+from egressguard.sandbox.files import contents
 from egressguard.sandbox.files.contents import Content, version
 from egressguard.sandbox.files.workspace import folder_of
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from egressguard.catalog import git_settings
 from egressguard.catalog.autorun import Autorun
 from egressguard.catalog.profiles import Profile
-from egressguard.sandbox.files import settings
+from egressguard.sandbox.copies import settings
 from egressguard.sandbox.files.mounts import real
 from egressguard.sandbox.files.view import View
 

@@ -13,14 +13,15 @@ from typing import Any
 from egressguard.catalog import autorun
 from egressguard.core import log
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.files import contents, held, settings
+from egressguard.sandbox.copies import held, settings
+from egressguard.sandbox.copies.held import Change
+from egressguard.sandbox.copies.kinds import Kind
+from egressguard.sandbox.copies.places import KEEPER_OF_FOLDER, Place, Places
+from egressguard.sandbox.copies.settings import Values
+from egressguard.sandbox.files import contents
 from egressguard.sandbox.files.contents import Content, version
 from egressguard.sandbox.files.git import History
-from egressguard.sandbox.files.held import Change
-from egressguard.sandbox.files.kinds import Kind
 from egressguard.sandbox.files.mounts import real
-from egressguard.sandbox.files.places import KEEPER_OF_FOLDER, Place, Places
-from egressguard.sandbox.files.settings import Values
 from egressguard.sandbox.files.workspace import Workspace
 
 _SETTLED_NS = 50_000_000  # a change within the clock's last tick would leave the time as it is

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from egressguard.sandbox.copies.places import Place, Places
+from egressguard.sandbox.copies.watches import NEW_NAMES, Watches, has_ended
 from egressguard.sandbox.files.contents import is_at
 from egressguard.sandbox.files.mounts import ROOT, Access, Mount, mount_in
-from egressguard.sandbox.files.places import Place, Places
-from egressguard.sandbox.files.watches import NEW_NAMES, Watches, has_ended
 
 _UNWATCHED_SECONDS, _WATCHED_SECONDS, _REST_SECONDS = 0.05, 1, 0.005
 

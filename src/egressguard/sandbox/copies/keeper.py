@@ -16,13 +16,14 @@ from typing import Any, TypedDict, cast
 
 from egressguard.core import forks, log, syscalls
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.files import contents, held, review
-from egressguard.sandbox.files.copies import Copies
+from egressguard.sandbox.copies import held, review
+from egressguard.sandbox.copies.copies import Copies
+from egressguard.sandbox.copies.places import Place, Places
+from egressguard.sandbox.copies.remounts import Remounts
+from egressguard.sandbox.copies.watches import Watches, has_ended
+from egressguard.sandbox.files import contents
 from egressguard.sandbox.files.git import History
 from egressguard.sandbox.files.mounts import Access, Mount, mount_in
-from egressguard.sandbox.files.places import Place, Places
-from egressguard.sandbox.files.remounts import Remounts
-from egressguard.sandbox.files.watches import Watches, has_ended
 from egressguard.sandbox.files.workspace import Workspace
 
 _READY, _NO_BROKER = b".", b"-"

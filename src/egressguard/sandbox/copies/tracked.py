@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egressguard.core import syscalls
+from egressguard.sandbox.copies.places import Place
 from egressguard.sandbox.files import contents
-from egressguard.sandbox.files.places import Place
 from egressguard.sandbox.process.seccomp import FileCalls
 
 _PAGE = 4096

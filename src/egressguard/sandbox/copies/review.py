@@ -11,14 +11,15 @@ from pathlib import Path
 
 from egressguard.core import log
 from egressguard.core.errors import UsageError
-from egressguard.sandbox.files import contents, held, settings
+from egressguard.sandbox.copies import held, settings
+from egressguard.sandbox.copies.copies import Copies
+from egressguard.sandbox.copies.held import Change
+from egressguard.sandbox.copies.places import GIT_SETTINGS, Place, Places
+from egressguard.sandbox.copies.scan import GIT_FOLDER
+from egressguard.sandbox.files import contents
 from egressguard.sandbox.files.contents import Content, version
-from egressguard.sandbox.files.copies import Copies
 from egressguard.sandbox.files.git import GitTimeout, pointed_to
-from egressguard.sandbox.files.held import Change
 from egressguard.sandbox.files.mounts import real
-from egressguard.sandbox.files.places import GIT_SETTINGS, Place, Places
-from egressguard.sandbox.files.scan import GIT_FOLDER
 from egressguard.sandbox.files.workspace import Workspace
 
 _SIGNAL_SECONDS = 0.05  # between looks for a Ctrl-C

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 
 from egressguard.core import syscalls
-from egressguard.sandbox.files.places import Place
+from egressguard.sandbox.copies.places import Place
 
 NEW_NAMES = 0x80 | 0x100  # inotify: moved there, made
 _CHANGES = NEW_NAMES | 0x2 | 0x4 | 0x8 | 0x40 | 0x200  # and written, attributes, closed, moved away, deleted

@@ -10,11 +10,12 @@ from itertools import islice
 from pathlib import Path
 
 from egressguard.core.files import DRAFT
-from egressguard.sandbox.files import contents, home, settings
+from egressguard.sandbox.copies import settings
+from egressguard.sandbox.copies.kinds import Kind, Kinds
+from egressguard.sandbox.copies.scan import GIT_FOLDER, WHOLE, Scan
+from egressguard.sandbox.files import contents, home
 from egressguard.sandbox.files.git import Repository, git, git_folder
-from egressguard.sandbox.files.kinds import Kind, Kinds
 from egressguard.sandbox.files.mounts import PROTECTING, Access, Mount, real
-from egressguard.sandbox.files.scan import GIT_FOLDER, WHOLE, Scan
 from egressguard.sandbox.files.view import View
 
 GIT_SETTINGS = ("config", "config.worktree")
