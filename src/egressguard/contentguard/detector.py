@@ -1,7 +1,7 @@
 """Detectors: the built-in rule sets, a user's patterns, and the class to extend."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 from typing import Any
@@ -23,6 +23,7 @@ MAX_PATTERN_SECONDS = 2
 _MAX_NAMED_CHARS = 1024
 
 Found = dict[tuple[str, str], list[Match]]  # by text and the name that it is stored under
+_Rule = Callable[[str, str], Iterable[Match]]  # it takes the same two
 
 
 @cache
@@ -90,7 +91,7 @@ class Detector:
     """Finds sensitive text with built-in rule sets, patterns and a model. For anything else, override `find`."""
 
     name = "detector"
-    _rules: tuple[Callable[[str, str], Iterable[Match]], ...] = ()
+    _rules: Sequence[_Rule] = ()
     _model: Model | None = None
 
     def __init__(
@@ -121,12 +122,12 @@ class Detector:
             self._model = Model(model, label, threshold, level)
         elif label is not None:
             raise ValueError("label is for a model, and none is given")
-        self._rules = (
-            *(_RULE_SETS[rule_set] for rule_set in dict.fromkeys(rule_sets)),
-            *(_Pattern(entry, level or Severity.HIGH) for entry in patterns or ()),
-            *([self._model] if self._model else []),
-        )
-        if not self._rules and type(self) is Detector:
+        rules: list[_Rule] = [_RULE_SETS[rule_set] for rule_set in dict.fromkeys(rule_sets)]
+        rules += [_Pattern(entry, level or Severity.HIGH) for entry in patterns or ()]
+        if self._model:
+            rules.append(self._model)
+        self._rules = rules
+        if not rules and type(self) is Detector:
             raise ValueError(
                 f"Detector '{self.name}' would find nothing: give it default_rules or patterns, or a model"
             )

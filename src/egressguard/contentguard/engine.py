@@ -38,10 +38,10 @@ MAX_EVENTS = 10_000
 class EventLog:
     def __init__(self) -> None:
         self.events: list[SecurityEvent] = []
-        self._callbacks: list[Callable[[SecurityEvent], object]] = []
+        self._callbacks: list[_Callback] = []
         self._lock = ForkSafeLock()
 
-    def subscribe(self, callback: Callable[[SecurityEvent], object]) -> None:
+    def subscribe(self, callback: _Callback) -> None:
         if not callable(callback):
             raise TypeError(f"an event callback must be callable, not {type(callback).__name__}")
         if inspect.iscoroutinefunction(callback):

@@ -77,7 +77,8 @@ def parse_bash(reader: Reader, text: str) -> tuple[bytes, Node]:
         reader.note_problem("its carriage returns change where a line or a here-document ends")
     text = _NOT_A_SPACE.sub(UNKNOWN, text.replace("\r\n", "\n"))
     source = parsed = text.encode(errors="replace")
-    root, position = parse_as_written(reader, source), 0
+    root = parse_as_written(reader, source)
+    position = 0
     while match := _MISREAD_OPERATOR.search(source, position):
         position = match.end()
         respelled = _respell_operator(reader, source, root, match)
@@ -149,9 +150,10 @@ def _lift_document(reader: Reader, source: bytes, node: Node, start: int, end: i
     if not last_line:
         reader.note_problem("a here-document has no end")
     body_end, resume = last_line.span() if last_line else (len(source), len(source))
-    if name == delimiter[1] and b"$\\\n" in source[rest.end() : body_end]:
+    is_quoted = name != delimiter[1]
+    if not is_quoted and b"$\\\n" in source[rest.end() : body_end]:
         reader.note_problem(_CONTINUED)
-    reader.documents.append((source[rest.end() + 1 : body_end].decode(errors="replace"), name != delimiter[1]))
+    reader.documents.append((source[rest.end() + 1 : body_end].decode(errors="replace"), is_quoted))
     line = f"<{DOCUMENT}{len(reader.documents) - 1} ".encode() + rest[0]
     # Where the grammar saw the same end, padding spares a parse for each document.
     is_read_rightly = node.type == "heredoc_redirect" and node.end_byte == resume and not node.has_error

@@ -59,8 +59,8 @@ def plain_arguments(command: Command) -> list[str]:
             for before, word in zip(["", *arguments], arguments, strict=False)
             if before.lower() not in _POWERSHELL_TEXT and not re.fullmatch(r"-[A-Za-z]{3,}", word)
         ]
-    if program in ("docker", "podman") and (rest := command.verb)[:1] in (["run"], ["exec"]):
-        options = Options(rest[1:], CONTAINER_OPTIONS, in_order=True)
+    if program in ("docker", "podman") and command.verb[:1] in (["run"], ["exec"]):
+        options = Options(command.verb[1:], CONTAINER_OPTIONS, in_order=True)
         mounts = [part for value in options.values("-v", "--volume", "--mount") for part in re.split("[:,]", value)]
         return [part for part in mounts if not re.search(r"(?:^|/)\.env", part)]
     if program in SHELLS and Options(arguments, in_order=True).has("-c"):

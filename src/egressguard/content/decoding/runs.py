@@ -62,17 +62,20 @@ def _unescaped(text: bytes) -> bytes:
 def run_region(data: bytes, position: int, floor: int) -> tuple[int, int]:
     """The run that holds the character before `position`, with the lines that continue it."""
     start, end = reach_back(_CHARACTERS, data, position, floor), reach(_CHARACTERS, data, position)
-    start += data[start - 1 : start + 1] in (b"\\n", b"\\r", b"\\t")
+    if data[start - 1 : start + 1] in (b"\\n", b"\\r", b"\\t"):  # that letter belongs to an escape
+        start += 1
     width, previous = end - start, 0
     while width >= MIN_RUN and (width >= previous or width in _USUAL_WIDTHS):
         line = _NEXT_LINE.match(data, end)
         if not line or (not previous and width not in _USUAL_WIDTHS and len(line[1]) < MIN_RUN and width % 4):
             break
-        previous, width, end = width, len(line[1]), line.end()
+        previous, width = width, len(line[1])
+        end = line.end()
     if end - start >= MIN_RUN and data[start - 1 : start] in b"\nn \t":
         while line := _PREVIOUS_LINE.match(data[max(floor, start - 128) : start][::-1]):
             start -= line.end()
-            start += data[start - 1 : start + 1] == b"\\n"
+            if data[start - 1 : start + 1] == b"\\n":
+                start += 1
     return start, reach(_PADDING, data, end)
 
 
@@ -131,7 +134,7 @@ def run_layers(data: bytes, start: int, end: int) -> Iterator[Run]:
             continue  # in a long run of base64, this is chance
         for first in (digits.start(), digits.start() + 1):
             last = digits.end() - (digits.end() - first) % 2
-            yield Run(start, end, _from_hex(text[first:last]), "", source, first, last, True)
+            yield Run(start, end, _from_hex(text[first:last]), "", source, first, last, is_hex=True)
     for skipped in range(4):
         yield Run(start, end, _from_base64(text[skipped:]), "", source, skipped, len(text))
 

@@ -164,9 +164,9 @@ class Format(Reply):
 
     def count_openai(self, model: object, usage: Node | None, input: str, output: str) -> None:
         """OpenAI's two formats differ only in their words for input and output."""
-        get = (usage or {}).get
-        details = get(f"{input}_tokens_details") or {}
-        used, made = get(f"{input}_tokens"), get(f"{output}_tokens")
+        usage = usage or {}
+        details = usage.get(f"{input}_tokens_details") or {}
+        used, made = usage.get(f"{input}_tokens"), usage.get(f"{output}_tokens")
         self.count(
             model,
             input_tokens=used,
@@ -175,7 +175,7 @@ class Format(Reply):
             cache_write_tokens=details.get("cache_write_tokens"),
         )
         if used is not None and made is not None:  # xAI and Google have reasoning only in the total
-            self.count(thinking_tokens=(get("total_tokens") or 0) - used - made)
+            self.count(thinking_tokens=(usage.get("total_tokens") or 0) - used - made)
 
     def count_error(self, data: Node) -> None:
         """Take the token counts from an error that has them."""

@@ -130,7 +130,8 @@ class Chat(Format):
         if await self.whole(event.data or {}):  # some servers repeat the whole message beside each delta
             event.changed()
         for choice in (event.data or {}).get("choices") or ():
-            state, delta = self._choices.setdefault(choice.get("index", 0), _Choice()), choice.get("delta") or {}
+            state = self._choices.setdefault(choice.get("index", 0), _Choice())
+            delta = choice.get("delta") or {}
             _refuse_other_calls(delta)
             state.has_text |= bool(delta.get("content"))
             if _has_calls(delta):
