@@ -11,7 +11,7 @@ import pytest
 from egressguard.checkpoints import take
 from egressguard.checkpoints.compare import changes_by_tool_call
 from egressguard.checkpoints.runs import CallSummary, Journal, runs_in, tidy
-from egressguard.checkpoints.store import CheckpointError, Project, Store
+from egressguard.checkpoints.store import CheckpointError, CheckpointStore, Project
 from tests.sandbox.helpers import commit, exactly, git, write
 from tests.support.commands import egressguard
 from tests.support.programs import needs
@@ -389,7 +389,7 @@ def test_a_link_that_is_swapped_in_during_a_checkpoint_brings_nothing_into_the_s
         return usual(*arguments)
 
     monkeypatch.setattr(take._Survey, step, swapping)
-    store = Store.of(work.state, work.top)
+    store = CheckpointStore.of(work.state, work.top)
     with store.locked():
         take.take(store, work.project)
     stored = store.git("cat-file", "--batch-all-objects", "--batch")
@@ -435,7 +435,7 @@ def test_old_runs_go_with_their_content_and_then_the_store(work):
 
     old = work.run("echo passing > app.py", "echo two > app.py", session="old")
     new = work.run("rm app.py", session="new")
-    store = Store.of(work.state, work.top)
+    store = CheckpointStore.of(work.state, work.top)
     tidy(work.state)
     age(old.path, store.folder / "tidied")
     tidy(work.state)

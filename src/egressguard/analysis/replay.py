@@ -45,7 +45,7 @@ _AS_RECORDED = frozenset(name for name, rule in BUILTIN_RULES.items() if not rul
 _MASKED = re.compile(r"\[REDACTED:|…$|\(withheld")
 
 
-class Change(NamedTuple):
+class ChangedDecision(NamedTuple):
     record: Record
     before: Action
     after: Decision
@@ -76,7 +76,7 @@ class Replay:
         self._guards: dict[tuple[str | None, int], Guard] = {}
         self._forwarded: dict[str, tuple[Record, Url, list[Finding]]] = Recent(_IN_FLIGHT)
 
-    def changes(self, records: Iterable[Record]) -> Iterator[Change]:
+    def changes(self, records: Iterable[Record]) -> Iterator[ChangedDecision]:
         for record in records:
             change = None
             if record.get("event") == "decision":
@@ -92,7 +92,7 @@ class Replay:
             if change:
                 yield change
 
-    def _judge(self, record: Record) -> Change | None:
+    def _judge(self, record: Record) -> ChangedDecision | None:
         url, resource = None, str(record.get("resource") or "")
         with suppress(BadDestination):
             url = parse_url(resource)
@@ -172,7 +172,7 @@ class Replay:
             kept += again
         return kept
 
-    def _compare(self, record: Record, findings: list[Finding]) -> Change | None:
+    def _compare(self, record: Record, findings: list[Finding]) -> ChangedDecision | None:
         ruleset = self._ruleset(record)
         fresh = ruleset.adjust(item for item in findings if item.rule not in _AS_RECORDED)
         after = decide([*fresh, *(item for item in findings if item.rule in _AS_RECORDED)])
@@ -180,8 +180,10 @@ class Replay:
         if record.get("approval"):
             before = Action.REVIEW
         if self._hides_a_query(record, ruleset) and record.get("policy") != self._policy.hash:
-            return Change(record, before, after, "a rule looks at the query, whose values the log masks")
-        return Change(record, before, after, self._doubt(record, after)) if after.action is not before else None
+            return ChangedDecision(record, before, after, "a rule looks at the query, whose values the log masks")
+        return (
+            ChangedDecision(record, before, after, self._doubt(record, after)) if after.action is not before else None
+        )
 
     def _doubt(self, record: Record, after: Decision) -> str | None:
         """What else the decision may have rested on."""

@@ -5,8 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egressguard.checkpoints.runs import CallSummary, Run, find_run
-from egressguard.checkpoints.store import Checkpoint, Facts, Store, parent_of, split
+from egressguard.checkpoints.runs import CallSummary, RecordedRun, find_run
+from egressguard.checkpoints.store import Checkpoint, CheckpointStore, Facts, parent_of, split
 from egressguard.checkpoints.take import REBUILT, take
 from egressguard.content.settings_files import holds_secret_settings
 
@@ -15,7 +15,7 @@ _MAX_SHOWN_DIFF = 200_000
 _KINDS = {"A": ADDED, "D": DELETED}
 
 
-class Change(NamedTuple):
+class PathChange(NamedTuple):
     path: str
     kind: str
     is_folder: bool = False  # it is about the folder itself, since each file in it has a change of its own
@@ -32,11 +32,11 @@ class Step(NamedTuple):
     calls: list[CallSummary]  # none for what happened before the first
     before: Checkpoint
     after: Checkpoint
-    changes: list[Change]
+    changes: list[PathChange]
     moves: list[Move]
 
 
-def changes(store: Store, before: Checkpoint, after: Checkpoint) -> list[Change]:
+def changes(store: CheckpointStore, before: Checkpoint, after: Checkpoint) -> list[PathChange]:
     """In the order of their paths."""
     if before == after:
         return []
@@ -46,20 +46,20 @@ def changes(store: Store, before: Checkpoint, after: Checkpoint) -> list[Change]
     files = dict.fromkeys(differing(old.modes, new.modes), CHANGED) | files
     found = {}
     for path in differing(old.folders, new.folders):
-        found[path] = Change(path, _kind(path in old.folders, path in new.folders), is_folder=True)
+        found[path] = PathChange(path, _kind(path in old.folders, path in new.folders), is_folder=True)
     for path, kind in files.items():
-        found[path] = Change(path, CHANGED if path in found else kind)  # a folder may have taken a file's place
+        found[path] = PathChange(path, CHANGED if path in found else kind)  # a folder may have taken a file's place
     for path, change in found.items():
         if why := old.why_left_out(path) or new.why_left_out(path):
             found[path] = change._replace(kind=CHANGED, left_out=why)
     for path in differing(old.left_out, new.left_out) - found.keys():
         why = old.why_left_out(path) or new.why_left_out(path)
         if why != REBUILT:
-            found[path] = Change(path, _kind(path in old.left_out, path in new.left_out), left_out=why)
+            found[path] = PathChange(path, _kind(path in old.left_out, path in new.left_out), left_out=why)
     return [found[path] for path in sorted(found)]
 
 
-def without_implied(found: list[Change]) -> list[Change]:
+def without_implied(found: list[PathChange]) -> list[PathChange]:
     """Without each folder that only came or went with what is in it."""
     parents = {parent_of(change.path) for change in found}
     return [change for change in found if not (change.is_folder and change.kind != CHANGED and change.path in parents)]
@@ -70,7 +70,7 @@ def moves(old: Facts, new: Facts) -> list[Move]:
     return [Move(name, old.branches.get(name), new.branches.get(name)) for name in names]
 
 
-def steps(run: Run) -> list[Step]:
+def steps(run: RecordedRun) -> list[Step]:
     """Those in which something changed. The last step of a run that has not ended reaches to now."""
     store = run.store
     checkpoints = [mark.checkpoint for mark in run.marks]
@@ -85,7 +85,7 @@ def steps(run: Run) -> list[Step]:
     return [step for step in found if step.changes or step.moves]
 
 
-def diff(store: Store, step: Step, without: Iterable[str] = ()) -> str:
+def diff(store: CheckpointStore, step: Step, without: Iterable[str] = ()) -> str:
     """As a patch. git takes a file of more than 1 MB for binary here."""
     options = ["-r", "--patch", "--no-renames", "--no-ext-diff", "--no-textconv"]
     compared = [step.before.tree, step.after.tree, "--", *(f":(top,literal,exclude){path}" for path in without)]
@@ -112,7 +112,7 @@ def changes_by_tool_call(state_dir: Path, session: str, mask: Callable[[str], st
     ]
 
 
-def _shown_diff(store: Store, step: Step) -> str:
+def _shown_diff(store: CheckpointStore, step: Step) -> str:
     """It is cut between files, since half of a secret would not be masked."""
     text = diff(store, step, without=filter(holds_secret_settings, (change.path for change in step.changes)))
     if len(text) <= _MAX_SHOWN_DIFF:

@@ -15,8 +15,8 @@ from functools import cache, lru_cache, partial
 from itertools import pairwise
 
 from egressguard.checkpoints import repository
-from egressguard.checkpoints.compare import Change, changes, differing
-from egressguard.checkpoints.runs import Run
+from egressguard.checkpoints.compare import PathChange, changes, differing
+from egressguard.checkpoints.runs import RecordedRun
 from egressguard.checkpoints.store import Checkpoint, CheckpointError, Facts, parent_of
 
 _LATER = "it changed after the run; --force takes it back too"
@@ -28,9 +28,9 @@ Record = dict[str, str]  # the files that describe a held change
 
 
 @dataclass(slots=True)
-class Plan:
+class RestorePlan:
     target: Checkpoint
-    changes: list[Change] = field(default_factory=list)  # to files, from now to the target
+    changes: list[PathChange] = field(default_factory=list)  # to files, from now to the target
     staged: repository.Staged = field(default_factory=dict)  # the new entries of paths in the index
     references: dict[str, str | None] = field(default_factory=dict)  # branches and HEADs, where None removes one
     operation: dict[str, str | None] = field(default_factory=dict)  # the files of a merge or the like, likewise
@@ -46,13 +46,17 @@ class Plan:
         return not (self.changes or self.staged or self.references or self.operation or self.stashes or self.held)
 
 
-def make_plan(run: Run, target: Checkpoint, now: Checkpoint, paths: Sequence[str] = (), *, force: bool = False) -> Plan:
+def make_plan(
+    run: RecordedRun, target: Checkpoint, now: Checkpoint, paths: Sequence[str] = (), *, force: bool = False
+) -> RestorePlan:
     """With `paths`, only what is at or below those goes back, and no branch moves."""
     return _Planner(run, target, now, paths, force).make()
 
 
 class _Planner:
-    def __init__(self, run: Run, target: Checkpoint, now: Checkpoint, paths: Sequence[str], force: bool) -> None:
+    def __init__(
+        self, run: RecordedRun, target: Checkpoint, now: Checkpoint, paths: Sequence[str], force: bool
+    ) -> None:
         self._run, self._project, self._now, self._paths, self._force = run, run.project, now, paths, force
         self._marks = run.marks[[mark.checkpoint for mark in run.marks].index(target) :]
         self._facts = cache(run.store.facts)
@@ -60,9 +64,9 @@ class _Planner:
         self._staged = lru_cache(4)(partial(repository.staged, run.store, run.project))
         self._wanted, self._current = self._facts(target), self._facts(now)
         self._target, self._end = target, run.marks[-1].checkpoint
-        self._plan = Plan(target)
+        self._plan = RestorePlan(target)
 
-    def make(self) -> Plan:
+    def make(self) -> RestorePlan:
         self._plan_held()
         self._plan_files()
         if self._wanted.head is None:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from egressguard.checkpoints.store import (
     CheckpointError,
+    CheckpointStore,
     Facts,
     Project,
-    Store,
     joined,
     opened_folder,
     read_file,
@@ -48,7 +48,7 @@ class Entry(NamedTuple):
 Staged = dict[str, list[Entry]]
 
 
-def noted(store: Store, project: Project, last: Facts) -> dict[str, Any]:
+def noted(store: CheckpointStore, project: Project, last: Facts) -> dict[str, Any]:
     """The facts about the repository. There are none if it is missing or broken."""
     if not (project.git_dir and project.common_dir):
         return {}
@@ -72,7 +72,7 @@ def _operation(git_dir: str) -> dict[str, str]:
     return texts
 
 
-def _noted_index(store: Store, git_dir: str, last: Facts) -> dict[str, Any]:
+def _noted_index(store: CheckpointStore, git_dir: str, last: Facts) -> dict[str, Any]:
     try:
         status = os.lstat(f"{git_dir}/index")
     except FileNotFoundError:  # nothing was ever staged
@@ -106,7 +106,7 @@ def missing(project: Project, ids: Collection[str]) -> set[str]:
     return {line.removesuffix(" missing") for line in os.fsdecode(answers).split("\n") if line.endswith(" missing")}
 
 
-def tracked(store: Store, project: Project) -> list[bytes]:
+def tracked(store: CheckpointStore, project: Project) -> list[bytes]:
     """The paths in its index, in order."""
     index = f"{project.git_dir}/index"
     if project.git_dir and os.path.isfile(index):
@@ -115,7 +115,7 @@ def tracked(store: Store, project: Project) -> list[bytes]:
     return []
 
 
-def staged(store: Store, project: Project, index: str | None) -> Staged | None:
+def staged(store: CheckpointStore, project: Project, index: str | None) -> Staged | None:
     """The entries of an index that a checkpoint holds. None if git can't read it."""
     try:
         with _index_apart(store, project, index) as (git, _):
@@ -133,7 +133,7 @@ def blobs_in(entries: list[Entry]) -> list[str]:
     return [entry.id for entry in entries if entry.mode != _SUBMODULE]
 
 
-def edited_index(store: Store, project: Project, index: str | None, edits: Staged) -> bytes:
+def edited_index(store: CheckpointStore, project: Project, index: str | None, edits: Staged) -> bytes:
     """A path with no entries leaves it. So does one that was only meant to be added, which git's plumbing can't say."""
     wanted = [(path, entry) for path in edits for entry in edits[path] if not entry.flags & _INTENT_TO_ADD]
     lines = [f"{entry.mode} {entry.id} {entry.stage}\t{path}" for path, entry in wanted]
@@ -147,7 +147,9 @@ def edited_index(store: Store, project: Project, index: str | None, edits: Stage
 
 
 @contextmanager
-def _index_apart(store: Store, project: Project, index: str | None) -> Iterator[tuple[Callable[..., bytes], Path]]:
+def _index_apart(
+    store: CheckpointStore, project: Project, index: str | None
+) -> Iterator[tuple[Callable[..., bytes], Path]]:
     """git, with a copy of an index. The working tree is empty, so there is no file to run a filter on."""
     with TemporaryDirectory(dir=store.folder) as folder:
         file, empty = Path(folder, "index"), Path(folder, "empty")

@@ -8,16 +8,24 @@ from functools import partial
 
 from egressguard.checkpoints import repository
 from egressguard.checkpoints.compare import DELETED, differing
-from egressguard.checkpoints.plan import Plan
-from egressguard.checkpoints.runs import Run
-from egressguard.checkpoints.store import FOLDER, Checkpoint, CheckpointError, Facts, Store, opened_folder, split
+from egressguard.checkpoints.plan import RestorePlan
+from egressguard.checkpoints.runs import RecordedRun
+from egressguard.checkpoints.store import (
+    FOLDER,
+    Checkpoint,
+    CheckpointError,
+    CheckpointStore,
+    Facts,
+    opened_folder,
+    split,
+)
 from egressguard.core.files import draft_name
 
 _LINK, _EXECUTABLE = "120000", "100755"
 _BATCH_FILES = 100
 
 
-def restore(run: Run, planned: Plan, now: Checkpoint) -> dict[str, str]:
+def restore(run: RecordedRun, planned: RestorePlan, now: Checkpoint) -> dict[str, str]:
     """What could not be restored, and why. The rest is. Raises CheckpointError first if git is at work."""
     store, top = run.store, run.project.top
     wanted, entries = store.facts(planned.target), _entries(store, planned.target)
@@ -53,7 +61,7 @@ def restore(run: Run, planned: Plan, now: Checkpoint) -> dict[str, str]:
     return failures
 
 
-def _restore_repository(run: Run, planned: Plan, now: Checkpoint) -> None:
+def _restore_repository(run: RecordedRun, planned: RestorePlan, now: Checkpoint) -> None:
     """All of git's locks are taken first, so the index never goes back without HEAD, nor HEAD without the index.
 
     git itself would run the repository's hooks, and follow a link to append to a reflog.
@@ -75,7 +83,7 @@ def _restore_repository(run: Run, planned: Plan, now: Checkpoint) -> None:
             os.rmdir(name, dir_fd=folder)
 
 
-def _index(run: Run, planned: Plan, now: Checkpoint) -> bytes:
+def _index(run: RecordedRun, planned: RestorePlan, now: Checkpoint) -> bytes:
     store, project, target = run.store, run.project, planned.target
     wanted, current = (repository.staged(store, project, one.staged) or {} for one in (target, now))
     if target.staged and differing(wanted, current) == planned.staged.keys():
@@ -124,7 +132,7 @@ def _write_under_locks(contents: dict[str, bytes | None], mode: int, index_time:
                 os.unlink(f"{os.path.basename(place)}.lock", dir_fd=folder)
 
 
-def _entries(store: Store, checkpoint: Checkpoint) -> dict[str, tuple[str, str]]:
+def _entries(store: CheckpointStore, checkpoint: Checkpoint) -> dict[str, tuple[str, str]]:
     """Each file's kind and id."""
     entries = {}
     for line in split(store.git("ls-tree", "-r", "-z", checkpoint.tree)):
@@ -135,7 +143,7 @@ def _entries(store: Store, checkpoint: Checkpoint) -> dict[str, tuple[str, str]]
 
 
 def _contents(
-    store: Store, paths: list[str], entries: dict[str, tuple[str, str]], facts: Facts
+    store: CheckpointStore, paths: list[str], entries: dict[str, tuple[str, str]], facts: Facts
 ) -> Iterator[tuple[str, bytes]]:
     """A few at a time, which takes little memory and few processes."""
     small = [path for path in paths if path not in facts.large]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egressguard.checkpoints.store import Checkpoint, CheckpointError, Project, Store
+from egressguard.checkpoints.store import Checkpoint, CheckpointError, CheckpointStore, Project
 from egressguard.checkpoints.take import MAX_STORE_BYTES, take
 from egressguard.core import log
 
@@ -34,8 +34,8 @@ class Mark:
 
 
 @dataclass(slots=True)
-class Run:
-    store: Store
+class RecordedRun:
+    store: CheckpointStore
     project: Project
     session: str
     started: float
@@ -48,13 +48,13 @@ class Run:
 class Journal:
     """Writes a run. It holds nothing open, so `run` and its proxy can each have a copy."""
 
-    store: Store
+    store: CheckpointStore
     project: Project
     path: Path
 
     @classmethod
     def new(cls, state_dir: Path, project: Project) -> "Journal":
-        store = Store.of(state_dir, project.top)
+        store = CheckpointStore.of(state_dir, project.top)
         return cls(store, project, store.folder / "runs" / f"{time.time_ns()}-{os.getpid()}.jsonl")
 
     def start(self, session: str, *, is_undo: bool = False) -> Checkpoint:
@@ -82,7 +82,7 @@ class Journal:
         except CheckpointError as error:
             log.warning(f"no checkpoint was taken after the tool calls: {error}")
 
-    def end(self) -> Run | None:
+    def end(self) -> RecordedRun | None:
         if not self.path.exists():
             return None
         try:
@@ -111,19 +111,19 @@ class Journal:
             file.write(b"\n" + json.dumps(entry).encode())  # a line that a full disk cut short spoils no other
 
 
-def runs_in(stores: list[Store]) -> list[Run]:
+def runs_in(stores: list[CheckpointStore]) -> list[RecordedRun]:
     """The newest comes first."""
-    found: list[Run] = []
+    found: list[RecordedRun] = []
     for store in stores:
         found += filter(None, (_read(store, path) for path in store.folder.glob("runs/*.jsonl")))
     return sorted(found, key=lambda run: run.started, reverse=True)
 
 
-def find_run(state_dir: Path, session: str | None, decision: str | None = None) -> Run | None:
+def find_run(state_dir: Path, session: str | None, decision: str | None = None) -> RecordedRun | None:
     """The newest run with that name and tool call. Without either, the newest in the project around this folder."""
-    stores = Store.all(state_dir)
+    stores = CheckpointStore.all(state_dir)
     if not (session or decision):
-        stores = [Store.of(state_dir, folder) for folder in (Path.cwd(), *Path.cwd().parents)]
+        stores = [CheckpointStore.of(state_dir, folder) for folder in (Path.cwd(), *Path.cwd().parents)]
     for run in runs_in(stores):
         if decision and not any(call.decision == decision for mark in run.marks for call in mark.calls):
             continue
@@ -134,7 +134,7 @@ def find_run(state_dir: Path, session: str | None, decision: str | None = None) 
 
 def tidy(state_dir: Path) -> None:
     """Drop the runs that are too old, and a full store's older half. Each store is looked at once a day."""
-    for store in Store.all(state_dir):
+    for store in CheckpointStore.all(state_dir):
         stamp = store.folder / "tidied"
         with suppress(OSError, CheckpointError):  # the next run tries again
             if not stamp.exists():
@@ -145,7 +145,7 @@ def tidy(state_dir: Path) -> None:
                     _tidy(store)
 
 
-def _tidy(store: Store) -> None:
+def _tidy(store: CheckpointStore) -> None:
     journals = sorted(store.folder.glob("runs/*.jsonl"), key=os.path.getmtime)
     dropped = sum(os.path.getmtime(path) < time.time() - KEEP_DAYS * _DAY for path in journals)
     if dropped == len(journals):
@@ -159,7 +159,7 @@ def _tidy(store: Store) -> None:
         store.keep_only(mark.checkpoint for run in runs_in([store]) for mark in run.marks)
 
 
-def _read(store: Store, path: Path) -> Run | None:
+def _read(store: CheckpointStore, path: Path) -> RecordedRun | None:
     entries = []
     with suppress(FileNotFoundError):  # it has just been dropped
         for line in path.read_bytes().splitlines():
@@ -168,7 +168,7 @@ def _read(store: Store, path: Path) -> Run | None:
     if not entries or "project" not in entries[0]:
         return None
     first = entries[0]
-    run = Run(store, Project(*first["project"]), first["session"], first["started"], first["is_undo"])
+    run = RecordedRun(store, Project(*first["project"]), first["session"], first["started"], first["is_undo"])
     for entry in entries:
         if "call" in entry:
             run.marks[-1].calls.append(CallSummary(*entry["call"]))

@@ -191,18 +191,18 @@ def _id_of(blob: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(blob), blob)).hexdigest()
 
 
-class Store:
+class CheckpointStore:
     """It borrows no object from the project's repository, so it is whole after `rm -rf .git`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @classmethod
-    def of(cls, state_dir: Path, top: Path | str) -> "Store":
+    def of(cls, state_dir: Path, top: Path | str) -> "CheckpointStore":
         return cls(state_dir.resolve() / "checkpoints" / hashlib.sha256(os.fsencode(top)).hexdigest()[:24])
 
     @classmethod
-    def all(cls, state_dir: Path) -> list["Store"]:
+    def all(cls, state_dir: Path) -> list["CheckpointStore"]:
         return [cls(folder) for folder in state_dir.resolve().glob("checkpoints/*")]
 
     @contextmanager

@@ -17,9 +17,9 @@ from egressguard.checkpoints.store import (
     FOLDER,
     Checkpoint,
     CheckpointError,
+    CheckpointStore,
     Facts,
     Project,
-    Store,
     joined,
     opened_folder,
     parent_of,
@@ -46,7 +46,7 @@ _BATCH_BYTES = 32 * MB
 _NO_ID = "0" * 40
 
 
-def take(store: Store, project: Project) -> Checkpoint:
+def take(store: CheckpointStore, project: Project) -> Checkpoint:
     """The store must be locked."""
     if os.path.realpath(project.top) != project.top:
         raise CheckpointError(f"{project.top} has become a link")
@@ -69,13 +69,13 @@ def take(store: Store, project: Project) -> Checkpoint:
         return Checkpoint(facts.tree, facts_id.result(), facts.index, _store_held(store, project))
 
 
-def _store_held(store: Store, project: Project) -> str | None:
+def _store_held(store: CheckpointStore, project: Project) -> str | None:
     if project.held and (records := texts_in(project.held, "*/*")):
         return store.put(json.dumps(records, sort_keys=True).encode())
     return None
 
 
-def _survey(store: Store, project: Project, last: Facts, pool: ThreadPoolExecutor) -> "_Survey":
+def _survey(store: CheckpointStore, project: Project, last: Facts, pool: ThreadPoolExecutor) -> "_Survey":
     survey = _Survey(store, project, last)
     try:
         survey.look(pool)
@@ -95,7 +95,7 @@ class _TooMuch(CheckpointError):
 class _Survey:
     """Decides, for each path that is new or changed, whether it is held, and notes what git would not."""
 
-    def __init__(self, store: Store, project: Project, last: Facts) -> None:
+    def __init__(self, store: CheckpointStore, project: Project, last: Facts) -> None:
         self._store, self._project, self._last = store, project, last
         self.facts = Facts(last.umask, modes=dict(last.modes), large=dict(last.large))
         self._started = time.time_ns()

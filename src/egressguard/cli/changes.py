@@ -10,10 +10,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option, confirm
 
 from egressguard.checkpoints import compare
-from egressguard.checkpoints.compare import ADDED, CHANGED, DELETED, Change, Move
-from egressguard.checkpoints.plan import Plan, make_plan
+from egressguard.checkpoints.compare import ADDED, CHANGED, DELETED, Move, PathChange
+from egressguard.checkpoints.plan import RestorePlan, make_plan
 from egressguard.checkpoints.restore import restore
-from egressguard.checkpoints.runs import KEEP_DAYS, Journal, Run, find_run
+from egressguard.checkpoints.runs import KEEP_DAYS, Journal, RecordedRun, find_run
 from egressguard.checkpoints.store import Checkpoint
 from egressguard.checkpoints.take import REBUILT, take
 from egressguard.cli.options import StateDir
@@ -78,7 +78,7 @@ def _list_held(waiting: list[held.Change], *, with_diffs: bool) -> None:
                 print("\t".join(map(printable, line.split("\t"))))
 
 
-def _list_steps(run: Run, *, with_diffs: bool) -> None:
+def _list_steps(run: RecordedRun, *, with_diffs: bool) -> None:
     started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started))
     _say(f"{run.session} in {run.project.top}, started {started}{'' if run.has_ended else ', not ended'}")
     steps = compare.steps(run)
@@ -146,7 +146,7 @@ def undo(
     raise Exit(1 if plan.kept or failures else 0)
 
 
-def _restore_held(run: Run, plan: Plan) -> dict[str, str]:
+def _restore_held(run: RecordedRun, plan: RestorePlan) -> dict[str, str]:
     """Each one's record, and the copy that the next run sees. Returns the failures."""
     failures = {}
     for name, record in plan.held.items():
@@ -157,7 +157,7 @@ def _restore_held(run: Run, plan: Plan) -> dict[str, str]:
     return failures
 
 
-def _show_plan(run: Run, plan: Plan) -> None:
+def _show_plan(run: RecordedRun, plan: RestorePlan) -> None:
     actions = [(_UNDO_WORDS[change.kind], _name(change)) for change in compare.without_implied(plan.changes)]
     for name, record in plan.held.items():
         actions.append(("bring back" if record else "drop", f"the held change to {plan.held_paths[name]}"))
@@ -183,7 +183,7 @@ def _show_plan(run: Run, plan: Plan) -> None:
     _say(*plan.notes)
 
 
-def _find(state_dir: Path, session: str | None, decision: str | None = None) -> Run:
+def _find(state_dir: Path, session: str | None, decision: str | None = None) -> RecordedRun:
     if run := find_run(state_dir, session, decision):
         return run
     if decision:
@@ -192,7 +192,7 @@ def _find(state_dir: Path, session: str | None, decision: str | None = None) -> 
     raise UsageError(f"no run {which} has checkpoints in {state_dir}; they are kept for {KEEP_DAYS} days")
 
 
-def _target(run: Run, decision: str | None) -> Checkpoint:
+def _target(run: RecordedRun, decision: str | None) -> Checkpoint:
     for mark in run.marks:
         if any(call.decision == decision for call in mark.calls):
             return mark.checkpoint
@@ -207,7 +207,7 @@ def _within(top: str, path: Path) -> str:
     return "/".join(place.relative_to(top).parts)
 
 
-def _name(change: Change) -> str:
+def _name(change: PathChange) -> str:
     if change.is_folder:
         return f"{change.path or '.'}/"
     return change.path

@@ -15,7 +15,7 @@ MAX_ITEMS = 100_000
 MAX_CHARS = 8 << 20
 
 # Takes a text and the name that it is stored under. Returns the same object to leave it as it is.
-Change = Callable[[str, str], str]
+TextEdit = Callable[[str, str], str]
 
 
 def texts(value: object, name: str = "") -> list[tuple[str, str]]:
@@ -35,13 +35,13 @@ def texts(value: object, name: str = "") -> list[tuple[str, str]]:
     return list(found)
 
 
-def rewrite(value: Any, change: Change) -> Any:
+def rewrite(value: Any, change: TextEdit) -> Any:
     """`value` with `change` applied to each text. Containers that change are copied; the rest are shared."""
     return _Walk(change, keep_cycles=False).visit(value, "", 0)
 
 
 class _Walk:
-    def __init__(self, change: Change, *, keep_cycles: bool) -> None:
+    def __init__(self, change: TextEdit, *, keep_cycles: bool) -> None:
         self._change = change
         self._keep_cycles = keep_cycles
         self._items = self._chars = 0

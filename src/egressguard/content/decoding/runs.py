@@ -100,7 +100,7 @@ def _from_hex(text: bytes) -> bytes:
 
 
 @dataclass(slots=True, eq=False)
-class Run(Layer):
+class EncodedRun(Layer):
     source: bytes = b""
     first: int = 0  # which of the run's characters this reading decodes
     last: int = 0
@@ -123,20 +123,20 @@ class Run(Layer):
         return text
 
 
-def run_layers(data: bytes, start: int, end: int) -> Iterator[Run]:
+def run_layers(data: bytes, start: int, end: int) -> Iterator[EncodedRun]:
     source = data[start:end]
     text = characters(source)
     if text.startswith(_MEDIA):
-        yield Run(start, end, _from_base64(text), "", source, 0, len(text))
+        yield EncodedRun(start, end, _from_base64(text), "", source, 0, len(text))
         return
     for digits in _HEX.finditer(text):
         if len(digits[0]) * 64 < len(text) and len(digits[0]) < 32:
             continue  # in a long run of base64, this is chance
         for first in (digits.start(), digits.start() + 1):
             last = digits.end() - (digits.end() - first) % 2
-            yield Run(start, end, _from_hex(text[first:last]), "", source, first, last, is_hex=True)
+            yield EncodedRun(start, end, _from_hex(text[first:last]), "", source, first, last, is_hex=True)
     for skipped in range(4):
-        yield Run(start, end, _from_base64(text[skipped:]), "", source, skipped, len(text))
+        yield EncodedRun(start, end, _from_base64(text[skipped:]), "", source, skipped, len(text))
 
 
 def is_small(data: bytes, start: int, end: int) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from egressguard.content.decoding.archives import tar_member
 from egressguard.content.decoding.escapes import Escaped
 from egressguard.content.decoding.layers import Edit, Found, Occurrence
-from egressguard.content.decoding.runs import Run
+from egressguard.content.decoding.runs import EncodedRun
 from egressguard.content.errors import CannotRedact
 from egressguard.content.secrets.kinds.catalog import GENERIC
 
@@ -116,7 +116,7 @@ def edits_for(
                     require_editable(inner, layer.data, inner_edits)
                 edits += layer.rewrite(inner_edits)
         except CannotRedact:
-            if not isinstance(layer, Run):
+            if not isinstance(layer, EncodedRun):
                 raise
             # The run can't be mended, but the text around it can go on without it.
             markers = dict.fromkeys(choose(item.match) or b"" for item in locate(inner, layer.data))
