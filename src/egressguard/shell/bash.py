@@ -9,7 +9,7 @@ from egressguard.shell.expansion import Expander
 from egressguard.shell.grammar import NOT_PARSED, parse_as_written, parse_bash
 from egressguard.shell.model import DOCUMENT, HERE_STRING, NUMBER, UNKNOWN, Command
 from egressguard.shell.options import words
-from egressguard.shell.reader import Reader, Values
+from egressguard.shell.reader import FOLDER, PREVIOUS_FOLDER, Reader, Values
 
 _SIMPLE = words("command declaration_command unset_command variable_assignments")
 _REDIRECTS = words("file_redirect heredoc_redirect herestring_redirect")
@@ -18,6 +18,7 @@ _WORDS = _SUBSTITUTIONS | words("word string concatenation expansion translated_
 _CLAUSES = words("elif_clause else_clause case_item")
 _EXIT = re.compile(r"exit(?: \d+)?")
 _VARIABLE = re.compile(r"\$\{?(\w+)")
+_GOES_BACK = re.compile(r"\bpopd\b|\bcd -(?!\S)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[(?P<index>[^\]]*)\])?\+?=(?P<value>.*)", re.DOTALL)
 _CHOOSES_PROGRAMS = re.compile(r"PATH|HOME|PAGER|EDITOR|BASH_ENV|(?:LD|DYLD|GIT)_\w+")
 _DESCRIPTOR = re.compile(r"\d*-?")
@@ -78,6 +79,8 @@ class _Tree:
         stops: list[Values] = []  # where the chain may have ended. In `a && b && c`, c never runs without b.
         for index, (part, own) in enumerate(parts):
             if index in joins:
+                if join == "&&" and joins[index] == "||" and _EXIT.fullmatch(self._text(part)):
+                    stops = []  # the script goes on only if the whole chain ran
                 if joins[index] != join:
                     reader.keep_possible(stops)
                     stops, join = [], joins[index]
@@ -167,7 +170,7 @@ class _Tree:
         return outputs
 
     def _with_each_value(self, nodes: list[Node], feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
-        """A command is read again for each other value that branches may have left in one of its variables."""
+        """A command is read again for each other value that branches may have left in a variable or the folder."""
         reader = self._reader
         if not reader.other_values:
             return self._command(nodes, feeders, redirects)
@@ -180,6 +183,15 @@ class _Tree:
                 with reader.subshell():
                     reader.assign({name: value})
                     outputs += self._command(nodes, feeders, redirects)
+                    results.append(Values(reader.variables, {}))
+        for name in (FOLDER, PREVIOUS_FOLDER):
+            if name == PREVIOUS_FOLDER and not _GOES_BACK.search(text):
+                continue
+            for value in reader.other_values.get(name, ()):
+                with reader.subshell():
+                    reader.spend(len(text))
+                    reader.assign({name: value})
+                    self._command(nodes, feeders, redirects)  # a second output would make a pipe's text unknown
                     results.append(Values(reader.variables, {}))
         outputs += self._command(nodes, feeders, redirects)
         reader.keep_possible(results)  # as for `b=$a/x`

@@ -1,5 +1,6 @@
 """Follows a command line from one command to the next: its folder, its variables and what it nests."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ _MAX_REPEATED = 8192  # characters of loop bodies that are read again
 # With `a && list="$list b"`, each branch doubles the values that a variable may have.
 _MAX_OTHER_VALUES, _MAX_REREAD = 8, 4096  # for a variable, and characters of commands that are read again for them
 CHANGE_FOLDER = words("cd chdir pushd set-location sl push-location")
+# Folders are kept among the variables, so that branches treat both alike. No script can spell these names.
+FOLDER, PREVIOUS_FOLDER = "\0folder", "\0previous folder"
+_DOWN_AND_UP = re.compile(r"(?:^|(?<=[^/:])/)\w[\w.-]{0,255}/\.\./?$")
 
 
 class Deadline(Stopwatch):
@@ -58,25 +62,23 @@ class _Subshell:
 
     def __enter__(self) -> None:
         reader = self._reader
-        self._saved = reader.folder, reader.variables, reader.other_values, reader.elsewhere
+        self._saved = reader.variables, reader.other_values, reader.elsewhere
 
     def __exit__(self, *_: object) -> None:
         reader = self._reader
-        reader.folder, reader.variables, reader.other_values, reader.elsewhere = self._saved
+        reader.variables, reader.other_values, reader.elsewhere = self._saved
 
 
 class Reader:
     def __init__(self, dialects: Mapping[Dialect, Callable[["Reader", str], list[Command]]], until: Deadline) -> None:
         self.deadline = until
         self.script = Script()
-        self.folder = ""
         self.elsewhere = False  # on another machine or in a container
         # These two are replaced and never changed, so that a subshell or a branch can keep them as they were.
-        self.variables: Mapping[str, list[str]] = {}  # an array has several values
+        self.variables: Mapping[str, list[str]] = {FOLDER: [""], PREVIOUS_FOLDER: [""]}  # an array has several values
         self.other_values: Mapping[str, list[list[str]]] = {}  # what a variable holds if other branches were taken
         self.documents: list[tuple[str, bool]] = []  # each here-document, and whether it is taken literally
         self._dialects = dialects
-        self._previous_folder = ""
         self._depth = _Depth()
         self._work = self._words = self._piped_pairs = self._repeated = self._reread = 0
 
@@ -120,6 +122,14 @@ class Reader:
         if values:
             self.variables = {**self.variables, **values}
             self.other_values = {name: others for name, others in self.other_values.items() if name not in values}
+
+    @property
+    def folder(self) -> str:
+        return self.variables[FOLDER][0]
+
+    @folder.setter
+    def folder(self, path: str) -> None:
+        self.assign({FOLDER: [path]})
 
     @property
     def values(self) -> Values:
@@ -172,7 +182,7 @@ class Reader:
         if command.program in CHANGE_FOLDER:
             self._change_folder(command)
         elif command.program == "popd":
-            self.folder = self._previous_folder
+            self.folder = self.variables[PREVIOUS_FOLDER][0]
         elif command.program == "set" and command.arguments[:1] == ["--"]:
             numbered = {str(number): [word] for number, word in enumerate(command.argv[2:11], 1)}
             self.assign(numbered | dict.fromkeys("@*", command.argv[2:]))
@@ -199,8 +209,9 @@ class Reader:
         if not operands and command.dialect == "cmd":
             return
         target = command.slashed(operands[0]) if operands else "~"
-        moved = self._previous_folder if target == "-" else locate(target, self.folder)
-        self._previous_folder, self.folder = self.folder, moved
+        moved = self.variables[PREVIOUS_FOLDER][0] if target == "-" else locate(target, self.folder)
+        moved = _DOWN_AND_UP.sub("", moved)  # or each `cd a && make && cd ..` would add a folder to try
+        self.assign({PREVIOUS_FOLDER: [self.folder], FOLDER: [moved]})
 
 
 def output_of(command: Command) -> str | None:
