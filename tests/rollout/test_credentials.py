@@ -16,6 +16,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
+from botocore.parsers import ResponseParserError
 
 from egressguard import Guard
 from egressguard.gate.live_policy import LivePolicy
@@ -249,6 +250,31 @@ def test_a_request_is_signed_as_botocore_signs_it_with_the_real_key(aws_proxy, o
         CALLS[1][1](client_for("bedrock-runtime", ["another-account", "another-secret"], url, aws_proxy))
     assert aws_proxy.records()[-1]["rule"] == "foreign_credential"
     assert not any(value in aws_proxy.audit_file.read_text() for value in KEY.values())
+
+
+def test_a_request_for_a_real_aws_key_needs_review(start_proxy, origin):
+    proxy = start_proxy({"credentials": [entry(f"AWS_{part}", from_env=part) for part in KEY]}, env=KEY)
+    origin.routes["/"] = lambda handler: handler.reply(b"<Response><Error><Code>404</Code></Error></Response>", 404)
+    lent = list(placeholders(proxy).values())
+    sts, iam = (client_for(service, lent, origin.url(""), proxy) for service in ("sts", "iam"))
+    role = {"RoleArn": "arn:aws:iam::111111111111:role/r", "RoleSessionName": "test"}
+    for call in (lambda: sts.assume_role(**role), sts.get_session_token, iam.create_access_key):
+        with pytest.raises((ClientError, ResponseParserError)):
+            call()
+    with proxy.client() as client:
+        client.get(sts.generate_presigned_url("get_session_token", HttpMethod="GET"))
+        for body in (b"Action=ListUsers&%41ction=Create%41ccessKey", b'{"names": "no action"}'):
+            request = AWSRequest("POST", origin.url(), data=body)
+            SigV4Auth(Credentials(*lent), "iam", "us-east-1").add_auth(request)
+            client.post(origin.url(), content=body, headers=dict(request.headers))
+    assert [item["rule"] for item in proxy.records(action="review")] == ["credential_minting"] * 6
+    assert origin.requests == []
+
+    policy = {"PolicyName": "p", "PolicyDocument": '{"Action": "iam:CreateAccessKey"}'}
+    for call in (sts.get_caller_identity, iam.list_access_keys, lambda: iam.create_policy(**policy)):
+        with pytest.raises(ClientError, match="404"):
+            call()
+    assert len(origin.requests) == 3
 
 
 @pytest.mark.parametrize("states_its_hash", [False, True])

@@ -88,6 +88,10 @@ BUILTIN_RULES: Mapping[str, BuiltinRule] = {
         REVIEW, HIGH, "The request writes or signs in to an account that is not known to be yours.",
         "Approve this one request, list the repository under accounts.github in the policy, or start the run "
         "with the key in a variable."),
+    "credential_minting": BuiltinRule(
+        REVIEW, HIGH, "The request uses a lent AWS key to get a real key or login, which the agent would then hold.",
+        "Approve this one request, or lend the role's own key under credentials in the policy.",
+        replayable=False),
     "placeholder_not_swapped": BuiltinRule(
         WARN, LOW, "A credential's placeholder is in the URL, where it is swapped only if its entry says so.",
         "Add `in: [query]` or `in: [path]` to the entry under credentials.",

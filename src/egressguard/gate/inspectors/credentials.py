@@ -11,9 +11,11 @@ from egressguard.gate.gate import Gate
 from egressguard.gate.inspector import Filter, Inspector
 from egressguard.protocols import grpc
 from egressguard.protocols.http import Body, Fields, RequestHead, ResponseHead
+from egressguard.traffic.body import Content
 from egressguard.traffic.lending import aws
 from egressguard.traffic.lending.echo import EchoMask
 from egressguard.traffic.lending.placeholders import Credential, insert_credentials, insert_into_target
+from egressguard.traffic.pipeline import RequestCheck
 
 
 def inspect(_gate: Gate, call: Call) -> Inspector | None:
@@ -29,7 +31,8 @@ class _Lending(Inspector):
         self._signer, self._body = aws.signer_for(call.request, credentials), b""
         self._is_changed = False
         states_its_hash = "x-amz-content-sha256" in call.request.values
-        self.needs_whole_body = bool(self._signer and self._signer.hashes_the_body and not states_its_hash)
+        if self._signer:
+            self.needs_whole_body = self._signer.can_mint or (self._signer.hashes_the_body and not states_its_hash)
 
     async def arriving(self, body: bytes) -> None:
         self._body = body if self._signer else b""
@@ -37,6 +40,12 @@ class _Lending(Inspector):
             if item.expires < time.time():
                 message = f"the credential for {item.variable} has expired, and its command has not given a new one"
                 self._call.check.seen.append(finding("internal_error", message, "credentials"))
+        if not body and self._signer and self._signer.can_mint:
+            self._call.check.seen += aws.minting(self._request, self._signer, b"")
+
+    def check(self, check: RequestCheck, content: Content) -> None:
+        if self._signer and self._signer.can_mint:
+            check.seen += aws.minting(self._request, self._signer, content.decoded)
 
     async def sending(self, body: bytes) -> bytes:
         if self._body and body != self._body:  # it was redacted

@@ -17,6 +17,15 @@ _AUTHORIZATION = re.compile(rf"{_ALGORITHM} Credential={_SCOPE}, ?SignedHeaders=
 _CHECKSUM = re.compile("checksum|md5|digest|signature|tree-hash")
 _S3_SERVICES = ("s3", "s3-outposts", "s3-object-lambda", "s3express")  # s3tables and s3vectors sign like any other
 _BODY_HASH, _TOKEN = "x-amz-content-sha256", "X-Amz-Security-Token"
+# By service, the actions that give their caller a way to sign in. Nearly all of STS's do, so its others are listed.
+_MINTING = {
+    "sts": re.compile(r"(?!(?:GetCallerIdentity|GetAccessKeyInfo|DecodeAuthorizationMessage)$)", re.IGNORECASE),
+    "iam": re.compile(
+        r"CreateAccessKey|(?:Create|Reset)ServiceSpecificCredential|(?:Create|Update)LoginProfile"
+        r"|Upload(?:SSHPublicKey|SigningCertificate)",
+        re.IGNORECASE,
+    ),
+}
 
 
 class Signature(NamedTuple):
@@ -41,6 +50,10 @@ class Signer(NamedTuple):
     @property
     def hashes_the_body(self) -> bool:
         return not (self.signature.is_in_query and self.signature.is_for_s3)
+
+    @property
+    def can_mint(self) -> bool:
+        return self.signature.service.lower() in _MINTING
 
     def sign(self, head: RequestHead, body: bytes, *, is_changed: bool = False) -> None:
         """It covers the same headers and time as the agent's own signature."""
@@ -123,6 +136,19 @@ def unsignable(request: Request, credentials: Sequence[Credential]) -> list[Find
     else:
         return []
     return [finding("request_unreadable", f"the request can't be signed with the real AWS key: {cause}", "headers")]
+
+
+def minting(request: Request, signer: Signer, body: bytes) -> list[Finding]:
+    """For a request whose answer would be a real key. Every place that can name an action counts."""
+    service = signer.signature.service.lower()
+    form = f"{request.url.query}&{body.decode('latin-1')}"
+    actions = [value.strip() for name, value in parse_qsl(form) if name.strip().lower() == "action"]
+    if target := request.values.get("x-amz-target"):
+        actions.append(target.rpartition(".")[2])
+    if actions and not any(map(_MINTING[service].match, actions)):
+        return []
+    message = f"this request to AWS's {service.upper()} can give the agent a real key or login of its own"
+    return [finding("credential_minting", message, "body")]
 
 
 def _signature_of(request: Request) -> Signature | None:
