@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tree_sitter import Node
 
@@ -31,6 +32,33 @@ def read_bash(reader: Reader, text: str) -> list[Command]:
     return _Tree(reader, source).walk(root, [], ())
 
 
+class _Chain(NamedTuple):
+    parts: list[tuple[Node, Sequence[Node]]]  # each with its redirections
+    piped: set[int]  # the parts that a pipe follows
+    joins: dict[int, str]  # the && or || before a part
+
+
+def _flattened(node: Node, redirects: Sequence[Node]) -> _Chain:
+    """The grammar's own nesting is of no use: it reads `a && b >f | c` as `(a && b) >f` piped into c."""
+    chain = _Chain([], set(), {})
+    waiting = [(node, redirects)]
+    while waiting:
+        node, redirects = waiting.pop()
+        kind = node.type
+        if kind == "redirected_statement" and (body := node.child_by_field_name("body")):
+            waiting.append((body, [child for child in node.children if child.type in _REDIRECTS] + [*redirects]))
+        elif kind in ("list", "pipeline") and node.child_count:
+            *earlier, last = node.children
+            waiting += [(last, redirects), *[(child, ()) for child in reversed(earlier)]]
+        elif kind in ("|", "|&"):
+            chain.piped.add(len(chain.parts) - 1)
+        elif kind in ("&&", "||"):
+            chain.joins[len(chain.parts)] = kind
+        elif node.is_named and kind != "comment":
+            chain.parts.append((node, redirects))
+    return chain
+
+
 class _Tree:
     def __init__(self, reader: Reader, source: bytes) -> None:
         self._reader = reader
@@ -55,27 +83,11 @@ class _Tree:
             return self._compound(node, feeders, redirects)
 
     def _sequence(self, node: Node, feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
-        """Flattened first: the grammar reads `a && b >f | c` as `(a && b) >f` piped into c."""
-        parts: list[tuple[Node, Sequence[Node]]] = []
-        piped: set[int] = set()  # the parts that a pipe follows
-        joins: dict[int, str] = {}  # the && or || before a part
-        waiting = [(node, redirects)]
-        while waiting:
-            node, redirects = waiting.pop()
-            kind = node.type
-            if kind == "redirected_statement" and (body := node.child_by_field_name("body")):
-                waiting.append((body, [child for child in node.children if child.type in _REDIRECTS] + [*redirects]))
-            elif kind in ("list", "pipeline") and node.child_count:
-                *earlier, last = node.children
-                waiting += [(last, redirects), *[(child, ()) for child in reversed(earlier)]]
-            elif kind in ("|", "|&"):
-                piped.add(len(parts) - 1)
-            elif kind in ("&&", "||"):
-                joins[len(parts)] = kind
-            elif node.is_named and kind != "comment":
-                parts.append((node, redirects))
+        reader = self._reader
+        parts, piped, joins = _flattened(node, redirects)
         outputs: list[Command] = []
-        reader, written, join = self._reader, feeders, ""
+        written = feeders
+        join = ""
         stops: list[Values] = []  # where the chain may have ended. In `a && b && c`, c never runs without b.
         for index, (part, own) in enumerate(parts):
             if index in joins:
@@ -98,7 +110,8 @@ class _Tree:
         return outputs
 
     def _compound(self, node: Node, feeders: list[Command], redirects: Sequence[Node]) -> list[Command]:
-        reader, kind, children = self._reader, node.type, node.named_children
+        reader = self._reader
+        kind, children = node.type, node.named_children
         first = len(reader.script.commands)
         redirects = [*redirects, *[child for child in children if child.type in _REDIRECTS]]
         if kind == "for_statement" and (variable := node.child_by_field_name("variable")):
@@ -138,7 +151,8 @@ class _Tree:
                 has_default = child.type == "else_clause" or self._text(child).startswith("*)")
             elif child.is_named and child.type != "comment":
                 groups[-1].append(child)
-        reader, (condition, *clauses) = self._reader, groups
+        reader = self._reader
+        condition, *clauses = groups
         outputs = self._each(condition, feeders)
         start = reader.values
         ends = [] if has_default else [start]
@@ -234,7 +248,9 @@ class _Tree:
         if node.type != "file_redirect":  # the others were respelled as this kind
             self._reader.note_problem(NOT_PARSED)
             return []
-        descriptor, operator, parts = "1", "", []
+        descriptor = "1"
+        operator = ""
+        parts = []
         for child in node.children:
             if not child.is_named:
                 operator = operator or child.type

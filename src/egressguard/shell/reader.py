@@ -18,7 +18,9 @@ MAX_DEPTH = 32
 MAX_CPU_SECONDS = 1
 
 # Characters read or produced. Nesting, variables and here-documents multiply them, so they are tied to the text's size.
-_BASE_WORK, _WORK_A_CHARACTER, _MAX_WORK = 64 * 1024, 32, 16 * MAX_CHARACTERS
+_BASE_WORK = 64 * 1024
+_WORK_A_CHARACTER = 32
+_MAX_WORK = 16 * MAX_CHARACTERS
 _MAX_REPEATED = 8192  # characters of loop bodies that are read again
 # With `a && list="$list b"`, each branch doubles the values that a variable may have.
 _MAX_OTHER_VALUES, _MAX_REREAD = 8, 4096  # for a variable, and characters of commands that are read again for them
