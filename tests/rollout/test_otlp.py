@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
+import httpx
 import pytest
 
 from egressguard.audit import retention
@@ -134,6 +135,7 @@ def test_odd_records_are_shipped_whole_from_mitmdump(tmp_path):
     environment = {**collector.environment, "EGRESSGUARD_STATE_DIR": str(tmp_path / "state"), "PYTHONUNBUFFERED": "1"}
     with collector.running(), Proxy(tmp_path, command=command, env=environment) as proxy:
         eventually((proxy.state / "proxy.json").exists)
+        assert httpx.get(f"{proxy.url}/healthz", trust_env=False, timeout=30).is_success  # so the log has been opened
         with proxy.audit_file.open("a") as log:
             log.write(json.dumps(odd) + "\n")
         [record] = eventually(lambda: collector.received("egressguard.odd"))
