@@ -102,7 +102,7 @@ def test_writes_from_another_terminal_stay_and_reach_the_command(user):
             mkdir -p ~/.claude/commands .claude/commands
             echo x > ~/.claude/commands/x.md; echo y > .claude/commands/y.md
             git config core.editor vim""")
-        assert process.communicate("\n") == ("vim\nvim\n", "egressguard: the agent is Claude Code\n")
+        assert process.communicate("\n") == ("vim\n", "egressguard: the agent is Claude Code\n")
     assert (user.home / ".claude/commands/x.md").read_text() == "x\n"
     assert [(user.work / name).read_text() for name in (".vscode/tasks.json", ".claude/commands/y.md")] == [
         "60\n",
