@@ -87,7 +87,7 @@ async def relayed(format, pieces, *, knows_words):
 
     reply, onward, gate, call = format(judge), AsyncMock(), Mock(), Mock()
     if not knows_words:
-        reply.is_only_words = lambda name, text: False
+        reply.take_words = lambda name, text: False
     sent, ending, at_once = [], None, 0
     onward.write = lambda data: sent.append(data) or WRITTEN
     gate.refuse = refuse

@@ -105,7 +105,7 @@ class ReplyFilter(Filter):
 
     def write(self, data: bytes) -> Awaitable[None]:
         usual = self._is_between_events and USUAL_EVENT.fullmatch(data)
-        if usual and self._reply.is_only_words(usual[1], usual[2]):
+        if usual and self._reply.take_words(usual[1], usual[2]):
             self._sent_at = time.monotonic()
             return self.onward.write(data)
         return self._write(data)

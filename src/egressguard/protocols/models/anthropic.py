@@ -108,7 +108,7 @@ class Anthropic(BlockFormat):
             self.is_unsettled = True
         return ruling
 
-    def is_only_words(self, name: bytes | None, text: bytes) -> bool:
+    def take_words(self, name: bytes | None, text: bytes) -> bool:
         if name != b"content_block_delta" or self._gaps:
             return False
         try:

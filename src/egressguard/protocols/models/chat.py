@@ -113,7 +113,7 @@ class Chat(Format):
         changes = [await self._judge_choice(choice) for choice in document.get("choices") or ()]
         return any(changes)
 
-    def is_only_words(self, name: bytes | None, text: bytes) -> bool:
+    def take_words(self, name: bytes | None, text: bytes) -> bool:
         try:
             event = _WORDS.decode(text)
         except ValueError:

@@ -127,7 +127,7 @@ class Responses(Format):
         document["output"] = mended
         return True
 
-    def is_only_words(self, name: bytes | None, text: bytes) -> bool:
+    def take_words(self, name: bytes | None, text: bytes) -> bool:
         if self._gaps or self._is_renumbering or (name and not name.endswith(b".delta")):
             return False
         try:
