@@ -5,7 +5,9 @@ GitHub's answers are noted in the store, each with its repository. An id that wa
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from egressguard.content.decoding.codings import decode
 from egressguard.content.errors import ContentError
@@ -53,7 +55,7 @@ class _LfsBatch(Inspector):
     needs_whole_body = True
 
     def __init__(self, gate: Gate, call: Call, repositories: list[str]) -> None:
-        self._store, self._call, self._repositories = gate.store, call, repositories
+        self._gate, self._call, self._repositories = gate, call, repositories
 
     def check(self, check: RequestCheck, content: Content) -> None:
         batch = load_unambiguous(content.decoded, "the request to Git LFS")
@@ -62,18 +64,10 @@ class _LfsBatch(Inspector):
                 check.writes_to(repository)
 
     def response(self, head: ResponseHead, onward: Body) -> Body:
-        def note(body: bytes) -> None:
-            answer = load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")
-            if urls := github.lfs_uploads(answer):
-                notes = {_upload_key(self._call, parse_url(url)): "open" for url in urls}
-                self._store.blocking.set_notes(notes, _UPLOAD_SECONDS)
+        return _noting_answer(head, onward, self._gate, self._uploads_in, _UPLOAD_SECONDS)
 
-        async def note_uploads(body: bytes) -> None:
-            with suppress(ContentError, BadDestination, StoreError):  # the uploads will need review
-                await self._store.ask(note, body)
-
-        encoding = head.encoding
-        return Held(onward, note_uploads, _MAX_ANSWER_BYTES) if head.status == 200 else onward
+    def _uploads_in(self, answer: Any) -> dict[str, str]:
+        return {_upload_key(self._call, parse_url(url)): "open" for url in github.lfs_uploads(answer)}
 
 
 class _LfsUpload(Inspector):
@@ -128,20 +122,27 @@ class _GraphQL(Inspector):
             check.writes_to(repository)
 
     def response(self, head: ResponseHead, onward: Body) -> Body:
-        if not (self._roots and head.status == 200):
-            return onward
-        encoding = head.encoding
-        return Held(onward, lambda body: self._note_ids(body, encoding), _MAX_ANSWER_BYTES)
+        return _noting_answer(head, onward, self._gate, self._ids_in, _NODE_SECONDS) if self._roots else onward
 
-    async def _note_ids(self, body: bytes, encoding: str) -> None:
-        def note() -> None:
-            answer = load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")
-            notes = {_node_key(id): name for field, name in self._roots for id in github.ids_below(field, answer)}
-            if notes:
-                self._gate.store.blocking.set_notes(notes, _NODE_SECONDS)
+    def _ids_in(self, answer: Any) -> dict[str, str]:
+        return {_node_key(id): name for field, name in self._roots for id in github.ids_below(field, answer)}
 
-        with suppress(ContentError, StoreError):  # a write to those ids will need review
-            await self._gate.store.ask(note)
+
+def _noting_answer(
+    head: ResponseHead, onward: Body, gate: Gate, notes_in: Callable[[Any], dict[str, str]], seconds: int
+) -> Body:
+    """Holds a JSON answer until what it hands out is in the store."""
+
+    def store_notes(body: bytes) -> None:
+        if notes := notes_in(load(decode(body, encoding, _MAX_ANSWER_BYTES), "GitHub's answer")):
+            gate.store.blocking.set_notes(notes, seconds)
+
+    async def note(body: bytes) -> None:
+        with suppress(ContentError, BadDestination, StoreError):  # a write that needs the notes will need review
+            await gate.store.ask(store_notes, body)
+
+    encoding = head.encoding
+    return Held(onward, note, _MAX_ANSWER_BYTES) if head.status == 200 else onward
 
 
 class _Redirect(Inspector):
