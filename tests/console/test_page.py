@@ -137,6 +137,16 @@ def test_choosing_a_view_keeps_the_tabs_on_the_screen(page):
     assert page.browser.execute_script("return scrollY") == 0
 
 
+def test_a_narrow_window_shows_the_whole_hint_of_each_filter(page):
+    hint_fits = "const [box] = arguments; box.value = box.placeholder; return box.scrollWidth <= box.clientWidth"
+    page.resize(390)
+    page.open("traffic")
+    page.shows("#chart .legend")
+    fits = [page.run(hint_fits, page.find(f"#filters [name={name}]")) for name in ("host", "session")]
+    page.resize(1280)
+    assert fits == [True, True]
+
+
 def test_the_token_leaves_the_address_and_a_wrong_one_asks_again(page, console):
     page.open("traffic?action=block")
     page.shows("#health", "Running")
