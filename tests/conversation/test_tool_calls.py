@@ -130,6 +130,18 @@ def test_an_unanswered_review_names_its_approval_and_covers_the_retry(rig):
     assert [Messages().ask(rig, False).calls for _ in range(2)] == [[HELD], []]
 
 
+def test_true_false_and_null_are_shown_and_an_answer_covers_only_those_values(rig):
+    def is_delivered(dry_run):
+        script(rig, Messages(), [Call("send_mail", {"to": "ana", "dry_run": dry_run, "copy": None})], False)
+        return bool(Messages().ask(rig, False).calls)
+
+    assert not is_delivered(dry_run=True)
+    shown = rig.approve()["evidence"]
+    assert not is_delivered(dry_run=False)
+    assert is_delivered(dry_run=True)
+    assert shown.splitlines() == ["to: ana", "dry_run: true", "copy: null"]
+
+
 @pytest.mark.parametrize("dropped", ["", "cd /workspace && "])
 def test_with_the_hook_too_a_person_is_asked_once(rig, tmp_path, dropped):
     from egressguard import Guard

@@ -130,7 +130,7 @@ class ToolCheck:
         host = next((host for host, _ in self.hosts if host), None)
         evidence = content = ""
         if decision.needs_review and self.arguments:
-            fields = self.arguments.fields
+            fields = self.arguments.fields + self.arguments.flags
             evidence = _as_text(fields, self.mask)
             content = sha256(ascii(sorted(fields, key=lambda item: (item.parent, item.key))).encode()).hexdigest()
         name = self.engine.secrets.label(self.tool.name) if self.tool else "(unreadable)"

@@ -1,6 +1,7 @@
 """A call's arguments, of any shape, as a flat list of named texts."""
 
 import dataclasses
+import json
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -33,6 +34,7 @@ class Arguments:
 
     def __init__(self, value: object) -> None:
         self.fields: list[Field] = []
+        self.flags: list[Field] = []  # true, false and null, which no rule reads but a reviewer must see
         self.keys: list[str] = []  # as written, since a key can hold a secret too
         self._ancestors: set[int] = set()
         self._values = self._characters = 0
@@ -57,6 +59,7 @@ class Arguments:
         if self._values > MAX_VALUES:
             raise TooLarge(f"there are more than {MAX_VALUES} values")
         if value is None or isinstance(value, bool):
+            self.flags.append(Field(key, json.dumps(value), parent))
             return
         if (text := self._text(value)) is not None:
             self.fields.append(Field(key, text, parent))
