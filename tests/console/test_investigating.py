@@ -68,7 +68,7 @@ def test_a_sessions_story_is_told_and_it_is_cleared_and_stopped(page, console, t
         assert "200 · 2 B" in page.shows(".caused .caused .row", "inferredGET")
         page.shows(".caused .caused .row", "resultWebFetch")
         totals = page.shows("#session-totals", "2,560 of 100,000 max_tokens 3 of 5,000 max_requests")
-        assert "2 model turns 2,400 / 160 tokens in / out $0.05 cost 1 tool calls" in totals
+        assert "2 model turns 2,400 / 160 tokens in / out $0.05 cost 1 tool call " in totals
         assert console.metric("model_tokens_total", direction="input") - before == 2400
 
         page.shows("#session-name", "tainted")

@@ -4,7 +4,8 @@ const toDate = (time) => new Date(typeof time === "number" ? time * 1000 : time)
 
 export const number = (value) => value.toLocaleString();
 export const dollars = (cost) => (cost > 0 && cost < 0.005 ? "<$0.01" : cost.toLocaleString("en-US", { style: "currency", currency: "USD" }));
-export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const nounFor = (count, noun) => (count === 1 ? noun : `${noun}s`);
+export const plural = (count, noun) => `${number(count)} ${nounFor(count, noun)}`;
 export const fullTime = (time) => toDate(time).toLocaleString([], { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
 
 export function clock(time, { seconds = true } = {}) {

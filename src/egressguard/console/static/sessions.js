@@ -4,7 +4,7 @@ import { command, get, link, post } from "./api.js";
 import { IDENTITIES } from "./decision.js";
 import { byId, code, confirmFirst, empty, fill, h, here, isInUse, redraw, route, tellFailure } from "./dom.js";
 import { Feed, moveFocus, noLog } from "./feed.js";
-import { bytes, clock, dollars, joined, number, plural, shortened } from "./format.js";
+import { bytes, clock, dollars, joined, nounFor, number, plural, shortened } from "./format.js";
 import { timeline } from "./timeline.js";
 import { drawUsage } from "./usage.js";
 
@@ -98,17 +98,18 @@ function heading(report) {
 function figures({ totals, limits, is_whole: isWhole, identity }) {
   if (!totals) return [];
   const figure = (value, label) => h("div", h("b", value), h("span.muted", label));
+  const counted = (count, noun) => figure(number(count), nounFor(count, noun));
   const limited = ({ name, used, limit }) => {
     const show = name.endsWith("bytes") ? bytes : name.includes("cost") ? dollars : number;
     return h("div", h("b", `${show(used)} of ${show(limit)}`), h("span.muted", name, identity !== "token" && ", by address"), h("meter", { max: limit || 1, value: used, high: 0.8 * limit, optimum: 0 }));
   };
   return [
-    totals.turns > 0 && [figure(number(totals.turns), "model turns"), figure(`${number(totals.input_tokens)} / ${number(totals.output_tokens)}`, "tokens in / out")],
+    totals.turns > 0 && [counted(totals.turns, "model turn"), figure(`${number(totals.input_tokens)} / ${number(totals.output_tokens)}`, "tokens in / out")],
     totals.cost > 0 && figure(dollars(totals.cost), "cost"),
     totals.cache_tokens > 0 && figure(number(totals.cache_tokens), "cached tokens"),
     totals.thinking_tokens > 0 && figure(number(totals.thinking_tokens), "thinking tokens"),
-    figure(number(totals.tool_calls), "tool calls"),
-    figure(number(totals.requests), "requests"),
+    counted(totals.tool_calls, "tool call"),
+    counted(totals.requests, "request"),
     figure(number(totals.refused), "refused"),
     figure(`${bytes(totals.bytes_sent)} / ${bytes(totals.bytes_received)}`, "sent / received"),
     limits.map(limited),
