@@ -1,9 +1,7 @@
 """One check of a call or a result: what the rules find, and the decision that it comes to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from difflib import unified_diff
-from hashlib import sha256
 from typing import Any
 
 from egressguard.audit.masking import without_query_values
@@ -14,13 +12,13 @@ from egressguard.policy.patterns.resources import resolve_from
 from egressguard.shell import Deadline
 from egressguard.shell.options import words
 from egressguard.tools.arguments.capabilities import Tool
-from egressguard.tools.arguments.flatten import Arguments, Field
+from egressguard.tools.arguments.evidence import content_digest, evidence
+from egressguard.tools.arguments.flatten import Arguments
 from egressguard.tools.engine import Engine
 
 MAX_CPU_SECONDS = 3  # to judge one call, its parsing included
 
 _MAX_FINDINGS = 100
-_MAX_COMPARED_LINES = 1000  # the time to compare them can grow with their square
 _MATTERS_OF_POLICY = words("""
     policy_rule default_action limit_exceeded tool_denied tool_not_allowed capability_action egress_not_allowed
     egress_blocked_domain
@@ -128,13 +126,11 @@ class ToolCheck:
 
     def shown(self, decision: Decision) -> Shown:
         host = next((host for host, _ in self.hosts if host), None)
-        evidence = content = ""
+        text = content = ""
         if decision.needs_review and self.arguments:
-            fields = self.arguments.fields + self.arguments.flags
-            evidence = _as_text(fields, self.mask)
-            content = sha256(ascii(sorted(fields, key=lambda item: (item.parent, item.key))).encode()).hexdigest()
+            text, content = evidence(self.arguments, self.mask), content_digest(self.arguments)
         name = self.engine.secrets.label(self.tool.name) if self.tool else "(unreadable)"
-        return Shown(name, self.mask(self.resource), host and self.mask(host), evidence, content)
+        return Shown(name, self.mask(self.resource), host and self.mask(host), text, content)
 
 
 def request_risk(method: str) -> Severity:
@@ -149,26 +145,6 @@ def overall_risk(risk: Severity, findings: Iterable[Finding]) -> Severity:
         if item.rule not in _MATTERS_OF_POLICY:
             risk = max(risk, item.severity)
     return risk
-
-
-def _as_text(fields: list[Field], mask: Callable[[str], str]) -> str:
-    """All of the arguments. Where old_string is followed by new_string, or the like, they are shown as a diff."""
-    lines, diffs, waiting = [], [], fields[::-1]
-    while waiting:
-        item = waiting.pop()
-        if item.key.startswith("old") and waiting and waiting[-1].key == f"new{item.key[3:]}":
-            diffs += _diff(mask(item.text).split("\n"), mask(waiting.pop().text).split("\n"))
-        elif item.key:
-            lines.append(f"{item.key}: {item.text}")
-        else:
-            lines.append(item.text)
-    return "\n".join([mask("\n".join(lines)), *diffs])
-
-
-def _diff(old: list[str], new: list[str]) -> list[str]:
-    if old == new or len(old) + len(new) > _MAX_COMPARED_LINES:
-        return ["@@", *(f"-{line}" for line in old), *(f"+{line}" for line in new)]
-    return ["@@", *list(unified_diff(old, new, n=_MAX_COMPARED_LINES, lineterm=""))[3:]]
 
 
 def _shortened(message: str) -> str:

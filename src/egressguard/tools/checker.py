@@ -94,7 +94,9 @@ def _arguments_of(tool: Tool, resource: object, given: object) -> Arguments:
     arguments = Arguments.of_call({"command": given} if is_argv else given)
     if resource != "":
         fields = Arguments({"command": resource} if tool.is_shell else resource).fields
-        arguments.fields[:0] = [Field("", item.text) for item in fields if item.text and item.key != ARGV_WORD]
+        texts = [item.text for item in fields if item.text and item.key != ARGV_WORD]
+        arguments.fields[:0] = [Field("", text) for text in texts]
+        arguments.parts[:0] = texts
     return arguments
 
 

@@ -1,7 +1,6 @@
-"""A call's arguments, of any shape, as a flat list of named texts."""
+"""A call's arguments, of any shape, as a flat list of named texts for the rules, and as a tree for a reviewer."""
 
 import dataclasses
-import json
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -9,7 +8,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from egressguard.content.decoding.json_text import parse_json
 from egressguard.content.errors import TooLarge, Unreadable
@@ -22,11 +21,20 @@ MAX_CHARACTERS = 16 * 1024 * 1024
 ARGV_WORD = "word"  # the key of one word of a command that came as a list; the whole command is a field too
 COMMAND_KEYS = frozenset({"cmd", "command", "commands", "cmdline", "command_line", "shell_command", "script", "argv"})
 
+Tree: TypeAlias = "str | bool | list[Tree] | Members | None"
+Members: TypeAlias = tuple[tuple[str, Tree], ...]  # not a dict, since two of Python's keys can have one text
+
 
 class Field(NamedTuple):
     key: str  # the nearest name above it, in snake case
     text: str
     parent: str = ""  # the name above that
+
+    @property
+    def as_scanned(self) -> str:
+        """A short value comes with its name, since `password` is what makes some values a secret."""
+        is_short = len(self.text) < 256 and " " not in self.text
+        return f'{self.key}: "{self.text}"' if self.key and is_short else self.text
 
 
 class Arguments:
@@ -34,11 +42,10 @@ class Arguments:
 
     def __init__(self, value: object) -> None:
         self.fields: list[Field] = []
-        self.flags: list[Field] = []  # true, false and null, which no rule reads but a reviewer must see
         self.keys: list[str] = []  # as written, since a key can hold a secret too
         self._ancestors: set[int] = set()
         self._values = self._characters = 0
-        self._walk(value, "", "")
+        self.parts = [self._walk(value, "", "")]  # with the names, nesting, flags and nulls that `fields` drops
 
     @classmethod
     def of_call(cls, value: object) -> "Arguments":
@@ -54,43 +61,48 @@ class Arguments:
     def named(self, keys: Set[str]) -> list[str]:
         return [field.text for field in self.fields if field.key in keys]
 
-    def _walk(self, value: object, key: str, parent: str) -> None:
+    def _walk(self, value: object, key: str, parent: str) -> Tree:
         self._values += 1
         if self._values > MAX_VALUES:
             raise TooLarge(f"there are more than {MAX_VALUES} values")
         if value is None or isinstance(value, bool):
-            self.flags.append(Field(key, json.dumps(value), parent))
-            return
+            return value
         if (text := self._text(value)) is not None:
             self.fields.append(Field(key, text, parent))
-            return
+            return text
         if id(value) in self._ancestors:
             raise Unreadable("the value contains itself")
         if len(self._ancestors) >= MAX_DEPTH:
             raise TooLarge(f"the value nests more than {MAX_DEPTH} levels deep")
         self._ancestors.add(id(value))
         start = len(self.fields)
+        tree: Tree
         if (members := _members(value)) is not None:
-            for name, item in members.items():
-                self.keys.append(written := self._text(name) or "")
-                self._walk(item, _snake(written[:64]), key)
+            tree = tuple([self._member(name, item, key) for name, item in members.items()])
         elif isinstance(value, Iterable) and not isinstance(value, Iterator):
-            for item in value:
-                self._walk(item, key, parent)
-            self._join_argv(start, key, parent)
+            tree = [self._walk(item, key, parent) for item in value]
+            if (command := self._join_argv(start, key, parent)) and all(isinstance(item, str) for item in tree):
+                tree = command
         else:
             raise Unreadable(f"a value of the type {type(value).__name__} can't be read")
         self._ancestors.remove(id(value))
+        return tree
 
-    def _join_argv(self, start: int, key: str, parent: str) -> None:
+    def _member(self, name: object, value: object, parent: str) -> tuple[str, Tree]:
+        self.keys.append(written := self._text(name) or "")
+        return written, self._walk(value, _snake(written[:64]), parent)
+
+    def _join_argv(self, start: int, key: str, parent: str) -> str | None:
         """`["git", "push"]` is one command, and `["git add .", "git push"]` is two."""
         items = self.fields[start:]
         is_argv = key in ("args", "arguments") or (
             key in COMMAND_KEYS and key != "commands" and items[1:] and " " not in items[0].text
         )
-        if is_argv and items and all(item.key == key for item in items):
-            self.fields[start:] = [item._replace(key=ARGV_WORD) for item in items]
-            self.fields.append(Field(key, shlex.join(item.text for item in items), parent))
+        if not (is_argv and items and all(item.key == key for item in items)):
+            return None
+        command = shlex.join(item.text for item in items)
+        self.fields[start:] = [*(item._replace(key=ARGV_WORD) for item in items), Field(key, command, parent)]
+        return command
 
     def _text(self, value: object) -> str | None:
         """None for what holds other values."""

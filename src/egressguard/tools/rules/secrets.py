@@ -21,11 +21,7 @@ def _scan(engine: Engine, texts: list[str], where: str) -> list[Hit]:
 
 
 def _with_names(arguments: Arguments) -> list[str]:
-    """A short value comes with its name, since `password` is what makes some values a secret."""
-    return [
-        f'{item.key}: "{item.text}"' if item.key and len(item.text) < 256 and " " not in item.text else item.text
-        for item in arguments.fields
-    ] + arguments.keys
+    return [item.as_scanned for item in arguments.fields] + arguments.keys
 
 
 def judge_contents(check: ToolCheck, tool: Tool, arguments: Arguments, judged: list[str]) -> None:
