@@ -1,11 +1,13 @@
 """One check of a call or a result: what the rules find, and the decision that it comes to."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from egressguard.audit.masking import without_query_values
-from egressguard.content.errors import TooLarge
+from egressguard.content.errors import ContentError, TooLarge
+from egressguard.content.secrets.scanner import Scanner
 from egressguard.core.decision import Action, Decision, Finding, Severity, decide, finding
 from egressguard.policy import PathResource, Resource, Rule
 from egressguard.policy.patterns.resources import resolve_from
@@ -65,6 +67,7 @@ class ToolCheck:
     subjects: list[tuple[str, Resource]] = field(default_factory=list)  # each tool and resource for the ordered rules
     side_effects: list[tuple[str, Resource]] = field(default_factory=list)  # those that rules can only refuse
     _resolved: dict[str, PathResource] = field(default_factory=dict)
+    _scanner: Scanner | None = None
 
     def report(self, rule: str, message: str, where: str) -> None:
         self.findings.append(finding(rule, message, where))
@@ -122,7 +125,16 @@ class ToolCheck:
     def mask(self, text: str) -> str:
         for host, marker in self.secret_hosts.items():
             text = text.replace(host, marker)
-        return self.engine.secrets.scanner.mask(text)
+        return self._scanner_for_masking().mask(text)
+
+    def _scanner_for_masking(self) -> Scanner:
+        """A password may be recognised only by its argument's name, and then be quoted without it."""
+        if self._scanner is None and self.arguments:
+            named = "\n".join(item.with_name for item in self.arguments.fields if item.is_short)
+            self._scanner = self.engine.secrets.scanner
+            with suppress(ContentError):  # the rules block such a call
+                self._scanner = self._scanner.having_read(named.encode(errors="replace"))
+        return self._scanner or self.engine.secrets.scanner
 
     def shown(self, decision: Decision) -> Shown:
         host = next((host for host, _ in self.hosts if host), None)

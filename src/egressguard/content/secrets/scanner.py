@@ -17,7 +17,7 @@ from egressguard.content.secrets.bodies import is_unframed, search_body
 from egressguard.content.secrets.custom import Custom
 from egressguard.content.secrets.homes import Home, home_in_text
 from egressguard.content.secrets.kinds.catalog import GENERIC
-from egressguard.content.secrets.known import Known, KnownValues
+from egressguard.content.secrets.known import Known, KnownValues, is_telling
 from egressguard.content.secrets.results import Located, edits_for, locate, require_editable
 from egressguard.content.secrets.search import Search, is_plain
 from egressguard.content.secrets.stream import HOLD_BYTES, StreamScanner
@@ -72,6 +72,16 @@ class Scanner:
         """One that also finds these values, and adds to them each that it redacts."""
         scanner = copy.copy(self)
         scanner.known, scanner.memory = known, Memory()
+        return scanner
+
+    def having_read(self, data: bytes) -> Self:
+        """One that also finds the secrets in `data` by their values, where they stand without their names."""
+        kinds = {value: kind for value, kind in self.kinds_in(data).items() if is_telling(value)}
+        if not kinds:
+            return self
+        scanner = copy.copy(self)
+        scanner._of_policy = [*self._of_policy, Custom(known=kinds)]
+        scanner.memory, scanner._clean_values = Memory(), set()
         return scanner
 
     @property

@@ -31,10 +31,17 @@ class Field(NamedTuple):
     parent: str = ""  # the name above that
 
     @property
-    def as_scanned(self) -> str:
-        """A short value comes with its name, since `password` is what makes some values a secret."""
-        is_short = len(self.text) < 256 and " " not in self.text
-        return f'{self.key}: "{self.text}"' if self.key and is_short else self.text
+    def is_short(self) -> bool:
+        """Such a value is scanned with its name, since `password` is what makes some values a secret."""
+        return len(self.text) < 256 and " " not in self.text
+
+    @property
+    def with_name(self) -> str:
+        return f'{self.key}: "{self.text}"' if self.key else self.text
+
+
+class Words(list[Tree]):
+    """A list that is one command."""
 
 
 class Arguments:
@@ -81,28 +88,29 @@ class Arguments:
             tree = tuple([self._member(name, item, key) for name, item in members.items()])
         elif isinstance(value, Iterable) and not isinstance(value, Iterator):
             tree = [self._walk(item, key, parent) for item in value]
-            if (command := self._join_argv(start, key, parent)) and all(isinstance(item, str) for item in tree):
-                tree = command
+            if self._join_argv(start, key, parent):
+                tree = Words(tree)
         else:
             raise Unreadable(f"a value of the type {type(value).__name__} can't be read")
         self._ancestors.remove(id(value))
         return tree
 
     def _member(self, name: object, value: object, parent: str) -> tuple[str, Tree]:
-        self.keys.append(written := self._text(name) or "")
+        written = self._text(name) or self._text(str(name)) or ""
+        self.keys.append(written)
         return written, self._walk(value, _snake(written[:64]), parent)
 
-    def _join_argv(self, start: int, key: str, parent: str) -> str | None:
+    def _join_argv(self, start: int, key: str, parent: str) -> bool:
         """`["git", "push"]` is one command, and `["git add .", "git push"]` is two."""
         items = self.fields[start:]
         is_argv = key in ("args", "arguments") or (
             key in COMMAND_KEYS and key != "commands" and items[1:] and " " not in items[0].text
         )
         if not (is_argv and items and all(item.key == key for item in items)):
-            return None
+            return False
         command = shlex.join(item.text for item in items)
         self.fields[start:] = [*(item._replace(key=ARGV_WORD) for item in items), Field(key, command, parent)]
-        return command
+        return True
 
     def _text(self, value: object) -> str | None:
         """None for what holds other values."""

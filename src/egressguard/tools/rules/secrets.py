@@ -21,7 +21,7 @@ def _scan(engine: Engine, texts: list[str], where: str) -> list[Hit]:
 
 
 def _with_names(arguments: Arguments) -> list[str]:
-    return [item.as_scanned for item in arguments.fields] + arguments.keys
+    return [item.with_name if item.is_short else item.text for item in arguments.fields] + arguments.keys
 
 
 def judge_contents(check: ToolCheck, tool: Tool, arguments: Arguments, judged: list[str]) -> None:
